@@ -13,7 +13,7 @@ from egress.review.explanation import explain, explanation_lines
 
 @click.command()
 @click.argument("request", nargs=-1, required=True, metavar="[METHOD] URL")
-@click.option("--policy", type=click.Path(path_type=Path), help="The policy to decide by.")
+@flags.policy
 @flags.allow
 @flags.credentials
 @click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="A request header.")
@@ -22,7 +22,7 @@ from egress.review.explanation import explain, explanation_lines
 @click.option("--json", "as_json", is_flag=True, help="Print the decision as JSON.")
 def command(
     request: tuple[str, ...],
-    policy: Path | None,
+    policy: tuple[Path, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     header: tuple[str, ...],

@@ -7,7 +7,12 @@ import click
 
 from egress.cli import completion
 
-policy = click.option("--policy", type=click.Path(path_type=Path), help="The policy file.")
+policy = click.option(
+    "--policy",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="The policy file. Several are joined, as by `include`.",
+)
 allow = click.option(
     "--allow",
     multiple=True,

@@ -152,5 +152,7 @@ def _merge(given: list[tuple[_Layer, Setting]], key: str) -> Setting:
 
 def _bare(setting: Setting) -> object:
     if isinstance(setting.value, dict):
-        return {name: part.value for name, part in setting.value.items()}
+        return {name: _bare(part) for name, part in setting.value.items()}
+    if isinstance(setting.value, list):
+        return [_bare(item) for item in setting.value]
     return setting.value

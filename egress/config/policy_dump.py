@@ -34,6 +34,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         "patterns": policy.leaks.patterns,
         "action": policy.leaks.action,
         "foreign_credentials": "allow" if policy.leaks.allow_foreign_credentials else None,
+        "ignore": policy.leaks.ignore,
     }
     lines = [
         *_lines({"version": 1, "task": policy.task}),
@@ -110,7 +111,9 @@ def _registry(registry: Registry) -> list[str]:
             "deny": registry.deny,
             "min_age": None if registry.min_age is None else format_duration(registry.min_age),
             "wheels_only": registry.wheels_only,
-            "lockfile": registry.lockfile,
+            "min_age_except": registry.min_age_except,
+            "audit": registry.audit,
+            "lockfile": registry.lockfiles,
             "suites": registry.suites,
             "components": registry.components,
             "signed_by": registry.signed_by,
@@ -131,7 +134,10 @@ def _repository(repository: Repository) -> str:
     keys: Keys = {
         "repo": repository.url,
         "push": repository.push,
+        "force": repository.force,
         "delete": repository.delete,
+        "leaks": _given({"ignore": repository.ignore}),
+        "forge_api": "allow" if repository.allow_forge_api else None,
         "credential": repository.credential,
         "addresses": repository.addresses,
     }
@@ -142,9 +148,14 @@ def _upstream(upstream: Upstream) -> Keys:
     proxy: Keys = {}
     if via := upstream.proxy:
         url = f"{'https' if via.tls else 'http'}://{bracketed(via.host)}:{via.port}"
-        proxy = {"url": url, "credential": via.credential}
+        proxy = {"url": url, "credential": via.credential, "no_proxy": via.no_proxy}
     hosts = {str(host): address for host, address in upstream.hosts.items()}
-    return {"ca": upstream.ca, "proxy": _given(proxy), "hosts": hosts}
+    return {
+        "ca": upstream.ca,
+        "proxy": _given(proxy),
+        "hosts": hosts,
+        "addresses": upstream.addresses,
+    }
 
 
 def _sandbox(sandbox: SandboxSettings) -> Keys:
@@ -153,6 +164,8 @@ def _sandbox(sandbox: SandboxSettings) -> Keys:
         "image": sandbox.image,
         "user": sandbox.user,
         "workspace": sandbox.workspace,
+        "ignored": "skip" if sandbox.ignored == "skip" else None,
+        "files": _given({"keep": sandbox.keep, "hide": sandbox.hide}),
         "mounts": [f"{m.source}:{m.target}:{'rw' if m.writable else 'ro'}" for m in sandbox.mounts],
         "env": dict.fromkeys(sandbox.env, ""),
         "host_ports": sandbox.host_ports,

@@ -32,18 +32,18 @@ from egress.policy.shorthand import without_login
 
 
 def load_policy(
-    path: Path | None,
+    path: Path | Sequence[Path] | None,
     *,
     allow: Sequence[str] = (),
     credentials: Sequence[str] = (),
     include: Sequence[str] = (),
 ) -> Policy:
-    """With no file and no flags, nothing is allowed."""
+    """With no file and no flags, nothing is allowed. Several files join as includes do."""
     layers = Layers()
-    if path is None:
+    if not path:
         layers.add(node_from({}, Document("policy", Path.cwd())))
-    else:
-        layers.add_file(path)
+    for each in [path] if isinstance(path, Path) else path or ():
+        layers.add_file(each)
     presets = preset_names() if allow else []
     flags = [("--allow", "include" if text in presets else "allow", text) for text in allow]
     for flag, key, text in flags + [("--include", "include", text) for text in include]:
@@ -94,7 +94,7 @@ def _policy(settings: Setting, named: Collection[str], files: list[str]) -> Poli
             raise entry.node.error(f"{name} is a credential, so it gets a dummy. Remove it here.")
     check_protocols(policy.allow)
     _check_relays(policy)
-    obeyed = [*files, *policy.upstream.ca, *(r.lockfile for r in policy.registries if r.lockfile)]
+    obeyed = [*files, *policy.upstream.ca, *(f for r in policy.registries for f in r.lockfiles)]
     return replace(policy, credentials=tuple(bindings.values()), files=tuple(dict.fromkeys(obeyed)))
 
 
@@ -144,6 +144,7 @@ def _leaks(settings: Setting) -> Leaks:
         patterns=_values(leaks.part("patterns")),
         action=leaks.get("action", "block"),
         allow_foreign_credentials=allow_foreign,
+        ignore=leaks.each("ignore"),
     )
 
 
@@ -151,9 +152,13 @@ def _upstream(upstream: Setting) -> Upstream:
     proxy: UpstreamProxy | None = upstream.get("proxy")
     if isinstance(proxy, dict):
         entry = upstream.part("proxy")
-        proxy = replace(entry.get("url"), credential=entry.get("credential"))
+        proxy = replace(
+            entry.get("url"), credential=entry.get("credential"), no_proxy=entry.each("no_proxy")
+        )
     hosts = {host: entry.value for host, entry in upstream.get("hosts", {}).items()}
-    return Upstream(ca=upstream.each("ca"), proxy=proxy, hosts=hosts)
+    return Upstream(
+        ca=upstream.each("ca"), proxy=proxy, hosts=hosts, addresses=upstream.each("addresses")
+    )
 
 
 def _sandbox(sandbox: Setting) -> SandboxSettings:
@@ -165,6 +170,9 @@ def _sandbox(sandbox: Setting) -> SandboxSettings:
         image=sandbox.get("image"),
         user=sandbox.get("user"),
         workspace=sandbox.get("workspace"),
+        ignored=sandbox.get("ignored", "keep"),
+        keep=sandbox.part("files").each("keep"),
+        hide=sandbox.part("files").each("hide"),
         mounts=sandbox.each("mounts"),
         env=_values(sandbox.part("env")),
         host_ports=sandbox.each("host_ports"),

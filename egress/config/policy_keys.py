@@ -12,12 +12,20 @@ Keys = dict[str, tuple[Shape, str]]
 _ADDRESSES = (ListOf(values.NETWORK), "The private ranges that the host may resolve to.")
 _CREDENTIAL = (values.NAME, "A credential that the gateway adds, to this entry's requests only.")
 
+_WAIVERS: Keys = {
+    "ignore": (ListOf(values.WAIVER), "Token formats, or findings' fingerprints, that may leave."),
+}
 _LEAK_HANDLING: Keys = {
+    **_WAIVERS,
     "action": (values.one_of(*ACTIONS_BY_STRICTNESS), "What happens to a request with a finding."),
     "foreign_credentials": (
         values.one_of("allow", "block"),
         "Whether other credentials may go to a host that has a bound one.",
     ),
+}
+
+_TOKENS_FROM: Keys = {
+    "tokens_from": (ListOf(values.HOST_PATTERN), "Hosts whose issued tokens may be sent here."),
 }
 
 _MATCH: Keys = {
@@ -40,7 +48,7 @@ _ALLOW_RULE = Fields(
         "addresses": _ADDRESSES,
         "max_upload": (values.SIZE, "All that a run may send under this rule, such as 1MB."),
         "max_rate": (values.RATE, "How often, such as 60/min."),
-        "leaks": (Fields(_LEAK_HANDLING), "How findings are handled under this rule."),
+        "leaks": (Fields(_LEAK_HANDLING | _TOKENS_FROM), "How findings are handled here."),
     },
     required="host",
     short=values.shorthand(allow=True),
@@ -53,7 +61,10 @@ _BINDING = Fields(
         "ttl": (values.above_zero(parse_duration), "How often the command is run again."),
         "folder": (values.FILE, "Where the command runs. The default is this file's folder."),
         "hosts": (ListOf(_NARROW_RULE), "Where the dummy is swapped. This does not allow them."),
-        "in": (ListOf(values.PLACE, narrows=True), "header:NAME, query:NAME or field:NAME."),
+        "in": (
+            ListOf(values.PLACE, narrows=True),
+            "header:NAME, query:NAME, field:NAME, message:FIELD or path:/PATTERN{}.",
+        ),
     }
 )
 
@@ -75,9 +86,13 @@ _REGISTRY: Keys = {
     "private": (values.TRUTH, "Whether the index may be at a private address; true by default."),
 }
 _LOCKED: Keys = {
-    "lockfile": (values.FILE, "Only the versions in this lock file, with their hashes checked."),
+    "lockfile": (
+        ListOf(values.FILE, narrows=True),
+        "Only the versions in these lock files, with their hashes checked.",
+    ),
     "pins": (ListOf(_PIN), "What a lock file held, as a run's policy.yaml has it."),
     "min_age": (values.DURATION, "Hide and refuse versions newer than this, such as 7d."),
+    "min_age_except": (ListOf(values.TEXT), "Packages or versions that min_age does not hold."),
 }
 _WHEELS: Keys = {"wheels_only": (values.TRUTH, "Refuse source distributions, which run code.")}
 _SOURCES: Keys = {
@@ -85,22 +100,31 @@ _SOURCES: Keys = {
     "components": (ListOf(values.TEXT), "Of those suites; main by default."),
     "signed_by": (values.TEXT, "Where in the workload the key of those suites is."),
 }
-_LOCKABLE = OneOrMore(Fields(_REGISTRY | _LOCKED, title="npm-or-cargo"))
+_AUDIT: Keys = {"audit": (values.TRUTH, "Let `npm audit` through, scanned.")}
 _REGISTRIES: Keys = {
     "pypi": (
         OneOrMore(Fields(_REGISTRY | _LOCKED | _WHEELS, title="pypi")),
         "For pip, uv and Poetry.",
     ),
-    "npm": (_LOCKABLE, "For npm, Yarn and pnpm."),
+    "npm": (
+        OneOrMore(Fields(_REGISTRY | _LOCKED | _AUDIT, title="npm")),
+        "For npm, Yarn and pnpm.",
+    ),
     "apt": (OneOrMore(Fields(_REGISTRY | _SOURCES, title="apt")), "For apt."),
-    "cargo": (_LOCKABLE, "For cargo."),
+    "cargo": (OneOrMore(Fields(_REGISTRY | _LOCKED, title="cargo")), "For cargo."),
 }
 
 _REPOSITORY = Fields(
     {
         "repo": (values.URL, "Its HTTPS URL. A * may stand for the name."),
         "push": (ListOf(values.TEXT), "The branches or refs that may be pushed. None by default."),
+        "force": (ListOf(values.TEXT), "The refs from before the run that may be rewritten."),
         "delete": (ListOf(values.TEXT), "The branches or refs that may be deleted."),
+        "leaks": (Fields(_WAIVERS), "Findings that are waived in this repository's pushes."),
+        "forge_api": (
+            values.one_of("allow", "block"),
+            "Whether an allow rule may let the forge's API write to this repository.",
+        ),
         "credential": _CREDENTIAL,
         "addresses": _ADDRESSES,
     },
@@ -113,6 +137,7 @@ _PROXY = Fields(
     {
         "url": (values.PROXY_URL, "Such as http://proxy.example.com:3128."),
         "credential": (values.NAME, "A credential that holds user:password."),
+        "no_proxy": (ListOf(values.NO_PROXY), "Hosts and ranges that are reached directly."),
     },
     required="url",
     short=values.PROXY_URL,
@@ -121,6 +146,7 @@ _UPSTREAM: Keys = {
     "ca": (ListOf(values.FILE), "PEM files, trusted beside the host's own bundle."),
     "proxy": (_PROXY, "A proxy that all traffic leaves through."),
     "hosts": (Named(values.HOST, values.ADDRESS), "Fixed addresses, trusted as written."),
+    "addresses": (ListOf(values.NETWORK), "Private ranges that any allowed name may resolve to."),
 }
 
 _LIMITS: Keys = {
@@ -130,10 +156,16 @@ _LIMITS: Keys = {
     "disk": (values.above_zero(parse_size), "20GB by default."),
     "timeout": (values.above_zero(parse_duration), "8h by default."),
 }
+_FILES: Keys = {
+    "keep": (ListOf(values.FILE_GLOB), "Copied, although they look like secrets."),
+    "hide": (ListOf(values.FILE_GLOB), "Left out of the copy."),
+}
 _SANDBOX: Keys = {
     "image": (values.IMAGE, "The workload's image."),
     "user": (values.USER, "The workload's user, such as root or 1000:1000."),
     "workspace": (values.FILE, "A folder that is copied in. Its changes come back for review."),
+    "ignored": (values.one_of("keep", "skip"), "Whether git-ignored files go in and come back."),
+    "files": (Fields(_FILES), "Which of the workspace's files are copied, as globs."),
     "mounts": (ListOf(values.MOUNT), "SOURCE:TARGET, read-only unless it ends in :rw."),
     "env": (Named(values.NAME, values.ENV_VALUE), "Variables that the workload sees as they are."),
     "host_ports": (ListOf(values.PORT), "The host's localhost ports, as host.docker.internal."),

@@ -45,6 +45,8 @@ def _rule(entry: Setting, *, allow: bool) -> Rule:
         max_rate=entry.get("max_rate"),
         action=leaks.get("action"),
         allow_foreign_credentials=leaks.get("foreign_credentials") == "allow",
+        ignore=leaks.each("ignore"),
+        tokens_from=leaks.each("tokens_from"),
         text="",
         source=entry.node.source,
     )
@@ -63,6 +65,9 @@ def _text(rule: Rule, entry: Setting, port: int | None) -> str:
         "addresses": entry.each("addresses"),
         "max_upload": None if rule.max_upload is None else exact_size(rule.max_upload),
         "max_rate": format_rate(rule.max_rate) if rule.max_rate else None,
-        "leaks": {key: leaks.get(key) for key in sorted(leaks.value)},
+        "leaks": {
+            key: leaks.each(key) if isinstance(leaks.get(key), list) else leaks.get(key)
+            for key in sorted(leaks.value)
+        },
     }
     return flow({key: value for key, value in keys.items() if value})

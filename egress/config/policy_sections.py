@@ -29,7 +29,11 @@ def build_repositories(entries: list[Setting]) -> tuple[Repository, ...]:
 def _registry(ecosystem: Ecosystem, entry: Setting) -> Registry:
     from egress.registries.sections import check_requirement
 
-    for requirement in (*entry.get("packages", ()), *entry.get("deny", ())):
+    for requirement in (
+        *entry.get("packages", ()),
+        *entry.get("deny", ()),
+        *entry.get("min_age_except", ()),
+    ):
         try:
             check_requirement(ecosystem, requirement.value)
         except ValueError as error:
@@ -45,10 +49,12 @@ def _registry(ecosystem: Ecosystem, entry: Setting) -> Registry:
         credential=entry.get("credential"),
         packages=entry.each("packages") if "packages" in entry.value else None,
         deny=entry.each("deny"),
-        lockfile=entry.get("lockfile"),
+        lockfiles=entry.each("lockfile"),
         pins=_pins(ecosystem, entry),
         min_age=entry.get("min_age"),
+        min_age_except=entry.each("min_age_except"),
         wheels_only=entry.get("wheels_only", False),
+        audit=entry.get("audit", False),
         suites=entry.each("suites"),
         components=entry.each("components"),
         signed_by=entry.get("signed_by"),
@@ -67,10 +73,13 @@ def _pins(ecosystem: Ecosystem, entry: Setting) -> tuple[Pin, ...] | None:
         return None
     from egress.config.lockfiles import read_lockfile
 
-    try:
-        return read_lockfile(ecosystem, Path(lockfile.value))
-    except EgressError as error:
-        raise lockfile.node.error(str(error)) from None
+    locked: list[Pin] = []
+    for each in lockfile.value:
+        try:
+            locked += read_lockfile(ecosystem, Path(each.value))
+        except EgressError as error:
+            raise each.node.error(str(error)) from None
+    return tuple(dict.fromkeys(locked))
 
 
 def _repository(entry: Setting) -> Repository:
@@ -81,7 +90,10 @@ def _repository(entry: Setting) -> Repository:
     repository = Repository(
         url=entry.get("repo"),
         push=entry.each("push"),
+        force=entry.each("force"),
         delete=entry.each("delete"),
+        ignore=entry.part("leaks").each("ignore"),
+        allow_forge_api=entry.get("forge_api") == "allow",
         credential=entry.get("credential"),
         addresses=entry.each("addresses"),
         source=entry.node.source,

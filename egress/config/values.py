@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from ipaddress import ip_network
-from typing import Any
+from typing import Any, Final
 from urllib.parse import SplitResult, urlsplit
 
 from egress.config.mounts import host_path, read_mount
@@ -20,6 +20,7 @@ _RARER_METHODS = ("proppatch", "report", "purge", "list")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHORTEST_TOKEN = 20
+_NAMED_PLACES: Final = ("query", "field", "message")
 _NUMBER_OR_TEXT = {"type": ["string", "number"]}
 
 
@@ -141,9 +142,32 @@ def _place(text: str) -> Place:
     kind, _, name = (part.strip() for part in text.partition(":"))
     if kind == "header" and re.fullmatch(r"[-\w!#$%&'*+.^`|~]+", name, re.ASCII):
         return Place("header", name.lower())
-    if kind in ("query", "field") and name:
-        return Place("query" if kind == "query" else "field", name)
-    raise ValueError("write header:NAME, query:NAME or field:NAME")
+    for named in _NAMED_PLACES:
+        if kind == named and name:
+            return Place(named, name)
+    if kind == "path":
+        if name.count("{}") != 1:
+            raise ValueError("a path has one {} where the value stands, as in path:/bot{}/**")
+        return Place("path", parse_path_pattern(name))
+    raise ValueError("write header:NAME, query:NAME, field:NAME, message:FIELD or path:/PATTERN{}")
+
+
+def _waiver(text: str, _: Node) -> str:
+    if text.lower().startswith("sha256:"):
+        if not re.fullmatch(r"sha256:[0-9a-f]{16}", text.lower()):
+            raise ValueError("a fingerprint is sha256: and 16 hex digits, as a refusal gives it")
+        return text.lower()
+    return _task(text)
+
+
+def _no_proxy(text: str) -> str:
+    return _network(text) if "/" in text else hosts.parse_pattern(text)
+
+
+def _file_glob(text: str) -> str:
+    if text.startswith("~") or ".." in text.split("/"):
+        raise ValueError("it is a path inside the workspace, such as certs/dev.key or notes/**")
+    return text.removeprefix("./")
 
 
 def _split_url(text: str) -> SplitResult:
@@ -203,7 +227,11 @@ RATE = plain(units.parse_rate)
 NAME = Single(lambda text, _: env_name(text), secret=True)
 SECRET_ORIGIN = _origin("env", "file", "command")
 PROTECTED_ORIGIN = _origin("env", "file")
-PLACE = plain(_place, {"type": "string", "pattern": "^(header|query|field):"})
+PLACE = plain(_place, {"type": "string", "pattern": "^(header|query|field|message|path):"})
+WAIVER = Single(_waiver, secret=True)
+HOST_PATTERN = plain(hosts.parse_pattern)
+NO_PROXY = plain(_no_proxy)
+FILE_GLOB = plain(_file_glob)
 URL = plain(_url)
 PROXY_URL = plain(_proxy)
 REGEX = Single(_regex, secret=True, verbatim=True)

@@ -42,6 +42,9 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_rate: Rate | None = None
     action: Action | None = None
     allow_foreign_credentials: bool = False
+    ignore: tuple[str, ...] = ()
+    tokens_from: tuple[HostPattern, ...] = ()
+    """The hosts whose tokens, issued in this run, may be sent under this rule."""
     text: str
     """The rule on one line, as the run's policy.yaml has it."""
     source: str
@@ -49,9 +52,12 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Place(Struct, frozen=True):
-    """Where in a request a dummy is swapped. A header's name is in lower case."""
+    """Where in a request a dummy is swapped. A header's name is in lower case.
 
-    kind: Literal["header", "query", "field"]
+    A path's name is a pattern with `{}` where the value stands, such as `/bot{}/**`.
+    """
+
+    kind: Literal["header", "query", "field", "path", "message"]
     name: str
 
 
@@ -86,6 +92,8 @@ class Leaks(Struct, frozen=True, kw_only=True):
     patterns: dict[str, str] = field(default_factory=dict)
     action: Action = "block"
     allow_foreign_credentials: bool = False
+    ignore: tuple[str, ...] = ()
+    """Waived `pattern` findings: the names of formats, and fingerprints as `sha256:HEX`."""
 
     def action_under(self, rules: Iterable[Rule]) -> Action:
         """`rules` are the `allow` rules that cover an attempt."""
@@ -120,10 +128,12 @@ class Registry(Struct, frozen=True, kw_only=True):
     credential: str | None = None
     packages: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
-    lockfile: str | None = None
+    lockfiles: tuple[str, ...] = ()
     pins: tuple[Pin, ...] | None = None
     min_age: float | None = None
+    min_age_except: tuple[str, ...] = ()
     wheels_only: bool = False
+    audit: bool = False
     suites: tuple[str, ...] = ()
     """With these, apt's sources are written for the workload in place of the image's."""
     components: tuple[str, ...] = ()
@@ -136,7 +146,10 @@ class Repository(Struct, frozen=True, kw_only=True):
 
     url: str
     push: tuple[str, ...] = ()
+    force: tuple[str, ...] = ()
     delete: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    allow_forge_api: bool = False
     credential: str | None = None
     addresses: tuple[str, ...] = ()
     source: str = ""
@@ -147,6 +160,8 @@ class UpstreamProxy(Struct, frozen=True):
     port: int
     tls: bool = False
     credential: str | None = None
+    no_proxy: tuple[str, ...] = ()
+    """Host patterns and ranges of addresses that are dialled directly."""
 
 
 class Upstream(Struct, frozen=True, kw_only=True):
@@ -154,6 +169,8 @@ class Upstream(Struct, frozen=True, kw_only=True):
     """Absolute paths of PEM files."""
     proxy: UpstreamProxy | None = None
     hosts: dict[Host, str] = field(default_factory=dict)
+    addresses: tuple[str, ...] = ()
+    """Private ranges that any allowed name may resolve to, as a VPN's stand-in addresses."""
 
 
 class Mount(Struct, frozen=True):
@@ -174,6 +191,12 @@ class SandboxSettings(Struct, frozen=True, kw_only=True):
     image: str | None = None
     user: str | None = None
     workspace: str | None = None
+    ignored: Literal["keep", "skip"] = "keep"
+    """Whether the workspace's git-ignored files are copied in and brought back."""
+    keep: tuple[str, ...] = ()
+    """Globs of workspace files that are copied although they look like secrets."""
+    hide: tuple[str, ...] = ()
+    """Globs of workspace files that are left out of the copy."""
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     host_ports: tuple[int, ...] = ()

@@ -68,11 +68,13 @@ class PackageRules:
         self._clock = clock
         self._approved = _Requirements(registry.packages or (), naming)
         self._denied = _Requirements(registry.deny, naming)
-        self._lock = PurePath(registry.lockfile).name if registry.lockfile else "the lock file"
+        self._lock = (
+            " or ".join(PurePath(each).name for each in registry.lockfiles) or "the lock file"
+        )
         self._pins: dict[str, dict[str, Pin]] = {}
         for pin in registry.pins or ():
             self._add(pin)
-        self.closed = (registry.packages, registry.pins, registry.lockfile) != (None, None, None)
+        self.closed = (registry.packages, registry.pins, registry.lockfiles) != (None, None, ())
         """Whether only the packages that the policy names may pass."""
         self.approved_names = [*self._pins, *self._approved.names]
         # It is asked for each file of an index, and the search for a near miss is slow.

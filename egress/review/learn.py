@@ -148,7 +148,7 @@ def _kept(policy: Policy, sections: Policy, shunned: set[str | None]) -> list[li
 
 def _as_written(registry: Registry, logins: set[str]) -> Registry:
     registry = structs.replace(
-        registry, source="", pins=None if registry.lockfile else registry.pins
+        registry, source="", pins=None if registry.lockfiles else registry.pins
     )
     # A login that came from the client's settings is found again only along with the URL.
     found = registry.credential in logins

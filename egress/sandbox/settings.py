@@ -12,10 +12,11 @@ from egress.errors import EgressError
 from egress.policy.model import Policy, SandboxSettings
 
 StrPath = str | os.PathLike[str]
+PolicySource = StrPath | Sequence[StrPath] | Mapping[str, Any] | Policy | None
 
 
 def policy_for(
-    source: StrPath | Mapping[str, Any] | Policy | None,
+    source: PolicySource,
     *,
     allow: Sequence[str] = (),
     credentials: Sequence[str] = (),
@@ -67,12 +68,10 @@ def variables(flags: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _load(
-    source: StrPath | Mapping[str, Any] | Policy | None, allow: list[str], credentials: list[str]
-) -> Policy:
-    if source is None or isinstance(source, str | os.PathLike):
-        path = None if source is None else Path(source)
-        return load_policy(path, allow=allow, credentials=credentials)
+def _load(source: PolicySource, allow: list[str], credentials: list[str]) -> Policy:
+    if not isinstance(source, Mapping | Policy):
+        paths = [source] if isinstance(source, str | os.PathLike) else source or ()
+        return load_policy([Path(path) for path in paths], allow=allow, credentials=credentials)
     if allow or credentials:
         raise EgressError("with a mapping for a policy, put `allow` and `credentials` in it.")
     return source if isinstance(source, Policy) else policy_from(source, Path.cwd())

@@ -77,7 +77,7 @@ def test_init_never_overwrites_unasked_and_writes_paths_relative_to_the_policy(p
     assert (refused.status, output.read_text()) == (2, "task: mine")
     assert "--force" in refused.stderr
     assert egress("init", project, "-o", output, "--force").status == 0
-    assert load_policy(output).registries[0].lockfile == str(project / "requirements.txt")
+    assert load_policy(output).registries[0].lockfiles == (str(project / "requirements.txt"),)
 
 
 def test_init_says_which_file_it_cannot_write(project):

@@ -90,7 +90,7 @@ class _Copier:
             if binding.origin.kind == "file"
         }
         self._size = 0
-        for path in (*policy.files, *(each.lockfile for each in policy.registries)):
+        for path in (*policy.files, *(f for each in policy.registries for f in each.lockfiles)):
             if path:
                 self._guard(Path(path), hazards.POLICY)
 
