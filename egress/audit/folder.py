@@ -32,6 +32,11 @@ class RunFolder:
     def env(self) -> Path:
         return self.path / "env"
 
+    @property
+    def started_in(self) -> Path:
+        """Holds the path of the folder from which the run was started."""
+        return self.path / "started-in"
+
 
 def new_run_id() -> str:
     """Random from its first character on, so that a short prefix is enough to name a run."""
@@ -61,6 +66,8 @@ def create_run_folder(run: str, at: Path | None) -> RunFolder:
                 "Give --run-dir a new or empty folder."
             )
         path.chmod(0o700)
+        with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
+            RunFolder(path).started_in.write_bytes(bytes(Path.cwd()))
     except OSError as error:
         raise EgressError(
             f"Cannot make the run folder {path}: {error.strerror}. "
@@ -110,6 +117,45 @@ def find_run(ref: str | None) -> RunFolder:
             "Give more of the id."
         )
     return next(iter(matches.values()))
+
+
+def find_own_run(ref: str | None, *, with_workspace: bool = False) -> RunFolder:
+    """As `find_run`, but None is the latest run of the current folder, never another folder's.
+
+    That is a run which had this folder as its workspace, or was started here. One that was started
+    here to work on a folder elsewhere counts only if this folder has no other.
+    """
+    if ref is not None:
+        return find_run(ref)
+    here, sent_elsewhere = Path.cwd(), None
+    for folder in reversed(all_runs()):
+        workspace = _workspace(folder)
+        if workspace == here:
+            return folder
+        if _started_in(folder) == here and (workspace or not with_workspace):
+            if workspace is None or workspace.is_relative_to(here):
+                return folder
+            sent_elsewhere = sent_elsewhere or folder
+    if sent_elsewhere is None:
+        which = " with a workspace" if with_workspace else ""
+        raise EgressError(
+            f"There are no runs of {here}{which}. Go to the folder of the run, or name it: "
+            "`egress runs` lists them all."
+        )
+    return sent_elsewhere
+
+
+def _workspace(folder: RunFolder) -> Path | None:
+    start = first_record(folder.log)
+    workspace = start.grants.get("workspace") if start and isinstance(start.grants, dict) else None
+    return Path(workspace).resolve() if isinstance(workspace, str) else None
+
+
+def _started_in(folder: RunFolder) -> Path | None:
+    try:
+        return Path(os.fsdecode(folder.started_in.read_bytes()))
+    except OSError:
+        return None
 
 
 def _listed() -> list[tuple[str, str, RunFolder]]:

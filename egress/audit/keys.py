@@ -34,15 +34,19 @@ def run_key(run: str) -> tuple[Secret, dict[str, str]]:
     }
 
 
-def vouched_key(run: str, field: object, trusted: Ed25519PublicKey) -> Ed25519PublicKey | None:
-    """The run's key in a `key` field, if `trusted` vouched for it."""
+def is_vouched(run: str, field: object, trusted: Ed25519PublicKey) -> bool:
+    """Whether `trusted` vouched for the run's key in a `key` field."""
+    return isinstance(field, dict) and is_signed(
+        trusted, str(field.get("voucher")), _statement(run, str(field.get("public")))
+    )
+
+
+def claimed_key(field: object) -> Ed25519PublicKey | None:
+    """The run's key in a `key` field, whoever put it there."""
     if not isinstance(field, dict):
         return None
-    public, voucher = str(field.get("public")), str(field.get("voucher"))
-    if not is_signed(trusted, voucher, _statement(run, public)):
-        return None
     try:
-        key = serialization.load_der_public_key(base64.b64decode(public))
+        key = serialization.load_der_public_key(base64.b64decode(str(field.get("public"))))
     except (ValueError, UnsupportedAlgorithm):
         return None
     return key if isinstance(key, Ed25519PublicKey) else None

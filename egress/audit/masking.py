@@ -1,6 +1,6 @@
 """The processor that makes a record safe to hand over, and bounds its size."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import msgspec
@@ -20,6 +20,7 @@ _NEVER_MASKED = {
     "response": _OURS,
     "package": frozenset({"event", "ecosystem", "sha256"}),
     "grant": frozenset({"event", "action", "until"}),
+    "file": frozenset({"event", "direction", "sha256"}),
     "end": frozenset({"event", "outcome"}),
 }
 _EVENT_ALONE = frozenset({"event"})
@@ -39,7 +40,7 @@ class Masking:
             if type(value) is str:
                 masked[name] = self._text(value)
             elif name == "findings":
-                masked[name] = [self._finding(finding) for finding in value[:MOST_FINDINGS]]
+                masked[name] = [self._finding(finding) for finding in _most_important(value)]
             else:
                 masked[name] = self._nested(msgspec.to_builtins(value))
         return masked
@@ -54,9 +55,9 @@ class Masking:
         return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + CUT_MARK
 
     def _finding(self, finding: Any) -> dict[str, str]:
-        fields = msgspec.to_builtins(finding)
-        # `where` can hold the name of a header or a field, which the workload chose.
-        return {**fields, "where": self._text(fields["where"])}
+        fields = {k: v for k, v in msgspec.to_builtins(finding).items() if v is not None}
+        # The workload chose the names of headers, fields and files.
+        return fields | {k: self._text(fields[k]) for k in ("where", "file") if k in fields}
 
     def _nested(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -67,3 +68,11 @@ class Masking:
             items = [self._nested(item) for item in value[:LONGEST_LIST]]
             return items if len(value) <= LONGEST_LIST else [*items, CUT_MARK]
         return value
+
+
+def _most_important(findings: Sequence[Any]) -> Sequence[Any]:
+    """If some must go, waived ones go first, and those that got out last."""
+    if len(findings) <= MOST_FINDINGS:
+        return findings
+    ranked = sorted(findings, key=lambda f: (f.outcome == "ignored", f.outcome != "sent"))
+    return ranked[:MOST_FINDINGS]

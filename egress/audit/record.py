@@ -15,14 +15,18 @@ MASK = "[masked]"
 
 ATTEMPTS = frozenset({"request", "connection", "dns"})
 SIGNED_EVENTS = frozenset({"start", "checkpoint", "end"})
-EVENTS = ATTEMPTS | SIGNED_EVENTS | {"finding", "response", "package", "push", "grant"}
+EVENTS = (
+    ATTEMPTS
+    | SIGNED_EVENTS
+    | {"finding", "response", "package", "push", "grant", "exec", "exit", "file"}
+)
 UNREADABLE = "unreadable"
 """The event that a reader gives to a damaged line. No log has it."""
 
 Amount = Annotated[int, Meta(ge=0, le=2**62)]
 
 
-class Found(Struct, frozen=True, gc=False):
+class Found(Struct, frozen=True, gc=False, omit_defaults=True):
     """A finding. Its fields are plain text, since a later release may add kinds."""
 
     kind: str = ""
@@ -30,6 +34,15 @@ class Found(Struct, frozen=True, gc=False):
     where: str = ""
     encoding: str = ""
     outcome: str = ""
+    fingerprint: str | None = None
+    """Of a pattern's match: what `leaks.ignore` takes to waive that one value."""
+    commit: str | None = None
+    file: str | None = None
+
+    @property
+    def is_leak(self) -> bool:
+        """A finding that the policy waives is recorded, and is no leak."""
+        return self.outcome != "ignored"
 
     @property
     def is_piece(self) -> bool:
@@ -114,7 +127,9 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     action: str | None = None
     user: str | None = None
     until: str | None = None
-    # start
+    # file
+    direction: str | None = None
+    # start, exec
     mode: str | None = None
     command: tuple[str, ...] | None = None
     image: str | None = None
@@ -128,3 +143,8 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     outcome: str | None = None
     totals: Totals | None = None
     signature: str | None = None
+
+    @property
+    def leaks(self) -> tuple[Found, ...]:
+        """Its findings, without those that the policy waives."""
+        return self.findings and tuple(found for found in self.findings if found.is_leak)

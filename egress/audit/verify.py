@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import fingerprint, is_signed, vouched_key
+from egress.audit.keys import claimed_key, fingerprint, is_signed, is_vouched, trusted_key
 from egress.audit.reader import Lines, is_live, parse
 from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, SIGNED_EVENTS, UNREADABLE, Record
 
@@ -87,6 +87,12 @@ def verify(folder: RunFolder, trusted: Ed25519PublicKey | None) -> Verdict:
     return check.verdict
 
 
+def alteration(folder: RunFolder) -> Verdict | None:
+    """The verdict on a run that was altered, whoever signed it. None for any other."""
+    verdict = verify(folder, trusted_key(None))
+    return verdict if verdict.status == "altered" else None
+
+
 class Verification:
     """Yields every line with its record, and then has a `verdict` on exactly those bytes."""
 
@@ -98,6 +104,8 @@ class Verification:
         self._key: Ed25519PublicKey | None = None
         self._unchecked: list[tuple[int, bytes]] = []
         self._signed = 0
+        self._distrust: str | None = None
+        """Why the signer is not trusted. The log is still held to the key that it names."""
 
     def __iter__(self) -> Iterator[tuple[bytes, Record]]:
         live = is_live(self._folder.log)
@@ -140,12 +148,13 @@ class Verification:
                 raise _Fault("line-changed", 1)
             raise _Fault("lines-out-of-order" if self._has(0) else "line-missing", 1)
         if self._trusted is None:
-            raise _Fault("no-key")
-        self._key = vouched_key(start.run, start.key, self._trusted)
-        if self._key is None:
+            self._distrust = "no-key"
+        elif not is_vouched(start.run, start.key, self._trusted):
             signer = start.key.get("signer") if isinstance(start.key, dict) else None
-            if signer is not None and signer != fingerprint(self._trusted):
-                raise _Fault("other-key")
+            if signer is None or signer == fingerprint(self._trusted):
+                raise _Fault("line-changed", 1)
+            self._distrust = "other-key"
+        self._key = claimed_key(start.key)
         if not self._is_signed(line):
             raise _Fault("line-changed", 1)
         self._signed = 1
@@ -215,6 +224,8 @@ class Verification:
             raise _Fault("live" if live else "not-sealed")
 
     def _verdict(self, cause: str, line: int | None, lines: int) -> Verdict:
+        if self._distrust and CAUSES[cause][0] != "altered":
+            cause = self._distrust
         status, message = CAUSES[cause]
         ok = status == "intact"
         return Verdict(
@@ -223,7 +234,7 @@ class Verification:
             cause=cause,
             message=message.format(line=line or lines, signed=self._signed),
             line=line,
-            signed_up_to=self._signed,
+            signed_up_to=0 if self._distrust else self._signed,
             run=self._start.run or self._folder.path.name,
             mode=self._start.mode,
             proves_containment=ok and was_isolated(self._start),

@@ -114,12 +114,15 @@ class Attempt:
         )
 
     def _count(self, findings: Sequence[Finding]) -> None:
-        if findings:
+        if leaks := [finding for finding in findings if finding.outcome != "ignored"]:
             action = self._run.terms(self._decision).action
-            self._run.count_leak(findings, action, new=not self._leaked)
+            self._run.count_leak(leaks, action, new=not self._leaked)
             self._leaked = True
 
 
 def _blocked(findings: Sequence[Finding]) -> list[Finding]:
-    """What a scan would have let through or redacted did not leave either."""
-    return [structs.replace(finding, outcome="blocked") for finding in findings]
+    """What a scan would have let through or redacted did not leave either. Waivers stand."""
+    return [
+        finding if finding.outcome == "ignored" else structs.replace(finding, outcome="blocked")
+        for finding in findings
+    ]

@@ -19,11 +19,26 @@ class Entry(Struct, gc=False):
 
     line: bytes
     record: Record
-    findings: tuple[Found, ...]
+    findings: tuple[Found, ...] = ()
+    """Those that count as leaks."""
+    ignored: tuple[Found, ...] = ()
+    """Those that the policy waives."""
     response: Record | None = None
+    """For a command, its `exit` record."""
     response_line: bytes = b""
     about: Record | None = None
     """For a package, a push or a stray finding: its request."""
+
+    @classmethod
+    def of(cls, line: bytes, record: Record, about: Record | None = None) -> "Entry":
+        entry = cls(line, record, about=about)
+        if record.findings:
+            entry.add(record.findings)
+        return entry
+
+    def add(self, findings: tuple[Found, ...]) -> None:
+        self.findings = _joined(self.findings, tuple(f for f in findings if f.is_leak))
+        self.ignored = _joined(self.ignored, tuple(f for f in findings if not f.is_leak))
 
     @property
     def reason(self) -> str | None:
@@ -56,28 +71,29 @@ class Joiner:
         pending = self.open
         for line, record in records:
             event = record.event
-            if event == "response" and record.id in pending:
+            if event in ("response", "exit") and record.id in pending:
                 entry = pending.pop(record.id)
                 entry.response, entry.response_line = record, line
                 self._last = entry.record
                 yield entry
-            elif record.decision == "allow" and event in ("request", "connection"):
+            elif (record.decision == "allow" and event in ("request", "connection")) or (
+                event == "exec" and record.id is not None
+            ):
                 if record.id in pending:
                     yield pending.pop(record.id)
                 elif len(pending) >= _MOST_OPEN:
                     yield from [pending.pop(id) for id in list(islice(pending, _MOST_OPEN // 2))]
-                pending[record.id] = Entry(line, record, record.findings)
+                pending[record.id] = Entry.of(line, record)
             elif event == "finding" and record.id in pending:
-                entry = pending[record.id]
-                entry.findings = _joined(entry.findings, record.findings)
+                pending[record.id].add(record.findings)
             elif event in ("package", "push", "finding"):
-                yield Entry(line, record, record.findings, about=self._request(record.id))
+                yield Entry.of(line, record, about=self._request(record.id))
             elif event != "checkpoint" and (event in EVENTS or event == UNREADABLE):
                 if event == "end":
                     yield from self.finish()
                 elif event == "request":
                     self._last = record
-                yield Entry(line, record, record.findings)
+                yield Entry.of(line, record)
 
     def finish(self) -> list[Entry]:
         """Those that never ended."""

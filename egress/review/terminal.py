@@ -70,11 +70,9 @@ class Watch:
         about = self._open.get(record.id, record) if record.event == "finding" else record
         if record.event == "response":
             about = self._open.pop(record.id, record)
-        if record.findings:
-            title = f"LEAK {text.worst_outcome(record.findings)}"
-            self._tell(
-                "leak", title, record, about, f"It carried {text.findings(record.findings)}."
-            )
+        if leaks := record.leaks:
+            title = f"LEAK {text.worst_outcome(leaks)}"
+            self._tell("leak", title, record, about, f"It carried {text.findings(leaks)}.")
         elif record.decision == "deny":
             self._tell("refusal", "refused", record, about, record.message)
         elif record.event == "response" and record.reason not in (None, "leak"):
