@@ -9,7 +9,7 @@ from egress.policy.headers import header
 from egress.policy.request import Request
 from egress.registries.git_pack import PIECE
 from egress.registries.git_wire import AGENT, MAX_REF, Packets, malformed, packet, unreadable
-from egress.registries.section import Upload
+from egress.registries.upload import Upload
 
 MAX_GUNZIPPED = 32 * 2**20
 HELD_BACK = 64 * 1024

@@ -1,0 +1,141 @@
+"""Scans a body that its route reads, part by part, so that each finding can say where it is."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec import structs
+
+from egress.leaks.finding import Finding
+from egress.leaks.inspector import Inspector, StreamScan, Terms
+from egress.leaks.verdict import MAX_FINDINGS
+from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.request import Request
+from egress.registries.upload import Location, Question, Upload
+
+MAX_WAITING = 8 * 2**20
+"""Bytes that wait for a finding's location. After that it is recorded without one."""
+MAX_DIFFERENT_FINDINGS = 1024
+
+Ask = Callable[[Question], Awaitable[None]]
+
+
+class UploadScan:
+    """It is used as a StreamScan is. What leaves is the route's, so `redact` has to block."""
+
+    def __init__(
+        self, inspector: Inspector, request: Request, terms: Terms, upload: Upload
+    ) -> None:
+        self.keeps_length = upload.keeps_length
+        self._upload = upload
+        self._mask = inspector.mask
+        # The request's Content-Type and Content-Encoding do not describe its parts.
+        self._new_scan = partial(inspector.stream, structs.replace(request, headers=()), terms)
+        self._scan: StreamScan | None = None
+        self._unlocated: list[Finding] = []
+        self._unlocated_refusal: Decision | None = None
+        self._refusal: Decision | None = None
+        self._seen: dict[Finding, Finding] = {}
+        self._new: list[Finding] = []
+        self._waiting = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Goes on to the chunk's end after a refusal, so that one fix can cover all of it."""
+        try:
+            for item in self._upload.feed(chunk):
+                if isinstance(item, bytes):
+                    self._scan_content(item)
+                else:
+                    self._end_part()
+                if self._refusal and len(self._new) >= MAX_FINDINGS:
+                    break
+        except Refused as refused:
+            self._end_part()
+            self._refuse(refused.decision)
+        self._locate(now=self._refusal is not None or len(self._waiting) > MAX_WAITING)
+        self._raise_refusal()
+        released = self._upload.release()
+        if not self._unlocated_refusal:
+            self._waiting += released
+        return b"" if self._unlocated or self._unlocated_refusal else self._take_waiting()
+
+    def boundary(self) -> bytes:
+        """The client has left, and nothing more will."""
+        self._end_part()
+        self._raise_refusal()
+        return b""
+
+    def finish(self) -> bytes:
+        self.boundary()
+        return self._take_waiting() + self._upload.finish()
+
+    async def confirm(self, ask: Ask) -> None:
+        """After `finish`, and before what it gave leaves. Raises Refused."""
+        for question in self._upload.questions():
+            await ask(question)
+
+    def take_findings(self) -> tuple[Finding, ...]:
+        new, self._new = self._new, []
+        return tuple(new)
+
+    def _scan_content(self, content: bytes) -> None:
+        if content and not self._unlocated_refusal:
+            self._scan = scan = self._scan or self._new_scan()
+            self._step(scan, partial(scan.feed, content))
+
+    def _end_part(self) -> None:
+        if (scan := self._scan) and not self._unlocated_refusal:
+            self._step(scan, scan.finish)
+        self._scan = None
+        self._locate(now=True)
+
+    def _step(self, scan: StreamScan, step: Callable[[], bytes]) -> None:
+        try:
+            step()
+        except Refused as refused:
+            self._unlocated_refusal = refused.decision
+        for finding in scan.take_findings():
+            self._unlocated.append(finding)
+            if finding.outcome == "redacted" and not self._unlocated_refusal:
+                message = f"It holds {finding.name}, which cannot be redacted there."
+                self._unlocated_refusal = Decision(reason=Reason.LEAK, message=message)
+
+    def _locate(self, now: bool) -> None:
+        if not (self._unlocated or self._unlocated_refusal):
+            return
+        location = self._upload.location()
+        if location is None and not now:
+            return
+        location = location or Location()
+        file = location.file and self._mask(location.file)
+        for finding in self._unlocated:
+            # Of a file's many versions, one is named.
+            key = structs.replace(finding, file=file)
+            room = len(self._seen) < MAX_DIFFERENT_FINDINGS or finding.outcome == "blocked"
+            if room and key not in self._seen:
+                self._seen[key] = located = structs.replace(key, commit=location.commit)
+                self._new.append(located)
+        if refusal := self._unlocated_refusal:
+            if location.words:
+                message = f"{refusal.message} It is in {self._mask(location.words)}."
+                refusal = structs.replace(refusal, message=message)
+            self._refuse(refusal)
+        self._unlocated, self._unlocated_refusal = [], None
+
+    def _refuse(self, decision: Decision) -> None:
+        if not self._refusal or decision.rank < self._refusal.rank:
+            self._refusal = decision
+
+    def _raise_refusal(self) -> None:
+        if not (refusal := self._refusal):
+            return
+        if refusal.reason == Reason.LEAK:
+            stopped = [each for each in self._seen if each.outcome in ("blocked", "redacted")]
+            fingerprints = dict.fromkeys(each.fingerprint for each in stopped)
+            # No waiver helps if a credential or protected data is among them.
+            waivable = [] if None in fingerprints else [each for each in fingerprints if each]
+            refusal = self._upload.explain(refusal, waivable)
+        raise Refused(refusal)
+
+    def _take_waiting(self) -> bytes:
+        waiting, self._waiting = bytes(self._waiting), bytearray()
+        return waiting
