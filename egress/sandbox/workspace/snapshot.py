@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import BinaryIO
 
 from egress.audit.folder import LOG_NAME, RunFolder, runs_directory
 from egress.audit.keys import key_directory
+from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.sandbox.workspace import hazards
@@ -36,7 +38,12 @@ class Snapshot:
 
 
 def snapshot(
-    source: Path, folder: RunFolder, *, owner: tuple[int, int], policy: Policy
+    source: Path,
+    folder: RunFolder,
+    *,
+    owner: tuple[int, int],
+    policy: Policy,
+    secrets: Mapping[str, Secret] | None = None,
 ) -> Snapshot:
     source, store = source.resolve(), Store(folder)
     if not source.is_dir():

@@ -8,7 +8,7 @@ import stat
 import subprocess
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,6 +45,19 @@ def parent_of(root: Path, path: str) -> Iterator[tuple[int, str]]:
 def open_below(root: Path, path: str) -> BinaryIO:
     with parent_of(root, path) as (folder, name):
         return open_file(name, folder)
+
+
+def files_below(root: Path) -> Iterator[str]:
+    """The paths, from `root`, of the regular files that can be listed."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        with suppress(OSError), os.scandir(root / prefix) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{prefix}{entry.name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name
 
 
 def state_at(root: Path, path: str) -> State | None:
