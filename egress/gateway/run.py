@@ -58,6 +58,7 @@ class Run:
             allow_foreign=leaks.allows_foreign_under(decision.matched),
             refused=not decision.allowed,
             vouched=vouched,
+            ignore=leaks.ignore + tuple(each for rule in decision.matched for each in rule.ignore),
         )
 
     def record(self, event: str, repeatable: bool = False, **fields: object) -> None:
@@ -92,7 +93,7 @@ class Run:
 
     def count_leak(self, findings: Sequence[Finding], action: Action, new: bool = True) -> None:
         """`new` is false for an attempt whose earlier findings were counted."""
-        if not findings:
+        if all(finding.outcome == "ignored" for finding in findings):
             return
         self.totals.leaks += new
         if blocked := [finding for finding in findings if finding.outcome == "blocked"]:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal["dummy", "credential", "protected", "pattern", "foreign"]
-Outcome = Literal["blocked", "redacted", "sent"]
+Outcome = Literal["blocked", "redacted", "sent", "ignored"]
 
 
 class Finding(Struct, frozen=True):
@@ -15,3 +15,8 @@ class Finding(Struct, frozen=True):
     where: str
     encoding: str
     outcome: Outcome
+    fingerprint: str | None = None
+    """Of a pattern: the entry of `leaks.ignore` that waives this one token."""
+    commit: str | None = None
+    file: str | None = None
+    """With `commit`, where it is in a push."""

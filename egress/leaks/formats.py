@@ -9,6 +9,8 @@ from zlib import crc32
 import re2
 from msgspec import Struct
 
+from egress.leaks.randomness import looks_random
+
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _PLACEHOLDER = re.compile(
     rb"(?i:example|placeholder|x{8})|\A[a-z]*(?:[-_][a-z]+){2,}\Z|\A[A-Z]*(?:[-_][A-Z]+){2,}\Z"
@@ -52,6 +54,11 @@ def _random(token: bytes) -> bool:
     """Not a placeholder such as `sk-xxxx` or `hf_your_token_here`."""
     tail = token[-max(16, len(token) * 2 // 3) :][-64:]
     return len(set(tail)) >= 6 and not _PLACEHOLDER.search(tail)
+
+
+def _not_a_name(token: bytes) -> bool:
+    """Random, and not a long name after a dot, as `AQ.SOME_CONSTANT` in source code is."""
+    return _random(token) and looks_random(token)
 
 
 class Format(Struct, frozen=True):
@@ -117,7 +124,7 @@ FORMATS = (
     Format("perplexity-key", r"pplx-[A-Za-z0-9]{48}"),
     Format("replicate-token", r"r8_[A-Za-z0-9]{37}", alone=True),
     Format("aws-access-key", r"(?:AKIA|ASIA)[A-Z0-9]{16}", alone=True, public=_names_the_signer),
-    Format("google-api-key", r"AIza[\w-]{35}", alone=True),
+    Format("google-api-key", r"AIza[\w-]{35}|AQ\.[\w-]{40,}", _not_a_name, alone=True),
     Format("google-access-token", r"ya29\.[\w.-]{50,}"),
     Format("google-client-secret", r"GOCSPX-[\w-]{28}"),
     Format("azure-storage-key", r"AccountKey=[A-Za-z0-9+/]{86}=="),
@@ -153,6 +160,7 @@ FORMATS = (
         public=_is_in_signed_url,
     ),
 )
+FORMAT_NAMES = frozenset(each.name for each in FORMATS)
 
 
 def regex_options() -> re2.Options:

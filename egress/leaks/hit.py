@@ -1,5 +1,8 @@
 """A match inside the scanner. Unlike a Finding it says where the text is, so it stays in here."""
 
+from hashlib import sha256
+from itertools import pairwise
+
 from msgspec import Struct
 
 from egress.leaks.finding import Kind
@@ -41,6 +44,22 @@ class Hit(Struct, kw_only=True):
     @property
     def encoding(self) -> str:
         return "+".join(self.layers) or "plain"
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Only a pattern has one: a hash of a known value would help to guess it."""
+        return f"sha256:{sha256(self.text).hexdigest()[:16]}" if self.kind == "pattern" else None
+
+
+def without_partial_tokens(hits: list[Hit]) -> list[Hit]:
+    """One reading of the data may end inside a token that another has whole. It is one token."""
+    tokens = sorted({_token(hit) for hit in hits if hit.kind == "pattern"})
+    partial = {a for a, b in pairwise(tokens) if a[:3] == b[:3] and b[3].startswith(a[3])}
+    return [hit for hit in hits if _token(hit) not in partial] if partial else hits
+
+
+def _token(hit: Hit) -> tuple[str, int, str, bytes]:
+    return hit.where, hit.start, hit.name, hit.text
 
 
 class Uninspectable(Exception):

@@ -11,7 +11,7 @@ from egress.leaks.body import BodyScan
 from egress.leaks.finding import Finding
 from egress.leaks.foreign import Foreign
 from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
-from egress.leaks.hit import Hit, Uninspectable
+from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens
 from egress.leaks.issued import Issued
 from egress.leaks.logins import Login
 from egress.leaks.masking import MASK, Masker, masked
@@ -26,8 +26,6 @@ from egress.policy.model import Leaks
 from egress.policy.request import Request
 
 __all__ = ["Inspection", "Inspector", "StreamScan", "Terms"]
-
-_NEVER_LEAVES = Terms("block", allow_foreign=False, refused=True)
 
 
 class Inspection(Struct, frozen=True):
@@ -44,6 +42,7 @@ class Inspector:
     def __init__(self, vault: Vault, protected: Mapping[str, Secret], leaks: Leaks) -> None:
         self._vault = vault
         self._patterns = leaks.patterns
+        self._never_leaves = Terms("block", allow_foreign=False, refused=True, ignore=leaks.ignore)
         self._targets = Targets(vault, protected)
         self._pieces = Pieces()
         self._issued = Issued()
@@ -104,7 +103,7 @@ class Inspector:
             return ()
         for hit in hits:
             hit.where = where
-        findings = findings_of(self._pieces.findings(hits), _NEVER_LEAVES, blocked=True)
+        findings = findings_of(self._pieces.findings(hits), self._never_leaves, blocked=True)
         if is_name:
             self._mask_later([Field("host", data, hits)], [])
         return findings
@@ -126,7 +125,7 @@ class Inspector:
         by_host = partial(self._issued.by, request.host)
         hits = [hit for hit in hits if hit.kind != "pattern" or not by_host(hit.text)]
         # A real credential has a token's form too, and may also be in a protected file.
-        return self._pieces.findings(_without_echoes(hits))
+        return self._pieces.findings(_without_echoes(without_partial_tokens(hits)))
 
     def _mask_later(self, fields: list[Field], logins: list[Login]) -> None:
         for parameter in (login.parameter.decode("latin-1") for login in logins if login.parameter):

@@ -3,6 +3,7 @@
 A secret is recognised only once enough of it has come. By then its start must not have left.
 """
 
+from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.pauses import Frames, ends_a_line, is_framed
 from egress.leaks.redaction import is_one_value, is_reachable, overwrite
 from egress.leaks.scanner import Scanner
-from egress.leaks.verdict import Terms, findings_of, leak, uninspectable
+from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspectable
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import Headers, header
 
@@ -42,6 +43,7 @@ class StreamScan:
         self._held = b""
         self._released = 0
         self._seen: set[Finding] = set()
+        self._recorded: Counter[tuple[str, str]] = Counter()
         self._new: list[Finding] = []
         self._refusal: Decision | None = None
         self._is_body = headers is not None
@@ -105,7 +107,7 @@ class StreamScan:
         at_edge = hit.end > self._sweep.size - _EDGE
         if hit.piece:
             return at_edge
-        return self._is_body and at_edge and (hit.kind == "pattern" or self._redacts(hit))
+        return at_edge and (hit.kind == "pattern" or (self._is_body and self._redacts(hit)))
 
     def _safe_until(self, chunk: bytes) -> int:
         size, contents = self._sweep.size, self._sweep.unpacker.contents
@@ -125,7 +127,7 @@ class StreamScan:
         stuck = [hit for hit in to_redact if not self._can_redact(hit, ended)]
         blocking = stuck or [hit for hit in hits if self._terms.outcome(hit) == "blocked"]
         for finding in findings_of(hits, self._terms, blocked=bool(blocking)):
-            if finding not in self._seen and len(self._seen) < 1024:
+            if finding not in self._seen and self._has_room(finding):
                 self._seen.add(finding)
                 self._new.append(finding)
         if blocking:
@@ -138,6 +140,12 @@ class StreamScan:
                 -len(self._sweep.context) :
             ]
         return until
+
+    def _has_room(self, finding: Finding) -> bool:
+        """Tokens differ without end, and must not crowd out another kind of finding."""
+        kind = finding.name, finding.outcome
+        self._recorded[kind] += 1
+        return self._recorded[kind] <= MAX_FINDINGS
 
     def _redacts(self, hit: Hit) -> bool:
         return self._terms.outcome(hit) == "redacted"

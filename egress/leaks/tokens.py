@@ -22,6 +22,8 @@ _KEY_REST = re.compile(
     # Cut short, it ends with its last line of base64, and with the JSON string that holds it.
     rb"|(?:[\w+/=]|\\/|(?:(?!\")%s){1,40}(?=[\w+/=]{16})){0,16384}+" % KEY_GAP.encode()
 )
+_KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{32,}")
+_ESCAPED_BREAK = re.compile(rb"\\(?:[nrt]|u[0-9A-Fa-f]{4})")
 
 
 class RegexSet:
@@ -57,6 +59,7 @@ class Tokens:
                     text = data[start:end]
                     if form.name.endswith("private-key") and (rest := _KEY_REST.match(data, end)):
                         end = rest.end()
+                        text = _key_material(data[start:end]) or text
                     yield Hit(kind="pattern", name=form.name, start=start, end=end, text=text)
 
     def find_caseless(self, name: bytes) -> Iterator[Hit]:
@@ -89,6 +92,12 @@ def _compiled(regex: bytes) -> "re2._Regexp":
 
 def _spans(regex: bytes, data: bytes) -> Iterator[tuple[int, int]]:
     return (match.span() for match in _compiled(regex).finditer(data))
+
+
+def _key_material(key: bytes) -> bytes:
+    """What tells a key from others of its kind, the same in a file, in JSON and in a diff."""
+    lines = _KEY_LINE.findall(_ESCAPED_BREAK.sub(b"\n", key).replace(b"\\", b""))
+    return b"".join(lines).replace(b"+", b"")
 
 
 def _counts_in_name(form: Format, name: bytes, start: int, text: bytes) -> bool:

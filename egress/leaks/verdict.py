@@ -20,6 +20,7 @@ _WHAT = {
 }
 # The forms under which a value is found without decoding. A decoder can say more exactly.
 _GUESSES = {"separated", "case"}
+_BY_GRAVITY: tuple[Outcome, ...] = ("blocked", "redacted", "sent", "ignored")
 
 
 class Terms(Struct, frozen=True):
@@ -29,8 +30,12 @@ class Terms(Struct, frozen=True):
     """It will not leave anyway, so every outcome is "blocked"."""
     vouched: bool = False
     """A registry gave this exact URL, so what looks like a token in it is no leak."""
+    ignore: tuple[str, ...] = ()
+    """The waivers in force: names of formats, and fingerprints."""
 
     def outcome(self, hit: Hit) -> Outcome:
+        if hit.kind == "pattern" and (hit.name in self.ignore or hit.fingerprint in self.ignore):
+            return "ignored"
         if self.refused or hit.kind == "foreign" or self.action in ("stop", "block"):
             return "blocked"
         # A chat's history keeps any dummy that it ever held, and a dummy is worth nothing.
@@ -39,16 +44,23 @@ class Terms(Struct, frozen=True):
 
 def findings_of(hits: Iterable[Hit], terms: Terms, blocked: bool) -> tuple[Finding, ...]:
     """One for each thing and place, with the encoding that describes it best."""
-    best: dict[tuple[str, str, str], Hit] = {}
+    best: dict[tuple[str, str, str, str | None], Hit] = {}
     for hit in hits:
-        key = hit.kind, hit.name, hit.where
+        key = hit.kind, hit.name, hit.where, hit.fingerprint
         best[key] = min(best.get(key, hit), hit, key=_vagueness)
-    # What was acted on comes first, so that dummies cannot crowd it out.
-    chosen = sorted(best.values(), key=lambda hit: terms.outcome(hit) == "sent")[:MAX_FINDINGS]
-    return tuple(
-        Finding(h.kind, h.name, h.where, _encoding(h), "blocked" if blocked else terms.outcome(h))
-        for h in chosen
-    )
+    # What was acted on comes first, so that dummies and waived tokens cannot crowd it out.
+    chosen = sorted(best.values(), key=lambda hit: _precedence(hit, terms))[:MAX_FINDINGS]
+    return tuple(_finding(hit, terms.outcome(hit), blocked) for hit in chosen)
+
+
+def _precedence(hit: Hit, terms: Terms) -> tuple[int, bool]:
+    return _BY_GRAVITY.index(terms.outcome(hit)), hit.kind == "pattern"
+
+
+def _finding(hit: Hit, outcome: Outcome, blocked: bool) -> Finding:
+    if blocked and outcome != "ignored":
+        outcome = "blocked"
+    return Finding(hit.kind, hit.name, hit.where, _encoding(hit), outcome, hit.fingerprint)
 
 
 def _encoding(hit: Hit) -> str:
@@ -69,7 +81,8 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
             message=f"The request's {hits[0].where} holds a credential not bound to this host.",
             fix="leaks: {foreign_credentials: allow}",
         )
-    hit = min(leaks, key=_vagueness)
+    # What no waiver can lift is named first.
+    hit = min(leaks, key=lambda hit: (hit.kind == "pattern", _vagueness(hit)))
     message = f"The request's {hit.where} holds {_WHAT[hit.kind].format(hit.name)}"
     if hit.piece:
         message += ", sent a piece at a time"
@@ -77,7 +90,9 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
         message += f", disguised ({hit.encoding})"
     if terms.action == "redact" and not terms.refused:
         message += ", where it cannot be redacted"
-    return Decision(reason=Reason.LEAK, message=f"{message}.")
+    waivable = hit.kind == "pattern" and not terms.refused
+    fix = f'leaks: {{ignore: ["{hit.fingerprint}"]}}' if waivable else None
+    return Decision(reason=Reason.LEAK, message=f"{message}.", fix=fix)
 
 
 def uninspectable(where: str, cause: Uninspectable) -> Decision:
