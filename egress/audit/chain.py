@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from egress.audit.folder import UNWRITABLE
 from egress.audit.keys import sign
 from egress.audit.record import FIRST_PREV, FORMAT_VERSION, SIGNATURE_MARK, SIGNED_EVENTS
 from egress.credentials.secret import Secret
@@ -29,7 +30,7 @@ class Chain:
     """The log's file. It moves on only when a whole line has been written."""
 
     def __init__(self, path: Path, *, run: str, task: str | None, key: Secret, room: int) -> None:
-        self._path, self._run, self._task = path, run, task
+        self._run, self._task = run, task
         self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
         self._seq, self._prev = 0, FIRST_PREV
         self._broken: str | None = None
@@ -111,7 +112,7 @@ class Chain:
             self._break(error.strerror)
 
     def _break(self, cause: str | None) -> str:
-        self._broken = f"Cannot write the audit log {self._path}: {cause}."
+        self._broken = f"{UNWRITABLE}: {cause}."
         return self._broken
 
 
@@ -119,7 +120,7 @@ def _open_new(path: Path) -> int:
     try:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:
-        raise LogUnwritable(f"Cannot write the audit log {path}: {error.strerror}.") from None
+        raise LogUnwritable(f"{UNWRITABLE}: {error.strerror}.") from None
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         taken = False
@@ -127,5 +128,7 @@ def _open_new(path: Path) -> int:
         taken = isinstance(error, BlockingIOError)  # Some network file systems have no locks.
     if taken or os.fstat(fd).st_size:
         os.close(fd)
-        raise LogUnwritable(f"{path} is another run's log. Give --run-dir a new or empty folder.")
+        raise LogUnwritable(
+            "The run folder has another run's log. Give --run-dir a new or empty one."
+        )
     return fd

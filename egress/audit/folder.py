@@ -1,15 +1,24 @@
 """Run folders: making one, and finding one again."""
 
 import contextlib
+import errno
 import os
+import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 from egress.audit.reader import first_record
 from egress.errors import EgressError
 
 LOG_NAME = "audit.jsonl"
+UNWRITABLE = "Cannot write the audit log"
+"""A gateway's words, with no path: it may be in a container, and the workload reads them too."""
+
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+_ELSEWHERE = "Make room there, or put runs on another disk with --run-dir or XDG_STATE_HOME."
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,34 @@ class RunFolder:
         """Holds the path of the folder from which the run was started."""
         return self.path / "started-in"
 
+    def located(self, message: str) -> str:
+        """A gateway's message, with the log's path on this machine."""
+        if not message.startswith(f"{UNWRITABLE}:"):
+            return message
+        message = f"{UNWRITABLE} {self.log}{message.removeprefix(UNWRITABLE)}"
+        return f"{message} {_ELSEWHERE}" if any(cause in message for cause in _NO_ROOM) else message
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Around what fills the folder before the workload starts.
+
+        If the disk is full, it says so and empties the folder, so that the command can be retried.
+        """
+        try:
+            yield
+        except (OSError, EgressError) as error:
+            cause = next((cause for cause in _NO_ROOM if cause in str(error)), None)
+            if cause is None:
+                raise
+            shutil.rmtree(self.path / "clients", ignore_errors=True)
+            own = (self.log, self.policy, self.ca, self.env, self.started_in)
+            for file in (*own, *self.path.glob("*.partial"), *self.path.glob("*.sock")):
+                with contextlib.suppress(OSError):
+                    file.unlink()
+            raise EgressError(
+                f"Cannot write in the run folder {self.path}: {cause}. {_ELSEWHERE}"
+            ) from None
+
 
 def new_run_id() -> str:
     """Random from its first character on, so that a short prefix is enough to name a run."""
@@ -54,31 +91,46 @@ def runs_directory() -> Path:
     return user_directory("XDG_STATE_HOME", ".local/state") / "runs"
 
 
+@contextlib.contextmanager
+def writing_state() -> Iterator[None]:
+    """Around what writes in Egress's state folder, to say what to do if it cannot."""
+    try:
+        yield
+    except OSError as error:
+        raise EgressError(
+            f"Cannot write in {runs_directory().parent}: {error.strerror}. "
+            "Set XDG_STATE_HOME to a folder that you can write to."
+        ) from None
+
+
 def create_run_folder(run: str, at: Path | None) -> RunFolder:
     entry = runs_directory() / run
-    path = entry if at is None else at.resolve()
+    if at is None:
+        with writing_state():
+            entry.mkdir(mode=0o700, parents=True)
+    folder = RunFolder(path := entry if at is None else at.resolve())
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(path.iterdir()):
-            state = "already holds a run" if RunFolder(path).log.exists() else "is not empty"
+            state = "already holds a run" if folder.log.exists() else "is not empty"
             raise EgressError(
                 f"{path} {state}, and Egress overwrites nothing. "
                 "Give --run-dir a new or empty folder."
             )
         path.chmod(0o700)
-        with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
-            RunFolder(path).started_in.write_bytes(bytes(Path.cwd()))
     except OSError as error:
         raise EgressError(
             f"Cannot make the run folder {path}: {error.strerror}. "
             "Give --run-dir a new or empty folder that you can write to."
         ) from None
+    with folder.starting(), contextlib.suppress(FileNotFoundError):  # It may have been deleted.
+        folder.started_in.write_bytes(bytes(Path.cwd()))
     if at is not None:
         # Only `egress runs` needs the link, so a read-only home folder is no reason to stop.
         with contextlib.suppress(OSError):
             entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry.symlink_to(path)
-    return RunFolder(path)
+    return folder
 
 
 def all_runs() -> list[RunFolder]:
@@ -122,27 +174,30 @@ def find_run(ref: str | None) -> RunFolder:
 def find_own_run(ref: str | None, *, with_workspace: bool = False) -> RunFolder:
     """As `find_run`, but None is the latest run of the current folder, never another folder's.
 
-    That is a run which had this folder as its workspace, or was started here. One that was started
-    here to work on a folder elsewhere counts only if this folder has no other.
+    That is a run whose workspace was this folder, or which was started here and worked on nothing
+    outside it. Failing that, it is the latest whose workspace was this project's top folder.
     """
     if ref is not None:
         return find_run(ref)
-    here, sent_elsewhere = Path.cwd(), None
+    here = Path.cwd()
+    by_workspace: dict[Path, RunFolder] = {}
     for folder in reversed(all_runs()):
         workspace = _workspace(folder)
-        if workspace == here:
+        within = workspace.is_relative_to(here) if workspace else not with_workspace
+        if workspace == here or (within and _started_in(folder) == here):
             return folder
-        if _started_in(folder) == here and (workspace or not with_workspace):
-            if workspace is None or workspace.is_relative_to(here):
-                return folder
-            sent_elsewhere = sent_elsewhere or folder
-    if sent_elsewhere is None:
-        which = " with a workspace" if with_workspace else ""
-        raise EgressError(
-            f"There are no runs of {here}{which}. Go to the folder of the run, or name it: "
-            "`egress runs` lists them all."
-        )
-    return sent_elsewhere
+        if workspace:
+            by_workspace.setdefault(workspace, folder)
+    for below, above in pairwise((here, *here.parents)):
+        if (below / ".git").exists() or (below / "egress.yaml").exists():
+            break
+        if above in by_workspace:
+            return by_workspace[above]
+    which = " with a workspace" if with_workspace else ""
+    raise EgressError(
+        f"There are no runs of {here}{which}. Go to the folder of the run, or name it: "
+        "`egress runs` lists them all."
+    )
 
 
 def _workspace(folder: RunFolder) -> Path | None:

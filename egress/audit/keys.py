@@ -62,7 +62,8 @@ def user_key() -> Ed25519PrivateKey:
     except OSError as error:
         raise EgressError(
             f"Cannot keep the signing key in {path}: {error.strerror}. "
-            "Set XDG_CONFIG_HOME to a folder that you can write to."
+            "Set XDG_CONFIG_HOME to a folder that you can write to. If all of your home folder "
+            "is read-only, set XDG_STATE_HOME too."
         ) from None
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None

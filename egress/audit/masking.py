@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from egress.audit.named_secrets import mask_command, mask_query, mask_urls
 from egress.audit.record import CUT_MARK
 
 LONGEST_TEXT = 2048
@@ -38,18 +39,20 @@ class Masking:
             if not value or name in intact or isinstance(value, int | float):
                 continue
             if type(value) is str:
-                masked[name] = self._text(value)
+                masked[name] = self._text(value, mask_query if name == "query" else mask_urls)
+            elif name == "command":
+                masked[name] = self._nested(mask_command(map(self._mask, value)))
             elif name == "findings":
                 masked[name] = [self._finding(finding) for finding in _most_important(value)]
             else:
                 masked[name] = self._nested(msgspec.to_builtins(value))
         return masked
 
-    def _text(self, text: str) -> str:
+    def _text(self, text: str, by_name: Callable[[str], str] = mask_urls) -> str:
         if text in _COMMON_WORDS:
             return text
         # Masked first: a cut through a secret would leave a half that is no longer recognised.
-        text = self._mask(text)
+        text = by_name(self._mask(text))
         if not text.isascii():
             text = text.encode(errors="backslashreplace").decode()  # Lone surrogates.
         return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + CUT_MARK

@@ -113,6 +113,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     notice: str | None = None
     # package
     ecosystem: str | None = None
+    registry: str | None = None
     name: str | None = None
     version: str | None = None
     file: str | None = None
@@ -129,6 +130,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     until: str | None = None
     # file
     direction: str | None = None
+    size: int | None = None
     # start, exec
     mode: str | None = None
     command: tuple[str, ...] | None = None

@@ -20,7 +20,7 @@ _ENVELOPE_BYTES = 190
 _KIND = ("event", "by", "decision", "reason", "protocol", "listed")
 _DETAILS = (
     *("rule", "source", "host", "port", "method", "path", "query"),
-    *("address", "type", "message", "fix"),
+    *("address", "type", "message", "fix", "notice"),
 )
 
 

@@ -1,11 +1,13 @@
 """The `egress` command. Each subcommand is the `command` of the module with its name."""
 
 import importlib
-import os
 import sys
+from typing import Any
 
 import click
 
+from egress.cli.repeated import refuse_repeats
+from egress.cli.streams import discard_output, secure_streams
 from egress.errors import EgressError
 from egress.version import __version__
 
@@ -37,19 +39,38 @@ class _Commands(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(n, c.get_short_help_str(68)) for n, c in commands if c])
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        secure_streams()
+        return super().main(*args, **options)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            ctx.invoked_subcommand = name
+            refuse_repeats(command, name, rest, ctx)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            # The reader left, as `head` does. Python would complain again when it flushes.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
         except click.UsageError as error:
             error.show()
             ctx.exit(_failure_status(ctx))
         except (EgressError, OSError) as error:
-            click.echo(f"egress: {error}", err=True)
+            discard_output()
+            click.echo(f"egress: {_explained(error)}", err=True)
             ctx.exit(_failure_status(ctx))
+
+
+def _explained(error: EgressError | OSError) -> str:
+    if isinstance(error, EgressError) or not error.strerror:
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
 
 
 def _failure_status(ctx: click.Context) -> int:
@@ -68,10 +89,3 @@ def main() -> None:
       egress run --policy egress.yaml --workspace . -- ./agent
       egress report -o report.html
     """
-    # A closed standard stream's number would go to the next file opened, such as the log or the
-    # engine's socket, and a workload's output would be written there.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(spare, True)
-    os.close(spare)
-    sys.stdout = sys.stdout or os.fdopen(1, "w")
-    sys.stderr = sys.stderr or os.fdopen(2, "w")

@@ -62,11 +62,11 @@ class Attempt:
             if (decision.rule or "").startswith("registries."):
                 run.file_hosts[self._host, fields["port"]] = decision
 
-    def unused(self, decision: Decision, error: str) -> None:
+    def unused(self, decision: Decision, error: str, notice: str | None = None) -> None:
         """Both records of an allowed connection for which nothing was looked up or dialled."""
         fields = self._fields | {"address": None, "findings": (), "unused": True}
         self._run.record_decision(self._event, decision, 1, id=self.id, host=self._host, **fields)
-        self._record_response(error=error, reason=None)
+        self._record_response(error=error, reason=None, **({"notice": notice} if notice else {}))
 
     def unscanned(self, decision: Decision, findings: Sequence[Finding]) -> None:
         """A refusal whose scan never ended. Only that scan could have told a key in the query."""

@@ -1,0 +1,185 @@
+"""Masks values that their names give away as secrets, in URLs and in commands.
+
+The scanner knows a secret by its value or its format. A URL's signature and a command's password
+have neither. Masking too much costs only a detail of a record, so a doubtful name counts.
+"""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from urllib.parse import unquote
+
+from egress.audit.record import MASK
+
+_WORD_IN_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_NAME = re.compile(
+    r"(?<!page )(?<!next )(?<!continuation )(?<!pagination )token$"
+    r"|(?:secret|password|passwd|passphrase|passcode|signature|credentials?|authorization)$"
+    r"|(?:api|access|secret|private|subscription|licen[sc]e|app|application|auth|client|account"
+    r"|admin|master|signing|encryption|consumer|developer|deploy) ?key$"
+    r"|(?:session|sess) ?id$|code verifier$|saml response$"
+    r"|\b(?:pass|passin|passout|storepass|keypass|pw|pwd|sig|hmac|jwt|otp|pin|pat|auth|bearer"
+    r"|cookie|assertion)$"
+)
+_SECRET_IF_RANDOM = re.compile(r"\b(?:key|code|ticket|session|sid|hash)$")
+_RANDOM = re.compile(r"(?=[^0-9]*[0-9])(?!.*\.\w{1,5}$)[\w.~%+/=-]{16,}")
+_LONGEST_NAME = 100
+_MOST_LAYERS = 4
+"""A URL within a URL, or a script within a script. What lies deeper is masked whole."""
+
+_PARAMETER = re.compile(r"(?<=[?&;#])([\w.%\[\]-]++)=([^&;#\s\"'<>]++)")
+_NESTED = re.compile(r"%(?:25)*3[ADad]|[?@]")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
+
+_SHELL_WORD = re.compile(r"""(?:[^\s'"\\;|&]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++|[;|&\n]""", re.S)
+_QUOTED = re.compile(r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)\"""", re.S)
+_ESCAPED_IN_QUOTES = re.compile(r'\\(["\\$`])')
+_SEPARATORS = frozenset(";|&\n")
+_REFERENCE = re.compile(r"(?:\w+ )?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})")
+_ASSIGNMENT = re.compile(r"([\w.:/@-]+)=(?!=)(.+)", re.S)
+_HEADER = re.compile(r"((?:-H|--header=)?([\w-]+): ?)(.+)")
+_LITERAL = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?P<quote>\\?["'])"""
+    r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
+)
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c")
+_USER_FLAG = re.compile(r"-[a-zA-Z]*[uU]|--user|--proxy-user|--creds")
+# Short flags mean other things elsewhere, so each counts only after one of its program's words.
+_PASSWORD_FLAGS = {
+    **dict.fromkeys(("login", "sshpass", "mongosh", "twine"), "-p"),
+    **dict.fromkeys(("ldapsearch", "ldapwhoami"), "-w"),
+    **dict.fromkeys(("zip", "unzip", "sqlcmd"), "-P"),
+    "redis-cli": "-a",
+}
+_JOINED_PASSWORD_FLAGS = dict.fromkeys(("mysql", "mysqldump", "mysqladmin", "mariadb", "7z"), "-p")
+
+
+def mask_urls(text: str, layer: int = 0) -> str:
+    """Any text, with the secret parameters and the logins of its URLs masked."""
+    if "@" in text:
+        text = _LOGIN_IN_URL.sub(lambda login: _login(login[0]), text)
+    if "=" in text:
+        text = _PARAMETER.sub(lambda each: f"{each[1]}={_value(each[1], each[2], layer)}", text)
+    return text
+
+
+def mask_query(query: str) -> str:
+    return mask_urls(f"?{query}")[1:]
+
+
+def mask_command(words: Iterable[str]) -> list[str]:
+    command = _Command(0)
+    return [command.masked(word) for word in words]
+
+
+def mask_command_line(line: str, layer: int = 0) -> str:
+    """A line for a shell. Words that hold no secret keep their spelling."""
+    command = _Command(layer)
+
+    def masked(match: re.Match[str]) -> str:
+        word = _QUOTED.sub(_unquoted, match[0])
+        safe = command.masked(word)
+        return match[0] if safe == word else safe if word == match[0] else shlex.quote(safe)
+
+    return _SHELL_WORD.sub(masked, _mask_literals(mask_urls(line)))
+
+
+class _Command:
+    """Masks a command's words in order, since a word's meaning hangs on those before it."""
+
+    def __init__(self, layer: int) -> None:
+        self._layer = layer
+        self._before = self._two_before = ""
+        self._flag: str | None = None
+        self._joined_flag: str | None = None
+
+    def masked(self, word: str) -> str:
+        safe = word
+        if word in _SEPARATORS:
+            self._flag = self._joined_flag = None
+        elif word and not _REFERENCE.fullmatch(word):
+            safe = next(self._maskings(word), None) or self._within(word)
+        program = word.rpartition("/")[2]
+        self._flag = _PASSWORD_FLAGS.get(program, self._flag)
+        self._joined_flag = _JOINED_PASSWORD_FLAGS.get(program, self._joined_flag)
+        self._before, self._two_before = word, self._before
+        return safe
+
+    def _maskings(self, word: str) -> Iterator[str]:
+        """The word under each rule that fits it, the one that masks most first."""
+        before = self._before
+        names_it = before.startswith("-") and "=" not in before and not before.startswith("--no-")
+        if before == self._flag or (
+            (names_it or self._two_before in ("set", "config"))
+            and not word.startswith("--")
+            and _is_secret(before, word)
+        ):
+            yield MASK
+        for flag in (self._flag, self._joined_flag):
+            if flag and word.startswith(flag) and word != flag:
+                yield flag + MASK
+        flag, _, login = word.partition("=") if word.startswith("--") else (before, "", word)
+        if _USER_FLAG.fullmatch(flag) and re.fullmatch(r"[^:\s]*:(?!//|\d+$).+", login):
+            yield word.removesuffix(login) + _login(login)
+        if _SCRIPT_FLAG.fullmatch(before) and " " in word:
+            return
+        if (pair := _ASSIGNMENT.fullmatch(word)) and _is_secret(pair[1], pair[2]):
+            yield f"{pair[1]}={MASK}"
+        if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
+            yield header[1] + MASK
+
+    def _within(self, word: str) -> str:
+        """A word can be a script, a URL, a form, a document or a flag with one of these."""
+        if re.search(r"\s", word):
+            deeper = self._layer + 1
+            return mask_command_line(word, deeper) if deeper <= _MOST_LAYERS else MASK
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        if value.partition("=")[2].startswith("="):  # A requirement, such as `auth==1.0`.
+            return word
+        return flag + equals + _mask_literals(mask_query(value))
+
+
+def _mask_literals(text: str) -> str:
+    """As in JSON and in most languages: `"password": "x"` and `password='x'`."""
+
+    def masked(match: re.Match[str]) -> str:
+        if not _is_secret(match["name"], match["value"]):
+            return match[0]
+        return text[match.start() : match.start("value")] + MASK + match["quote"]
+
+    return _LITERAL.sub(masked, text)
+
+
+def _value(name: str, value: str, layer: int) -> str:
+    if _is_secret(unquote(name), value):
+        return MASK
+    if not _NESTED.search(value):
+        return value
+    inner = f"?{unquote(value)}"
+    return value if layer < _MOST_LAYERS and mask_urls(inner, layer + 1) == inner else MASK
+
+
+def _login(login: str) -> str:
+    user, colon, password = login.partition(":")
+    if _RANDOM.fullmatch(user):
+        return MASK
+    return f"{user}:{MASK}" if colon and not _REFERENCE.fullmatch(password) else login
+
+
+def _is_secret(name: str, value: str) -> bool:
+    always, if_random = _kind(name[-_LONGEST_NAME:])
+    if not (always or (if_random and _RANDOM.fullmatch(value))):
+        return False
+    return not _REFERENCE.fullmatch(value)
+
+
+@lru_cache(maxsize=1024)
+def _kind(name: str) -> tuple[bool, bool]:
+    """Whether the name is always a secret's, and whether it is when its value looks random."""
+    words = " ".join(_WORD_IN_NAME.findall(name)).lower()
+    return bool(_SECRET_NAME.search(words)), bool(_SECRET_IF_RANDOM.search(words))
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    return match[1] or match[2] or _ESCAPED_IN_QUOTES.sub(r"\1", match[3] or "")
