@@ -3,13 +3,21 @@
 import os
 import shutil
 import subprocess
+import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from egress.config.find_registries import ImageFiles
+from egress.errors import EgressError
 
 _SECONDS = 30
+
+
+def unreadable(what: str) -> EgressError:
+    """The parser's own message is left out: it quotes the line, which may hold a password."""
+    return EgressError(f"cannot read {what} to find the registry; mend it, or give the `url`")
 
 
 class Machine(ABC):
@@ -25,6 +33,12 @@ class Machine(ABC):
 
     def text(self, path: str) -> str:
         return b"\n".join(self.files(path).values()).decode("utf-8-sig", errors="replace")
+
+    def toml(self, path: str) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.text(path))
+        except tomllib.TOMLDecodeError:
+            raise unreadable(path) from None
 
     @property
     def home(self) -> str:

@@ -34,8 +34,16 @@ class Judge:
         """Whether a rule behind a decision has since been revoked, or has run out."""
         return any(rule is gone for gone in self._withdrawn for rule in decision.matched)
 
+    def unaliased(self, request: Request) -> Request:
+        """The request as it is carried out: an alias of a registry is that registry."""
+        for section in self._sections:
+            if (meant := section.unaliased(request)) is not request:
+                return request if self._rules.denial(request) else meant
+        return request
+
     def route(self, request: Request, only: Rule | None = None) -> Route:
         """`only` stands in for the `allow` rules, to see what approving it would do."""
+        request = self.unaliased(request)
         if denial := self._rules.denial(request):
             return Route(denial)
         for section in self._sections:

@@ -29,6 +29,9 @@ class Lookup:
     async def read(self) -> bytes:
         return b""
 
+    def inform(self, response: Response) -> None:
+        pass
+
     def respond(self, response: Response) -> None:
         pass
 

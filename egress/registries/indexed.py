@@ -155,6 +155,8 @@ class IndexedRegistry(PackageRegistry):
                 return None
             name = stand_in
         route = self.after_lookup(name, decision)
+        if route:
+            route.unknown_host = True
         if route is None and allowed.reason and not self._answered(name):
             unknown = "the registry's index, which may list this file, could not be read"
             raise refuse(allowed.reason, f"{allowed.message.rstrip('.')}, and {unknown}")

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
 from egress.policy.request import Request
+from egress.registries.upload import Upload as Upload
 
 
 class Package(Struct, frozen=True, tag_field="event", tag="package"):
@@ -39,22 +40,6 @@ class Reply(Struct, frozen=True):
     body: bytes
 
 
-class Upload(ABC):
-    """Reads a request's body on its way out. It takes the place of scanning the body as it is."""
-
-    @abstractmethod
-    def feed(self, chunk: bytes) -> Iterable[bytes]:
-        """The content to scan, unpacked, in pieces of bounded size."""
-
-    @abstractmethod
-    def release(self) -> bytes:
-        """What may go upstream, once all that `feed` gave has been scanned."""
-
-    @abstractmethod
-    def finish(self) -> bytes:
-        """The rest, at the body's end."""
-
-
 class Download(ABC):
     """Reads a response's body on its way in."""
 
@@ -75,6 +60,8 @@ class Route:
 
     lookup: Request | None = None
     """An index to fetch first. The gateway passes it through its own route, then asks again."""
+    unknown_host: bool = False
+    """Only `lookup` can show that the host is the registry's."""
     credential: str | None = None
     """The name of a credential that the gateway adds."""
     private: bool = False
@@ -135,6 +122,10 @@ class Section(ABC):
     @abstractmethod
     def route(self, request: Request) -> Route | None:
         """None when the request is not this section's to decide."""
+
+    def unaliased(self, request: Request) -> Request:
+        """A request to an alias of one of its URLs, as the same request to that URL."""
+        return request
 
     @abstractmethod
     def origins(self) -> Iterable[Request]:

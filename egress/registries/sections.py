@@ -7,6 +7,7 @@ from egress.policy.model import Ecosystem, Policy
 from egress.registries.section import Section
 
 if TYPE_CHECKING:
+    from egress.registries.package_rules import Naming
     from egress.registries.registry import PackageRegistry
 
 _CLASSES: dict[Ecosystem, str] = {"pypi": "PyPI", "npm": "Npm", "apt": "Apt", "cargo": "Cargo"}
@@ -38,7 +39,11 @@ def client_mounts(policy: Policy) -> dict[str, str]:
 
 def check_requirement(ecosystem: Ecosystem, text: str) -> None:
     """Raises ValueError unless `text` can be an entry of `packages` or `deny`."""
-    _class_of(ecosystem).naming.requirement(text)
+    naming_of(ecosystem).requirement(text)
+
+
+def naming_of(ecosystem: Ecosystem) -> "Naming":
+    return _class_of(ecosystem).naming
 
 
 def _class_of(ecosystem: Ecosystem) -> "type[PackageRegistry]":
