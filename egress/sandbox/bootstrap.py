@@ -1,5 +1,6 @@
 """A base image from Debian's packages, for machines that can pull none."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -24,8 +25,10 @@ def bootstrap(engine: Engine, tag: str, progress: Callable[[str], None]) -> None
     with tempfile.TemporaryDirectory(prefix="egress-bootstrap-") as name:
         folder = Path(name)
         archive = folder / "base.tar"
-        program = shutil.which("mmdebstrap") or _unpack_mmdebstrap(folder)
-        command = [program, "--variant=apt", f"--include={PACKAGES}"]
+        path = os.environ.get("PATH", os.defpath)
+        if not shutil.which("mmdebstrap"):
+            path += f"{os.pathsep}{_unpack_mmdebstrap(folder)}"
+        command = ["env", f"PATH={path}", "mmdebstrap", "--variant=apt", f"--include={PACKAGES}"]
         command += [f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT]
         # A mirror's address may hold a password, which must not stay in the image.
         command += [r"""--customize-hook=sed -i 's|://[^/ ]*@|://|' "$1/etc/apt/sources.list" """]
@@ -38,8 +41,8 @@ def bootstrap(engine: Engine, tag: str, progress: Callable[[str], None]) -> None
             )
 
 
-def _unpack_mmdebstrap(folder: Path) -> str:
-    """It is one Perl script, so the host's apt can fetch it without installing anything."""
+def _unpack_mmdebstrap(folder: Path) -> Path:
+    """The folder of its programs. They are scripts, so they run without being installed."""
     if not all(map(shutil.which, ("apt-get", "dpkg-deb", "perl"))):
         raise EgressError(f"no base image can be pulled or made here. {FIX}")
     (folder / "lists" / "partial").mkdir(parents=True)
@@ -49,7 +52,7 @@ def _unpack_mmdebstrap(folder: Path) -> str:
     _run([*apt, "download", "mmdebstrap"], folder, lambda _: None)
     package = next(folder.glob("mmdebstrap_*.deb"))
     _run(["dpkg-deb", "-x", str(package), "tool"], folder, lambda _: None)
-    return str(folder / "tool" / "usr" / "bin" / "mmdebstrap")
+    return folder / "tool" / "usr" / "bin"
 
 
 def _run(command: list[str], folder: Path, progress: Callable[[str], None]) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import io
+import json
 import os
 import re
 import tarfile
@@ -105,20 +106,20 @@ def build(
             entry = tarfile.TarInfo(name)
             entry.size = len(data)
             archive.addfile(entry, io.BytesIO(data))
-    context.seek(0)
-    said = ""
-    with explained(f"build {tag}"):
-        for event in engine.api.build(
-            fileobj=context,
-            custom_context=True,
-            tag=tag,
-            buildargs={"BASE": base},
-            network_mode="none",
-            use_config_proxy=False,
-            rm=True,
-            forcerm=True,
-            decode=True,
-        ):
+    api, said = engine.api, ""
+    options = {"t": tag, "buildargs": json.dumps({"BASE": base}), "networkmode": "none"}
+    # Not the SDK's `build`, which asks Docker's credential helpers for every login first.
+    with (
+        explained(f"build {tag}"),
+        api.post(
+            f"{api.base_url}/v{api.api_version}/build",
+            params=options | {"forcerm": "1"},
+            data=context.getvalue(),
+            headers={"Content-Type": "application/x-tar"},
+            stream=True,
+        ) as answer,
+    ):
+        for event in map(json.loads, filter(None, answer.iter_lines())):
             said = (said + event.get("stream", ""))[-1000:]
-            if "error" in event:
-                raise EgressError(f"could not build {tag}: {event['error']}\n{said}")
+            if problem := event.get("error") or (not answer.ok and event.get("message")):
+                raise EgressError(f"could not build {tag}: {problem}\n{said}")

@@ -9,14 +9,15 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError
+from docker.credentials.errors import StoreError
+from docker.errors import APIError, DockerException
 
 from egress.audit.folder import user_directory
 from egress.errors import EgressError
@@ -42,6 +43,23 @@ def default_image() -> str:
 def python(program: str, *arguments: object) -> list[str]:
     """The command for a program of sandbox/inside/, in the gateway's image."""
     return [PYTHON, "-m", f"egress.sandbox.inside.{program}", *map(str, arguments)]
+
+
+def gateway_requirements() -> list[str]:
+    """The host's own versions, so that both ends of the channel run the same libraries.
+
+    Markers are left for the image's pip to evaluate, as its Python need not be the host's.
+    """
+    from importlib.metadata import PackageNotFoundError, requires, version
+
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+
+    needed = [Requirement(line) for line in requires("egress") or ()]
+    for each in needed:
+        with suppress(PackageNotFoundError):
+            each.specifier = SpecifierSet(f"=={version(each.name)}")
+    return sorted(map(str, needed))
 
 
 def base_choice_file() -> Path:
@@ -150,16 +168,7 @@ class Images:
         return removed
 
     def _dependencies(self) -> str:
-        from importlib.metadata import requires, version
-
-        from packaging.requirements import Requirement
-
-        # The host's own versions, so both ends of the channel run the same libraries.
-        needed = [Requirement(line) for line in requires("egress") or ()]
-        pins = [
-            f"{r.name}=={version(r.name)}" for r in needed if not r.marker or r.marker.evaluate()
-        ]
-        return self._installed("dependencies", sorted(pins))
+        return self._installed("dependencies", gateway_requirements())
 
     def _installed(self, what: str, arguments: list[str]) -> str:
         script = f"install-{what}.sh"
@@ -208,13 +217,24 @@ class Images:
     def _try_pull(self, name: str) -> str:
         try:
             with explained("pull it"):
-                for event in self._engine.api.pull(name, stream=True, decode=True):
+                for event in self._pull_events(name):
                     if "error" in event:
                         return str(event["error"])
                     self._progress(f"{event.get('status', '')} {event.get('id', '')}")
         except EgressError as error:
             return str(error)
         return "the registry gave no such image"
+
+    def _pull_events(self, name: str) -> Iterable[dict[str, Any]]:
+        pull: Callable[..., Iterable[dict[str, Any]]]
+        pull = partial(self._engine.api.pull, name, stream=True, decode=True)
+        try:
+            return pull()
+        except APIError:
+            raise
+        except (DockerException, StoreError):
+            self._notify("Docker's credential helper failed, so this pull has no login")
+            return pull(auth_config={})
 
     def _progress(self, line: str) -> None:
         """A sign of life every few seconds, in the build's own words."""

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +66,31 @@ def test_the_official_base_is_pulled_where_it_can_be(registry, name, tmp_path, m
     assert f"pulling {official}" in said
     with pytest.raises(EgressError, match="could not be pulled"):
         Images(Engine(), notify=said.append).fetch(f"{registry}/no-such-image")
+
+
+def test_a_base_is_made_from_debians_packages_without_installing_anything(name):
+    """The tests' own packages leave mmdebstrap out, so this is what a new machine does."""
+    assert "mmdebstrap" not in (Path(__file__).parents[1] / "system-packages.txt").read_text()
+    base = Images(Engine(), notify=print).base(name(), name())
+    source = "import ensurepip, ssl, sys; print(sys.version_info >= (3, 12))"
+    assert docker("run", "--rm", "--network=none", base, "python3", "-c", source) == "True"
+
+
+def test_a_missing_credential_helper_stops_neither_a_build_nor_a_pull(
+    default_image, registry, name, tmp_path, monkeypatch
+):
+    tiny_image(public := name(f"{registry}/public"), tmp_path)
+    docker("push", public)
+    docker("rmi", public)
+    (tmp_path / "config.json").write_text('{"credsStore": "no-such-helper"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("EGRESS_NO_PULL")
+    engine = Engine()
+    builder.build(engine, default_image, built := name(), "workload.Dockerfile", {})
+    assert engine.image(built)
+    assert Images(engine, notify=print).fetch(public)["RepoTags"] == [public]
+    with pytest.raises(EgressError, match="could not build"):
+        builder.build(engine, default_image, name(), "gateway.Dockerfile", {})
 
 
 def test_a_base_that_cannot_work_is_explained_and_not_remembered(name, tmp_path):

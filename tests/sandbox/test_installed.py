@@ -11,6 +11,7 @@ import pytest
 
 from egress.sandbox.engine import find_socket
 from tests.support.cli import execute
+from tests.support.programs import conda_program
 
 pytestmark = pytest.mark.docker
 
@@ -59,6 +60,17 @@ def from_wheel(shelf):
 
 def test_a_wheel_runs_a_sandbox_with_a_preset(from_wheel):
     assert succeed(from_wheel, "run", "--allow", "github", "--", "echo", "hi", cwd="/") == "hi\n"
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("version", ["3.12", "3.14"])  # The image's, and the usual one, is 3.13.
+def test_a_sandbox_runs_from_each_supported_python(from_wheel, shelf, version):
+    python, environment = conda_program(f"python={version}", "python"), shelf / version
+    succeed(python, "-m", "venv", "--without-pip", environment)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin" / "python"]
+    succeed(*pip, "install", "--no-compile", next(shelf.glob("egress-*.whl")), timeout=600)
+    command = [environment / "bin" / "egress", "run", "--", "echo", "hi"]
+    assert succeed(*command, cwd="/", timeout=600) == "hi\n"
 
 
 def test_a_git_url_runs_a_sandbox(shelf):

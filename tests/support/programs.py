@@ -1,4 +1,4 @@
-"""Real servers that Debian lacks, from conda-forge. Each is installed once, and kept."""
+"""Programs that Debian lacks, from conda-forge. Each is installed once, and kept."""
 
 import fcntl
 import shutil
@@ -10,7 +10,7 @@ KEPT = Path("~/.cache/egress-tests").expanduser()
 
 
 def conda_program(package, program):
-    prefix = KEPT / package
+    prefix = KEPT / package.replace("=", "-")
     KEPT.mkdir(parents=True, exist_ok=True)
     with (KEPT / f"{package}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
