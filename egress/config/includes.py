@@ -1,6 +1,7 @@
 """Reading a policy's files, and merging them into one set of settings."""
 
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -109,18 +110,30 @@ class Layers:
     def _hosts(self, text: str, document: Document) -> _Layer:
         rules = []
         for number, line in enumerate(text.split("\n"), 1):
-            if entry := _without_comment(line):
+            entries = _entries(line)
+            if entries[1:] and _is_address(entries[0]) and not _is_address(entries[1]):
+                # Such files are as often lists of names to block.
+                raise Node("", document, number).error(
+                    "this line gives names an address, as /etc/hosts does. To allow the names, "
+                    "remove the address; to fix their address, use upstream.hosts."
+                )
+            for entry in entries:
                 rules.append(_HOST_LINE.read(Node(entry, document, number, True), "a line"))
         top = Node("", document)
         self._layers.append(_Layer(Setting({"allow": Setting(rules, top)}, top), set()))
         return self._layers[-1]
 
 
-def _without_comment(line: str) -> str:
-    """In a URL, a # with no space before it starts a fragment, and cutting there would widen it."""
-    entry, mark, _ = line.partition("#")
-    entry = (line if mark and "/" in entry and not entry[-1].isspace() else entry).strip()
-    return entry[1:-1] if len(entry) > 2 and entry[0] == entry[-1] and entry[0] in "\"'" else entry
+def _entries(line: str) -> list[str]:
+    """A line's hosts and URLs, between spaces or commas and before its comment."""
+    # In a URL, a comma is the path's and a # starts a fragment: cutting there would widen it.
+    words = re.findall(r"#.*|[^\s,;#/]*/\S*|[^\s,;#/]+", line)
+    entries = [word.rstrip(",;") for word in words if word[0] != "#"]
+    return [re.sub(r"""^(["'])(.+)\1$""", r"\2", entry) for entry in entries]
+
+
+def _is_address(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9.]+|[0-9a-fA-F:]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", text))
 
 
 def _merge(given: list[tuple[_Layer, Setting]], key: str) -> Setting:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from egress.audit.record import MASK
 from egress.credentials.secret import Secret
@@ -112,7 +112,11 @@ def _registry(registry: Registry) -> list[str]:
             "min_age": None if registry.min_age is None else format_duration(registry.min_age),
             "wheels_only": registry.wheels_only,
             "min_age_except": registry.min_age_except,
+            "final_slash": registry.final_slash,
             "audit": registry.audit,
+            "scopes": registry.scopes,
+            "scopes_elsewhere": dict(registry.scopes_elsewhere),
+            "aliases": registry.aliases,
             "lockfile": registry.lockfiles,
             "suites": registry.suites,
             "components": registry.components,
@@ -125,7 +129,7 @@ def _registry(registry: Registry) -> list[str]:
     if registry.packages is not None:
         lines.append(f"packages: {flow(registry.packages)}")
     if registry.pins is not None:
-        pins = ({"name": p.name, "version": p.version, "hashes": p.hashes} for p in registry.pins)
+        pins = map(asdict, registry.pins)
         lines += _under("pins", (f"- {flow(_given(pin))}" for pin in pins)) or ["pins: []"]
     return lines
 

@@ -73,6 +73,7 @@ _PIN = Fields(
         "name": (values.TEXT, "The package."),
         "version": (values.ENV_VALUE, "Its exact version."),
         "hashes": (ListOf(values.HASH), "Its files' hashes, as algorithm:hex."),
+        "unhashed": (ListOf(values.TEXT), "Its files for which the lock file has no hash."),
     },
     required="name",
     title="pin",
@@ -94,20 +95,34 @@ _LOCKED: Keys = {
     "min_age": (values.DURATION, "Hide and refuse versions newer than this, such as 7d."),
     "min_age_except": (ListOf(values.TEXT), "Packages or versions that min_age does not hold."),
 }
-_WHEELS: Keys = {"wheels_only": (values.TRUTH, "Refuse source distributions, which run code.")}
+_PYPI: Keys = {
+    "wheels_only": (values.TRUTH, "Refuse source distributions, which run code."),
+    "final_slash": (values.TRUTH, "uv is given the url with a final slash. Found from uv.lock."),
+}
 _SOURCES: Keys = {
     "suites": (ListOf(values.TEXT), "With url: apt uses these in place of the image's sources."),
     "components": (ListOf(values.TEXT), "Of those suites; main by default."),
     "signed_by": (values.TEXT, "Where in the workload the key of those suites is."),
 }
-_AUDIT: Keys = {"audit": (values.TRUTH, "Let `npm audit` through, scanned.")}
+_NPM: Keys = {
+    "audit": (values.TRUTH, "Let `npm audit` through, scanned."),
+    "scopes": (
+        ListOf(values.TEXT),
+        "It serves only these, such as @acme, and no other entry does.",
+    ),
+    "scopes_elsewhere": (
+        Named(values.TEXT, values.URL),
+        "Scopes that are refused here, each with its own registry. Found from your npmrc.",
+    ),
+    "aliases": (ListOf(values.URL), "Other URLs under which clients ask for this registry."),
+}
 _REGISTRIES: Keys = {
     "pypi": (
-        OneOrMore(Fields(_REGISTRY | _LOCKED | _WHEELS, title="pypi")),
+        OneOrMore(Fields(_REGISTRY | _LOCKED | _PYPI, title="pypi")),
         "For pip, uv and Poetry.",
     ),
     "npm": (
-        OneOrMore(Fields(_REGISTRY | _LOCKED | _AUDIT, title="npm")),
+        OneOrMore(Fields(_REGISTRY | _LOCKED | _NPM, title="npm")),
         "For npm, Yarn and pnpm.",
     ),
     "apt": (OneOrMore(Fields(_REGISTRY | _SOURCES, title="apt")), "For apt."),

@@ -14,7 +14,9 @@ from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
 from egress.config.find_registries import ImageFiles, find_registries
 from egress.config.policy_dump import dump_policy
+from egress.config.private_mirrors import with_private_mirrors
 from egress.config.sources import read_protected, read_secret
+from egress.config.unsafe import refuse_unsafe
 from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
@@ -83,10 +85,12 @@ class Prepared:
 def prepare(
     policy: Policy, *, run_dir: Path | None, image_registries: ImageFiles | None = None
 ) -> Prepared:
+    policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
     for binding in policy.credentials:
         if binding.name not in secrets:
             secrets[binding.name] = read_secret(binding.origin, binding.name)
+    refuse_unsafe(policy, secrets)
     protected = read_protected(policy)
     trusted_pem = "\n".join([host_bundle(), *map(_certificates, policy.upstream.ca)])
     enforced = dump_policy(policy, [*secrets.values(), *protected.values()]).encode()

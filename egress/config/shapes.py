@@ -79,6 +79,7 @@ class ListOf(Struct, frozen=True):
 
     def read(self, node: Node, key: str) -> Setting:
         items = node.value if isinstance(node.value, list) else [] if node.blank else [node]
+        items = [each for each in items if each.quoted or each.value != ""]  # A `-` alone.
         if self.narrows and not items:
             raise node.error(f"{key} is empty. List at least one, or remove it to mean all.")
         return Setting([self.item.read(each, f"an entry of {key}") for each in items], node)

@@ -1,6 +1,7 @@
 """How each kind of single value in a policy is read. The parsers raise ValueError."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from ipaddress import ip_network
 from typing import Any, Final
@@ -20,6 +21,8 @@ _RARER_METHODS = ("proppatch", "report", "purge", "list")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHORTEST_TOKEN = 20
+# Invisible parts of ordinary text: joiners and tags in emoji and in scripts, and the soft hyphen.
+_JOINERS = re.compile("[\xad\u200c\u200d\u2060\U000e0020-\U000e007f]")
 _NAMED_PLACES: Final = ("query", "field", "message")
 _NUMBER_OR_TEXT = {"type": ["string", "number"]}
 
@@ -161,6 +164,8 @@ def _waiver(text: str, _: Node) -> str:
 
 
 def _no_proxy(text: str) -> str:
+    if "," in text:
+        raise ValueError("give each host its own entry, as in [.corp.example, 10.0.0.0/8]")
     return _network(text) if "/" in text else hosts.parse_pattern(text)
 
 
@@ -205,8 +210,9 @@ def _regex(text: str, _: Node) -> str:
 
 
 def _task(text: str) -> str:
-    if len(text) > 200 or not text.isprintable():
-        raise ValueError("it is one line of at most 200 characters")
+    text = "".join(" " if unicodedata.category(each) == "Zs" else each for each in text)
+    if len(text) > 200 or not _JOINERS.sub("", text).isprintable():
+        raise ValueError("it is one line of at most 200 characters, with no control character")
     return text
 
 

@@ -7,17 +7,20 @@ import time
 
 from egress.credentials.vault import Vault
 from egress.gateway.messages import Launch
+from egress.gateway.vetting import first_allowed, proxy_for
 from egress.gateway.wire import Target, UpstreamFailure, Via
-from egress.policy.addresses import is_forbidden, vet
+from egress.policy.addresses import is_forbidden
 from egress.policy.decision import Reason, refuse
-from egress.policy.flow import flow
 from egress.policy.hosts import is_address
-from egress.policy.model import DOCKER_HOST, Host
+from egress.policy.model import DOCKER_HOST, Host, UpstreamProxy
 from egress.registries.section import Route
 
 REMEMBER_SECONDS = 5
 LOOKUP_SECONDS = 20
 MAX_REMEMBERED = 2048
+# Behind a proxy a lookup may never be answered, and that must not slow every request.
+PROXIED_LOOKUP_SECONDS = 2
+UNKNOWN_SECONDS = 300
 
 
 class Resolver:
@@ -27,14 +30,14 @@ class Resolver:
         self._host_ports = launch.network.host_ports if launch.network else {}
         self._vault = vault
         self._answers: dict[Host, tuple[float, list[str]]] = {}
+        self._unknown: dict[Host, float] = {}
 
     async def target(self, host: Host, port: int, tls: bool, route: Route) -> Target:
         if host == DOCKER_HOST and port in self._host_ports:
             return Target(host, port, tls, self._host_ports[port])
-        if self._upstream.proxy:
-            if is_address(host):
-                await self._vetted(host, route)
-            return await self._through_proxy(host, port, tls)
+        if proxy := proxy_for(host, self._upstream):
+            await self._vet_for_proxy(host, route)
+            return await self._through_proxy(proxy, host, port, tls)
         return Target(host, port, tls, await self._vetted(host, route))
 
     def failed(self, target: Target) -> None:
@@ -51,22 +54,38 @@ class Resolver:
         rules = route.decision.matched
         if is_address(host) and (route.chosen or any(str(rule.host) == host for rule in rules)):
             return _as_written(host, host)
-        networks = [*route.addresses, *(network for rule in rules for network in rule.addresses)]
-        if route.beside:
-            networks += await self._addresses(route.beside.host)
-        addresses = await self._addresses(host)
-        for address in addresses:
-            objection = vet(address, private=route.private, networks=networks, own=self._own)
-            if objection is None:
-                return address
-        fix = None
-        if vet(address, private=True, networks=(), own=self._own) is None:
-            fix = f"addresses: {flow([address])}  # in the rule {route.decision.rule}"
-        raise refuse(Reason.PRIVATE_ADDRESS, f"{host} is at {address}, {objection}", fix)
+        return await self._first_allowed(host, await self._addresses(host), route)
 
-    async def _through_proxy(self, host: Host, port: int, tls: bool) -> Target:
-        proxy = self._upstream.proxy
-        assert proxy
+    async def _first_allowed(self, host: Host, addresses: list[str], route: Route) -> str:
+        beside: list[str] = []
+        if route.beside:
+            proxied = proxy_for(route.beside.host, self._upstream)
+            beside = await (self._known_here if proxied else self._addresses)(route.beside.host)
+        return first_allowed(host, addresses, route, self._upstream, beside=beside, own=self._own)
+
+    async def _vet_for_proxy(self, host: Host, route: Route) -> None:
+        """The proxy chooses the address, so every one that the name has here must pass."""
+        if is_address(host) or host in self._upstream.hosts:
+            await self._vetted(host, route)
+            return
+        for address in await self._known_here(host):
+            await self._first_allowed(host, [address], route)
+
+    async def _known_here(self, host: Host) -> list[str]:
+        """Behind a proxy, outside names often do not resolve at all. That is no failure."""
+        if self._unknown.get(host, 0) > time.monotonic():
+            return []
+        try:
+            return await asyncio.wait_for(self._addresses(host), PROXIED_LOOKUP_SECONDS)
+        except (UpstreamFailure, TimeoutError):
+            if len(self._unknown) >= MAX_REMEMBERED:
+                self._unknown.clear()
+            self._unknown[host] = time.monotonic() + UNKNOWN_SECONDS
+            return []
+
+    async def _through_proxy(
+        self, proxy: UpstreamProxy, host: Host, port: int, tls: bool
+    ) -> Target:
         authorization = None
         if proxy.credential:
             login = self._vault.secret(proxy.credential).reveal()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from egress.errors import EgressError
-from egress.policy.hosts import bracketed, domain_of, patterns_for, patterns_overlap
+from egress.policy.hosts import bracketed, by_domain, domain_of, patterns_for, patterns_overlap
 from egress.policy.model import Rule
 
 
@@ -17,9 +17,12 @@ def check_protocols(allow: Sequence[Rule]) -> None:
         if len({rule.protocol for rule in rules}) == 1:
             continue
         first: dict[str, Rule] = {rule.host: rule for rule in reversed(rules)}
+        starred = by_domain(first)
         for rule in rules:
             domain = domain_of(rule.host)
-            for pattern in (*patterns_for(domain), f"*.{domain}") if domain else ("*",):
+            wider = [*patterns_for(domain), f"*.{domain}"] if domain else ["*"]
+            wider += [p for each in wider if each[0] == "." for p in starred.get(each[1:], ())]
+            for pattern in wider:
                 other = first.get(pattern, rule)
                 if other.protocol != rule.protocol and patterns_overlap(rule.host, other.host):
                     raise EgressError(

@@ -1,12 +1,16 @@
 """Host names and addresses: many spellings in, one out."""
 
 import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
 from egress.policy.model import Host, HostPattern
 
 MAX_NAME_LENGTH = 253
+PRIVATE_DOMAINS = ("test", "internal", "local", "corp", "lan", "example")
+"""Top-level domains in which nobody can register a name."""
 _MAX_SPELLING_LENGTH = 4 * MAX_NAME_LENGTH
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -32,15 +36,31 @@ def parse_host(text: str | bytes) -> Host:
 def parse_pattern(text: str) -> HostPattern:
     if text == "*":
         return HostPattern(text)
-    prefix = next((p for p in ("*.", ".") if text.startswith(p)), "")
-    if "*" in text[len(prefix) :]:
-        raise ValueError('a * stands alone or first, as in "*.example.com"')
+    prefix, name = _split_prefix(text)
     if text.startswith("-"):
         raise ValueError("a host name cannot start with -; in a YAML list, put a space after it")
-    host = parse_host(text[len(prefix) :])
-    if prefix and is_address(host):
+    host = _with_stars(name) if "*" in name else parse_host(name)
+    if (prefix or "*" in name) and is_address(host):
         raise ValueError("an address has no subdomains")
     return HostPattern(prefix + host)
+
+
+def _split_prefix(pattern: str) -> tuple[str, str]:
+    prefix = next((p for p in ("*.", ".") if pattern.startswith(p)), "")
+    return prefix, pattern[len(prefix) :]
+
+
+def _with_stars(name: str) -> str:
+    start, _, rest = name.rpartition("*")
+    end, _, domain = rest.partition(".")
+    if "." not in domain.removesuffix(".") and domain.lower() not in PRIVATE_DOMAINS:
+        raise ValueError(
+            'a * stands alone or before a domain, as in "*.example.com" or "*-eu.example.com"'
+        )
+    labels = f"{start}*{end}".lower()
+    if not _NAME.fullmatch(labels.replace("*", "x")) or re.search(r"\*[^.]*\*", labels):
+        raise ValueError("a label has at most one *, beside letters, digits and hyphens")
+    return f"{labels}.{parse_host(domain)}"
 
 
 def parse_port(text: str) -> int:
@@ -78,17 +98,41 @@ def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def patterns_for(host: str) -> list[str]:
-    """Every pattern but `*` that covers a host, the narrowest first."""
+def is_wildcard(pattern: str) -> bool:
+    return "*" in pattern or pattern.startswith(".")
+
+
+def has_label_star(pattern: str) -> bool:
+    """Whether it has a * that stands for text within one label."""
+    return pattern != "*" and "*" in pattern.removeprefix("*.")
+
+
+def by_domain(patterns: Iterable[str]) -> dict[str, list[HostPattern]]:
+    """The patterns with a * within a label, which cannot be derived from a host's name."""
+    found: dict[str, list[HostPattern]] = {}
+    for pattern in map(HostPattern, filter(has_label_star, patterns)):
+        found.setdefault(domain_of(pattern), []).append(pattern)
+    return found
+
+
+def patterns_for(host: str, starred: Mapping[str, list[HostPattern]] | None = None) -> list[str]:
+    """Every pattern but `*` that covers a host, the narrowest first.
+
+    Of those with a * within a label, only the ones in `starred` (from `by_domain`) are tried.
+    """
     patterns = [host, f".{host}"]
     dot = host.find(".")
     while dot >= 0:
+        if starred:
+            patterns += (p for p in starred.get(host[dot + 1 :], ()) if _overlap(p, host))
         patterns += (f"*{host[dot:]}", host[dot:])
         dot = host.find(".", dot + 1)
     return patterns
 
 
 def pattern_covers(pattern: HostPattern, host: Host) -> bool:
+    if has_label_star(pattern):
+        return _overlap(pattern, host)
     if pattern.startswith("*"):
         return host.endswith(pattern[1:])
     if pattern.startswith("."):
@@ -97,16 +141,39 @@ def pattern_covers(pattern: HostPattern, host: Host) -> bool:
 
 
 def domain_of(pattern: HostPattern) -> Host:
-    """The pattern without its wildcard; empty for `*`."""
-    return Host(pattern.lstrip("*."))
+    """The labels after the pattern's last wildcard; empty for `*`."""
+    if "*" in pattern:
+        return Host(pattern.rpartition("*")[2].partition(".")[2])
+    return Host(pattern.removeprefix("."))
 
 
 def patterns_overlap(one: HostPattern, other: HostPattern) -> bool:
-    """A wildcard's own text, as in `*.a.test` or `.a.test`, stands for any of its subdomains."""
-    return any(
-        pattern_covers(wide, Host(name))
-        for wide, narrow in ((one, other), (other, one))
-        for name in (narrow, narrow.removeprefix("."))
+    """Whether some host falls under both."""
+    return "*" in (one, other) or _overlap(one, other)
+
+
+def _overlap(one: str, other: str) -> bool:
+    (labels, fewest, most), (others, least, longest) = _labels(one), _labels(other)
+    return max(fewest, least) <= min(most, longest) and all(map(_labels_overlap, labels, others))
+
+
+def _labels(pattern: str) -> tuple[list[str], int, int]:
+    """From the right, with the fewest and the most that a host under the pattern has."""
+    prefix, name = _split_prefix(pattern)
+    labels = name.split(".")[::-1]
+    return labels, len(labels) + (prefix == "*."), MAX_NAME_LENGTH if prefix else len(labels)
+
+
+def _labels_overlap(one: str, other: str) -> bool:
+    if "*" not in one:
+        one, other = other, one
+    if "*" not in one:
+        return one == other
+    if "*" not in other:
+        return fnmatchcase(other, one)
+    (start, _, end), (its_start, _, its_end) = one.partition("*"), other.partition("*")
+    return (start.startswith(its_start) or its_start.startswith(start)) and (
+        end.endswith(its_end) or its_end.endswith(end)
     )
 
 

@@ -9,7 +9,10 @@ Host = NewType("Host", str)
 """Lower case, ASCII (IDNA), no final dot. An address is in canonical form, without brackets."""
 
 HostPattern = NewType("HostPattern", str)
-"""A Host, `*.Host` (its subdomains), `.Host` (those and itself) or `*` (any public host)."""
+"""A Host, `*.Host` (its subdomains), `.Host` (those and itself) or `*` (any public host).
+
+A `*` anywhere else stands for any text within one label, as in `*-eu.example.com`.
+"""
 
 RuleProtocol = Literal["https", "http", "tcp", "tls"]
 Action = Literal["stop", "block", "redact", "record"]
@@ -114,6 +117,8 @@ class Pin(Struct, frozen=True):
     name: str
     version: str
     hashes: tuple[str, ...] = ()
+    unhashed: tuple[str, ...] = ()
+    """The names of its files for which the lock file has no hash."""
 
 
 class Registry(Struct, frozen=True, kw_only=True):
@@ -133,7 +138,12 @@ class Registry(Struct, frozen=True, kw_only=True):
     min_age: float | None = None
     min_age_except: tuple[str, ...] = ()
     wheels_only: bool = False
+    final_slash: bool = False
     audit: bool = False
+    scopes: tuple[str, ...] = ()
+    scopes_elsewhere: tuple[tuple[str, str], ...] = ()
+    """Scopes that are refused here, each with its own registry's URL."""
+    aliases: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     """With these, apt's sources are written for the workload in place of the image's."""
     components: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from egress.policy import refusals
 from egress.policy.addresses import is_public
 from egress.policy.decision import Decision
 from egress.policy.globs import Glob, GlobTree, globs_of
-from egress.policy.hosts import bracketed, is_address, pattern_covers, patterns_for
+from egress.policy.hosts import bracketed, by_domain, is_address, pattern_covers, patterns_for
 from egress.policy.model import Host, Rule, RuleProtocol
 from egress.policy.overrides import methods_and_paths
 from egress.policy.paths import loose_forms
@@ -61,6 +61,7 @@ class Rules:
     def __init__(self, allow: Iterable[Rule], deny: Iterable[Rule]) -> None:
         self._allow = _index(allow, loose=False)
         self._deny = _index(deny, loose=True)
+        self._starred = by_domain(self._allow | self._deny)
 
     def denial(self, request: Request) -> Decision | None:
         """A `deny` rule applies if any reading of the request falls under it."""
@@ -138,7 +139,9 @@ class Rules:
         return bool(self._listings(host))
 
     def _listings(self, host: Host) -> list[_Ports]:
-        found = [self._allow[key] for key in patterns_for(host) if key in self._allow]
+        found = [
+            self._allow[key] for key in patterns_for(host, self._starred) if key in self._allow
+        ]
         if "*" in self._allow and _is_public_host(host):
             found.append(self._allow["*"])
         return found
@@ -146,7 +149,8 @@ class Rules:
     def _denying(self, host: Host, port: int) -> list[_Group]:
         if not self._deny:
             return []
-        listings = [self._deny[key] for key in (*patterns_for(host), "*") if key in self._deny]
+        patterns = (*patterns_for(host, self._starred), "*")
+        listings = [self._deny[key] for key in patterns if key in self._deny]
         return [
             group
             for ports in listings

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from egress.config.find_registries import find_registries
 from egress.errors import EgressError
 from egress.gateway.judge import Judge
-from egress.policy.addresses import vet
-from egress.policy.decision import Decision, Reason
+from egress.gateway.vetting import first_allowed, proxy_for
+from egress.policy.decision import Decision, Refused
 from egress.policy.hosts import bracketed, is_address, parse_host, split_authority
 from egress.policy.model import DOCKER_HOST, Host, Policy, Registry
 from egress.policy.normalise import normalise, raw_request_for
@@ -20,6 +20,7 @@ from egress.policy.units import format_rate, format_size
 from egress.registries.section import Route
 from egress.review.text import safe
 
+_DIRECT = "It goes directly, as no_proxy lists it."
 _RELAYED = "It is relayed unread: not scanned, and no credential is swapped in."
 
 
@@ -154,6 +155,10 @@ def _result(
     decision = route.decision
     if decision.allowed:
         decision = _by_address(policy, route, host, address) or decision
+    notes = list(_budgets(decision))
+    if decision.allowed and policy.upstream.proxy:
+        proxied = proxy_for(host, policy.upstream)
+        notes.append("It goes through the upstream proxy." if proxied else _DIRECT)
     return Explanation(
         decision="allow" if decision.allowed else "deny",
         reason=decision.reason,
@@ -164,20 +169,21 @@ def _result(
         protocol=protocol,
         host=without_login(host),
         port=port,
-        notes=tuple(_budgets(decision)),
+        notes=tuple(notes),
     )
 
 
 def _by_address(policy: Policy, route: Route, host: Host, address: str | None) -> Decision | None:
     upstream = policy.upstream
-    if upstream.proxy or host in upstream.hosts or is_address(host) or host == DOCKER_HOST:
+    if host in upstream.hosts or is_address(host) or host == DOCKER_HOST:
         return None
     if f".{host}".endswith(".localhost"):  # RFC 6761 section 6.3
         address = address or "127.0.0.1"
-    networks = [*route.addresses, *(n for rule in route.decision.matched for n in rule.addresses)]
-    if address and (kind := vet(address, private=route.private, networks=networks, own=())):
-        message = f"{host} is at {address}, {kind}."
-        return replace(route.decision, reason=Reason.PRIVATE_ADDRESS, message=message)
+    try:
+        if address:
+            first_allowed(host, [address], route, upstream)
+    except Refused as refused:
+        return replace(refused.decision, rule=route.decision.rule, source=route.decision.source)
     return None
 
 
@@ -197,3 +203,8 @@ def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[s
     action = policy.leaks.action_under(route.decision.matched)
     if action != "block":
         yield f"The action on a leak here is {action}."
+    rules = route.decision.matched
+    if waived := [*policy.leaks.ignore, *(each for rule in rules for each in rule.ignore)]:
+        yield f"These findings are recorded and let through: {', '.join(dict.fromkeys(waived))}."
+    if issuers := [each for rule in rules for each in rule.tokens_from]:
+        yield f"Tokens issued in the run by {', '.join(issuers)} may be sent here."

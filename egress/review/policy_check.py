@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.config.sources import read_secret, read_to_protect
+from egress.config.unsafe import refuse_unsafe
 from egress.errors import EgressError
 from egress.leaks.protect import left_out
 from egress.policy.model import Binding, Policy, Registry, Repository
@@ -27,6 +28,7 @@ class Checked(Struct, frozen=True):
 
 
 def check_policy(policy: Policy) -> Checked:
+    refuse_unsafe(policy)
     warnings, missing = policy_risks(policy), list(_missing(policy))
     for origin in policy.leaks.protect:
         name = f"{origin.kind}:{origin.value}"
@@ -54,9 +56,12 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
             f"action: {leaks.action}",
             *(f"protect {origin.kind}:{origin.value}" for origin in leaks.protect),
             *(f"pattern {name}" for name in leaks.patterns),
+            *(f"ignore {waiver}" for waiver in leaks.ignore),
         ],
         "upstream": [
             *([f"through the proxy {proxy.host}:{proxy.port}"] if proxy else []),
+            *(f"{host} is reached directly" for host in (proxy.no_proxy if proxy else ())),
+            *(f"any allowed name may be in {each}" for each in policy.upstream.addresses),
             *(f"trusts {path}" for path in policy.upstream.ca),
             *(f"{host} is at {address}" for host, address in policy.upstream.hosts.items()),
         ],
@@ -64,6 +69,9 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
             *([f"image {sandbox.image}"] if sandbox.image else []),
             *([f"user {sandbox.user}"] if sandbox.user else []),
             *([f"a copy of {sandbox.workspace}"] if sandbox.workspace else []),
+            *(["without git-ignored files"] if sandbox.ignored == "skip" else []),
+            *(f"keeps {glob} in the copy" for glob in sandbox.keep),
+            *(f"hides {glob}" for glob in sandbox.hide),
             *(f"{'writes' if m.writable else 'reads'} {m.source}" for m in sandbox.mounts),
             *(f"reaches the host's port {port}" for port in sandbox.host_ports),
             f"{limits.cpus:g} CPUs, {format_size(limits.memory)} of memory, {limits.pids} "
@@ -112,6 +120,8 @@ def _registry(registry: Registry) -> str:
         registry.packages is not None and plural(len(registry.packages), "approved package"),
         registry.deny and plural(len(registry.deny), "denied package"),
         registry.min_age and f"at least {format_duration(registry.min_age)} old",
+        registry.min_age_except and f"except {' and '.join(registry.min_age_except)}",
+        registry.audit and "audits are sent",
         registry.wheels_only and "wheels only",
         registry.credential and f"with {registry.credential}",
     ]
@@ -121,7 +131,10 @@ def _registry(registry: Registry) -> str:
 def _repository(repository: Repository) -> str:
     terms = [
         f"push to {', '.join(repository.push)}" if repository.push else "",
+        f"rewrite {', '.join(repository.force)}" if repository.force else "",
         f"delete {', '.join(repository.delete)}" if repository.delete else "",
+        f"ignore {', '.join(repository.ignore)}" if repository.ignore else "",
+        "the forge's API may write to it" if repository.allow_forge_api else "",
     ]
     login = f", with {repository.credential}" if repository.credential else ""
     return f"{repository.url}: {'; '.join(filter(None, terms)) or 'fetch only'}{login}"

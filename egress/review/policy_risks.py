@@ -1,16 +1,16 @@
 """What `egress check` warns of in a policy that is valid."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
 from msgspec import Struct
 
+from egress.config.forge_api import ways_round
+from egress.config.open_domains import covers_anyones_name
 from egress.gateway.judge import Judge
-from egress.leaks.formats import holds_secret
 from egress.policy.hosts import (
     domain_of,
     is_address,
+    is_wildcard,
     pattern_covers,
     patterns_for,
     patterns_overlap,
@@ -18,7 +18,6 @@ from egress.policy.hosts import (
 from egress.policy.model import HostPattern, Policy, Rule
 from egress.policy.normalise import request_for
 from egress.policy.rules import can_write
-from egress.review.forge_api import ways_round
 
 # Anyone can open an account on these, and read back what was sent to it.
 _OPEN_TO_ANYONE = {
@@ -40,10 +39,6 @@ _PUBLISHERS = {
 }
 # These are POSTs that only read.
 _READING_POSTS = ("/git-upload-pack", "/paths-info/*")
-# Not public suffixes themselves, but their customers' names are below them.
-_SHARED_DOMAINS = frozenset(
-    {"amazonaws.com", "core.windows.net", "windows.net", "googleusercontent.com", "sentry.io"}
-)
 
 
 class Risk(Struct, frozen=True):
@@ -69,7 +64,7 @@ def _of_rule(rule: Rule, denied: dict[HostPattern, Rule]) -> Iterator[tuple[str,
     if rule.host == "*":
         advice = "Use it for a first run, then let `egress learn` write the real list."
         yield "any-host", f'"*" allows every public host, an attacker\'s too. {advice}'
-    elif _anyones(rule.host):
+    elif covers_anyones_name(rule.host):
         message = f"{rule.host} covers names that anyone can register. List the hosts you need."
         yield "public-suffix", message
     elif what := _publishes(rule):
@@ -91,33 +86,15 @@ def _whole_host(rule: Rule) -> bool:
 
 def _denied_whole(rule: Rule, denied: dict[HostPattern, Rule]) -> Rule | None:
     domain = domain_of(rule.host)
-    wider = patterns_for(domain)[0 if rule.host[0] not in "*." else 1 :] if domain else []
+    wider = patterns_for(domain)[is_wildcard(rule.host) :] if domain else []
     patterns = map(HostPattern, (rule.host, *wider, "*"))
     return next((denied[pattern] for pattern in patterns if pattern in denied), None)
-
-
-@cache
-def _suffixes() -> Any:
-    from publicsuffixlist import PublicSuffixList  # Reading the list takes a while.
-
-    return PublicSuffixList()
-
-
-def _anyones(pattern: HostPattern) -> bool:
-    if pattern[0] not in "*.":
-        return False
-    domain = domain_of(pattern)
-    if not domain or domain in _SHARED_DOMAINS:
-        return True
-    if "." not in domain and domain in ("test", "internal", "local", "corp", "lan", "example"):
-        return False
-    return bool(_suffixes().is_public(domain) or _suffixes().is_public(f"x.{domain}"))
 
 
 def _publishes(rule: Rule) -> str | None:
     if not can_write(rule) or (rule.paths and not any(map(_wide_write, rule.paths))):
         return None
-    if rule.host[0] in "*.":
+    if is_wildcard(rule.host):
         return next(
             (w for host, w in _PUBLISHERS.items() if patterns_overlap(host, rule.host)), None
         )
@@ -146,9 +123,6 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
             message = f"{name} has no hosts, so its dummy is never swapped for the real value."
             yield Risk("credential-unused", binding.source, message)
         for rule in binding.hosts:
-            if _anyones(rule.host):
-                message = f"{name} is bound to {rule.host}, so anyone's server can be sent it."
-                yield Risk("credential-too-wide", rule.source, message)
             if not any(
                 rule.port in (None, port) and patterns_overlap(rule.host, host)
                 for host, port in reachable
@@ -161,13 +135,19 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
 
 
 def _of_sections(policy: Policy) -> Iterator[Risk]:
-    for rule, repository, route in ways_round(policy):
-        message = (
-            f"{rule.text} allows {route}. The forge's API can write to any branch that way, "
-            f"which gets round the git rules for {repository.url}. Narrow its methods or paths."
-        )
+    ways: dict[Rule, str] = {}
+    for way in ways_round(policy):
+        if not way.repository.allow_forge_api:
+            ways.setdefault(way.rule, way.describe())
+    for rule, what in ways.items():
+        message = f"{what} That takes a login, which this policy does not give. Narrow the rule."
         yield Risk("forge-api", rule.source, message)
     for registry in policy.registries:
+        pins = registry.pins or ()
+        if loose := [f"{pin.name} {pin.version}" for pin in pins if not pin.hashes or pin.unhashed]:
+            names = ", ".join(loose[:5]) + (" and more" if loose[5:] else "")
+            message = f"The lock file has no hash for {names}, so only the version is pinned."
+            yield Risk("pinned-by-version", registry.source, message)
         if not registry.url or is_address(host := request_for("GET", registry.url).host):
             continue
         for rule in policy.allow:
@@ -188,13 +168,9 @@ def _of_settings(policy: Policy) -> Iterator[Risk]:
         yield Risk(
             "leaks-sent", None, "leaks.action is record: secrets leave, and are only logged."
         )
-    for name, value in policy.sandbox.env.items():
-        if kind := holds_secret(value.encode()):
-            message = f"sandbox.env gives the workload {name}, a real {kind}. Use credentials."
-            yield Risk("secret-in-env", None, message)
     if proxy := policy.upstream.proxy:
         message = (
-            f"The upstream proxy {proxy.host} resolves names, so Egress cannot refuse one that "
-            "leads to a private address, and records have no address."
+            f"The upstream proxy {proxy.host} looks names up for itself. Egress vets only the "
+            "address that a name has on this machine, and records have no address."
         )
         yield Risk("upstream-proxy", None, message)

@@ -58,13 +58,15 @@ def policy_for(
 
 def variables(flags: Sequence[str]) -> dict[str, str]:
     """`NAME=value`, or `NAME` for the host's value, as with docker."""
-    found = {}
+    found: dict[str, str] = {}
     for name, given, value in (flag.partition("=") for flag in flags):
         if not given and name not in os.environ:
             raise EgressError(
                 "--env: a NAME with no =VALUE must be set on the host, and one is not."
             )
-        found[name] = value if given else os.environ[name]
+        value = value if given else os.environ[name]
+        if found.setdefault(name, value) != value:
+            raise EgressError("--env: a variable is given twice, with two values. Keep one.")
     return found
 
 

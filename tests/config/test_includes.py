@@ -4,6 +4,7 @@ import pytest
 
 from egress.config.policy_file import load_policy
 from egress.errors import EgressError
+from tests.support.cli import egress
 
 
 @pytest.fixture
@@ -101,10 +102,34 @@ def test_a_hosts_file_takes_a_rule_a_line_with_comments(load):
     ]
 
 
-@pytest.mark.parametrize("line", ["0.0.0.0 ads.test", "a.test/#/x", "a.test,b.test", "- a.test"])
+@pytest.mark.parametrize(
+    "line", ["0.0.0.0 ads.test", "a.test/#/x", "::1 a.test b.test", "- a.test"]
+)
 def test_a_line_that_is_no_rule_is_an_error_with_its_number(load, line):
     with pytest.raises(EgressError, match=r"^hosts\.txt:2: "):
         load({"p.yaml": "include: hosts.txt", "hosts.txt": f"a.test\n{line}\n"})
+
+
+@pytest.mark.parametrize("between", [" ", "\t", ",", ", ", "; ", "\xa0"])
+def test_a_line_of_a_hosts_file_may_have_several_names(load, between):
+    line = between.join(["a.test", "'*.b.test'", "10.0.0.1", "http://c.test/x,y"]) + " # d.test"
+    policy = load({"p.yaml": "include: hosts.txt", "hosts.txt": line})
+    assert [rule.text for rule in policy.allow] == [
+        "a.test",
+        "*.b.test",
+        "10.0.0.1",
+        "http://c.test/x,y",
+    ]
+
+
+def test_several_policy_files_join_and_may_not_disagree(tmp_path):
+    texts = {"org": "deny: a.test\ntask: one", "team": "allow: '*'", "other": "task: two"}
+    for name, text in texts.items():
+        (tmp_path / f"{name}.yaml").write_text(text)
+    flags = [word for name in texts for word in ("--policy", tmp_path / f"{name}.yaml")]
+    assert egress("explain", *flags[:4], "a.test", "--json").json()["reason"] == "denied-by-rule"
+    assert egress("explain", *flags[:4], "b.test").status == 0
+    assert "task differs" in egress("explain", *flags, "b.test").stderr
 
 
 def test_a_file_named_like_a_preset_gets_a_hint(load):

@@ -88,7 +88,7 @@ def test_anchors_and_merges_work(load):
         ("allow:\n- host: a.test\n  methods:", "p.yaml:3", "methods is empty"),
         ("deny: [{host: a.test, methods: DELTE}]", "p.yaml:1", "Did you mean 'DELETE'?"),
         ("deny: [{host: a.test, paths: admin}]", "p.yaml:1", "starts with /"),
-        ("allow: [a.*.test]", "p.yaml:1", "stands alone or first"),
+        ("allow: [a.*.com]", "p.yaml:1", "before a domain"),
         ("allow: ['a.test/x?y=1']", "p.yaml:1", "query"),
         ("allow: [10.0.0.0/8]", "p.yaml:1", "addresses"),
         ("allow: [169.254.169.254]", "p.yaml:1", "never be allowed"),
@@ -204,3 +204,27 @@ def test_no_damage_to_a_policy_gives_anything_but_a_policy_or_a_clear_error(load
     assert loaded > 30
     assert len(errors) > 200
     assert all(error.startswith("p.yaml:") for error in errors)
+
+
+def test_a_list_item_with_nothing_after_its_dash_is_passed_over(tmp_path):
+    path = tmp_path / "p.yaml"
+    path.write_text("allow:\n  -\n  - a.test\n  - # b.test\nregistries:\n  pypi:\n    -\n")
+    policy = load_policy(path)
+    assert ([rule.text for rule in policy.allow], policy.registries) == (["a.test"], ())
+    path.write_text("allow:\n  - host: a.test\n    methods:\n      -\n")
+    with pytest.raises(EgressError, match="methods is empty"):
+        load_policy(path)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("fix\xa0login", "fix login"),
+        ("fix\u202flogin\u3000now", "fix login now"),
+        ("\U0001f469\u200d\U0001f4bb fix", "\U0001f469\u200d\U0001f4bb fix"),
+        ("\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0645\u06cc\u200c\u0631\u0648\u0645"),
+    ],
+)
+def test_a_task_is_read_as_it_was_meant(tmp_path, typed, meant):
+    (tmp_path / "p.yaml").write_text(f"task: {typed}")
+    assert load_policy(tmp_path / "p.yaml").task == meant

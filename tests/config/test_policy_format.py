@@ -17,6 +17,7 @@ from egress.config.presets import preset_names, preset_path
 from egress.policy.model import Limits, Mount, Origin, Pin, Place, Rate, UpstreamProxy
 
 V1 = Path(__file__).parent / "fixtures/v1"
+FIXTURES = (V1 / "policy.yaml", V1 / "more-keys.yaml")
 SCHEMA = json.loads(files("egress.config").joinpath("policy.schema.json").read_text())
 
 
@@ -89,8 +90,22 @@ def test_a_version_1_policy_opens_and_means_what_it_did():
     )
 
 
-def test_the_fixture_uses_every_key():
-    assert properties_in(SCHEMA) <= keys_in(yaml.safe_load((V1 / "policy.yaml").read_text()))
+def test_the_fixtures_use_every_key():
+    used = keys_in([yaml.safe_load(path.read_text()) for path in FIXTURES])
+    assert properties_in(SCHEMA) <= used
+
+
+def test_the_keys_that_the_first_release_lacked_are_read():
+    policy = load_policy(V1 / "more-keys.yaml")
+    (rule,), (repository,), (pypi, npm) = policy.allow, policy.git, policy.registries
+    assert (rule.host, rule.tokens_from) == ("*-model.corp.example", ("login.corp.example",))
+    assert (rule.ignore, policy.leaks.ignore) == (("jwt",), ("sha256:1f3a9c0e5b7d2468",))
+    assert policy.credentials[0].places == (Place("path", "/bot{}/**"), Place("message", "token"))
+    assert (repository.force, repository.ignore) == (("agent/*",), ("jwt",))
+    assert (len(pypi.lockfiles), npm.min_age_except, npm.audit) == (2, ("gear@1.0.1",), True)
+    assert policy.upstream.proxy.no_proxy == (".corp.example", "10.0.0.0/8")
+    sandbox = policy.sandbox
+    assert (sandbox.ignored, sandbox.keep, sandbox.hide) == ("skip", ("dev.key",), ("notes/**",))
 
 
 def test_the_manual_names_every_key():
@@ -98,8 +113,9 @@ def test_the_manual_names_every_key():
     assert [key for key in properties_in(SCHEMA) if f"`{key}`" not in manual] == []
 
 
-def test_a_dump_loads_to_the_same_policy_without_the_files_that_made_it(tmp_path):
-    policy = load_policy(shutil.copytree(V1, tmp_path / "v1") / "policy.yaml")
+@pytest.mark.parametrize("name", [path.name for path in FIXTURES])
+def test_a_dump_loads_to_the_same_policy_without_the_files_that_made_it(tmp_path, name):
+    policy = load_policy(shutil.copytree(V1, tmp_path / "v1") / name)
     shutil.rmtree(tmp_path / "v1")
     assert meaning(reloaded(policy, tmp_path)) == meaning(policy)
     assert all(rule.text in dump_policy(policy) for rule in policy.allow + policy.deny)
@@ -126,9 +142,9 @@ def test_the_shipped_schema_is_the_readers():
 
 
 def test_the_schema_accepts_the_fixture_its_dump_and_the_presets():
-    texts = [path.read_text() for path in (V1 / "policy.yaml", *map(preset_path, preset_names()))]
+    texts = [path.read_text() for path in (*FIXTURES, *map(preset_path, preset_names()))]
     validator = jsonschema.Draft7Validator(SCHEMA)
-    for text in (*texts, dump_policy(load_policy(V1 / "policy.yaml"))):
+    for text in (*texts, *(dump_policy(load_policy(path)) for path in FIXTURES)):
         assert list(validator.iter_errors(yaml.safe_load(text))) == []
 
 

@@ -3,10 +3,14 @@
 import pytest
 import yaml
 
+from egress.gateway import resolver
 from egress.gateway.resolver import _as_written
+from egress.gateway.wire import UpstreamFailure
 from egress.policy.decision import Refused
 
 API = {"allow": ["api.test"]}
+PROXY = {"url": "http://proxy.test:3128"}
+VPN = {"upstream": {"addresses": ["198.18.0.0/15"]}}
 PUBLIC = ["93.184.216.34", "93.184.216.35"]
 
 
@@ -73,11 +77,60 @@ def test_not_even_an_address_that_is_trusted_as_written_may_be_link_local():
         _as_written("api.test", "169.254.1.2")
 
 
-def test_behind_an_upstream_proxy_only_the_proxy_is_looked_up(rig):
-    gateway = rig(API | {"upstream": {"proxy": {"url": "http://proxy.test:3128"}}})
-    gateway.send("api.test")
-    assert gateway.lookups == ["proxy.test"]
+@pytest.mark.parametrize("address", ["169.254.169.254", "10.1.2.3", "127.0.0.1"])
+def test_behind_an_upstream_proxy_every_address_that_a_name_has_here_is_vetted(rig, address):
+    gateway = rig(API | {"upstream": {"proxy": PROXY}})
+    assert gateway.send("api.test").refusal is None
     assert gateway.records("request")[0]["address"] is None
+    gateway.addresses["api.test"] = [PUBLIC[0], address]
+    assert gateway.send("api.test").refusal == "private-address"
+    assert [far.target.via.host for far in gateway.dials] == ["proxy.test"]
+
+
+def test_behind_an_upstream_proxy_a_name_need_not_resolve_here(rig, monkeypatch):
+    gateway = rig(API | {"upstream": {"proxy": PROXY, "hosts": {"proxy.test": "10.0.0.1"}}})
+
+    async def unknown(host):
+        gateway.lookups.append(host)
+        raise UpstreamFailure("no such name")
+
+    monkeypatch.setattr(resolver, "look_up", unknown)
+    assert [gateway.send("api.test").written for _ in range(2)] == [b"ok", b"ok"]
+    assert gateway.lookups == ["api.test"]
+
+
+def test_no_proxy_hosts_are_dialled_directly_and_still_vetted(rig):
+    proxy = PROXY | {"no_proxy": [".corp.test", "10.0.0.0/8"]}
+    gateway = rig({"allow": ["*", "10.1.2.3"], "upstream": {"proxy": proxy}})
+    gateway.addresses["db.corp.test"] = ["10.4.4.4"]
+    for host in ("wiki.corp.test", "10.1.2.3", "notcorp.test"):
+        gateway.send(host)
+    assert gateway.send("db.corp.test").refusal == "private-address"
+    assert [bool(far.target.via) for far in gateway.dials] == [False, False, True]
+
+
+def test_behind_a_vpn_the_refusal_gives_one_setting_for_every_host(rig):
+    gateway = rig(API)
+    gateway.addresses["api.test"] = ["198.18.0.7"]
+    assert gateway.send("api.test").refusal == "private-address"
+    assert yaml.safe_load(gateway.records("request")[0]["fix"]) == VPN
+
+
+def test_that_setting_opens_no_other_address(rig):
+    gateway = rig({"allow": "*"} | VPN)
+    gateway.addresses |= {"a.test": ["198.19.0.7"], "b.test": ["10.1.2.3"]}
+    for host in ("a.test", "b.test", "198.19.0.8"):
+        gateway.send(host)
+    assert [far.target.address for far in gateway.dials] == ["198.19.0.7"]
+
+
+def test_under_a_wildcard_the_fix_for_a_private_address_names_the_one_host(rig):
+    gateway = rig({"allow": [{"host": "*", "methods": ["GET"]}]})
+    gateway.addresses["api.test"] = ["10.1.2.3"]
+    gateway.send("api.test")
+    assert yaml.safe_load(gateway.records("request")[0]["fix"]) == {
+        "allow": [{"host": "api.test", "methods": ["GET"], "addresses": ["10.1.2.3"]}]
+    }
 
 
 def test_each_tcp_host_gets_an_address_of_its_own(rig):

@@ -44,7 +44,7 @@ def codes(tmp_path):
         ("credentials: {A: {hosts: a.test}}", "credential-host-not-allowed"),
         ("credentials: {A: {hosts: a.test}}\nallow: http://a.test", "credential-host-not-allowed"),
         ("credentials: {A: }", "credential-unused"),
-        ("credentials: {A: {hosts: '*'}}\nallow: a.test", "credential-too-wide"),
+        ("allow: 'acme-*.herokuapp.com'", "public-suffix"),
         ("leaks: {action: record}", "leaks-sent"),
         ("upstream: {proxy: 'http://proxy.test:3128'}", "upstream-proxy"),
         ("registries: {pypi: {url: 'https://a.test/simple'}}\nallow: a.test", "registry-host"),
@@ -78,7 +78,6 @@ def test_a_narrow_rule_draws_none(codes, text):
 
 def test_a_token_in_the_policy_itself_is_called_out_and_not_repeated(codes):
     token = "hf_" + "".join(random.Random(1).choices(string.ascii_letters, k=34))
-    assert codes(f"sandbox: {{env: {{HF_TOKEN: {token}}}}}") == ["secret-in-env"]
     with pytest.raises(EgressError, match="it is a token") as raised:
         codes(f"git: {{repo: 'https://git.test/a/b', credential: {token}}}")
     assert token not in str(raised.value)

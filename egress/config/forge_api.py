@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from urllib.parse import quote
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.policy.hosts import is_address
@@ -28,34 +30,52 @@ _PROJECT_WRITES = (
     "POST repository/branches",
     "PUT merge_requests/1/merge",
 )
-# (the API's subdomain, its path to a repository, what changes a branch there)
-_APIS = (
-    ("api.", "/repos/{path}/", _REPOSITORY_WRITES),  # GitHub
-    ("api.", "/repositories/{id}/", _REPOSITORY_WRITES),
-    ("api.", "/", ("POST graphql",)),
-    ("", "/api/v3/repos/{path}/", _REPOSITORY_WRITES),  # GitHub Enterprise Server
-    ("", "/api/v4/projects/{quoted}/", _PROJECT_WRITES),  # GitLab
-    ("", "/api/v4/projects/{id}/", _PROJECT_WRITES),
-    ("", "/api/", ("POST graphql",)),
-    ("", "/api/v1/repos/{path}/", _REPOSITORY_WRITES),  # Gitea and Forgejo
-    ("api.", "/2.0/repositories/{path}/", ("POST src", "POST pullrequests/1/merge")),  # Bitbucket
-)
+# By each forge's public host: its API's subdomain, path to a repository, and writes to a branch.
+_APIS = {
+    "github.com": (
+        ("api.", "/repos/{path}/", _REPOSITORY_WRITES),
+        ("api.", "/repositories/{id}/", _REPOSITORY_WRITES),
+        ("api.", "/", ("POST graphql",)),
+    ),
+    "gitlab.com": (
+        ("", "/api/v4/projects/{quoted}/", _PROJECT_WRITES),
+        ("", "/api/v4/projects/{id}/", _PROJECT_WRITES),
+        ("", "/api/", ("POST graphql",)),
+    ),
+    "codeberg.org": (("", "/api/v1/repos/{path}/", _REPOSITORY_WRITES),),  # Gitea and Forgejo
+    "bitbucket.org": (
+        ("api.", "/2.0/repositories/{path}/", ("POST src", "POST pullrequests/1/merge")),
+    ),
+}
+# A forge at any other host may be any of those, or GitHub Enterprise Server.
+_ANY_API = (*chain(*_APIS.values()), ("", "/api/v3/repos/{path}/", _REPOSITORY_WRITES))
 
 
-def ways_round(policy: Policy) -> Iterator[tuple[Rule, Repository, str]]:
-    """Each rule once, with a request that it lets through."""
-    if not policy.git:
+class WayRound(Struct, frozen=True):
+    rule: Rule
+    repository: Repository
+    request: Request
+    """One that the rule lets through."""
+
+    def describe(self) -> str:
+        return (
+            f"{self.rule.text} allows {self.request.method} {self.request.url}. The forge's API "
+            f"can write to any branch that way, which gets round the git rules for "
+            f"{self.repository.url}."
+        )
+
+
+def ways_round(policy: Policy) -> Iterator[WayRound]:
+    writers = [rule for rule in policy.allow if can_write(rule)] if policy.git else []
+    if not writers:
         return
-    writers = [rule for rule in policy.allow if can_write(rule)]
-    rules, seen = Rules(writers, policy.deny), set()
+    rules = Rules(writers, policy.deny)
     paths = " ".join(path for rule in writers for path in rule.paths)
     ids = ["1", *re.findall(r"/(?:projects|repositories)/([0-9]+)", paths)[:100]]
     for repository in policy.git:
         for request in _writes(repository, ids, paths):
             for rule in () if rules.denial(request) else rules.decide(request).matched:
-                if rule not in seen:
-                    seen.add(rule)
-                    yield rule, repository, f"{request.method} {request.url}"
+                yield WayRound(rule, repository, request)
 
 
 def _writes(repository: Repository, ids: list[str], allowed_paths: str) -> Iterator[Request]:
@@ -64,7 +84,7 @@ def _writes(repository: Repository, ids: list[str], allowed_paths: str) -> Itera
     # For a * in the name, try the names that the rules themselves mention.
     pattern = re.escape(path).replace(r"\*", r"[\w.-]+")
     names = [path.replace("*", "x"), *re.findall(pattern, allowed_paths, re.IGNORECASE)[:100]]
-    for subdomain, root, writes in _APIS:
+    for subdomain, root, writes in _APIS.get(origin.host, _ANY_API):
         if subdomain and is_address(origin.host):
             continue
         roots = (root.format(path=n, quoted=quote(n, safe=""), id=i) for n in names for i in ids)
