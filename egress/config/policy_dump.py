@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import asdict, replace
 
+from egress.audit.named_secrets import mask_command_line
 from egress.audit.record import MASK
 from egress.credentials.secret import Secret
 from egress.policy.flow import Value, flow
@@ -26,7 +27,7 @@ Keys = Mapping[str, Value | None]
 def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
     """It loads to the same policy, but for `sandbox.env` values and where entries came from.
 
-    The file goes to auditors, so any of `secrets` that a credential's command spells out is masked.
+    The file goes to auditors, so a credential's command has `secrets` and any password masked.
     """
     bindings = [_masked(binding, secrets) for binding in policy.credentials]
     leaks: Keys = {
@@ -77,7 +78,7 @@ def _masked(binding: Binding, secrets: Collection[Secret]) -> Binding:
     command = binding.origin.value
     for value in sorted((secret.reveal() for secret in secrets), key=len, reverse=True):
         command = command.replace(value.decode(errors="replace"), MASK)
-    return replace(binding, origin=replace(binding.origin, value=command))
+    return replace(binding, origin=replace(binding.origin, value=mask_command_line(command)))
 
 
 def _binding(binding: Binding) -> list[str]:

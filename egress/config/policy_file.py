@@ -10,7 +10,7 @@ from egress.config.nodes import Document, Node, node_from
 from egress.config.policy_rules import build_rules
 from egress.config.policy_sections import build_registries, build_repositories
 from egress.config.presets import preset_names
-from egress.config.shapes import Setting
+from egress.config.shapes import Setting, suggestion
 from egress.errors import EgressError
 from egress.policy.conflicts import check_protocols
 from egress.policy.hosts import pattern_covers
@@ -92,6 +92,7 @@ def _policy(settings: Setting, named: Collection[str], files: list[str]) -> Poli
     for name, entry in settings.part("sandbox").get("env", {}).items():
         if name in bindings:
             raise entry.node.error(f"{name} is a credential, so it gets a dummy. Remove it here.")
+    _check_waivers(settings, policy.leaks.patterns)
     check_protocols(policy.allow)
     _check_relays(policy)
     obeyed = [*files, *policy.upstream.ca, *(f for r in policy.registries for f in r.lockfiles)]
@@ -146,6 +147,23 @@ def _leaks(settings: Setting) -> Leaks:
         allow_foreign_credentials=allow_foreign,
         ignore=leaks.each("ignore"),
     )
+
+
+def _check_waivers(settings: Setting, patterns: Collection[str]) -> None:
+    for entry in (settings, *settings.get("allow", ()), *settings.get("git", ())):
+        for waiver in (
+            entry.part("leaks").get("ignore", ()) if isinstance(entry.value, dict) else ()
+        ):
+            from egress.leaks.formats import FORMAT_NAMES  # Slow to import, and seldom needed.
+
+            names = {*FORMAT_NAMES, *patterns}
+            if waiver.value not in names and not waiver.value.startswith("sha256:"):
+                # The entry is not repeated: it may be the token itself.
+                raise waiver.node.error(
+                    "ignore takes the name of a token format or of one of `patterns`, or the "
+                    "fingerprint that a refusal gives. A credential or protected data cannot be "
+                    f"waived.{suggestion(waiver.value, sorted(names))}"
+                )
 
 
 def _upstream(upstream: Setting) -> Upstream:

@@ -75,11 +75,12 @@ class Prepared:
 
     def publish(self, ca_pem: str, env: Mapping[str, str]) -> None:
         """`env` appears last and whole: whoever waits for it can start at once."""
-        self.folder.ca.write_text(ca_pem)
         partial = self.folder.env.with_suffix(".partial")
         lines = (f"{name}={value}\n" for name, value in {**env, **self.dummies}.items())
-        partial.write_text("".join(lines))
-        partial.replace(self.folder.env)
+        with self.folder.starting():
+            self.folder.ca.write_text(ca_pem)
+            partial.write_text("".join(lines))
+            partial.replace(self.folder.env)
 
 
 def prepare(
@@ -98,7 +99,8 @@ def prepare(
     signing_key, key = run_key(run)
     # Last, so that a mistake in the input leaves no folder behind.
     folder = create_run_folder(run, run_dir)
-    folder.policy.write_bytes(enforced)
+    with folder.starting():
+        folder.policy.write_bytes(enforced)
     start = {
         "registries": [{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
         "policy_sha256": hashlib.sha256(enforced).hexdigest(),

@@ -47,11 +47,11 @@ def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str,
                 f"{name} its own entry under credentials, so that the workload gets a dummy."
             )
     for hit in standard_tokens().search(value):
-        if hit.name not in policy.leaks.ignore:
+        if {hit.name, hit.fingerprint}.isdisjoint(policy.leaks.ignore):
             raise EgressError(
                 f"{start}, which holds a real token ({hit.name}). Move it to credentials, so that "
                 "the workload gets a dummy. If it is no secret, say so: "
-                f"leaks: {{ignore: [{hit.name}]}}"
+                f'leaks: {{ignore: ["{hit.fingerprint}"]}}'
             )
 
 

@@ -68,3 +68,33 @@ def test_check_and_proxy_refuse_it_alike_and_it_still_opens_for_review(tmp_path)
     checked, served = egress("check", path), egress("proxy", "--policy", path, env={"A": REAL})
     assert (checked.status, checked.stderr) == (2, served.stderr)
     assert load_policy(path).credentials[0].hosts[0].host == "*.github.io"
+
+
+def test_the_line_that_the_error_gives_waives_that_one_token(start):
+    with pytest.raises(EgressError) as raised:
+        start(text := f"sandbox: {{env: {{SAMPLE: {TOKEN}}}}}\n")
+    line = str(raised.value).partition("say so: ")[2]
+    with pytest.raises(EgressError, match="real token"):
+        start(text.replace(TOKEN, TOKEN[:-4] + "Zq8v") + line)
+    assert start(text + line).folder.policy.exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "leaks: {ignore: %s}",
+        "allow: {host: a.test, leaks: {ignore: %s}}",
+        "git: {repo: 'https://git.test/a/b', leaks: {ignore: %s}}",
+    ],
+)
+def test_a_waiver_that_names_no_format_is_an_error_that_does_not_repeat_it(start, text):
+    with pytest.raises(EgressError, match="Did you mean 'jwt'"):
+        start(text % "jwts")
+    with pytest.raises(EgressError, match="ignore takes") as raised:
+        start(text % TOKEN)
+    assert TOKEN not in str(raised.value)
+
+
+def test_a_password_in_a_credentials_command_stays_out_of_the_runs_policy(start):
+    started = start(f"credentials: {{B: {{from: 'command:true --password {REAL}; echo $A$A'}}}}")
+    assert "true --password [masked]" in started.folder.policy.read_text()
