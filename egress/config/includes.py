@@ -31,6 +31,8 @@ class _Layer(Struct, eq=False):
 class Layers:
     def __init__(self) -> None:
         self.files: list[str] = []
+        self.includes: list[str] = []
+        """The files that the outermost file names."""
         self.named: set[str] = set()
         """The credentials that something other than a preset names."""
         self._layers: list[_Layer] = []
@@ -72,6 +74,8 @@ class Layers:
         except ValueError as error:
             a_file = f" For the file, write ./{text}" if os.path.lexists(folder / text) else ""
             raise node.error(f"{error}{a_file}") from None
+        if len(self._open) <= 1:
+            self.includes.append(str(path))
         name = text if text[0] == "~" else os.path.normpath(Path(node.document.name).parent / text)
         hosts = path.suffix.lower() not in _POLICY_SUFFIXES
         return self._file(path, Document(name, path.parent), node, hosts=hosts)

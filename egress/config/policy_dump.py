@@ -23,6 +23,9 @@ from egress.policy.units import exact_size, format_duration
 
 Keys = Mapping[str, Value | None]
 
+INCLUDED = "# Written out below: "
+"""Starts the first line, which names the included files, so that `learn` can name them again."""
+
 
 def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
     """It loads to the same policy, but for `sandbox.env` values and where entries came from.
@@ -38,6 +41,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         "ignore": policy.leaks.ignore,
     }
     lines = [
+        *([INCLUDED + flow(policy.includes)] if policy.includes else []),
         *_lines({"version": 1, "task": policy.task}),
         *_under("allow", map(_rule, policy.allow)),
         *_under("deny", map(_rule, policy.deny)),

@@ -42,7 +42,9 @@ def load_policy(
     layers = Layers()
     if not path:
         layers.add(node_from({}, Document("policy", Path.cwd())))
-    for each in [path] if isinstance(path, Path) else path or ():
+    paths = [path] if isinstance(path, Path) else list(path or ())
+    layers.includes += (str(each.absolute()) for each in paths[:-1])
+    for each in paths:
         layers.add_file(each)
     presets = preset_names() if allow else []
     flags = [("--allow", "include" if text in presets else "allow", text) for text in allow]
@@ -56,13 +58,13 @@ def load_policy(
                 f" (on offer: {', '.join(offered) or 'none'}). Include one that does, or bind "
                 "it to its hosts under credentials in the policy."
             )
-    return _policy(settings, layers.named | set(credentials), layers.files)
+    return _policy(settings, layers.named | set(credentials), layers)
 
 
 def policy_from(mapping: Mapping[str, object], base: Path) -> Policy:
     layers = Layers()
     layers.add(node_from(mapping, Document("policy", base)))
-    return _policy(layers.merged(), layers.named, layers.files)
+    return _policy(layers.merged(), layers.named, layers)
 
 
 def load_offered(preset: str) -> Policy:
@@ -70,10 +72,10 @@ def load_offered(preset: str) -> Policy:
     document = Document("presets", Path())
     layers.add(Node({"include": Node(preset, document)}, document))
     settings = layers.merged()
-    return _policy(settings, settings.get("credentials", ()), layers.files)
+    return _policy(settings, settings.get("credentials", ()), layers)
 
 
-def _policy(settings: Setting, named: Collection[str], files: list[str]) -> Policy:
+def _policy(settings: Setting, named: Collection[str], layers: Layers) -> Policy:
     policy = Policy(
         task=settings.get("task"),
         allow=build_rules(settings.get("allow", ()), allow=True),
@@ -95,8 +97,17 @@ def _policy(settings: Setting, named: Collection[str], files: list[str]) -> Poli
     _check_waivers(settings, policy.leaks.patterns)
     check_protocols(policy.allow)
     _check_relays(policy)
-    obeyed = [*files, *policy.upstream.ca, *(f for r in policy.registries for f in r.lockfiles)]
-    return replace(policy, credentials=tuple(bindings.values()), files=tuple(dict.fromkeys(obeyed)))
+    obeyed = [
+        *layers.files,
+        *policy.upstream.ca,
+        *(f for r in policy.registries for f in r.lockfiles),
+    ]
+    return replace(
+        policy,
+        credentials=tuple(bindings.values()),
+        files=tuple(dict.fromkeys(obeyed)),
+        includes=tuple(dict.fromkeys(layers.includes)),
+    )
 
 
 def _binding(name: str, entry: Setting) -> Binding:

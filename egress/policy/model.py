@@ -225,3 +225,5 @@ class Policy(Struct, frozen=True, kw_only=True):
     sandbox: SandboxSettings = SandboxSettings()
     files: tuple[str, ...] = ()
     """Every file that was read to make it, so that none of them is mounted writable."""
+    includes: tuple[str, ...] = ()
+    """The files that the policy's own file includes, as absolute paths."""

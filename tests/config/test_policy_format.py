@@ -26,7 +26,7 @@ def meaning(policy):
 
     def strip(value):
         if isinstance(value, dict):
-            skipped = {"files", "source"} - ({"source"} if "target" in value else set())
+            skipped = {"files", "includes", "source"} - ({"source"} if "target" in value else set())
             return {
                 k: list(v) if k == "env" else strip(v) for k, v in value.items() if k not in skipped
             }
