@@ -59,6 +59,7 @@ class Run:
             refused=not decision.allowed,
             vouched=vouched,
             ignore=leaks.ignore + tuple(each for rule in decision.matched for each in rule.ignore),
+            tokens_from=tuple(host for rule in decision.matched for host in rule.tokens_from),
         )
 
     def record(self, event: str, repeatable: bool = False, **fields: object) -> None:

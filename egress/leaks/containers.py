@@ -10,6 +10,7 @@ from typing import Protocol
 import brotli
 
 from egress.credentials.compression import CompressionError, Decompressor
+from egress.leaks.effort import FREE_DECLARED, FREE_UNPACKED
 from egress.leaks.hit import Uninspectable
 from egress.leaks.runs import from_base64
 
@@ -28,6 +29,8 @@ PROBE = 16
 _BROTLI_FIRST = bytes.fromhex("13 15 17 19 1b 1d 1f 81 a1 b1 c1 d1 e1 f1 5b 5f 9b 9f") + bytes(
     window | block for window in (0x0B, 0x0F) for block in (0x00, 0x20, 0x40, 0x80, 0xA0, 0xC0)
 )
+MAX_WINDOW = 128 << 20
+"""The memory that one decompressor may ask for. It is zstd's own default."""
 _REPLAYED = 1 << 20
 _BROKEN = (zlib.error, zstd.ZstdError, lzma.LZMAError, brotli.error, OSError, EOFError)
 _CODINGS = {"br": "brotli", "deflate": "zlib", "x-gzip": "gzip"}
@@ -41,6 +44,8 @@ class Container:
     compressed = True
     counts = True
     """Whether it counts towards the limit on nesting."""
+    free = FREE_UNPACKED
+    """What it may unpack to beyond the usual ratio."""
 
     def __init__(self, name: str, skip: int = 0) -> None:
         self.name = name
@@ -110,16 +115,53 @@ class _Decompressor(Protocol):
 class Buffered(Container):
     """zstd, bzip2 and xz, whose decompressors keep the input that they have not used yet."""
 
-    def __init__(self, name: str, state: _Decompressor, skip: int = 0) -> None:
+    def __init__(self, name: str, start: Callable[[], _Decompressor], skip: int = 0) -> None:
         super().__init__(name, skip)
-        self._state = state
+        self._start = start
+        self._state = start()
+        self._before = bytearray()
 
     def _unpack(self, data: bytes) -> Iterator[bytes]:
+        try:
+            yield from self._process(data)
+        except _BROKEN as error:
+            if "memory" in str(error).lower():
+                why = f"its {self.name} data needs over {MAX_WINDOW >> 20} MiB of memory to unpack"
+                raise Uninspectable(why) from None
+            # An error discards the output, which a receiver could still read.
+            if len(self._before) > _REPLAYED:
+                raise
+            self._state = self._start()
+            yield from self._process(bytes(self._before))
+            yield from self._salvage(self._process, data)
+        if len(self._before) <= _REPLAYED:
+            self._before += data
+
+    def _process(self, data: bytes) -> Iterator[bytes]:
         yield self._state.decompress(data, PIECE)
         while not self._state.eof and not self._state.needs_input:
             yield self._state.decompress(b"", PIECE)
         if self._state.eof:
             self.unused = len(self._state.unused_data)
+
+
+class ZipLzma(Buffered):
+    """A zip entry in LZMA (APPNOTE 5.8.8): a version, a length, five bytes of settings, data."""
+
+    _HEAD = 9
+
+    def __init__(self, skip: int) -> None:
+        super().__init__("zip", lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, MAX_WINDOW), skip)
+        self._head = b""
+
+    def _unpack(self, data: bytes) -> Iterator[bytes]:
+        if missing := self._HEAD - len(self._head):
+            self._head, data = self._head + data[:missing], data[missing:]
+            if len(self._head) < self._HEAD:
+                return
+            # As a .lzma file begins, with no length: the one in the zip's header could lie.
+            yield from super()._unpack(self._head[4:] + b"\xff" * 8)
+        yield from super()._unpack(data)
 
 
 class Brotli(Container):
@@ -206,19 +248,20 @@ class Declared(Container):
     """A body's Content-Encoding. The receiver will undo it, so failing to is a refusal."""
 
     counts = False
+    free = FREE_DECLARED
 
     def __init__(self, encoding: str) -> None:
         super().__init__("+".join(_CODINGS.get(each, each) for each in codings(encoding)[::-1]))
         try:
             self._state = Decompressor(encoding)
-        except CompressionError:
-            raise Uninspectable("its Content-Encoding is not one that can be read") from None
+        except CompressionError as cause:
+            raise Uninspectable(str(cause)) from None
 
     def _unpack(self, data: bytes) -> Iterator[bytes]:
         try:
             yield from self._state.feed(data)
-        except CompressionError:
-            raise Uninspectable("it is not what its Content-Encoding says") from None
+        except CompressionError as cause:
+            raise Uninspectable(f"{cause}, though its Content-Encoding says so") from None
 
 
 def codings(encoding: str) -> list[str]:

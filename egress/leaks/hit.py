@@ -39,7 +39,9 @@ class Hit(Struct, kw_only=True):
     piece: Piece | None = None
     """Set when it is too short to be a finding by itself."""
     text: bytes = b""
-    """What a pattern matched, decoded."""
+    """What a pattern matched, decoded. Of a private key, all its lines of base64 in a row."""
+    issuer: str = ""
+    """Another host that sent this token in this run."""
 
     @property
     def encoding(self) -> str:

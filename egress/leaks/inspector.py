@@ -8,6 +8,7 @@ from msgspec import Struct
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
 from egress.leaks.body import BodyScan
+from egress.leaks.effort import Allowance
 from egress.leaks.finding import Finding
 from egress.leaks.foreign import Foreign
 from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
@@ -17,6 +18,7 @@ from egress.leaks.logins import Login
 from egress.leaks.masking import MASK, Masker, masked
 from egress.leaks.pieces import Pieces
 from egress.leaks.scanner import Scanner
+from egress.leaks.signatures import is_packed
 from egress.leaks.stream import StreamScan
 from egress.leaks.targets import Targets
 from egress.leaks.verdict import Terms, findings_of, leak, uninspectable
@@ -25,7 +27,7 @@ from egress.policy.headers import Headers
 from egress.policy.model import Leaks
 from egress.policy.request import Request
 
-__all__ = ["Inspection", "Inspector", "StreamScan", "Terms"]
+__all__ = ["Allowance", "Inspection", "Inspector", "StreamScan", "Terms", "is_packed"]
 
 
 class Inspection(Struct, frozen=True):
@@ -65,7 +67,7 @@ class Inspector:
         scan = BodyScan(self._scanner, request.headers, blanked_body) if body else None
         in_body = [Field("body", body, scan.hits)] if scan and scan.hits else []
         logins = self._foreign.sort_out(request, body, fields + in_body, terms)
-        self._pieces.scanned += len(body)
+        self._pieces.scanned += len(body) + len(request.path) + len(request.query)
         if not (fields or logins or in_body or (scan and scan.failure)):
             return Inspection((), None, request, body)
 
@@ -86,11 +88,17 @@ class Inspector:
         return Inspection(findings, refusal, redacted, new_body)
 
     def stream(
-        self, request: Request, terms: Terms, where: str = "body", decode: bool = True
+        self,
+        request: Request,
+        terms: Terms,
+        where: str = "body",
+        decode: bool = True,
+        allowance: Allowance | None = None,
     ) -> StreamScan:
         """With `decode`, the request's Content-Encoding and Content-Type describe the data."""
         headers = request.headers if decode else None
-        return StreamScan(self._scanner, partial(self._select, request), terms, where, headers)
+        select = partial(self._select, request)
+        return StreamScan(self._scanner, select, terms, where, headers, allowance or Allowance())
 
     def inspect_text(self, data: bytes, where: str) -> tuple[Finding, ...]:
         """What never leaves: a DNS question, a name in a handshake, a packet."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from egress.leaks.containers import Brotli, Container
 from egress.leaks.decoded import Decoded, Part, is_text, text_in
 from egress.leaks.documents import Documents
-from egress.leaks.effort import FREE_IN_A_HEAD, MAX_LAYERS, Effort
+from egress.leaks.effort import MAX_LAYERS, Allowance, Effort
 from egress.leaks.escapes import (
     BINARY,
     ESCAPE,
@@ -73,20 +73,20 @@ class Scanner:
 
     def scan(self, data: bytes) -> list[Hit]:
         """Something short, such as a header. Raises Uninspectable."""
-        effort = Effort(FREE_IN_A_HEAD, most_free=FREE_IN_A_HEAD)
+        effort = Effort()
         effort.received(len(data))
         return self._whole(data, Depth(), effort)
 
     def scan_body(self, body: bytes, declared: Container | None = None) -> list[Hit]:
         if not declared and (hits := self._in_usual_json(body)) is not None:
             return hits
-        sweep, effort = self.sweep(declared)
+        sweep, effort = self.sweep(declared, Allowance())
         effort.received(len(body))
         return sweep.feed(body, last=True)
 
-    def sweep(self, declared: Container | None) -> tuple[Sweep, Effort]:
+    def sweep(self, declared: Container | None, allowance: Allowance) -> tuple[Sweep, Effort]:
         """For a stream. The caller tells the Effort of each chunk before feeding it."""
-        effort = Effort()
+        effort = Effort(allowance)
         return Sweep(self.window, Depth(), effort, declared), effort
 
     def scan_name(self, name: bytes) -> list[Hit]:
@@ -146,7 +146,7 @@ class Scanner:
         """
         if len(body) < _SHORT or self._backslashes or not (text := json_unescaped(body)):
             return None
-        effort = Effort()
+        effort = Effort(Allowance())
         effort.received(len(body))
         hits = self._whole(text, Depth(layers=1), effort)
         if len(hits) > _FEW:

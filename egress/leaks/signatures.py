@@ -11,6 +11,7 @@ import re2
 
 from egress.leaks.containers import (
     HEADER,
+    MAX_WINDOW,
     PROBE,
     Base64,
     Brotli,
@@ -18,6 +19,7 @@ from egress.leaks.containers import (
     Container,
     Deflate,
     Stored,
+    ZipLzma,
 )
 from egress.leaks.formats import regex_options
 from egress.leaks.hit import Uninspectable
@@ -44,7 +46,13 @@ MAY_BE_PACKED = b"|".join((_SIGNED, _WRAPPED, rb"[\x1b\x1f][\x00-\xff][\x00-\x3f
 
 _MAGIC = re2.compile(b"|".join((_SIGNED, _BROTLI)), regex_options())
 _ANY_MAGIC = re2.compile(b"|".join((_SIGNED, _BROTLI, _WRAPPED)), regex_options())
+_PLAINLY_PACKED = re2.compile(_SIGNED, regex_options())
 _ZIP_HEADER = struct.Struct("<4xHHH8xI4xHH")
+
+
+def is_packed(data: bytes) -> bool:
+    """Whether it plainly holds compressed data, so that a short body may be a long scan."""
+    return _PLAINLY_PACKED.search(data) is not None
 
 
 def find_containers(
@@ -69,11 +77,11 @@ def _open(head: bytes) -> Container | None:
         case b"PK":
             return _zip_entry(head)
         case b"\x28\xb5":
-            return Buffered("zstd", zstd.ZstdDecompressor())
+            return Buffered("zstd", zstd.ZstdDecompressor)
         case b"BZ":
-            return Buffered("bzip2", bz2.BZ2Decompressor())
+            return Buffered("bzip2", bz2.BZ2Decompressor)
         case b"\xfd7":
-            return Buffered("xz", lzma.LZMADecompressor(memlimit=128 << 20))
+            return Buffered("xz", lambda: lzma.LZMADecompressor(memlimit=MAX_WINDOW))
         case b"H4" | b"UE" | b"KL":
             return Base64()
     if not head.startswith(b"x"):
@@ -93,6 +101,9 @@ def _zip_entry(head: bytes) -> Container | None:
     skip = _ZIP_HEADER.size + name + extra
     if method == 8 and not flags & 1:
         return Deflate("zip", -15, skip)
+    if method == 14 and not flags & 1:
+        return ZipLzma(skip)
+    # Programs that read zip files hold the four bytes too, followed by something else.
     if not (10 <= version <= 63 and 0 < name < 1024 and method < 100):
         return None
     if flags & 1:
@@ -101,4 +112,4 @@ def _zip_entry(head: bytes) -> Container | None:
         return Stored(skip, size) if size else None
     if method in (12, 93, 95):  # bzip2, zstd and xz, which are found by their own signatures
         return None
-    raise Uninspectable("it holds a zip file whose compression cannot be read")
+    raise Uninspectable(f"it holds a zip file in compression method {method}, which cannot be read")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from egress.leaks.containers import Declared, codings
+from egress.leaks.effort import Allowance
 from egress.leaks.finding import Finding
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.pauses import Frames, ends_a_line, is_framed
@@ -37,6 +38,7 @@ class StreamScan:
         terms: Terms,
         where: str,
         headers: Headers | None,
+        allowance: Allowance,
     ) -> None:
         """`select` picks the hits that count. With no headers, the data is plain content."""
         self._select, self._terms, self._where = select, terms, where
@@ -55,7 +57,7 @@ class StreamScan:
         except Uninspectable as cause:
             declared, self._refusal = None, uninspectable(where, cause)
         self._packed = declared is not None
-        self._sweep, self._effort = scanner.sweep(declared)
+        self._sweep, self._effort = scanner.sweep(declared, allowance)
 
     def feed(self, chunk: bytes) -> bytes:
         """What may leave now."""

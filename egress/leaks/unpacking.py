@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.leaks.containers import HEADER, Brotli, Container
-from egress.leaks.effort import ATTEMPT, MAX_CONTAINERS, SALVAGING, Effort
+from egress.leaks.effort import ATTEMPT, MAX_CONTAINERS, MAX_RATIO, SALVAGING, Effort
 from egress.leaks.hit import Hit, Uninspectable, check_count
 from egress.leaks.signatures import find_containers
 
@@ -16,6 +16,10 @@ _SLICE = 16 * 1024
 _BATCH = 256 * 1024
 _MAX_OPEN = 16
 _EDGE = 64
+_IN_MEMBERS = ("gzip", "bzip2", "xz", "zstd")
+"""Streams of these that follow one another are one file, under one limit."""
+_LONGEST_PERIOD = 2048
+_SAMPLE = CONTEXT + 2 * _LONGEST_PERIOD
 
 
 class Depth(Struct, frozen=True):
@@ -48,7 +52,7 @@ class Sweep:
 
     def feed(self, chunk: bytes, last: bool = False) -> list[Hit]:
         data, base = self.context + chunk, self.size - len(self.context)
-        hits, packed = self._window(data, self._depth, self._effort) if chunk else ([], False)
+        hits, packed = self._look(data) if chunk else ([], False)
         for hit in hits:
             hit.start += base
             hit.end += base
@@ -62,12 +66,27 @@ class Sweep:
         self.context = data[-CONTEXT:]
         return hits
 
+    def _look(self, data: bytes) -> tuple[list[Hit], bool]:
+        """What only repeats, as a bomb or a blank page does, holds no more than its start."""
+        if len(data) > 2 * _SAMPLE and _only_repeats(data):
+            hits, packed = self._window(data[:_SAMPLE], self._depth, self._effort)
+            if not (hits or packed):
+                return hits, packed
+        return self._window(data, self._depth, self._effort)
+
+
+def _only_repeats(data: bytes) -> bool:
+    period = data.find(data[:_LONGEST_PERIOD], 1, 2 * _LONGEST_PERIOD)
+    return period > 0 and data.startswith(memoryview(data)[period:])
+
 
 class _Opened(Struct):
     container: Container
     start: int
     position: int
     content: Sweep
+    left: int
+    """How much more it may unpack to."""
 
     @property
     def is_sure(self) -> bool:
@@ -80,6 +99,7 @@ class Unpacker:
 
     def __init__(self, window: Window, depth: Depth, effort: Effort) -> None:
         self._window, self._depth, self._effort = window, depth, effort
+        self._latest: _Opened | None = None
         self._open: list[_Opened] = []
         self._searched = 0
 
@@ -92,7 +112,14 @@ class Unpacker:
         self._effort.decode(ATTEMPT)
         depth = replace(self._depth, containers=self._depth.containers + container.counts)
         content = Sweep(self._window, depth, self._effort)
-        self._open.append(_Opened(container, start, start, content))
+        opened, before = _Opened(container, start, start, content, container.free), self._latest
+        if before and before.position == start and before.container.name == container.name:
+            opened.left = before.left
+        if container.name in _IN_MEMBERS:
+            self._latest = opened
+        self._open.append(opened)
+        if container.compressed and not (self._depth.layers or isinstance(container, Brotli)):
+            self._effort.off_loop = True
         if exclusive:
             self._searched = start + 1
 
@@ -128,13 +155,14 @@ class Unpacker:
             packed = data[opened.position - base : opened.position - base + _SLICE]
             for piece in container.feed(packed):
                 if container.compressed:
-                    self._effort.unpack(len(piece))
+                    self._count(opened, len(piece))
                 batch += piece
                 if len(batch) >= _BATCH:
                     found.add(self._scan(opened, bytes(batch), last=False), opened.content.size)
                     batch.clear()
             used = len(packed) - (container.unused or 0)
             opened.position += used
+            opened.left += used * MAX_RATIO
             self._effort.decode(container.salvaged * SALVAGING)
             if not container.broken:
                 account = self._effort.decode if self._depth.containers else self._effort.consume
@@ -150,6 +178,15 @@ class Unpacker:
             hit.start, hit.end = opened.start, opened.position
             hit.layers = (container.name, *hit.layers)
         return list(found.hits.values())
+
+    def _count(self, opened: _Opened, size: int) -> None:
+        opened.left -= size
+        if opened.left < 0:
+            raise Uninspectable(
+                f"its {opened.container.name} data unpacks to more than"
+                f" {opened.container.free >> 20} MiB plus {MAX_RATIO} times its size"
+            )
+        self._effort.unpack(size)
 
     def _scan(self, opened: _Opened, content: bytes, last: bool) -> list[Hit]:
         container = opened.container

@@ -7,7 +7,7 @@ from msgspec import Struct
 from egress.leaks.finding import Finding, Outcome
 from egress.leaks.hit import Hit, Uninspectable
 from egress.policy.decision import Decision, Reason
-from egress.policy.model import Action
+from egress.policy.model import Action, HostPattern
 
 MAX_FINDINGS = 32
 """In one record."""
@@ -32,6 +32,8 @@ class Terms(Struct, frozen=True):
     """A registry gave this exact URL, so what looks like a token in it is no leak."""
     ignore: tuple[str, ...] = ()
     """The waivers in force: names of formats, and fingerprints."""
+    tokens_from: tuple[HostPattern, ...] = ()
+    """Hosts whose tokens may be sent here."""
 
     def outcome(self, hit: Hit) -> Outcome:
         if hit.kind == "pattern" and (hit.name in self.ignore or hit.fingerprint in self.ignore):
@@ -76,11 +78,8 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
     """The refusal for hits that may not leave."""
     leaks = [hit for hit in hits if hit.kind != "foreign"]
     if not leaks:
-        return Decision(
-            reason=Reason.FOREIGN_CREDENTIAL,
-            message=f"The request's {hits[0].where} holds a credential not bound to this host.",
-            fix="leaks: {foreign_credentials: allow}",
-        )
+        message = f"The request's {hits[0].where} holds a credential not bound to this host."
+        return _refusal(Reason.FOREIGN_CREDENTIAL, message, hits[0], terms)
     # What no waiver can lift is named first.
     hit = min(leaks, key=lambda hit: (hit.kind == "pattern", _vagueness(hit)))
     message = f"The request's {hit.where} holds {_WHAT[hit.kind].format(hit.name)}"
@@ -90,9 +89,21 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
         message += f", disguised ({hit.encoding})"
     if terms.action == "redact" and not terms.refused:
         message += ", where it cannot be redacted"
-    waivable = hit.kind == "pattern" and not terms.refused
-    fix = f'leaks: {{ignore: ["{hit.fingerprint}"]}}' if waivable else None
-    return Decision(reason=Reason.LEAK, message=f"{message}.", fix=fix)
+    return _refusal(Reason.LEAK, f"{message}.", hit, terms)
+
+
+def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms) -> Decision:
+    """With the narrowest line that would let the hit out, if any would."""
+    fix = None
+    if hit.issuer:
+        message += f" {hit.issuer} issued it in this run."
+        host = f'"{hit.issuer}"' if ":" in hit.issuer else hit.issuer
+        fix = f"leaks: {{tokens_from: [{host}]}}"
+    elif hit.kind == "foreign":
+        fix = "leaks: {foreign_credentials: allow}"
+    elif hit.kind == "pattern" and not terms.refused:
+        fix = f'leaks: {{ignore: ["{hit.fingerprint}"]}}'
+    return Decision(reason=reason, message=message, fix=fix)
 
 
 def uninspectable(where: str, cause: Uninspectable) -> Decision:
