@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -16,6 +17,9 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 
 PRIVATE_KEY_NAME = "signing-key.pem"
+_PEM_BEGINS = "-----BEGIN"
+
+Keys = Sequence[Ed25519PublicKey]
 
 
 def key_directory() -> Path:
@@ -75,27 +79,44 @@ def user_key() -> Ed25519PrivateKey:
     return key
 
 
-def trusted_key(path: Path | None) -> Ed25519PublicKey | None:
-    """The public key in a file, else the user's own. None if the user has none yet."""
-    if path is None:
-        return user_key().public_key() if (key_directory() / PRIVATE_KEY_NAME).exists() else None
+def trusted_keys(paths: Iterable[Path]) -> Keys:
+    """Every public key in the files. With no file, the user's own, if there is one yet."""
+    if keys := [key for path in paths for key in _keys_in(path)]:
+        return keys
+    return [user_key().public_key()] if (key_directory() / PRIVATE_KEY_NAME).exists() else []
+
+
+def own_keys() -> Keys:
+    """For commands that can do without: none if the user's key cannot be read."""
+    try:
+        return trusted_keys(())
+    except (EgressError, OSError):
+        return []
+
+
+def _keys_in(path: Path) -> Keys:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise EgressError(f"Cannot read the key {path}: {error.strerror}.") from None
     # A key travels by mail and chat, and `egress key > file` in PowerShell writes UTF-16.
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    pem = "\n".join(line.strip() for line in data.decode(encoding, "replace").splitlines())
-    try:
-        key = serialization.load_pem_public_key(pem.encode())
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, Ed25519PublicKey):
-        raise EgressError(
-            f"{path} is not an Ed25519 public key in PEM form. "
-            "Whoever made the run gets it with `egress key > egress.pub`."
-        )
-    return key
+    text = "\n".join(line.strip() for line in data.decode(encoding, "replace").splitlines())
+    blocks = text.split(_PEM_BEGINS)[1:] or [""]
+    keys = []
+    for number, block in enumerate(blocks, 1):
+        try:
+            key = serialization.load_pem_public_key((_PEM_BEGINS + block).encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PublicKey):
+            which = f"Key {number} in {path}" if len(blocks) > 1 else path
+            raise EgressError(
+                f"{which} is not an Ed25519 public key in PEM form. "
+                "Whoever made the run gets it with `egress key > egress.pub`."
+            )
+        keys.append(key)
+    return keys
 
 
 def public_pem(key: Ed25519PublicKey) -> str:

@@ -26,7 +26,7 @@ UNREADABLE = "unreadable"
 Amount = Annotated[int, Meta(ge=0, le=2**62)]
 
 
-class Found(Struct, frozen=True, gc=False, omit_defaults=True):
+class Found(Struct, frozen=True, gc=False):
     """A finding. Its fields are plain text, since a later release may add kinds."""
 
     kind: str = ""
@@ -130,7 +130,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     until: str | None = None
     # file
     direction: str | None = None
-    size: int | None = None
+    size: Amount | None = None
     # start, exec
     mode: str | None = None
     command: tuple[str, ...] | None = None

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import claimed_key, fingerprint, is_signed, is_vouched, trusted_key
+from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
 from egress.audit.reader import Lines, is_live, parse
 from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, SIGNED_EVENTS, UNREADABLE, Record
 
@@ -70,7 +70,7 @@ class Verdict(Struct, frozen=True):
     mode: str | None
     proves_containment: bool
     key: str | None
-    """The fingerprint of the trusted key."""
+    """The fingerprint of the trusted key; of several, the one that vouched for the run."""
 
     def __str__(self) -> str:
         return f"{self.status.replace('-', ' ')}: {self.message}"
@@ -81,16 +81,10 @@ class _Fault(Exception):
         self.cause, self.line = cause, line
 
 
-def verify(folder: RunFolder, trusted: Ed25519PublicKey | None) -> Verdict:
+def verify(folder: RunFolder, trusted: Keys) -> Verdict:
     check = Verification(folder, trusted)
     deque(check, maxlen=0)
     return check.verdict
-
-
-def alteration(folder: RunFolder) -> Verdict | None:
-    """The verdict on a run that was altered, whoever signed it. None for any other."""
-    verdict = verify(folder, trusted_key(None))
-    return verdict if verdict.status == "altered" else None
 
 
 class Verification:
@@ -98,10 +92,11 @@ class Verification:
 
     verdict: Verdict
 
-    def __init__(self, folder: RunFolder, trusted: Ed25519PublicKey | None) -> None:
+    def __init__(self, folder: RunFolder, trusted: Keys) -> None:
         self._folder, self._trusted = folder, trusted
         self._start = Record(event=UNREADABLE)
         self._key: Ed25519PublicKey | None = None
+        self._signer = trusted[0] if len(trusted) == 1 else None
         self._unchecked: list[tuple[int, bytes]] = []
         self._signed = 0
         self._distrust: str | None = None
@@ -147,13 +142,14 @@ class Verification:
             if start.seq <= 0:
                 raise _Fault("line-changed", 1)
             raise _Fault("lines-out-of-order" if self._has(0) else "line-missing", 1)
-        if self._trusted is None:
-            self._distrust = "no-key"
-        elif not is_vouched(start.run, start.key, self._trusted):
-            signer = start.key.get("signer") if isinstance(start.key, dict) else None
-            if signer is None or signer == fingerprint(self._trusted):
+        vouchers = [key for key in self._trusted if is_vouched(start.run, start.key, key)]
+        if vouchers:
+            self._signer = vouchers[0]
+        else:
+            claimed = start.key.get("signer") if isinstance(start.key, dict) else None
+            if claimed is None or claimed in map(fingerprint, self._trusted):
                 raise _Fault("line-changed", 1)
-            self._distrust = "other-key"
+            self._distrust = "other-key" if self._trusted else "no-key"
         self._key = claimed_key(start.key)
         if not self._is_signed(line):
             raise _Fault("line-changed", 1)
@@ -238,7 +234,7 @@ class Verification:
             run=self._start.run or self._folder.path.name,
             mode=self._start.mode,
             proves_containment=ok and was_isolated(self._start),
-            key=fingerprint(self._trusted) if self._trusted else None,
+            key=fingerprint(self._signer) if self._signer else None,
         )
 
 

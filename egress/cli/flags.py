@@ -41,14 +41,23 @@ uplink = click.option(
 )
 key = click.option(
     "--key",
+    "keys",
+    multiple=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The public key to trust. Default: your own.",
+    help="A file of public keys to trust. Default: your own key.",
 )
 
 run = click.argument("run", required=False, shell_complete=completion.runs)
 runs = click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=completion.runs)
 every = click.option("--all", "every", is_flag=True, help="All your runs.")
-task = click.option("--task", metavar="NAME", help="All runs of this task.")
+task = click.option("--task", "tasks", multiple=True, metavar="NAME", help="All runs of this task.")
+packages = click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="PACKAGE",
+    help="Downloads of a name, maybe with a version or a range, or of a purl.",
+)
 since = click.option("--since", metavar="WHEN", help="All runs since a time ago (7d) or a date.")
 
 

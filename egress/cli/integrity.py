@@ -1,23 +1,36 @@
 """Keeps the commands that act on a log from acting on an altered one."""
 
 import sys
+from collections.abc import Iterable
 
 import click
 
 from egress.audit.folder import RunFolder
-from egress.audit.verify import alteration
+from egress.audit.keys import Keys, own_keys
+from egress.audit.verify import Verdict, verify
 from egress.review.text import safe
+
+ALTERED = 1
 
 
 def exit_if_altered(*folders: RunFolder) -> None:
-    """Names each altered run and exits 1. It needs no key, so anyone's run can be checked."""
-    verdicts = [verdict for folder in folders if (verdict := alteration(folder))]
-    for verdict in verdicts:
-        click.echo(f"egress: run {safe(verdict.run)}: {verdict}.", err=True)
-    if verdicts:
-        click.echo(
-            "egress: nothing is made from an altered log. Get the original from whoever made "
-            "the run; `egress log` shows this one as it is.",
-            err=True,
-        )
-        sys.exit(1)
+    """It needs no key, so anyone's run can be checked."""
+    if len(unaltered(folders, own_keys())) < len(folders):
+        sys.exit(ALTERED)
+
+
+def unaltered(folders: Iterable[RunFolder], trusted: Keys) -> dict[RunFolder, Verdict]:
+    """Says on standard error why each of the others is left out."""
+    kept = {}
+    for folder in folders:
+        verdict = verify(folder, trusted)
+        if verdict.status == "altered":
+            warn(verdict, " Its log was not used. Get the original from whoever made the run.")
+        else:
+            kept[folder] = verdict
+    return kept
+
+
+def warn(verdict: Verdict, advice: str = "") -> None:
+    if not verdict.ok:
+        click.echo(f"egress: run {safe(verdict.run)}: {verdict}.{advice}", err=True)

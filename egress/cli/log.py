@@ -5,6 +5,8 @@ from itertools import batched, chain
 import click
 
 from egress.cli import flags
+from egress.cli.integrity import warn
+from egress.cli.streams import while_read
 from egress.review.listing import Listing
 from egress.review.query import Query, choose_runs, parse_since
 from egress.review.runs import is_cut_short
@@ -15,8 +17,10 @@ from egress.review.runs import is_cut_short
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the run ends.")
 @click.option("--denied", is_flag=True, help="What was refused or cut off.")
 @click.option("--leaks", is_flag=True, help="Attempts with a finding, whatever came of them.")
-@click.option("--host", metavar="HOST", help="A name, an address, '*.name' or .name.")
-@click.option("--package", metavar="NAME[==VERSION]", help="Downloads of this package.")
+@click.option(
+    "--host", "hosts", multiple=True, metavar="HOST", help="A name, an address, '*.name' or .name."
+)
+@flags.packages
 @click.option("--since", metavar="WHEN", help="A time ago (2h), or a date or time in UTC.")
 @flags.task
 @flags.every
@@ -26,17 +30,17 @@ def command(
     follow: bool,
     denied: bool,
     leaks: bool,
-    host: str | None,
-    package: str | None,
+    hosts: tuple[str, ...],
+    packages: tuple[str, ...],
     since: str | None,
-    task: str | None,
+    tasks: tuple[str, ...],
     every: bool,
     as_json: bool,
 ) -> None:
     """Show what a run did, and what it tried.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. This reads the log
-    as it is: `egress verify` says whether to believe it.
+    RUN is a run's id, a prefix of it or its folder; the default is the latest. An altered log is
+    shown as it is, with a warning; `egress verify` also checks who signed it.
 
     \b
     Examples:
@@ -47,13 +51,18 @@ def command(
     if follow and every:
         raise click.UsageError("--follow takes one run, so it does not go with --all.")
     query = Query(
-        host=host, package=package, denied=denied, leaks=leaks, since=parse_since(since), task=task
+        hosts=hosts,
+        packages=packages,
+        denied=denied,
+        leaks=leaks,
+        since=parse_since(since),
+        tasks=tasks,
     )
     folders = choose_runs([] if run is None else [run], every=every, query=query)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     listing = Listing(query, json=as_json, with_run=every or len(folders) > 1, colour=colour)
     printed = False
-    for lines in (
+    for lines in while_read(
         listing.following(folders[-1])
         if follow and folders
         else batched(chain.from_iterable(map(listing.of, folders)), 1000)
@@ -63,5 +72,7 @@ def command(
             printed = True
     if not printed:
         click.echo("Nothing matches.", err=True)
+    for verdict in listing.altered:
+        warn(verdict, " Do not rely on what it shows.")
     for folder in filter(is_cut_short, folders):
         click.echo(f"egress: {folder.log} was cut short, so it may not tell all.", err=True)

@@ -1,6 +1,7 @@
 """Refuses an option that takes one value and is given twice. click would keep only the last."""
 
 from collections import Counter
+from typing import Any
 
 import click
 
@@ -9,7 +10,7 @@ def refuse_repeats(
     command: click.Command, name: str, args: list[str], parent: click.Context
 ) -> None:
     """Covers the command's subcommands too. Other mistakes are left for click to report."""
-    settings = command.context_settings | {"resilient_parsing": True}
+    settings: dict[str, Any] = {**command.context_settings, "resilient_parsing": True}
     ctx = command.context_class(command, parent, name, **settings)
     _, rest, given = command.make_parser(ctx).parse_args(list(args))
     for option, times in Counter(given).items():

@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from egress.audit.keys import trusted_key
+from egress.audit.keys import trusted_keys
 from egress.cli import flags
+from egress.cli.integrity import warn
 from egress.review.answers import answers
 from egress.review.digest import Digest
 from egress.review.output import output
 from egress.review.query import runs_to_cover
-from egress.review.text import safe
 
 
 @click.command()
@@ -25,9 +25,9 @@ def command(
     runs: tuple[str, ...],
     path: Path | None,
     every: bool,
-    task: str | None,
+    tasks: tuple[str, ...],
     since: str | None,
-    key: Path | None,
+    keys: tuple[Path, ...],
     as_json: bool,
 ) -> None:
     """Write a self-contained HTML report on one run or many.
@@ -43,8 +43,8 @@ def command(
     """
     from egress.review.report import write_report  # Jinja would slow `egress --help` down.
 
-    folders = runs_to_cover(runs, every=every, task=task, since=since)
-    digest = Digest(folders, trusted_key(key))
+    folders = runs_to_cover(runs, every=every, tasks=tasks, since=since)
+    digest = Digest(folders, trusted_keys(keys))
     if path or not as_json:
         path = path or Path("egress-report.html")
         with output(path, folders) as file:
@@ -54,5 +54,4 @@ def command(
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(answers(digest))))
     for run in digest.runs:
-        if not run.verdict.ok:
-            click.echo(f"egress: run {safe(run.verdict.run)}: {run.verdict}.", err=True)
+        warn(run.verdict)

@@ -3,25 +3,28 @@ import json
 import click
 import msgspec
 
+from egress.cli import flags
 from egress.review import runs
 from egress.review.query import Query, choose_runs, parse_since
 
 
 @click.command()
-@click.option("--host", metavar="HOST", help="Runs that sent anything to this host.")
-@click.option("--package", metavar="NAME[==VERSION]", help="Runs that downloaded this package.")
+@click.option(
+    "--host", "hosts", multiple=True, metavar="HOST", help="Runs that sent anything to this host."
+)
+@flags.packages
 @click.option("--denied", is_flag=True, help="Runs in which something was refused.")
 @click.option("--leaks", is_flag=True, help="Runs in which something tried to leak.")
 @click.option("--since", metavar="WHEN", help="Runs since a time ago (7d) or a date (2026-03-01).")
-@click.option("--task", metavar="NAME", help="Runs of this task.")
+@flags.task
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def command(
-    host: str | None,
-    package: str | None,
+    hosts: tuple[str, ...],
+    packages: tuple[str, ...],
     denied: bool,
     leaks: bool,
     since: str | None,
-    task: str | None,
+    tasks: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """List your runs, the latest last.
@@ -30,10 +33,15 @@ def command(
     Examples:
       egress runs --leaks --since 7d
       egress runs --host api.example.com
-      egress runs --package requests==2.32.0
+      egress runs --package 'requests<2.32'
     """
     query = Query(
-        host=host, package=package, denied=denied, leaks=leaks, since=parse_since(since), task=task
+        hosts=hosts,
+        packages=packages,
+        denied=denied,
+        leaks=leaks,
+        since=parse_since(since),
+        tasks=tasks,
     )
     folders = choose_runs((), every=True, query=query)
     rows = [runs.row(folder) for folder in folders if runs.matches(folder, query)]

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from egress.audit.folder import find_run
-from egress.audit.keys import trusted_key
+from egress.audit.keys import trusted_keys
 from egress.audit.verify import verify
 from egress.cli import flags
 from egress.review.containment import containment
@@ -17,7 +17,7 @@ from egress.review.text import safe
 @flags.run
 @flags.key
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
-def command(run: str | None, key: Path | None, as_json: bool) -> None:
+def command(run: str | None, keys: tuple[Path, ...], as_json: bool) -> None:
     """Check that a run's log and policy are whole and signed.
 
     RUN is a run's id, a prefix of it or its folder; the default is the latest. Exits 1 if the log
@@ -28,7 +28,7 @@ def command(run: str | None, key: Path | None, as_json: bool) -> None:
       egress verify
       egress verify ./evidence/run --key alice.pub
     """
-    verdict = verify(find_run(run), trusted_key(key))
+    verdict = verify(find_run(run), trusted_keys(keys))
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(verdict)))
     else:

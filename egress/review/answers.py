@@ -8,7 +8,7 @@ from msgspec import Struct
 from egress.gateway.totals import OTHER_HOSTS
 from egress.review.containment import containment
 from egress.review.digest import Digest
-from egress.review.text import plural, size
+from egress.review.text import plural, size, times_seen
 
 Tone = Literal["good", "plain", "warn", "bad"]
 
@@ -30,30 +30,37 @@ def answers(digest: Digest) -> dict[str, Answer]:
 
 def _leaks(digest: Digest) -> Answer:
     question, leaks = "Did anything try to leak?", digest.leaks
-    if not leaks:
+    waived = f"What the policy ignores was in {plural(digest.ignored, 'attempt')}."
+    notes = [waived] if digest.ignored else []
+    if not leaks.attempts:
         whole = all(run.verdict.ok for run in digest.runs)
-        note = "Data that the workload encrypts itself cannot be recognised, only counted."
         if digest.relayed:
-            note = f"Relayed unread, so not scanned: {plural(digest.relayed, 'connection')}. {note}"
-        headline = "Nothing was found" if whole else "Nothing is on record"
-        return Answer("leaks", question, headline, "good" if whole else "plain", note)
-    total = leaks.total()
-    if leaks["blocked"] == total:
-        outcome = "blocked" if total == 1 else "all blocked"
+            notes.append(f"Relayed unread, so not scanned: {plural(digest.relayed, 'connection')}.")
+        notes.append("Data that the workload encrypts itself cannot be recognised, only counted.")
+        headline = "No leak was found" if digest.ignored else "Nothing was found"
+        headline = headline if whole else "Nothing is on record"
+        return Answer("leaks", question, headline, "good" if whole else "plain", " ".join(notes))
+    fates = Counter(dict.fromkeys(("got out", "got out in part", "redacted", "blocked"), 0))
+    for (worst, *others), count in leaks.outcomes.items():
+        fates[worst if worst != "sent" else "got out in part" if others else "got out"] += count
+    if fates["blocked"] == leaks.attempts:
+        outcome = "blocked" if leaks.attempts == 1 else "all blocked"
     else:
-        words = {"sent": "got out", "redacted": "redacted", "blocked": "blocked"}
-        outcome = ", ".join(f"{leaks[key]:,} {word}" for key, word in words.items() if leaks[key])
+        outcome = ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count)
+    alike = len(leaks.outcomes) == 1
     items = tuple(
-        (group.subject, group.brief if len(leaks) == 1 else f"{group.outcome}: {group.brief}")
+        (group.subject, group.brief if alike or group.mixed else f"{group.outcome}: {group.brief}")
         for group in digest.leak_groups()
     )
-    note = ""
-    if digest.kinds_sent == {"dummy"}:
-        note = "Only dummies got out, which are worth nothing."
     if digest.in_pieces:
-        note = "Something was sent a piece at a time: its first pieces may have got out unmarked."
-    headline = f"Yes: {plural(total, 'attempt')}, {outcome}"
-    return Answer("leaks", question, headline, "bad", note, items)
+        notes.append(
+            "Something was sent a piece at a time: its first pieces may have got out unmarked."
+        )
+    elif digest.kinds_sent == {"dummy"}:
+        notes.append("Only dummies got out, which are worth nothing.")
+    seen = times_seen(leaks.attempts, leaks.seen)
+    headline = f"Yes: {plural(leaks.attempts, 'attempt')}, {outcome}{seen}"
+    return Answer("leaks", question, headline, "bad", " ".join(notes), items)
 
 
 def _refusals(digest: Digest) -> Answer:
@@ -100,19 +107,28 @@ def _credentials(digest: Digest) -> Answer:
 
 def _supply(digest: Digest) -> Answer:
     packages = dict.fromkeys((p.ecosystem, p.name, p.version) for p in digest.packages)
-    accepted = digest.pushes_accepted
+    unidentified = [host.host for host in digest.hosts() if host.unidentified]
     installed = plural(len(packages), "package") if packages else "No packages"
-    installed = f"Over {installed}" if digest.unlisted["package"] else installed
+    if digest.unlisted["package"]:
+        installed = f"Over {installed}"
+    elif unidentified or not all(run.end for run in digest.runs):
+        installed = f"At least {installed}" if packages else "Packages not known"
+    accepted = digest.pushes_accepted
     pushed = f"{plural(accepted, 'ref')} pushed" if accepted else "no push"
-    refs = [(f"{p.ref}", "pushed" if p.accepted else "not accepted") for p in digest.pushes]
-    return Answer(
-        "supply",
-        "What was installed and pushed?",
-        f"{installed}, {pushed}",
-        "plain",
-        "Through the policy's registries and git entries",
-        (*refs, *((f"{name} {version}", f"{kind}") for kind, name, version in packages)),
+    if digest.pushes_unknown:
+        pushed = f"at least {pushed}" if accepted else "pushes not known"
+    note = "Through the policy's registries and git entries"
+    if unidentified:
+        note = (
+            f"Egress does not know whether downloads from {plural(len(unidentified), 'host')} "
+            "were packages: a plain allow rule let them through, not a registries entry."
+        )
+    items = (
+        *((f"{p.ref}", "pushed" if p.accepted else "not accepted") for p in digest.pushes),
+        *((f"{name} {version}", f"{kind}") for kind, name, version in packages),
     )
+    question = "What was installed and pushed?"
+    return Answer("supply", question, f"{installed}, {pushed}", "plain", note, items)
 
 
 def _integrity(digest: Digest) -> Answer:

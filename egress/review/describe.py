@@ -31,7 +31,13 @@ def subject(entry: Entry, *, query: bool = True) -> str:
         return text.attempt(record, query=query)
     match record.event:
         case "start":
-            return shlex.join(record.command or ()) or "the gateway alone"
+            return workload(record)
+        case "exec":
+            return shlex.join(record.command or ())
+        case "exit":
+            return f"command {record.id}"
+        case "file":
+            return f"{record.direction} {record.path}"
         case "package":
             return f"{record.ecosystem} {record.name} {record.version}"
         case "push":
@@ -45,12 +51,29 @@ def subject(entry: Entry, *, query: bool = True) -> str:
     return text.attempt(entry.about, query=query) if entry.about else f"attempt {record.id}"
 
 
+def workload(start: Record) -> str:
+    if start.command:
+        return shlex.join(start.command)
+    return "commands from the Python API" if start.mode == "sandbox" else "the gateway alone"
+
+
 def detail(entry: Entry) -> str:
+    """What came of it. Each finding comes after its own outcome."""
+    notice = (entry.response or entry.record).notice
+    if not (entry.findings or entry.ignored or notice):
+        return _outcome(entry)
+    parts = [] if entry.findings else [_outcome(entry)]
+    reason = f" ({entry.reason})" if entry.reason not in (None, "leak") else ""
+    for outcome, alike in text.by_outcome(entry.all_findings).items():
+        why = reason if outcome != "ignored" else ""
+        parts += (f"{outcome}{why}: {text.finding(found)}" for found in alike)
+    if notice:
+        parts.append(f"note: {notice}")
+    return "; ".join(dict.fromkeys(filter(None, parts)))
+
+
+def _outcome(entry: Entry) -> str:
     record, response = entry.record, entry.response
-    if entry.findings:
-        outcome = text.worst_outcome(entry.findings)
-        reason = f" ({entry.reason})" if entry.reason not in (None, "leak") else ""
-        return f"{outcome}{reason}: {text.findings(entry.findings)}"
     if record.decision == "deny":
         return _explained(record.reason, record.message)
     if record.decision == "allow":
@@ -58,6 +81,16 @@ def detail(entry: Entry) -> str:
     match record.event:
         case "response":
             return _result(record)
+        case "exec":
+            return (_exit(response) if response else "no end recorded") + _as_user(record)
+        case "exit":
+            return _exit(record)
+        case "file":
+            moved = [] if record.size is None else [text.size(record.size)]
+            moved += [f"sha256:{record.sha256}"] if record.sha256 else []
+            return (f"failed: {record.error}" if record.error else ", ".join(moved)) + _as_user(
+                record
+            )
         case "dns":
             return "listed" if record.listed else "not listed"
         case "start":
@@ -87,6 +120,15 @@ def span(grant: Record) -> str:
 
 def ending(end: Record) -> str:
     return f"{end.outcome}" if end.status is None else f"{end.outcome} {end.status}"
+
+
+def _exit(record: Record) -> str:
+    status = "no status" if record.status is None else f"exited {record.status}"
+    return f"{status}: {record.error}" if record.error else status
+
+
+def _as_user(record: Record) -> str:
+    return f", as {record.user}" if record.user else ""
 
 
 def _result(response: Record) -> str:

@@ -1,12 +1,12 @@
 """Everything that a report says of one run or many, gathered in one pass and bounded memory."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
+from egress.audit.keys import Keys
 from egress.audit.record import UNREADABLE, Record
 from egress.audit.verify import Verdict, Verification
 from egress.gateway.totals import OTHER_HOSTS
@@ -14,17 +14,16 @@ from egress.review import describe, text
 from egress.review.downloads import Download, distinct
 from egress.review.entries import Entry, join
 from egress.review.groups import Group, Groups
+from egress.review.leak_count import LeakCount
 from egress.review.timeline import Timeline
+from egress.review.unidentified import may_hide_package, may_hide_push
 
 MOST_HOSTS = 20_000
 MOST_LISTED = 2000
 """Of packages, of pushes, and of pairs of a credential and a host."""
 
-_ROWS = {"allowed": 1000, "refused": 600, "leak": 400}
+_ROWS = {"allowed": 1000, "refused": 600, "leak": 400, "exec": 1000}
 _OTHER_ROWS = 200
-_LANES = {"leak": "leak", "refused": "refused", "cut": "refused"} | dict.fromkeys(
-    ("allowed", "failed"), "allowed"
-)
 
 
 class HostTraffic(Struct, gc=False):
@@ -34,6 +33,8 @@ class HostTraffic(Struct, gc=False):
     bytes_down: int = 0
     unfinished: int = 0
     """Let out with no outcome on record, so their bytes are not counted."""
+    unidentified: int = 0
+    """Downloads under a plain rule, which may have been packages."""
 
 
 class Run(Struct):
@@ -46,11 +47,12 @@ class Run(Struct):
 
 
 class Digest:
-    def __init__(self, folders: Iterable[RunFolder], trusted: Ed25519PublicKey | None) -> None:
+    def __init__(self, folders: Iterable[RunFolder], trusted: Keys) -> None:
         self.runs: list[Run] = []
         self.timeline = Timeline()
-        self.leaks: Counter[str] = Counter()
-        """By outcome."""
+        self.leaks = LeakCount()
+        self.ignored = 0
+        """Attempts with a finding that the policy waives."""
         self.refusals: Counter[str] = Counter()
         """By reason."""
         self.credentials: Counter[tuple[str, str]] = Counter()
@@ -59,12 +61,15 @@ class Digest:
         self.unlisted: Counter[str] = Counter()
         """How many records of an event did not fit in its list."""
         self.pushes_accepted = 0
+        self.pushes_unknown = False
         self.kinds_sent: set[str] = set()
         """Of the findings that left."""
         self.in_pieces = False
         self.relayed = 0
         """Connections that were let out under `tcp` and `tls` rules."""
         self._downloads: dict[Download, None] = {}
+        self._pushed: deque[int | None] = deque(maxlen=MOST_LISTED)
+        """The ids of the latest `push` records, which come before their requests end."""
         self._hosts: dict[str, HostTraffic] = {}
         self._groups: dict[tuple[str, str], Groups] = {}
         for folder in folders:
@@ -100,9 +105,10 @@ class Digest:
         """Those with a finding are among the leaks."""
         return sorted(self.groups("refused", "cut"), key=lambda group: -group.count)
 
-    def _read(self, folder: RunFolder, trusted: Ed25519PublicKey | None) -> None:
+    def _read(self, folder: RunFolder, trusted: Keys) -> None:
         verification = Verification(folder, trusted)
-        refusals, leaks = self.refusals.total(), self.leaks.total()
+        refusals, leaks = self.refusals.total(), self.leaks.attempts
+        self._pushed.clear()
         edges: dict[str, Record] = {}
         for entry in join(verification):
             record = entry.record
@@ -115,13 +121,16 @@ class Digest:
                     edges.setdefault(verdict, record)
             if verdict != "allowed":
                 if entry.findings:
-                    outcome = text.worst_outcome(entry.findings)
-                    self.leaks[outcome] += record.count
+                    outcome = next(iter(text.by_outcome(entry.findings)))
+                    self.leaks.add(entry)
                     self.kinds_sent |= {f.kind[:20] for f in entry.findings if f.outcome == "sent"}
                     self.in_pieces |= any(found.is_piece for found in entry.findings)
                 if entry.refused:
                     self.refusals[(entry.reason or "refused")[:40]] += record.count
-            self.timeline.add(_LANES.get(verdict, ""), record.time, record.count)
+            if entry.ignored:
+                self.ignored += record.count
+            for lane in _lanes(entry):
+                self.timeline.add(lane, record.time, record.count)
             table = self._groups.get((verdict, outcome))
             if table is None:
                 table = self._groups[verdict, outcome] = Groups(
@@ -135,7 +144,7 @@ class Digest:
                 verification.verdict,
                 edges.get("end"),
                 self.refusals.total() - refusals,
-                self.leaks.total() - leaks,
+                self.leaks.attempts - leaks,
             )
         )
 
@@ -143,6 +152,8 @@ class Digest:
         record, response = entry.record, entry.response
         traffic = self._host(record.host or record.address or OTHER_HOSTS)
         traffic.requests += record.count
+        traffic.unidentified += may_hide_package(entry)
+        self.pushes_unknown |= may_hide_push(entry) and record.id not in self._pushed
         if record.event == "connection":
             self.relayed += record.count
         if response:
@@ -174,8 +185,16 @@ class Digest:
                 self.unlisted["package"] += 1
         elif record.event in ("push", "grant"):
             self.pushes_accepted += bool(record.accepted)
+            self._pushed.append(record.id)
             listed = self.pushes if record.event == "push" else self.approvals
             if len(listed) < MOST_LISTED:
                 listed.append(record)
             else:
                 self.unlisted[record.event] += 1
+
+
+def _lanes(entry: Entry) -> list[str]:
+    """A leak is also refused or allowed. Any other event only widens the chart."""
+    passed = entry.record.decision == "allow" and not entry.record.unused
+    lane = "refused" if entry.refused else "allowed" if passed else ""
+    return [lane, "leak"] if entry.findings else [lane]

@@ -50,6 +50,10 @@ class Entry(Struct, gc=False):
         return self.record.decision == "deny" or self.reason is not None
 
     @property
+    def all_findings(self) -> tuple[Found, ...]:
+        return self.findings + self.ignored
+
+    @property
     def let_out(self) -> bool:
         """Whether the gateway went on to the far side for it."""
         record = self.about or self.record
@@ -74,7 +78,8 @@ class Joiner:
             if event in ("response", "exit") and record.id in pending:
                 entry = pending.pop(record.id)
                 entry.response, entry.response_line = record, line
-                self._last = entry.record
+                if event == "response":
+                    self._last = entry.record
                 yield entry
             elif (record.decision == "allow" and event in ("request", "connection")) or (
                 event == "exec" and record.id is not None

@@ -15,8 +15,14 @@ def _own(name: str) -> Callable[[Entry], object]:
     return lambda entry: getattr(entry.record, name)
 
 
-def _outcome(name: str) -> Callable[[Entry], object]:
-    return lambda e: getattr(e.record if e.record.event == "response" else e.response, name, None)
+def _outcome(name: str, *events: str) -> Callable[[Entry], object]:
+    """A field of the record that tells how the entry ended, if that is one of `events`."""
+
+    def value(entry: Entry) -> object:
+        last = entry.response or entry.record
+        return getattr(last, name) if last.event in events else None
+
+    return value
 
 
 COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -27,9 +33,12 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     **{name: _own(name) for name in ("protocol", "method", "host", "port", "path", "query")},
     **{name: _own(name) for name in ("address", "rule", "source", "count")},
     "credentials": lambda entry: " ".join(entry.record.credentials),
-    "findings": lambda entry: text.findings(entry.findings),
-    "leak": lambda entry: text.worst_outcome(entry.findings) if entry.findings else None,
-    **{name: _outcome(name) for name in ("status", "error", "bytes_up", "bytes_down", "ms")},
+    "findings": lambda entry: text.findings(entry.all_findings),
+    "leak": lambda entry: " ".join(text.by_outcome(entry.findings)),
+    "status": _outcome("status", "response", "exit", "end"),
+    "error": _outcome("error", "response", "exit", "file"),
+    **{name: _outcome(name, "response") for name in ("bytes_up", "bytes_down")},
+    "ms": _outcome("ms", "response", "exit"),
     "subject": describe.subject,
     "detail": describe.detail,
     "sha256": _own("sha256"),

@@ -1,6 +1,7 @@
 """For a SIEM: events of the Open Cybersecurity Schema Framework, one JSON object a line."""
 
 import json
+import posixpath
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from ipaddress import ip_address
@@ -8,7 +9,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from egress.audit.record import UNREADABLE, Record
+from egress.audit.record import UNREADABLE, Found, Record
 from egress.review import describe, text
 from egress.review.entries import Entry
 from egress.version import __version__
@@ -18,7 +19,11 @@ OCSF_VERSION = "1.6.0"
 Event = dict[str, Any]
 
 BASE, DETECTION, NETWORK, HTTP, DNS, LIFECYCLE = 0, 2004, 4001, 4002, 4003, 6002
+FILE, PROCESS = 1001, 1007
 _OTHER = 99
+_LAUNCH = 1
+_FILE_ACTIVITIES = {"read": 2, "write": 3}
+_REGULAR_FILE, _SHA256 = 1, 3
 _HTTP_ACTIVITIES = {
     method: number
     for number, method in enumerate(
@@ -52,8 +57,12 @@ def _events(entry: Entry) -> Iterator[Event]:
         yield _event(entry, DNS, 1) | {
             "query": {"hostname": text.destination(record), "type": record.type},
             "dst_endpoint": {"name": "Egress gateway"},
-            "unmapped": {"task": record.task, "listed": record.listed},
+            "unmapped": {"task": record.task, "listed": record.listed, **_ignored(entry)},
         }
+    elif record.event == "exec":
+        yield _process(entry)
+    elif record.event == "file":
+        yield _file(entry)
     elif record.event in _LIFECYCLE_ACTIVITIES:
         app = (
             {"name": record.name, "version": record.version}
@@ -68,8 +77,8 @@ def _events(entry: Entry) -> Iterator[Event]:
         event = _event(entry, BASE, _OTHER) | {"activity_name": record.event}
         severity = _HIGH if record.event == UNREADABLE else _INFORMATIONAL
         yield event | {"severity_id": severity, "unmapped": _fields(record)}
-    if entry.findings:
-        yield _detection(entry)
+    for number, (outcome, findings) in enumerate(text.by_outcome(entry.findings).items()):
+        yield _detection(entry, outcome, findings, f":{outcome}" if number else "")
 
 
 def _network_activity(record: Record) -> int:
@@ -116,6 +125,7 @@ def _traffic(entry: Entry) -> Event:
             "unused": record.unused or None,
             "protocol": record.protocol,
             "credentials": list(record.credentials) or None,
+            **_ignored(entry),
         },
     }
     if response:
@@ -144,22 +154,75 @@ def _http(entry: Entry) -> Event:
     }
 
 
-def _detection(entry: Entry) -> Event:
+def _process(entry: Entry) -> Event:
+    record, ended = entry.record, entry.response
+    process = {
+        "uid": f"{record.run}:{record.id}",
+        "cmd_line": describe.subject(entry),
+        "working_directory": record.path,
+    }
+    event = _event(entry, PROCESS, _LAUNCH) | _in_sandbox(record) | {"process": process}
+    if ended:
+        event |= {
+            "exit_code": ended.status,
+            "status_id": _SUCCESS if ended.status == 0 else _FAILURE,
+            "status_detail": ended.error,
+            "duration": None if ended.ms is None else round(ended.ms),
+        }
+    return event
+
+
+def _file(entry: Entry) -> Event:
     record = entry.record
-    severity, action, disposition = _LEAKS[text.worst_outcome(entry.findings)]
-    return _event(entry, DETECTION, 1) | {
+    file = {
+        "name": posixpath.basename(record.path or ""),
+        "path": record.path,
+        "type_id": _REGULAR_FILE,
+        "size": record.size,
+        "hashes": [{"algorithm_id": _SHA256, "value": record.sha256}] if record.sha256 else None,
+    }
+    return {
+        **_event(entry, FILE, _FILE_ACTIVITIES.get(record.direction or "", _OTHER)),
+        **_in_sandbox(record),
+        "file": file,
+        "status_id": _FAILURE if record.error else _SUCCESS,
+        "status_detail": record.error,
+    }
+
+
+def _in_sandbox(record: Record) -> Event:
+    return {
+        "actor": {"app_name": "Egress", "user": {"name": record.user} if record.user else None},
+        "device": {"type_id": _OTHER, "type": "Sandbox", "uid": record.run},
+        "unmapped": {"task": record.task},
+    }
+
+
+def _ignored(entry: Entry) -> Event:
+    """A waived finding raises no alert."""
+    return {"findings": msgspec.to_builtins(list(entry.ignored)) or None}
+
+
+def _detection(entry: Entry, outcome: str, findings: list[Found], suffix: str) -> Event:
+    """One for each outcome. `suffix` keeps their ids apart."""
+    record = entry.record
+    severity, action, disposition = _LEAKS[outcome]
+    event = _event(entry, DETECTION, 1)
+    event["metadata"]["uid"] += suffix
+    return event | {
+        "message": text.safe(f"{describe.subject(entry)}: {outcome}: {text.findings(findings)}"),
         "severity_id": severity,
         "action_id": action,
         "disposition_id": disposition,
         "is_alert": True,
         "finding_info": {
-            "uid": f"{record.run}:{record.seq}",
+            "uid": f"{record.run}:{record.seq}{suffix}",
             "title": "Leak attempt",
-            "desc": text.findings(entry.findings),
-            "types": sorted({found.kind for found in entry.findings}),
+            "desc": text.findings(findings),
+            "types": sorted({found.kind for found in findings}),
         },
         "evidences": [{"dst_endpoint": _endpoint(entry.about or record)}],
-        "unmapped": {"task": record.task, "findings": msgspec.to_builtins(list(entry.findings))},
+        "unmapped": {"task": record.task, "findings": msgspec.to_builtins(findings)},
     }
 
 

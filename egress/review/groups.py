@@ -6,16 +6,20 @@ from egress.review import describe, text
 from egress.review.entries import Entry
 
 LONGEST_TEXT = 400
+LONGEST_DETAIL = 1200
+"""For a leak, whose findings are each spelled out."""
 
 
 class Group(Struct, gc=False):
     run: str
     verdict: str
     outcome: str
-    """For a leak: blocked, redacted or sent."""
+    """For a leak, the worst of its findings': blocked, redacted or sent."""
     host: str
     brief: str
     """What was found, or else the reason's code."""
+    mixed: bool
+    """Its findings differ in outcome, so `brief` gives each one's."""
     subject: str
     detail: str
     credentials: tuple[str, ...]
@@ -54,8 +58,8 @@ class Groups:
                 record.port,
                 record.path,
                 record.reason,
-                response and (response.status, response.reason, response.error),
-                entry.findings,
+                response and (response.status, response.reason, response.error, response.notice),
+                entry.all_findings,
                 record.credentials,
             )
         group = self._exact.get(key)
@@ -108,8 +112,9 @@ class Groups:
             outcome=outcome,
             host=_short(entry.host or "(no host)"),
             brief=_short(text.findings(entry.findings) or entry.reason or ""),
+            mixed=len(text.by_outcome(entry.findings)) > 1,
             subject=_short(subject),
-            detail=_short(detail),
+            detail=text.shorten(detail, LONGEST_DETAIL if entry.findings else LONGEST_TEXT),
             credentials=(),
             line=record.seq + 1,
             first=record.time,

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import follow_lines, is_live, parse, read_lines
-from egress.audit.record import UNREADABLE
+from egress.audit.keys import own_keys
+from egress.audit.reader import follow_lines, is_live, parse
+from egress.audit.record import UNREADABLE, Record
+from egress.audit.verify import Verdict, Verification
 from egress.review import describe
-from egress.review.entries import Entry, Joiner, entries, in_order
+from egress.review.entries import Entry, Joiner, in_order, join
+from egress.review.leak_count import LeakCount
 from egress.review.query import Query
 from egress.review.text import safe, size
 
@@ -18,11 +21,11 @@ _LABELS = {"leak": "LEAK", UNREADABLE: "DAMAGED"}
 _COLOURS = {"leak": "1;31", UNREADABLE: "1;31", "refused": "33", "cut": "33", "failed": "35"}
 
 
-def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
+def as_text(entry: Entry, *, with_run: bool, colour: bool, again: bool) -> str:
     record, response = entry.record, entry.response
     verdict = describe.verdict(entry)
     line = f"{describe.subject(entry)}  {describe.detail(entry)}"
-    if response and not record.unused:
+    if response and response.event == "response" and not record.unused:
         line += f"  {size(response.bytes_up)} up, {size(response.bytes_down)} down"
     if record.credentials:
         line += f"  with {', '.join(record.credentials)}"
@@ -30,6 +33,8 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
         line += "  (by the gateway)"
     if record.count != 1:
         line += f"  ({record.count:,} times)"
+    if again:
+        line += "  (the same leak again)"
     label = _LABELS.get(verdict, verdict).ljust(8)
     if colour and verdict in _COLOURS:
         label = f"\x1b[{_COLOURS[verdict]}m{label}\x1b[0m"
@@ -40,15 +45,17 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
 def as_json(entry: Entry) -> str:
     """Its record, with every finding, and with its `response` record inside."""
     line = entry.line
-    if len(entry.findings) != len(entry.record.findings):
-        line = msgspec.json.encode({**json.loads(line), "findings": entry.findings})
+    if set(entry.all_findings) != set(entry.record.findings):
+        every = (msgspec.structs.asdict(found).items() for found in entry.all_findings)
+        findings = [{name: value for name, value in each if value is not None} for each in every]
+        line = msgspec.json.encode({**json.loads(line), "findings": findings})
     if entry.response:
         line = line.rstrip()[:-1] + b',"response":' + entry.response_line + b"}"
     return _printable(line)
 
 
-def verbatim(lines: Iterable[bytes]) -> Iterator[str]:
-    return (_printable(line) for line in lines if parse(line).event != UNREADABLE)
+def verbatim(records: Iterable[tuple[bytes, Record]]) -> Iterator[str]:
+    return (_printable(line) for line, record in records if record.event != UNREADABLE)
 
 
 def _printable(line: bytes) -> str:
@@ -61,11 +68,19 @@ class Listing:
     def __init__(self, query: Query, *, json: bool, with_run: bool, colour: bool) -> None:
         self._query, self._json, self._with_run, self._colour = query, json, with_run, colour
         self._verbatim = not query.tests() and json
+        self._keys = own_keys()
+        self._leaks = LeakCount()
+        self.altered: list[Verdict] = []
+        """Of the logs that have been listed to their ends."""
 
     def of(self, folder: RunFolder) -> Iterator[str]:
+        records = Verification(folder, self._keys)
         if self._verbatim:
-            return verbatim(read_lines(folder.log))
-        return self._lines(in_order(self._query.select(entries(folder))))
+            yield from verbatim(records)
+        else:
+            yield from self._lines(in_order(self._query.select(join(records))), self._leaks)
+        if records.verdict.status == "altered":
+            self.altered.append(records.verdict)
 
     def following(self, folder: RunFolder) -> Iterator[list[str]]:
         """Batches of lines as they come, until the log is sealed or its gateway is gone."""
@@ -73,7 +88,7 @@ class Listing:
         shown: dict[int, int] = {}
         for lines in _arrivals(folder):
             if self._verbatim:
-                yield list(verbatim(lines))
+                yield list(verbatim((line, parse(line)) for line in lines))
                 continue
             ready = list(joiner.feed((line, parse(line)) for line in lines))
             if not lines:
@@ -85,10 +100,11 @@ class Listing:
         unseen = [e for e in joiner.finish() if shown.get(e.record.seq) != len(e.findings)]
         yield list(self._lines(self._query.select(unseen)))
 
-    def _lines(self, chosen: Iterable[Entry]) -> Iterator[str]:
+    def _lines(self, chosen: Iterable[Entry], leaks: LeakCount | None = None) -> Iterator[str]:
         if self._json:
             return (as_json(entry) for entry in chosen if entry.record.event != UNREADABLE)
-        return (as_text(entry, with_run=self._with_run, colour=self._colour) for entry in chosen)
+        style = {"with_run": self._with_run, "colour": self._colour}
+        return (as_text(each, **style, again=bool(leaks and leaks.add(each))) for each in chosen)
 
 
 def _arrivals(folder: RunFolder) -> Iterator[list[bytes]]:

@@ -9,31 +9,35 @@ from urllib.parse import urlsplit
 from egress.audit.folder import RunFolder, all_runs, find_run
 from egress.audit.reader import first_record, last_record
 from egress.errors import EgressError
-from egress.policy.hosts import parse_host, split_authority
+from egress.policy.hosts import parse_pattern, pattern_covers, split_port
+from egress.policy.model import Host
 from egress.policy.units import parse_duration
 from egress.review.entries import Entry
+from egress.review.package_query import PackageQuery
 
 Test = Callable[[Entry], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
+    """An entry must meet every field, and within a field any of its values."""
+
     denied: bool = False
     leaks: bool = False
-    host: str | None = None
-    package: str | None = None
+    hosts: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
     since: str | None = None
     """RFC 3339 in UTC with no zone: it then compares, as text, with a record's time."""
-    task: str | None = None
+    tasks: tuple[str, ...] = ()
 
     def tests(self) -> list[Test]:
         tests: list[Test] = []
         if self.denied or self.leaks:
             tests.append(lambda e: (self.denied and e.refused) or (self.leaks and bool(e.findings)))
-        if self.host is not None:
-            tests.append(_host_test(self.host))
-        if self.package is not None:
-            tests.append(_package_test(self.package))
+        if hosts := [_host_test(text) for text in self.hosts]:
+            tests.append(lambda e: any(test(e) for test in hosts))
+        if packages := [PackageQuery(text) for text in self.packages]:
+            tests.append(lambda e: any(package.matches(e.record) for package in packages))
         if since := self.since:
             tests.append(lambda e: (e.response or e.record).time >= since)
         return tests
@@ -44,9 +48,9 @@ class Query:
         return iter(entries)
 
     def may_match(self, folder: RunFolder) -> bool:
-        if self.task is not None:
+        if self.tasks:
             start = first_record(folder.log)
-            if start is None or start.task != self.task:
+            if start is None or start.task not in self.tasks:
                 return False
         if self.since is not None:
             last = last_record(folder.log)
@@ -60,15 +64,15 @@ def choose_runs(refs: Iterable[str], *, every: bool, query: Query) -> list[RunFo
     if named and every:
         raise EgressError("Give either a run or --all, not both.")
     if not named:
-        named = all_runs() if every or query.task is not None else [find_run(None)]
+        named = all_runs() if every or query.tasks else [find_run(None)]
     return [folder for folder in named if query.may_match(folder)]
 
 
 def runs_to_cover(
-    refs: Sequence[str], *, every: bool, task: str | None, since: str | None
+    refs: Sequence[str], *, every: bool, tasks: tuple[str, ...], since: str | None
 ) -> list[RunFolder]:
     """For a report or an export, which take whole runs, and at least one."""
-    query = Query(task=task, since=parse_since(since))
+    query = Query(tasks=tasks, since=parse_since(since))
     folders = choose_runs(refs, every=every or (since is not None and not refs), query=query)
     if not folders:
         raise EgressError("No run matches. `egress runs` lists them.")
@@ -94,14 +98,13 @@ def parse_since(text: str | None) -> str | None:
 
 
 def _host_test(text: str) -> Test:
-    """As in a policy: a name, `*.name` for its subdomains, `.name` for both."""
-    if text.strip() == "*":
-        return lambda entry: entry.host is not None
-    wildcard, name = re.findall(r"(?s)^(\*\.|\.|)(.*)", text.strip())[0]
+    """A host or a pattern, as in a policy, with a port if wanted."""
+    name = text.strip()
     try:
         name = urlsplit(name).netloc if "://" in name else name
         bare = name.count(":") > 1 and "[" not in name
-        host, port = (parse_host(name), None) if bare else split_authority(name.encode())
+        name, port = (name, None) if bare else split_port(name)
+        pattern = parse_pattern(name)
     except ValueError:
         raise EgressError(
             f"--host {text!r} is not a host. Write it like example.com or '*.example.com'."
@@ -109,29 +112,8 @@ def _host_test(text: str) -> Test:
 
     def test(entry: Entry) -> bool:
         record = entry.about or entry.record
-        if port is not None and record.port != port:
-            return False
-        if wildcard != "*." and host in (record.host, record.address):
-            return True
-        return bool(wildcard and record.host and record.host.endswith(f".{host}"))
-
-    return test
-
-
-def _package_test(text: str) -> Test:
-    """NAME, NAME==VERSION, NAME=VERSION or NAME@VERSION."""
-    name, *version = re.split(r"==?|(?<=.)@", text.strip(), maxsplit=1)
-
-    def test(entry: Entry) -> bool:
-        record = entry.record
-        return (
-            record.event == "package"
-            and _folded(record.name or "") == _folded(name)
-            and (not version or record.version == version[0].strip())
+        return (port is None or record.port == port) and any(
+            host and pattern_covers(pattern, Host(host)) for host in (record.host, record.address)
         )
 
     return test
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.strip()).lower()

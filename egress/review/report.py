@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import shlex
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import TextIO
@@ -35,7 +34,7 @@ def write_report(digest: Digest, file: TextIO) -> None:
         "plural": text.plural,
         "shorten": text.shorten,
         "number": "{:,}".format,
-        "command": lambda words: shlex.join(words or ()),
+        "workload": describe.workload,
         "span": describe.span,
         "ending": describe.ending,
         "moment": lambda time: time[:19].replace("T", " "),

@@ -9,6 +9,7 @@ from egress.audit.folder import RunFolder
 from egress.audit.reader import first_record, is_live, last_record
 from egress.audit.record import UNREADABLE, Record, Totals
 from egress.review.entries import entries
+from egress.review.leak_count import LeakCount
 from egress.review.query import Query
 from egress.review.text import safe, shorten
 
@@ -26,6 +27,8 @@ class Row(Struct, frozen=True):
     requests: int
     refusals: int
     leaks: int
+    leaks_seen: int
+    """Repeats of one leak attempt included."""
 
 
 def matches(folder: RunFolder, query: Query) -> bool:
@@ -33,7 +36,7 @@ def matches(folder: RunFolder, query: Query) -> bool:
     if not query.tests():
         return True
     chosen = query.select(entries(folder))
-    if query.host is not None and not (query.denied or query.leaks):
+    if query.hosts and not (query.denied or query.leaks):
         return any(entry.let_out for entry in chosen)
     return any(True for _ in chosen)
 
@@ -57,7 +60,8 @@ def row(folder: RunFolder) -> Row:
         status=status,
         requests=totals.requests,
         refusals=totals.refusals,
-        leaks=totals.leaks,
+        leaks=LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks,
+        leaks_seen=totals.leaks,
     )
 
 
@@ -78,7 +82,7 @@ def table(rows: Sequence[Row]) -> list[str]:
             f"{row.requests:,}",
             f"{row.refusals:,}",
             f"{row.leaks:,}",
-            shorten(safe(shlex.join(row.command or ()) or f"({row.mode})"), 40),
+            shorten(safe(shlex.join(row.command or ()) or _without_command(row)), 40),
         )
         for row in rows
     ]
@@ -90,6 +94,10 @@ def table(rows: Sequence[Row]) -> list[str]:
         ).rstrip()
         for line in cells
     ]
+
+
+def _without_command(row: Row) -> str:
+    return "(Python API)" if row.mode == "sandbox" else f"({row.mode})"
 
 
 def _counted(folder: RunFolder) -> Totals:

@@ -15,6 +15,8 @@ from egress.audit.reader import follow, last_record
 from egress.audit.record import Record
 from egress.gateway.totals import OTHER_HOSTS
 from egress.review import start, text
+from egress.review.hidden_versions import HiddenVersions
+from egress.review.leak_count import LeakCount, identity
 from egress.review.text import plural, safe, shorten, size
 
 __all__ = ["Watch", "print_summary", "safe"]
@@ -41,6 +43,9 @@ class Watch:
         self._hidden: Counter[str] = Counter()
         self._flooded: set[str] = set()
         self._free_at: dict[str, float] = {}
+        self._hidden_versions = HiddenVersions(
+            lambda note: self._print("notice", "note", [shorten(safe(note), _LONGEST_MESSAGE)])
+        )
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -55,6 +60,7 @@ class Watch:
         with contextlib.suppress(OSError):
             for record in follow(self._folder.log, self._stop):
                 self._see(record)
+            self._hidden_versions.close()
             if self._hidden:
                 counts = [plural(count, f"more {kind}") for kind, count in self._hidden.items()]
                 self._print("notice", "not shown", [f"{', '.join(counts)} (repeats, or too many)"])
@@ -70,22 +76,37 @@ class Watch:
         about = self._open.get(record.id, record) if record.event == "finding" else record
         if record.event == "response":
             about = self._open.pop(record.id, record)
-        if leaks := record.leaks:
-            title = f"LEAK {text.worst_outcome(leaks)}"
-            self._tell("leak", title, record, about, f"It carried {text.findings(leaks)}.")
+        if record.leaks:
+            self._tell_leak(record, about)
         elif record.decision == "deny":
             self._tell("refusal", "refused", record, about, record.message)
-        elif record.event == "response" and record.reason not in (None, "leak"):
+        elif (
+            record.event == "response" and record.reason and (record.reason != "leak" or record.fix)
+        ):
             self._tell("refusal", "cut off", record, about, record.message or record.error)
-        if record.notice:
+        held = self._hidden_versions.see(record, about)
+        if record.notice and not held:
             self._tell("notice", "note", record, None, record.notice)
 
+    def _tell_leak(self, record: Record, about: Record) -> None:
+        """Once, however often it is resent, and each finding under its own outcome."""
+        for outcome, findings in text.by_outcome(record.leaks).items():
+            if (key := identity(about, findings)) not in self._shown:
+                why = f"It carried {text.findings(findings)}."
+                self._tell("leak", f"LEAK {outcome}", record, about, why, key)
+
     def _tell(
-        self, kind: str, title: str, record: Record, about: Record | None, why: str | None
+        self,
+        kind: str,
+        title: str,
+        record: Record,
+        about: Record | None,
+        why: str | None,
+        key: tuple[object, ...] = (),
     ) -> None:
         target = text.attempt(about, query=False) if about else ""
         # One line of policy is missing once, however many paths are tried.
-        key = (title, record.reason, why, record.fix or target)
+        key = key or (title, record.reason, why, record.fix or target)
         if key in self._shown or not self._has_room(kind):
             self._hidden[kind] += record.count
             return
@@ -99,7 +120,7 @@ class Watch:
         if why:
             lines.append(shorten(safe(why), _LONGEST_MESSAGE))
         # Nobody should be told to allow the host to which a secret was being sent.
-        if record.fix and (kind == "refusal" or record.reason == "foreign-credential"):
+        if record.fix and (kind == "refusal" or record.reason in ("leak", "foreign-credential")):
             lines.append("To allow it: " + shorten(safe(record.fix), _LONGEST_MESSAGE))
         self._print(kind, title, lines)
 
@@ -137,7 +158,9 @@ def print_summary(folder: RunFolder) -> None:
     if totals.hosts:
         traffic = f"{size(totals.bytes_up)} sent to {hosts}"
         parts += [traffic, f"{size(totals.bytes_down)} received"]
-    refusals, leaks = f"{totals.refusals:,} refused", plural(totals.leaks, "leak attempt")
+    attempts = LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks
+    leaks = plural(attempts, "leak attempt") + text.times_seen(attempts, totals.leaks)
+    refusals = f"{totals.refusals:,} refused"
     parts.append(paint(refusals, "yellow") if totals.refusals else "none refused")
     parts.append(paint(leaks, "red") if totals.leaks else "no leaks found")
     _say(f"egress: run {run}: {', '.join(parts)}\n")

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from egress.audit.record import Found, Record
 
+OUTCOMES = ("sent", "redacted", "blocked", "ignored")
+
 _SUSPECT = re.compile(r"[^\x20-\x7e]")
 # Hangul fillers and the blank Braille pattern count as printable, and show nothing.
 _INVISIBLE = frozenset("\u115f\u1160\u3164\uffa0\u2800")
@@ -77,16 +79,33 @@ def attempt(record: Record, *, query: bool = True) -> str:
 
 def finding(found: Found) -> str:
     what = _KINDS.get(found.kind, "{}").format(found.name).removesuffix(" (credential)")
+    place = found.file or found.where
+    if found.commit:
+        place += f" of commit {found.commit[:12]}"
     how = "" if found.encoding in _PLAIN_ENCODINGS else f" as {found.encoding}"
-    return f"{what} in {found.where}{how}"
+    return f"{what} in {place}{how}" + (f" ({found.fingerprint})" if found.fingerprint else "")
 
 
 def findings(found: Iterable[Found]) -> str:
-    return "; ".join(dict.fromkeys(map(finding, found)))
+    """Unless all have one outcome, each comes after its own."""
+    sorted_out = by_outcome(found)
+    return "; ".join(
+        dict.fromkeys(
+            f"{outcome}: {finding(each)}" if len(sorted_out) > 1 else finding(each)
+            for outcome, alike in sorted_out.items()
+            for each in alike
+        )
+    )
 
 
-def worst_outcome(found: Iterable[Found]) -> str:
-    outcomes = {each.outcome for each in found}
-    if outcomes <= {"blocked"}:
-        return "blocked"
-    return "redacted" if outcomes <= {"blocked", "redacted"} else "sent"
+def by_outcome(found: Iterable[Found]) -> dict[str, list[Found]]:
+    """The worst outcome first. One that this release does not know is taken for `sent`."""
+    sorted_out: dict[str, list[Found]] = {}
+    for each in found:
+        sorted_out.setdefault(each.outcome if each.outcome in OUTCOMES else "sent", []).append(each)
+    return {outcome: sorted_out[outcome] for outcome in OUTCOMES if outcome in sorted_out}
+
+
+def times_seen(attempts: int, seen: int) -> str:
+    """What follows a number of leak attempts, if some were repeated."""
+    return f", seen {seen:,} times" if seen > attempts else ""

@@ -79,7 +79,7 @@ class Recording:
 
     def downloaded(self, name, version, ecosystem="pypi", file=None):
         file = file or f"{name}-{version}.tar.gz"
-        id = self.opened("files.test", f"/files/{file}")
+        id = self.opened("files.test", f"/files/{file}", rule=f"registries.{ecosystem}")
         package = {"ecosystem": ecosystem, "name": name, "version": version, "file": file}
         self.log.write(
             "package", id=id, **package, sha256=hashlib.sha256(file.encode()).hexdigest()

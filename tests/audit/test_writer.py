@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from egress.audit import repeats
-from egress.audit.keys import run_key, trusted_key
+from egress.audit.keys import own_keys, run_key
 from egress.audit.masking import LONGEST_TEXT
 from egress.audit.verify import verify
 from egress.audit.writer import AuditLog, LogUnwritable
@@ -14,7 +14,7 @@ from tests.audit.runs import HOSTILE, Recording, found
 
 
 def verdict(run):
-    return verify(run.folder, trusted_key(None))
+    return verify(run.folder, own_keys())
 
 
 def total(records):

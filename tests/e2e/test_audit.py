@@ -83,7 +83,7 @@ def test_the_report_and_the_end_record_count_alike(day):
     assert answers["refusals"]["headline"] == "18 attempts"
     assert {host for host, _ in answers["hosts"]["items"]} == totals["hosts"].keys()
     assert answers["credentials"]["items"] == [["API_TOKEN", "api.test"]]
-    assert answers["supply"]["headline"] == "1 package, 1 ref pushed"
+    assert answers["supply"]["headline"] == "At least 1 package, 1 ref pushed"
 
 
 def test_a_run_replayed_against_its_own_policy_changes_nothing(day):

@@ -55,7 +55,7 @@ def test_the_first_screen_answers_all_seven_questions(show):
         "16 attempts",
         "5.7 kB to 10 hosts",
         "1 credential",
-        "8 packages, 1 ref pushed",
+        "At least 8 packages, 1 ref pushed",
     ]
     assert max(page.each(".card", "e.getBoundingClientRect().bottom")) <= 768
     assert page.each("#answer-leaks li code")[0] == "GET https://api.test/gist"
@@ -146,7 +146,7 @@ def test_a_large_run_is_grouped_says_so_and_keeps_its_counts_and_its_worst_leak(
     assert page.each("#answer-hosts .headline") == ["300 kB to 100 hosts or more"]
     assert page.each("#answer-leaks li code")[0] == "GET https://api.test/gist"
     bars = page.each("#timeline svg.allowed title", "e.textContent.split(' ')[1]")
-    assert sum(int(bar.replace(",", "")) for bar in bars) == 3000
+    assert sum(int(bar.replace(",", "")) for bar in bars) == 3001
 
 
 def test_a_log_that_is_not_whole_is_never_called_clean():
