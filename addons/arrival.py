@@ -31,11 +31,13 @@ class Arrival(Struct, frozen=True, kw_only=True):
             self._protocol, name, self.port, reason, message, payload[:MAX_EVIDENCE]
         )
 
-    async def left_unused(self, gateway: Gateway, message: str, payload: bytes) -> None:
+    async def left_unused(
+        self, gateway: Gateway, message: str, payload: bytes, saw_certificate: bool
+    ) -> None:
         name = self.name or self.sni
         if name and self.port and not self._names_differ:
             await gateway.left_unused(
-                self._protocol, name, self.port, message, payload[:MAX_EVIDENCE]
+                self._protocol, name, self.port, message, payload[:MAX_EVIDENCE], saw_certificate
             )
         else:
             self.turn_away(gateway, Reason.MALFORMED_REQUEST, message, payload)

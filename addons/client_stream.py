@@ -1,20 +1,21 @@
 """The workload's side of an exchange, as the gateway sees it."""
 
 import asyncio
+from contextlib import suppress
 
 from mitmproxy import http
 from mitmproxy.net.http.status_codes import RESPONSES
 from msgspec.structs import replace
 
 from egress.gateway.wire import ClientGone, Response, Target, UpstreamFailure
-from egress.policy.headers import Headers, header
+from egress.policy.headers import Headers, tokens
 from egress.policy.request import RawRequest
 
 from .exchange import Exchange
 from .fields import CHUNKED, LINE_BREAK, UPGRADE, declared_length, end_to_end
 from .limits import LINGER_SECONDS
 from .origin_stream import OriginStream
-from .pool import Pool
+from .pool import ClientPool
 from .repairs.events import (
     ErrorCode,
     ResponseData,
@@ -37,17 +38,23 @@ class ClientStream(Exchange):
     End = ResponseEndOfMessage
 
     def __init__(
-        self, session: Session, stream_id: int, request: RawRequest, version: bytes, pool: Pool
+        self,
+        session: Session,
+        stream_id: int,
+        request: RawRequest,
+        version: bytes,
+        pool: ClientPool,
     ) -> None:
         self.attach(session, stream_id)
         self.request = request
         self.received_all = not request.has_body
         self.responded = False
+        self.malformed = False
         self.task: asyncio.Task[None] | None = None
         self._old_client = version == b"HTTP/1.0"
         self._pool = pool
         self._origin: OriginStream | None = None
-        self._asked_for_body = not request.has_body or self._old_client
+        self._asked_for_body = False
         self._sends_body = True
         self._ends_by_closing = False
         self._closes = False
@@ -64,14 +71,16 @@ class ClientStream(Exchange):
     def error(self, fault: str) -> Exception:
         return ClientGone(fault)
 
-    async def read(self) -> bytes:
-        if not self._asked_for_body:
-            # Only now, so that a body is not sent before anyone wants it.
+    def inform(self, response: Response) -> None:
+        if response.status == 100:
+            if self._asked_for_body:
+                return
             self._asked_for_body = True
-            expects = header(self.request.headers, b"expect") or b""
-            if expects.lower() == b"100-continue" and not (self.responded or self.received_all):
-                self._send_head(100, b"", [], last=False)
-        return await super().read()
+        elif self.session.socket.congested:
+            return
+        if not (self._old_client or self.responded or self.fault):
+            with suppress(ValueError):
+                self._send_head(response.status, b"", end_to_end(response.headers)[0], last=False)
 
     def respond(self, response: Response) -> None:
         if self.fault:
@@ -105,8 +114,8 @@ class ClientStream(Exchange):
 
     def _say_whether_kept(self, fields: list[tuple[bytes, bytes]]) -> None:
         assert isinstance(self.session.layer, Http1Server)
-        asked = header(self.request.headers, b"connection") or b""
-        if self._old_client or not self.session.layer.in_step or b"close" in asked.lower():
+        asked = tokens(self.request.headers, b"connection")
+        if self._old_client or not self.session.layer.in_step or b"close" in asked:
             self._closes = True
             fields.append((b"Connection", b"close"))
 
@@ -164,6 +173,7 @@ class ClientStream(Exchange):
             self.task.cancel()
 
     def break_off(self, fault: str) -> None:
+        self.malformed = not self.responded
         super().break_off(fault)
         if self.task and self.task is not asyncio.current_task():
             self.task.cancel()
@@ -198,6 +208,13 @@ class ClientStream(Exchange):
             last.abort()
         self._origin = origin = OriginStream(self._pool, target, self.session.http2)
         await origin.open(method, path, headers, has_body, fresh=bool(last and last.dropped))
+        return origin
+
+    async def dial_beside(
+        self, target: Target, method: bytes, path: bytes, headers: Headers, has_body: bool
+    ) -> OriginStream:
+        origin = OriginStream(self._pool, target, self.session.http2)
+        await origin.open(method, path, headers, has_body, fresh=False)
         return origin
 
 

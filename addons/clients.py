@@ -19,7 +19,7 @@ from .channel import Channel
 from .client_stream import ClientStream
 from .guard import Guard
 from .limits import HALF_CLOSE_SECONDS, HALF_CLOSED_SECONDS, MAX_REQUESTS, OPENING_SECONDS
-from .pool import Pool
+from .pool import ClientPool, Pool
 from .repairs.base import Unreadable
 from .repairs.events import HttpEvent, RequestHeaders
 from .repairs.http1 import Http1Server
@@ -47,6 +47,7 @@ class ClientSession(Session):
         """Whether anything came that is on the record."""
         self._arrival = arrival
         self._shared = shared
+        self._pool = ClientPool(shared.pool)
         self._waiting: list[ClientStream] = []
         self._reading = False
         self._last_input = 0.0
@@ -61,16 +62,18 @@ class ClientSession(Session):
             await super().run()
         finally:
             self._deadline.cancel()
+            self._pool.close()
         if isinstance(self.layer, Http1Server) and (rest := self.layer.abandoned()):
             self._turn_away(Reason.MALFORMED_REQUEST, "the client left a request unfinished", rest)
 
     async def input_ended(self) -> None:
         """`nc` and scripts stop sending after their request, and still wait for its answer.
 
-        That looks the same as leaving, which it is if it comes late or in mid-answer.
+        That looks the same as leaving, which it is if it comes late or in the middle of an
+        answer that may have no end.
         """
         late = time.monotonic() - self._last_input > HALF_CLOSE_SECONDS
-        if self.http2 or late or self._answering or not self.channel.half_closed:
+        if self.http2 or late or self._streaming or not self.channel.half_closed:
             return
         while self.exchanges and not self.socket.lost:
             if not all(stream.received_all for stream in self.exchanges.values()):
@@ -87,6 +90,10 @@ class ClientSession(Session):
     def _answering(self) -> bool:
         streams = self.exchanges.values()
         return any(isinstance(stream, ClientStream) and stream.responded for stream in streams)
+
+    @property
+    def _streaming(self) -> bool:
+        return self._answering and not all(each.sends_a_length for each in self.exchanges.values())
 
     def receive(self, event: HttpEvent) -> None:
         if not isinstance(event, RequestHeaders):
@@ -108,7 +115,7 @@ class ClientSession(Session):
             self.close(fault)
         elif not self.closed:
             request = self._raw_request(head, has_body=not event.end_stream)
-            version, pool = head.data.http_version, self._shared.pool
+            version, pool = head.data.http_version, self._pool
             self._waiting.append(ClientStream(self, event.stream_id, request, version, pool))
             self.heard = True
             if not self._reading:
@@ -191,6 +198,9 @@ class ClientSession(Session):
 
     def unreadable(self, fault: Unreadable) -> None:
         self._turn_away(fault.reason, fault.message, fault.payload)
+        for stream in self.exchanges.values():
+            if isinstance(stream, ClientStream) and not stream.received_all:
+                stream.malformed = True
         if not (self.http2 or self._answering):
             self.send(last_words(*refusal(fault.reason, fault.message)))
 

@@ -8,6 +8,8 @@ import ssl
 from collections.abc import Sequence
 
 from egress.gateway.wire import Target, UpstreamFailure, Via
+from egress.policy.flow import flow
+from egress.policy.refusals import shorthand_for
 
 from .channel import Channel, Socket
 from .limits import CONNECT_SECONDS, MAX_HEAD
@@ -31,6 +33,14 @@ def failure(target: Target, fault: str, status: int = 502) -> UpstreamFailure:
     return UpstreamFailure(f"{authority(target).decode()}: {fault}", status)
 
 
+def wants_a_certificate(target: Target) -> str:
+    rule = flow([shorthand_for(target.host, target.port, "tls")])
+    return (
+        "it asks for a client certificate, which cannot pass a gateway that reads the traffic. "
+        f"To relay this host unread, put this in place of its rule: allow: {rule}"
+    )
+
+
 class Dialler:
     def __init__(self, trusted_pem: str) -> None:
         self._trusted_pem = trusted_pem
@@ -45,12 +55,14 @@ class Dialler:
             async with asyncio.timeout(CONNECT_SECONDS):
                 channel = Channel(await _open(target.address, via.port if via else target.port))
                 if via and via.tls:
-                    channel = await self._secure(channel, via.host, ())
+                    channel = TlsChannel(channel, self._context(()), verify=via.host)
+                    await channel.handshake()
                 if via and (tunnel or target.tls):
                     await _ask_for_tunnel(channel, target, via)
                 who = ""
                 if target.tls:
-                    channel = await self._secure(channel, target.host, protocols)
+                    channel = TlsChannel(channel, self._context(protocols), verify=target.host)
+                    await channel.handshake()
                 return channel
         except BaseException as error:
             if channel:
@@ -61,13 +73,11 @@ class Dialler:
             if isinstance(error, ssl.SSLError) and "no application protocol" in str(error):
                 raise ProtocolRejected(str(failure(target, "it does not speak HTTP"))) from None
             if isinstance(error, OSError):
-                raise failure(target, who + describe(error)) from None
+                fault = who + describe(error)
+                if not who and isinstance(channel, TlsChannel) and channel.certificate_asked:
+                    fault += f"; {wants_a_certificate(target)}"
+                raise failure(target, fault) from None
             raise
-
-    async def _secure(self, below: Channel, host: str, protocols: Sequence[str]) -> TlsChannel:
-        channel = TlsChannel(below, self._context(protocols), verify=host)
-        await channel.handshake()
-        return channel
 
     def _context(self, protocols: Sequence[str]) -> ssl.SSLContext:
         """Made on first use: reading a bundle is slow, and many runs never dial."""

@@ -13,6 +13,9 @@ from egress.policy.decision import Reason
 
 from .channel import Channel
 from .limits import OPENING_SECONDS
+from .repairs.dns import keep_labels_as_sent
+
+keep_labels_as_sent()
 
 # Short, since a live grant can change what a name stands for.
 _TTL = 1
@@ -42,7 +45,7 @@ class Resolver:
             )
             return _format_error(packet)
         question = query.question
-        address = self._gateway.dns(question.name.encode("idna"), types.to_str(question.type))
+        address = self._gateway.dns(question.name.encode(), types.to_str(question.type))
         if address and (question.type, question.class_) == (types.A, classes.IN):
             self._before_answer()
             reply.answers.append(

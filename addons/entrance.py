@@ -8,6 +8,7 @@ from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layers.tls import parse_client_hello
 from msgspec.structs import replace
 
+from egress.gateway.advice import CA_REJECTED
 from egress.policy.decision import Reason
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
@@ -24,6 +25,8 @@ _TLS_HANDSHAKE = b"\x16"
 _SERVER_NAME = 0
 # The list's length, the name's type and the name's length (RFC 6066 section 3).
 _SERVER_NAME_PREFIX = 5
+# The alerts with which clients turn a certificate down (RFC 8446 section 6.2).
+_DISTRUST = ("_UNKNOWN_CA", "_BAD_CERTIFICATE", "_CERTIFICATE_UNKNOWN", "_UNSUPPORTED_CERTIFICATE")
 
 
 class TurnedAway(Exception):
@@ -39,6 +42,16 @@ class Unused(TurnedAway):
     """The client left, or fell silent, with no complaint and no request."""
 
 
+def _failed_handshake(error: OSError, hello: bytes) -> TurnedAway:
+    why = "it took too long" if isinstance(error, TimeoutError) else describe(error)
+    message = f"the client gave up the TLS handshake ({why})"
+    if not isinstance(error, ssl.SSLError) or isinstance(error, ssl.SSLZeroReturnError):
+        return Unused(message, hello)
+    if (error.reason or "").endswith(_DISTRUST):
+        return TurnedAway(CA_REJECTED, hello)
+    return TurnedAway(f"{message}; it may not trust the run's CA", hello)
+
+
 class Entrance:
     """One connection's way in."""
 
@@ -50,12 +63,15 @@ class Entrance:
         self._shared = shared
         self._gateway = shared.gateway
         self._authority = authority
+        self._showed_certificate = False
 
     async def serve(self) -> None:
         try:
             await self._route()
         except Unused as end:
-            await self._arrival.left_unused(self._gateway, str(end), end.payload)
+            await self._arrival.left_unused(
+                self._gateway, str(end), end.payload, self._showed_certificate
+            )
         except TurnedAway as end:
             self._arrival.turn_away(self._gateway, end.reason, str(end), end.payload)
         self._channel.close()
@@ -90,15 +106,12 @@ class Entrance:
             await self._relay()
             return
         channel = TlsChannel(self._channel, self._authority.context_for(self._host_to_certify()))
+        self._showed_certificate = True
         try:
             async with asyncio.timeout(OPENING_SECONDS):
                 await channel.handshake()
         except OSError as error:
-            why = "it took too long" if isinstance(error, TimeoutError) else describe(error)
-            message = f"the client gave up the TLS handshake ({why}); it may not trust the run's CA"
-            raise (TurnedAway if isinstance(error, ssl.SSLError) else Unused)(
-                message, hello
-            ) from None
+            raise _failed_handshake(error, hello) from None
         self._channel = channel
         await self._speak_http()
 

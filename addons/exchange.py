@@ -47,6 +47,10 @@ class Exchange:
         self._upgraded = False
         session.exchanges[stream_id] = self
 
+    @property
+    def sends_a_length(self) -> bool:
+        return self._to_send is not None
+
     def error(self, fault: str) -> Exception:
         raise NotImplementedError
 

@@ -2,10 +2,10 @@
 
 import re
 
-from egress.policy.headers import Headers
+from egress.policy.headers import Headers, named_by_connection, tokens, without
 
-# RFC 9110 section 7.6.1. A field that Connection merely names stays: obeying that list would let
-# a client remove a field after the gateway had judged the request with it.
+# RFC 9110 section 7.6.1. The fields that Connection names go as a message comes in, not here: a
+# client could otherwise remove one after the gateway had judged the request with it.
 HOP_BY_HOP = frozenset(
     {
         b"connection",
@@ -17,8 +17,6 @@ HOP_BY_HOP = frozenset(
         b"te",
         b"transfer-encoding",
         b"upgrade",
-        # The engine answers it.
-        b"expect",
         # It would send the client to another host, or to QUIC.
         b"alt-svc",
         # Compressed messages could not be scanned.
@@ -53,6 +51,33 @@ def end_to_end(headers: Headers) -> tuple[list[tuple[bytes, bytes]], int | None]
             length = int(value)
         fields.append(field)
     return fields, length
+
+
+def mended(headers: Headers) -> Headers:
+    """A response's fields as a lenient client reads them, spelled so that all readers agree.
+
+    Folded lines are joined, and a space before the colon goes (RFC 9112 section 5). So do a field
+    whose name is no token, and those that Connection names.
+    """
+    fields = [(bytes(name).rstrip(), bytes(text).replace(b"\r\n", b"")) for name, text in headers]
+    headers = tuple([field for field in fields if TOKEN.fullmatch(field[0])])
+    names = [name.lower() for name, _ in headers]
+    if b"connection" in names:
+        options = b", ".join(tokens(headers, b"connection"))
+        headers = without(headers, {b"connection", *named_by_connection(headers)})
+        headers += ((b"Connection", options),)
+    if b"transfer-encoding" in names:
+        return without(headers, (b"content-length",))
+    return _with_one_length(headers) if b"content-length" in names else headers
+
+
+def _with_one_length(headers: Headers) -> Headers:
+    """Lengths that agree are one length (RFC 9110 section 8.6). Others stay, and are refused."""
+    given = tokens(headers, b"content-length")
+    lengths = {length.lstrip(b"0") or b"0" for length in given}
+    if len(lengths) != 1 or given == list(lengths):
+        return headers
+    return (*without(headers, (b"content-length",)), (b"Content-Length", lengths.pop()))
 
 
 def declared_length(headers: Headers) -> int | None:

@@ -3,18 +3,19 @@
 import asyncio
 import re
 import time
+from collections import deque
 
 from mitmproxy import http
 
 from egress.gateway.exchange import IDEMPOTENT
 from egress.gateway.wire import Dropped, Response, Target, UpstreamFailure
-from egress.policy.headers import Headers, header, without
+from egress.policy.headers import Headers
 
-from .dial import authority, failure
+from .dial import authority, failure, wants_a_certificate
 from .exchange import Exchange
-from .fields import CHUNKED, TOKEN, UPGRADE, declared_length, end_to_end
+from .fields import CHUNKED, TOKEN, UPGRADE, declared_length, end_to_end, mended
 from .limits import ANSWER_SECONDS
-from .pool import OriginSession, Pool, Use
+from .pool import ClientPool, OriginSession, Use
 from .repairs.events import (
     ErrorCode,
     HttpEvent,
@@ -26,9 +27,14 @@ from .repairs.events import (
     ResponseHeaders,
 )
 from .repairs.http2 import UNPROCESSED
+from .tls import TlsChannel
 from .websocket import WebSocket
 
 _PATH = re.compile(rb"[^\0- \x7f]+")
+_MOST_INTERIM = 16
+"""Waiting to be read. Older ones are dropped."""
+_NO_CERTIFICATE = (400, 495, 496)
+"""How nginx and others answer over TLS that lacked a client's certificate."""
 
 
 class OriginStream(Exchange):
@@ -36,12 +42,13 @@ class OriginStream(Exchange):
     Trailers = RequestTrailers
     End = RequestEndOfMessage
 
-    def __init__(self, pool: Pool, target: Target, prefer_http2: bool) -> None:
+    def __init__(self, pool: ClientPool, target: Target, prefer_http2: bool) -> None:
         self._pool = pool
         self._target = target
         self._use = Use.HTTP2 if prefer_http2 and target.tls else Use.HTTP1
         self._opened = False
         self._response: Response | None = None
+        self._interim: deque[Response] = deque(maxlen=_MOST_INTERIM)
         self._owing_since: float | None = None
         """Since when the origin has been the one to hold things up."""
         self._watch: asyncio.TimerHandle | None = None
@@ -70,10 +77,9 @@ class OriginStream(Exchange):
             elif lower == b"te" and b"trailers" in value.lower() and self._use is Use.HTTP2:
                 # gRPC servers insist on it.
                 self._fields.append((b"te", b"trailers"))
-        if fresh:
-            session = await self._pool.open(self._target, self._use)
-        else:
-            session = await self._pool.take(self._target, self._use, method.decode() in IDEMPOTENT)
+        session = await self._pool.take(
+            self._target, self._use, headers, repeatable=method.decode() in IDEMPOTENT, fresh=fresh
+        )
         self._send_head(session)
 
     def _send_head(self, session: OriginSession) -> None:
@@ -111,14 +117,12 @@ class OriginStream(Exchange):
     def _receive_head(self, head: http.Response, has_body: bool) -> None:
         status, headers = head.status_code, head.headers.fields
         if self.session.http2:
-            headers = tuple((bytes(name), bytes(value)) for name, value in headers)
-            if self._method != b"HEAD" and status not in (204, 304):
-                self._to_receive = declared_length(headers)
-        else:
-            # A proxy mends a space before the colon, and folded lines (RFC 9112 section 5).
-            headers = tuple([(key.rstrip(), text.replace(b"\r\n", b"")) for key, text in headers])
-        if header(headers, b"transfer-encoding") is not None:
-            headers = without(headers, (b"content-length",))
+            headers = mended(headers)
+        if (response := Response(status, b"", headers, False)).interim and status >= 100:
+            self._interim.append(response)
+            return
+        if self.session.http2 and self._method != b"HEAD" and status not in (204, 304):
+            self._to_receive = declared_length(headers)
         if status == 101 and self._use is Use.WEBSOCKET and not self.session.http2:
             self._upgraded, self.sent_all, self._to_send = True, False, None
         elif not 200 <= status <= 999:
@@ -128,18 +132,32 @@ class OriginStream(Exchange):
             self.break_off("the upstream proxy wants a password, or another one")
             return
         self._stop_watching()
-        self._response = Response(status, head.data.reason, headers, has_body and status != 101)
+        notice = None
+        if status in _NO_CERTIFICATE and self._was_asked_for_a_certificate:
+            notice = f"{self._target.host} answered {status}; {wants_a_certificate(self._target)}"
+        has_body = has_body and status != 101
+        self._response = Response(status, head.data.reason, headers, has_body, notice)
+
+    @property
+    def _was_asked_for_a_certificate(self) -> bool:
+        channel = self._connection.channel
+        return self._target.tls and isinstance(channel, TlsChannel) and channel.certificate_asked
 
     async def response(self) -> Response:
-        while self._response is None:
+        while not self._interim:
+            if self._response:
+                return self._response
             if self.fault:
                 raise self._why_unanswered(self.fault)
             await self._arrived.wait()
-        return self._response
+        return self._interim.popleft()
 
     def _why_unanswered(self, fault: str) -> Exception:
         """An origin may close a kept connection just as a request is on its way."""
         session, error = self._connection, self.error(fault)
+        if self._was_asked_for_a_certificate and not (self._reused or session.spoke):
+            # Under TLS 1.3 the handshake has ended before the origin looks for it.
+            return self.error(f"{fault}; {wants_a_certificate(self._target)}")
         lost = self._reused and session.closed and (session.http2 or not session.spoke)
         self.dropped = fault == UNPROCESSED or (lost and not self._timed_out)
         return Dropped(str(error), fault == UNPROCESSED) if self.dropped else error

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from enum import Enum, auto
+from typing import NamedTuple
 
 from egress.gateway.wire import Target
+from egress.policy.headers import Headers, header
 
 from .channel import Channel, Signal
 from .dial import Dialler, ProtocolRejected
@@ -27,7 +29,15 @@ class Use(Enum):
 # Our own lists: what a client offered never goes upstream.
 _OFFERS = {Use.HTTP1: ("http/1.1",), Use.HTTP2: ("h2", "http/1.1"), Use.WEBSOCKET: ("http/1.1",)}
 
-Key = tuple[Target, Use]
+# These log the connection in, not the request (RFC 4559 section 6).
+_CONNECTION_LOGINS = (b"ntlm", b"negotiate", b"kerberos")
+
+
+class Key(NamedTuple):
+    target: Target
+    use: Use
+    owner: "ClientPool | None"
+    """The one client that may use the connection, since it has logged in on it."""
 
 
 class OriginSession(Session):
@@ -51,7 +61,11 @@ class OriginSession(Session):
 
     def release(self, stream_id: int) -> None:
         super().release(stream_id)
-        if not (self.exchanges or self.closed):
+        if self.exchanges or self.closed:
+            return
+        if self.key.owner and self.key.owner.closed:
+            self.close("its client has left")
+        else:
             self._pool.keep(self)
 
 
@@ -65,20 +79,19 @@ class Pool:
         self._opening: dict[Key, Signal] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
-    async def take(self, target: Target, use: Use, repeatable: bool) -> OriginSession:
+    async def take(self, key: Key, repeatable: bool) -> OriginSession:
         """A connection with room for a request, which the caller must send before it waits."""
-        key = (target, use)
         if session := self._find(key, repeatable):
             return session
-        if use is not Use.HTTP2:
-            return await self.open(target, use)
+        if key.use is not Use.HTTP2:
+            return await self.open(key)
         # A burst of streams shares the first one's connection, if that turns out to be HTTP/2.
         if opening := self._opening.get(key):
             await opening.wait()
-            return self._find(key, repeatable) or await self.open(target, use)
+            return self._find(key, repeatable) or await self.open(key)
         self._opening[key] = Signal()
         try:
-            return await self.open(target, use)
+            return await self.open(key)
         finally:
             self._opening.pop(key).notify()
 
@@ -89,13 +102,16 @@ class Pool:
             if not session.http2:
                 if session.exchanges or not session.socket.quiet:
                     continue
-                if not repeatable and time.monotonic() - self._idle[session] > FRESH_SECONDS:
+                stale = time.monotonic() - self._idle[session] > FRESH_SECONDS
+                # A login goes on only on the connection that it began on.
+                if stale and not (repeatable or key.owner):
                     continue
             self._idle.pop(session, None)
             return session
         return None
 
-    async def open(self, target: Target, use: Use) -> OriginSession:
+    async def open(self, key: Key) -> OriginSession:
+        target, use, _ = key
         tunnel = use is Use.WEBSOCKET
         try:
             channel = await self.dialler.connect(target, protocols=_OFFERS[use], tunnel=tunnel)
@@ -103,7 +119,7 @@ class Pool:
             if use is not Use.HTTP1:
                 raise
             channel = await self.dialler.connect(target, protocols=("h2",))
-        session = OriginSession(channel, self, (target, use))
+        session = OriginSession(channel, self, key)
         self._sessions.setdefault(session.key, []).append(session)
         self._guard.spawn(self._run(session), channel.socket.reset)
         return session
@@ -132,6 +148,32 @@ class Pool:
                 return
             self._drop(session)
 
+    def drop_idle_of(self, owner: "ClientPool") -> None:
+        for session in [each for each in self._idle if each.key.owner is owner]:
+            self._drop(session)
+
     def _drop(self, session: OriginSession) -> None:
         del self._idle[session]
         session.close("it was idle")
+
+
+class ClientPool:
+    """The pool as one connection of the workload's sees it: what it logs in on is its alone."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._logged_in: set[Target] = set()
+        self.closed = False
+
+    async def take(
+        self, target: Target, use: Use, headers: Headers, *, repeatable: bool, fresh: bool
+    ) -> OriginSession:
+        if (header(headers, b"authorization") or b"").lower().startswith(_CONNECTION_LOGINS):
+            self._logged_in.add(target)
+        key = Key(target, use, self if target in self._logged_in else None)
+        return await (self._pool.open(key) if fresh else self._pool.take(key, repeatable))
+
+    def close(self) -> None:
+        self.closed = True
+        if self._logged_in:
+            self._pool.drop_idle_of(self)

@@ -1,6 +1,7 @@
 """TLS over another channel, for clients, origins and upstream proxies alike."""
 
 import ssl
+import struct
 from contextlib import suppress
 
 from .channel import Channel
@@ -8,6 +9,9 @@ from .channel import Channel
 RECORD = 16384
 # OpenSSL's memory buffers never shrink, so they are given little at a time.
 SLICE = 4 * RECORD
+_RECORD_HEADER = struct.Struct("!BHH")
+_HANDSHAKE, _ENCRYPTED = 22, 23
+_CERTIFICATE = b"\x0b"
 
 
 class TlsChannel(Channel):
@@ -22,6 +26,8 @@ class TlsChannel(Channel):
         )
         self._ended = False
         self._shut = False
+        self.certificate_asked = False
+        """The server asked us for a certificate. We have none to give."""
 
     @property
     def http2(self) -> bool:
@@ -41,7 +47,9 @@ class TlsChannel(Channel):
             except ssl.SSLWantReadError:
                 pass
             finally:
-                self._flush()
+                flight = self._flush()
+                if not self._tls.server_side and _holds_a_certificate(flight):
+                    self.certificate_asked = True
             if not (data := await self._below.read()):
                 raise ConnectionResetError("the connection was closed")
             self._incoming.write(data)
@@ -93,9 +101,27 @@ class TlsChannel(Channel):
         self.end()
         self._below.close()
 
-    def _flush(self) -> None:
-        if self._outgoing.pending and not self._shut:
-            self._below.write(self._outgoing.read())
+    def _flush(self) -> bytes:
+        if not self._outgoing.pending or self._shut:
+            return b""
+        self._below.write(data := self._outgoing.read())
+        return data
+
+
+def _holds_a_certificate(flight: bytes) -> bool:
+    """The ssl module does not tell of a server's request, but our own empty answer to it shows.
+
+    Under TLS 1.2 that is in clear. Under 1.3 it is a second encrypted record beside Finished.
+    """
+    at = encrypted = 0
+    while at < len(flight):
+        kind, _, size = _RECORD_HEADER.unpack_from(flight, at)
+        at += _RECORD_HEADER.size
+        if kind == _HANDSHAKE and at == _RECORD_HEADER.size and flight.startswith(_CERTIFICATE, at):
+            return True
+        encrypted += kind == _ENCRYPTED
+        at += size
+    return encrypted > 1
 
 
 def describe(error: OSError) -> str:

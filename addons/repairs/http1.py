@@ -25,11 +25,14 @@ from .events import (
     ResponseHeaders,
     ResponseTrailers,
 )
+from .heads import BadTunnel, read_request, read_response
 
 # A request line, or the start of one that is still arriving.
 _REQUEST_LINE = re.compile(rb"[!-~]+(?: [^\n]* HTTP/1\.\d\r?\n| [^\n]*\Z|\Z)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
 _TOO_LONG = f"head is longer than the limit of {MAX_HEAD // KIB} KiB"
+_CUT_SHORT = "body was cut short"
+_CHUNK_SIZE = re.compile(rb"\s*[0-9A-Fa-f]{0,8}\s*")
 # What h11 may take in the same step as a chunk's header or the trailers.
 _CHUNK_ENDS = len(b"\r\n0\r\n")
 
@@ -84,7 +87,7 @@ class _Http1(_http1.Http1Connection):
             return
         except h11.ProtocolError:
             # h11's message quotes the bytes, which no one has scanned.
-            yield from self.give_up("body was cut short" if closed else "chunks are malformed")
+            yield from self.give_up(_CUT_SHORT if closed else "chunks are malformed")
             return
         if pieces:
             yield ReceiveHttp(self.ReceiveData(self.stream_id, b"".join(pieces)))
@@ -158,9 +161,10 @@ class Http1Server(_Http1, _http1.Http1Server):
         try:
             if not (lines := _take_head(self.buf)):
                 return
-            self.request = http1.read_request_head(lines)
+            self.request = read_request(lines)
         except ValueError as error:
-            fault = _TOO_LONG if str(error) == _TOO_LONG else "head cannot be parsed"
+            ours = isinstance(error, BadTunnel) or str(error) == _TOO_LONG
+            fault = str(error) if ours else "head cannot be parsed"
             yield from self._refuse(Unreadable(f"the request's {fault}", start))
             return
         try:
@@ -195,12 +199,22 @@ class Http1Server(_Http1, _http1.Http1Server):
         return self.take_unread().strip() if self.state in (self.read_headers, self.wait) else b""
 
     def give_up(self, fault: str) -> CommandGenerator[None]:
-        yield from self._refuse(Unreadable(f"the request's {fault}", self.take_unread()))
+        rest = self.take_unread()
+        if fault == _CUT_SHORT and _CHUNK_SIZE.fullmatch(rest):
+            # The client has left, and all that it said is with its exchange.
+            self.state = self.done
+            yield CloseConnection(self.conn)
+        else:
+            yield from self._refuse(Unreadable(f"the request's {fault}", rest))
 
     def _refuse(self, command: Unreadable) -> CommandGenerator[None]:
         self.state = self.done
         yield command
         yield CloseConnection(self.conn)
+
+
+def _is_interim(head: http.Response) -> bool:
+    return 100 <= head.status_code < 200 and head.status_code != 101
 
 
 class Http1Client(_Http1, _http1.Http1Client):
@@ -223,10 +237,12 @@ class Http1Client(_Http1, _http1.Http1Client):
             yield CloseConnection(self.conn)
             return
         try:
-            self.response = self._final_response()
-            if not self.response:
+            while (head := self._next_head()) and _is_interim(head):
+                yield ReceiveHttp(ResponseHeaders(self.stream_id, head))
+            if not head:
                 return
-            size = http1.expected_http_body_size(self.request, self.response)
+            self.response = head
+            size = http1.expected_http_body_size(self.request, head)
         except ValueError as error:
             yield from self.give_up(_TOO_LONG if str(error) == _TOO_LONG else "head is malformed")
             return
@@ -239,12 +255,10 @@ class Http1Client(_Http1, _http1.Http1Client):
         self.state = self.read_body
         yield from self.state(event)
 
-    def _final_response(self) -> http.Response | None:
+    def _next_head(self) -> http.Response | None:
         while (lines := _take_head(self.buf)) is not None:
             if lines:
-                response = http1.read_response_head(lines)
-                if response.status_code >= 200 or response.status_code == 101:
-                    return response
+                return read_response(lines)
         return None
 
     def give_up(self, fault: str) -> CommandGenerator[None]:

@@ -1,6 +1,8 @@
 """HTTP/2. Stock layers have no flow control, remember every stream, and cut streams at a GOAWAY."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import h2.config
@@ -21,6 +23,7 @@ from .events import (
     ErrorCode,
     ReceiveHttp,
     RequestHeaders,
+    ResponseHeaders,
     ResponseProtocolError,
 )
 
@@ -179,6 +182,9 @@ class Http2Client(_Http2, _http2.Http2Client):
                 yield command
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
+        if isinstance(event, h2.events.InformationalResponseReceived):
+            yield from _interim(event)
+            return False
         unprocessed = []
         if isinstance(event, _GoingAway):
             unprocessed = [stream for stream in self.streams if stream > event.last_stream_id]
@@ -193,6 +199,14 @@ class Http2Client(_Http2, _http2.Http2Client):
             self.forget(stream_id)
             yield _failure(stream_id, UNPROCESSED)
         return (yield from super().handle_h2_event(event))
+
+
+def _interim(event: h2.events.InformationalResponseReceived) -> Iterator[ReceiveHttp]:
+    """Stock drops it, though a client may be waiting for it."""
+    with suppress(ValueError):
+        status, headers = _http2.parse_h2_response_headers(event.headers)
+        head = http.Response(b"HTTP/2.0", status, b"", headers, None, None, 0, None)
+        yield ReceiveHttp(ResponseHeaders(event.stream_id, head))
 
 
 def _failure(stream_id: int, message: str) -> ReceiveHttp:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import structs
 
+from egress.gateway.asking import Asking
 from egress.gateway.grants import Grants
 from egress.gateway.lookup import Lookup
 from egress.gateway.outbound import Outbound
@@ -18,6 +19,7 @@ from egress.policy.normalise import normalise
 from egress.policy.overrides import methods_and_paths
 from egress.policy.request import Request
 from egress.registries.section import Route
+from egress.registries.upload import Question
 
 MAX_LOOKUPS = 6
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 section 9.2.2
@@ -35,15 +37,18 @@ class Exchange:
         self._grants = grants
         self._client = client
         self._by = by
-        self._request, self._fault = normalise(client.request)
-        self._outbound = Outbound(run, client, self._request)
-        self._outcome = Outcome(run, client, self._request, self._outbound, by)
+        self.request, self._fault = normalise(client.request)
+        if not self._fault:
+            self.request = run.judge.unaliased(self.request)
+        self._outbound = Outbound(run, client, self.request, self._ask)
+        self._outcome = Outcome(run, client, self.request, self._outbound, by)
         self.failure: UpstreamFailure | None = None
 
     async def _carry(self) -> None:
         """Every exit but the end is an exception, and `serve` lets nothing out after one."""
         run, outbound = self._run, self._outbound
-        await outbound.hold()
+        if not (outbound.waits_for_the_origin and _is_final_yes(self._decide())):
+            await outbound.hold()
         route = self._decide()
         request = await outbound.scan(route)
         if await self._settle():
@@ -62,6 +67,7 @@ class Exchange:
             if not (outbound.repeatable and (dropped.unprocessed or _is_idempotent(request))):
                 raise
             # The origin may get it twice, so the log and the budgets get it twice.
+            outbound.keep()
             self._outcome.begin_again(dropped)
             self._admit(route, size)
             await self._record_and_send(route, target, request, size, credentials)
@@ -71,7 +77,7 @@ class Exchange:
         try:
             await self._carry()
         except (ClientGone, asyncio.CancelledError) as error:
-            await outcome.broken_off(self._decide)
+            await outcome.broken_off(self._decide, self._look_up)
             if self._by == "gateway" and isinstance(error, asyncio.CancelledError):
                 raise
         except UpstreamFailure as failure:
@@ -90,7 +96,7 @@ class Exchange:
         self._outcome.abandoned(self._decide)
 
     def _decide(self) -> Route:
-        route = Route(self._fault) if self._fault else self._run.judge.route(self._request)
+        route = Route(self._fault) if self._fault else self._run.judge.route(self.request)
         self._outcome.route = route
         return route
 
@@ -102,14 +108,19 @@ class Exchange:
         run, outcome, first = self._run, self._outcome, self._outcome.route
         if self._by == "gateway" or run.halted:
             return False
-        if first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._outbound.findings():
-            outcome.route = await self._grants.ask(self._request) or first
+        if first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._outbound.holds_a_secret:
+            outcome.route = await self._grants.ask(self.request) or first
+        await self._look_up()
+        return outcome.route is not first
+
+    async def _look_up(self) -> None:
+        run, outcome = self._run, self._outcome
         for _ in range(MAX_LOOKUPS):
             if (index := outcome.route.lookup) is None:
                 break
             lookup = Exchange(run, self._grants, Lookup(index, self._client), "gateway")
             await lookup.serve()
-            route = run.judge.route(self._request)
+            route = run.judge.route(self.request)
             # A host that only the index could have vouched for is not recorded as allowed.
             if lookup.failure and route.decision.reason != Reason.HOST_NOT_ALLOWED:
                 raise lookup.failure
@@ -117,7 +128,9 @@ class Exchange:
         if outcome.route.lookup:
             message = "the registry's index does not tell of this file"
             raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
-        return outcome.route is not first
+
+    async def _ask(self, question: Question) -> None:
+        await Exchange(self._run, self._grants, Asking(question, self._client), "gateway").serve()
 
     def _admit(self, route: Route, size: int) -> None:
         self._run.check_open()
@@ -150,7 +163,7 @@ class Exchange:
             raise Refused(now)
         attempt = outcome.allowed(route, target, credentials)
         terms = run.terms(route.decision, route.vouched)
-        headers = self._outbound.framed(upstream_headers(run, request), terms)
+        headers = self._outbound.framed(upstream_headers(run, request))
         method, path = request.method.encode(), request.target.encode("latin-1")
         try:
             origin = await client.dial(target, method, path, headers, request.has_body)
@@ -159,9 +172,13 @@ class Exchange:
             raise
         attempt.bytes_up = size
         outcome.transfer = Transfer(
-            run, attempt, self._request, route, terms, client, origin, bool(credentials)
+            run, attempt, self.request, route, terms, client, origin, bool(credentials)
         )
         await outcome.transfer.both_ways(self._outbound)
+
+
+def _is_final_yes(route: Route) -> bool:
+    return route.decision.allowed and not (route.reads_body or route.lookup)
 
 
 def _head_size(request: Request) -> int:

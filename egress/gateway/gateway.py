@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
+from egress.gateway import advice
 from egress.gateway.attempt import Attempt
 from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
@@ -19,6 +20,7 @@ from egress.policy.hosts import parse_host
 from egress.policy.model import Host
 
 DNS_PORT = 53
+LOOPBACK = "127.0.0.1"
 WIND_DOWN_SECONDS = 5
 
 
@@ -50,6 +52,7 @@ class Gateway:
 
     async def _exchange(self, client: ClientStream) -> None:
         exchange = Exchange(self.run, self.grants, client)
+        self._unused.note_request(exchange.request)
         self._exchanges[exchange] = None
         try:
             await exchange.serve()
@@ -102,6 +105,7 @@ class Gateway:
         """Every name is at the gateway, so no question has to leave."""
         run, host = self.run, _host(name)
         findings = run.inspector.inspect_text(name, "dns")
+        notice = advice.unanswered_lookup(name, type)
         run.totals.dns += 1
         try:
             run.record(
@@ -111,12 +115,15 @@ class Gateway:
                 type=type,
                 listed=bool(host and run.judge.lists(host)),
                 findings=findings,
+                **({"notice": notice} if notice else {}),
             )
         except Refused:
             return None
         run.count_leak(findings, self.launch.policy.leaks.action)
         if type != "A":
             return None
+        if host and f".{host}".endswith(".localhost"):
+            return LOOPBACK  # The workload's own (RFC 6761 section 6.3).
         self._last_asked = host
         if host and self._spare and host not in self._address_of and run.judge.has_tcp_rule(host):
             self._address_of[host] = self._spare.pop(0)
@@ -141,7 +148,13 @@ class Gateway:
         self._refuse_connection(decision, protocol, name, None, port, payload)
 
     async def left_unused(
-        self, protocol: str, name: bytes, port: int, message: str, payload: bytes = b""
+        self,
+        protocol: str,
+        name: bytes,
+        port: int,
+        message: str,
+        payload: bytes = b"",
+        saw_certificate: bool = False,
     ) -> None:
         """Record a connection that its client closed before any request, with no TLS alert."""
         if (host := _host(name)) is None:
@@ -153,10 +166,13 @@ class Gateway:
         )
         if findings and decision.allowed:
             decision = Decision(reason=Reason.LEAK, message=f"it held {findings[0].name}")
+        notice = None
+        if decision.allowed and saw_certificate and await self._unused.nobody_asks(host, port):
+            notice = advice.ca_perhaps_rejected(host)
         attempt = Attempt(self.run, "connection", host, protocol=protocol, port=port)
         with suppress(Refused):
             if decision.allowed:
-                attempt.unused(decision, f"nothing was sent: {message}")
+                attempt.unused(decision, f"nothing was sent: {message}", notice)
             else:
                 attempt.decided(decision, findings)
 

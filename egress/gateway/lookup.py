@@ -9,6 +9,7 @@ class Lookup:
     """The route reads the answer as it passes, so here it is thrown away."""
 
     trailers: Headers = ()
+    malformed = False
 
     def __init__(self, request: Request, on_behalf_of: ClientStream) -> None:
         self._on_behalf_of = on_behalf_of
@@ -25,6 +26,11 @@ class Lookup:
         self, target: Target, method: bytes, path: bytes, headers: Headers, has_body: bool
     ) -> OriginStream:
         return await self._on_behalf_of.dial(target, method, path, headers, has_body)
+
+    async def dial_beside(
+        self, target: Target, method: bytes, path: bytes, headers: Headers, has_body: bool
+    ) -> OriginStream:
+        return await self._on_behalf_of.dial_beside(target, method, path, headers, has_body)
 
     async def read(self) -> bytes:
         return b""

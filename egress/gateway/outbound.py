@@ -3,21 +3,26 @@
 import asyncio
 from contextlib import suppress
 
+from egress.gateway.aws_chunked import ChunkedScan, is_aws_chunked
 from egress.gateway.replies import is_grpc
 from egress.gateway.run import Run
 from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop
-from egress.gateway.wire import ClientGone, ClientStream
+from egress.gateway.upload_scan import Ask, UploadScan
+from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.leaks.finding import Finding
 from egress.leaks.inspector import StreamScan, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
-from egress.policy.headers import Headers, header, replaced, without
+from egress.policy.headers import Headers, header, replaced, tokens, without
 from egress.policy.request import Request
 from egress.policy.trailers import passable
-from egress.registries.section import Route, Upload
+from egress.registries.section import Route
 
 MAX_WHOLE_BODY = 8 * 2**20
 SMALL_BODY = 64 * 2**10
-MAX_REPEATED_BODY = 256 * 2**10
+# A body is kept until its answer begins, to be sent again if the origin turns it down unread.
+# That news comes within a round trip, so a larger one is kept only for a while.
+MAX_KEPT_BODY = 256 * 2**10
+KEEP_SECONDS = 5.0
 # A body of unknown length is long-lived once it has been quiet, or open, for this long.
 QUIET_SECONDS = 2.0
 QUIET_SECONDS_GRPC = 0.02
@@ -27,21 +32,27 @@ DISCARD_SECONDS = 120.0
 FAST_PART = 128 * 2**10
 GATHERED_PART = 768 * 2**10
 GATHER_SECONDS = 0.02
+CONTINUE = Response(100, b"Continue", (), has_body=False)
 
 
 class Outbound:
-    def __init__(self, run: Run, client: ClientStream, request: Request) -> None:
+    def __init__(self, run: Run, client: ClientStream, request: Request, ask: Ask) -> None:
         self._run = run
+        self._ask = ask
         self._client = client
         self._request = request
         self._held: list[bytes] = []
         self._gathered: list[bytes] = []
         self._room = 0
-        self._stream: StreamScan | None = None
-        self._upload: Upload | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+        self._stream: StreamScan | ChunkedScan | UploadScan | None = None
+        self._upload: UploadScan | None = None
         self._findings: list[Finding] = []
         # A short compressed body can be a long scan.
         self._packed = request.has_body and bool(header(request.headers, b"content-encoding"))
+        self._aws_chunked = request.has_body and is_aws_chunked(request)
+        self.expects = request.has_body and b"100-continue" in tokens(request.headers, b"expect")
+        """The client would rather not send the body until the origin has asked for it."""
         self.complete = not request.has_body
         self.scanned = False
         self.body = b""
@@ -52,13 +63,23 @@ class Outbound:
         """Enough is kept to send it again."""
         self.trailers: Headers = ()
 
+    @property
+    def waits_for_the_origin(self) -> bool:
+        """A body that could not be held whole anyway is left with a client that offers to wait."""
+        return self.expects and (self._declared_length() or 0) > MAX_WHOLE_BODY
+
+    def _declared_length(self) -> int | None:
+        length = header(self._request.headers, b"content-length") or b""
+        return int(length) if length.isdigit() and len(length) < 20 else None
+
     async def hold(self) -> None:
         """Read the whole body, unless it turns out to be large or long-lived."""
         if self.complete:
             return
-        length = header(self._request.headers, b"content-length") or b""
-        if length.isdigit() and len(length) < 20:
-            await self._read_held(min(int(length), MAX_WHOLE_BODY), None)
+        if self.expects:
+            self._client.inform(CONTINUE)
+        if (length := self._declared_length()) is not None:
+            await self._read_held(min(length, MAX_WHOLE_BODY), None)
             return
         quiet = QUIET_SECONDS_GRPC if is_grpc(self._request.headers) else QUIET_SECONDS
         with suppress(TimeoutError):
@@ -66,11 +87,11 @@ class Outbound:
                 await self._read_held(MAX_WHOLE_BODY, quiet)
 
     async def _read_held(self, expected: int, quiet: float | None) -> None:
-        size = 0
+        size, origin = 0, (self._request.host, self._request.port)
         while size <= MAX_WHOLE_BODY:
-            if size > SMALL_BODY and not self._room:
-                await self._run.room.take(expected)
-                self._room = expected
+            if size > SMALL_BODY:
+                await self._run.room.take(origin, size - self._room, max(expected - size, 0))
+                self._room = size
             async with asyncio.timeout(quiet):
                 chunk = await self._client.read()
             if not chunk:
@@ -84,25 +105,31 @@ class Outbound:
         terms = self._run.terms(route.decision, route.vouched)
         body = b"".join(self._held)
         self._held = [body]
+        self._packed |= route.reads_body
         size = len(body) + self._packed * MAX_INLINE_SCAN
-        return await off_loop(size, lambda: self._scan_held(route, terms, body))
+        request = await off_loop(size, lambda: self._scan_held(route, terms, body))
+        if self._upload and self.complete:
+            await self._upload.confirm(self._ask)
+        return request
 
-    async def scan_what_came(self, refusal: Decision) -> None:
+    async def scan_what_came(self, refusal: Decision, vouched: bool) -> None:
         """For the record, after the client has left."""
         self._held.append(await self._unread())
+        route = Route(refusal)
+        route.vouched = vouched
         with suppress(Refused, asyncio.CancelledError):
-            await self.scan(Route(refusal))
+            await self.scan(route)
         await self.scan_remains()
 
     async def scan_remains(self) -> None:
-        """Likewise, for a stream. A finding at its very end was waiting to see how it goes on."""
+        """Ends the scan of a stream whose client has left: a finding may wait at its very end."""
         if self.complete or not (stream := self._stream):
             return
         rest = b"".join([*self._gathered, await self._unread()])
 
         def scan() -> None:
             if rest:
-                self._pass(rest)
+                stream.feed(rest)
             stream.boundary()
 
         with suppress(Refused, asyncio.CancelledError):
@@ -116,8 +143,9 @@ class Outbound:
 
     def _scan_held(self, route: Route, terms: Terms, body: bytes) -> Request:
         request, inspector = self._request, self._run.inspector
-        self._upload = route.upload() if request.has_body and not terms.refused else None
-        self.whole = whole = self.complete and not self._upload
+        upload = route.upload() if request.has_body and not terms.refused else None
+        self._upload = UploadScan(inspector, request, terms, upload) if upload else None
+        self.whole = whole = self.complete and not (self._upload or self._aws_chunked)
         inspection = inspector.inspect(request, body if whole else b"", terms)
         self._findings = list(inspection.findings)
         refusal = inspection.refusal
@@ -125,8 +153,8 @@ class Outbound:
             if whole:
                 body = inspection.body
             else:
-                self._stream = inspector.stream(request, terms, decode=not self._upload)
-                body = self._pass(body) + (self._pass_end() if self.complete else b"")
+                self._stream = stream = self._upload or self._new_stream(terms)
+                body = stream.feed(body) + (stream.finish() if self.complete else b"")
             if self.complete and request.has_body:
                 self._scan_trailers(terms)
         except Refused as refused:
@@ -135,32 +163,42 @@ class Outbound:
         if refusal:
             raise Refused(refusal)
         self.body = body
-        self.repeatable = self.complete and len(body) <= MAX_REPEATED_BODY
+        self.repeatable = True
         return inspection.request
 
-    def framed(self, headers: Headers, terms: Terms) -> Headers:
-        """The headers with the length that the body has after scanning, where that is known."""
+    def _new_stream(self, terms: Terms) -> StreamScan | ChunkedScan:
+        if self._aws_chunked:
+            return ChunkedScan(self._run.inspector, self._request, terms)
+        return self._run.inspector.stream(self._request, terms)
+
+    def framed(self, headers: Headers) -> Headers:
+        """The headers with the body's length after scanning. Redacting a stream keeps that."""
         if not self._request.has_body:
             return headers
-        if self.complete and header(headers, b"content-length") is not None:
+        if self.complete and self._declared_length() not in (None, len(self.body)):
             return replaced(headers, b"Content-Length", b"%d" % len(self.body))
-        if self._upload or terms.action == "redact":
+        if self._upload and not (self.complete or self._upload.keeps_length):
             return without(headers, (b"content-length",))
         return headers
 
     async def next_part(self, terms: Terms) -> bytes:
         """More of a streamed body, scanned. It may be empty; `complete` tells of the end."""
+        stream = self._stream
+        assert stream
         chunk = await self._read_gathered()
         size = len(chunk) + self._packed * MAX_INLINE_SCAN
         if chunk:
-            return await off_loop(size, lambda: self._pass(chunk))
-        rest = await off_loop(MAX_WHOLE_BODY, self._pass_end)
+            return await off_loop(size, lambda: stream.feed(chunk))
+        rest = await off_loop(MAX_WHOLE_BODY, stream.finish)
+        if self._upload:
+            await self._upload.confirm(self._ask)
         self._scan_trailers(terms)
         self.complete = True
         return rest
 
     async def _read_gathered(self) -> bytes:
         self._gathered = parts = [await self._client.read()]
+        self.release()
         if len(parts[0]) >= FAST_PART:
             with suppress(TimeoutError):
                 async with asyncio.timeout(GATHER_SECONDS):
@@ -175,6 +213,10 @@ class Outbound:
             self._findings += self._stream.take_findings()
         return self._findings
 
+    @property
+    def holds_a_secret(self) -> bool:
+        return any(finding.outcome != "ignored" for finding in self.findings())
+
     def take_findings(self) -> list[Finding]:
         found, self._findings = self.findings(), []
         return found
@@ -188,31 +230,29 @@ class Outbound:
                 while not self.complete and await self._client.read():
                     pass
 
+    def sent(self) -> None:
+        """`body` has been written to the origin."""
+        if len(self.body) <= MAX_KEPT_BODY:
+            self._give_back_room()
+        else:
+            self._expiry = asyncio.get_running_loop().call_later(KEEP_SECONDS, self.release)
+
+    def keep(self) -> None:
+        """`body` is about to be sent again."""
+        if self._expiry:
+            self._expiry.cancel()
+
     def release(self) -> None:
-        """What was held has been sent, or never will be. A response can last for hours."""
+        """What was held will not be sent again. A response can last for hours."""
+        self.keep()
+        self.body, self.repeatable = b"", False
+        self._give_back_room()
+
+    def _give_back_room(self) -> None:
         self._held = []
-        if not self.repeatable:
-            self.body = b""
         if self._room:
-            self._run.room.give_back(self._room)
+            self._run.room.give_back((self._request.host, self._request.port), self._room)
             self._room = 0
-
-    def _pass(self, chunk: bytes) -> bytes:
-        assert self._stream
-        if not self._upload:
-            return self._stream.feed(chunk)
-        for content in self._upload.feed(chunk):
-            self._stream.feed(content)
-            self._check_not_redacted(self._stream)
-        return self._upload.release()
-
-    def _pass_end(self) -> bytes:
-        assert self._stream
-        rest = self._stream.finish()
-        if not self._upload:
-            return rest
-        self._check_not_redacted(self._stream)
-        return self._upload.finish()
 
     def _scan_trailers(self, terms: Terms) -> None:
         trailers = self._client.trailers

@@ -1,6 +1,7 @@
 """The ways in which a request ends: what each puts in the log, and what it tells the client."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,7 @@ from egress.registries.section import Reply, Route
 BROKEN_OFF = "broken off before it was complete"
 NOT_SCANNED = "the run ended before all that it held was scanned"
 
+_BROKEN_OFF = Decision(reason=Reason.MALFORMED_REQUEST, message=f"it was {BROKEN_OFF}")
 _UNDECIDED = Route(Decision(reason=Reason.INTERNAL_ERROR))
 
 
@@ -80,7 +82,6 @@ class Outcome:
                 self._attempt.decided(decision, self._outbound.take_findings())
                 self._record_events()
         mask = self._run.inspector.mask
-        assert decision.reason
         told = structs.replace(
             decision, message=mask(decision.message), fix=decision.fix and mask(decision.fix)
         )
@@ -89,9 +90,7 @@ class Outcome:
         own_form = self.route.refusal(told)
         if own_form and own_form.status == 200:
             await self._outbound.discard()
-        await self._reply(
-            own_form or replies.refusal(self._request, decision.reason, told.message, told.fix)
-        )
+        await self._reply(own_form or replies.refusal(self._request, told))
 
     async def failed(self, failure: UpstreamFailure) -> None:
         attempt = self._attempt
@@ -102,24 +101,35 @@ class Outcome:
         message = self._run.inspector.mask(str(failure))
         await self._reply(replies.failure(self._request, failure.status, message))
 
-    async def broken_off(self, decide: Callable[[], Route]) -> None:
+    async def broken_off(
+        self, decide: Callable[[], Route], look_up: Callable[[], Awaitable[None]]
+    ) -> None:
         """A workload cannot hide an attempt by hanging up, and an honest one is not blamed."""
         self._client.abort()
-        outbound, cleared = self._outbound, self._outbound.scanned
-        if self.route is _UNDECIDED:
+        outbound = self._outbound
+        if self.route is _UNDECIDED or self.route.lookup:
             decide()
-        if cleared:
+        if outbound.scanned:
             await outbound.scan_remains()
-        if self._attempt.recorded or (cleared and not (outbound.findings() or self.route.lookup)):
+        else:
+            await outbound.scan_what_came(_BROKEN_OFF, self.route.vouched)
+        suspect = outbound.holds_a_secret or self._client.malformed
+        if self.route.unknown_host and not suspect:
+            await self._find_out_whose_host(look_up)
+        ruled = self.route.decision
+        if self._attempt.recorded or (ruled.allowed and not suspect):
             self._record_error(BROKEN_OFF)
             return
-        decision = self.route.decision
-        if decision.allowed:
-            decision = Decision(reason=Reason.MALFORMED_REQUEST, message=f"it was {BROKEN_OFF}")
-        if not cleared:
-            await outbound.scan_what_came(decision)
         with suppress(Refused):
-            self._attempt.decided(decision, outbound.take_findings())
+            self._attempt.decided(_BROKEN_OFF if ruled.allowed else ruled, outbound.take_findings())
+
+    async def _find_out_whose_host(self, look_up: Callable[[], Awaitable[None]]) -> None:
+        """Only the index can tell a registry's file host from a host that is not allowed."""
+        with suppress(Refused, UpstreamFailure, asyncio.CancelledError):
+            if not self._run.halted:
+                await look_up()
+        if self.route.unknown_host:
+            self.route = Route(self._run.judge.by_allow_rules(self._request))
 
     def abandoned(self, decide: Callable[[], Route]) -> None:
         """The log is about to be sealed, and a scan is still running or waiting for its turn."""
@@ -165,7 +175,8 @@ class Outcome:
     def _end(self, error: str | None = None, cut: Decision | None = None) -> None:
         self._attempt.found(self._outbound.take_findings())
         self._record_events()
-        self._attempt.ended(error, cut, self.route.notice())
+        notice = self.route.notice() or (self.transfer.notice if self.transfer else None)
+        self._attempt.ended(error, cut, notice)
 
     def _record_events(self) -> None:
         for event in self.route.events():

@@ -3,23 +3,28 @@
 import json
 from urllib.parse import quote
 
-from egress.policy.decision import Reason
+from egress.policy.decision import Decision
 from egress.policy.headers import Headers, header
 from egress.policy.request import Request
 from egress.registries.section import Reply
 
-GRPC_PERMISSION_DENIED = b"7"
-GRPC_UNAVAILABLE = b"14"
+# PERMISSION_DENIED, RESOURCE_EXHAUSTED and UNAVAILABLE
+GRPC_STATUS = {403: b"7", 429: b"8", 502: b"14", 504: b"14"}
 MAX_MESSAGE = 600
 # These print a body as it is. Every other client digs a message out of JSON, or reads a header.
 PLAIN_TEXT_CLIENTS = (b"git/", b"curl/", b"Wget/")
 
 
-def refusal(request: Request, reason: Reason, message: str, fix: str | None) -> Reply:
-    text = f"Egress refused this request ({reason}): {message}"
-    if fix:
-        text = f"{text.removesuffix('.')}. To allow it, add to the policy: {fix}"
-    return _reply(request, 403, str(reason), text, (b"Egress-Reason", reason.encode()))
+def refusal(request: Request, decision: Decision) -> Reply:
+    reason = str(decision.reason)
+    text = f"Egress refused this request ({reason}): {decision.message}"
+    if decision.fix:
+        text = f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
+    mark = (b"Egress-Reason", reason.encode())
+    if wait := decision.retry_after:
+        text = f"{text} Try again in {wait} s."
+        return _reply(request, 429, reason, text, mark, (b"Retry-After", b"%d" % wait))
+    return _reply(request, 403, reason, text, mark)
 
 
 def failure(request: Request, status: int, message: str) -> Reply:
@@ -31,17 +36,19 @@ def is_grpc(headers: Headers) -> bool:
     return (header(headers, b"content-type") or b"").lower().startswith(b"application/grpc")
 
 
-def _reply(request: Request, status: int, code: str, text: str, mark: tuple[bytes, bytes]) -> Reply:
+def _reply(
+    request: Request, status: int, code: str, text: str, *marks: tuple[bytes, bytes]
+) -> Reply:
     # The text quotes the workload's own, and goes into a status line and headers.
     text = text[:MAX_MESSAGE].encode("unicode_escape").decode()
     line = text.encode()
     if is_grpc(request.headers):
         grpc = (
             (b"Content-Type", b"application/grpc"),
-            (b"grpc-status", GRPC_PERMISSION_DENIED if status == 403 else GRPC_UNAVAILABLE),
+            (b"grpc-status", GRPC_STATUS[status]),
             (b"grpc-message", quote(text, safe=" ()[]:,/").encode()),
         )
-        return Reply(200, "OK", (mark, *grpc), b"")
+        return Reply(200, "OK", (*marks, *grpc), b"")
     agent = header(request.headers, b"user-agent") or b""
     accepts_json = b"json" in (header(request.headers, b"accept") or b"")
     if agent.startswith(PLAIN_TEXT_CLIENTS) and not accepts_json:
@@ -56,7 +63,7 @@ def _reply(request: Request, status: int, code: str, text: str, mark: tuple[byte
         }
         kind, body = b"application/problem+json", json.dumps(problem).encode() + b"\n"
     headers: Headers = (
-        mark,
+        *marks,
         (b"Content-Type", kind),
         (b"Cache-Control", b"no-store"),
         (b"X-Error-Message", line),

@@ -1,18 +1,19 @@
 """Moves the bodies of an allowed request between the workload and the origin."""
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
 from egress.credentials.compression import CompressionError, Decompressor
 from egress.gateway.attempt import Attempt
-from egress.gateway.inbound import Inbound, ask_for_readable, scrub_headers
+from egress.gateway.inbound import DROPPED, Inbound, ask_for_readable, scrub_headers
 from egress.gateway.outbound import SMALL_BODY, Outbound
 from egress.gateway.run import Run
 from egress.gateway.side_work import both
-from egress.gateway.websocket import relay_messages
+from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.leaks.inspector import Terms
-from egress.policy.headers import Headers, header, without
+from egress.policy.headers import Headers, header, tokens, without
 from egress.policy.request import Request
 from egress.registries.section import Route
 
@@ -20,7 +21,6 @@ from egress.registries.section import Route
 NOT_PASSED_ON = frozenset(
     (
         b"connection",
-        b"expect",
         b"host",
         b"http2-settings",
         b"keep-alive",
@@ -35,13 +35,15 @@ NOT_PASSED_ON = frozenset(
 WEBSOCKET_UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 MAX_WATCHED_BODY = 64 * 2**10
 WRITE_SIZE = 2**20
+CONTINUE_SECONDS = 1.0
+"""How long a held body waits for an origin to ask for it, as curl and boto3 do: not all ask."""
 
 
 def upstream_headers(run: Run, request: Request) -> Headers:
     headers = ((b"Host", request.authority.encode()), *without(request.headers, NOT_PASSED_ON))
     if request.websocket:
         headers += WEBSOCKET_UPGRADE
-    elif header(request.headers, b"te") == b"trailers":
+    elif b"trailers" in tokens(request.headers, b"te"):
         headers += ((b"TE", b"trailers"),)
     return ask_for_readable(headers) if run.launch.secrets else headers
 
@@ -67,10 +69,13 @@ class Transfer:
         self._origin = origin
         self._swapped = swapped
         self._upgraded = False
+        self._answered = asyncio.Event()
+        self._body_unwanted = False
         self.responded = False
+        self.notice: str | None = None
 
     async def both_ways(self, outbound: Outbound) -> None:
-        if outbound.complete and len(outbound.body) <= SMALL_BODY:
+        if outbound.complete and len(outbound.body) <= SMALL_BODY and not outbound.expects:
             await self._send(outbound)
             await self._receive(outbound)
         else:
@@ -89,7 +94,8 @@ class Transfer:
         origin, attempt = self._origin, self._attempt
         # If the origin stops reading, its response or the lack of one tells why.
         with suppress(UpstreamFailure):
-            await self._send_held(outbound)
+            if not await self._send_held(outbound):
+                return False
             while not outbound.complete:
                 part = await outbound.next_part(self._terms)
                 attempt.found(outbound.take_findings())
@@ -101,18 +107,34 @@ class Transfer:
             origin.end(outbound.trailers)
         return False
 
-    async def _send_held(self, outbound: Outbound) -> None:
+    async def _send_held(self, outbound: Outbound) -> bool:
+        """False if the origin answered an `Expect` by turning the request down."""
         body = outbound.body
-        try:
-            for at in range(0, len(body), WRITE_SIZE):
-                await self._origin.write(body[at : at + WRITE_SIZE])
-        finally:
-            outbound.release()
+        if outbound.expects and body:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), CONTINUE_SECONDS)
+            if self._body_unwanted:
+                self._attempt.bytes_up -= len(body)
+                return False
+        for at in range(0, len(body), WRITE_SIZE):
+            await self._origin.write(body[at : at + WRITE_SIZE])
+        outbound.sent()
+        return True
+
+    async def _final_head(self) -> Response:
+        while (response := await self._origin.response()).interim:
+            headers = scrub_headers(self._run.vault, without(response.headers, DROPPED))
+            self._client.inform(Response(response.status, b"", headers, has_body=False))
+            if response.status == 100:
+                self._answered.set()
+        self._body_unwanted, self.notice = response.status >= 300, response.notice
+        self._answered.set()
+        return response
 
     async def _receive(self, outbound: Outbound) -> bool:
         run, origin, request = self._run, self._origin, self._request
-        response = await origin.response()
-        outbound.body, outbound.repeatable = b"", False
+        response = await self._final_head()
+        outbound.release()
         self._attempt.status = response.status
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
@@ -123,7 +145,7 @@ class Transfer:
             self._respond(inbound.response)
             self._upgraded = True
             sockets = self._client.websocket(), origin.websocket()
-            await relay_messages(run, self._attempt, request, self._terms, *sockets)
+            await WebSocketRelay(run, self._attempt, request, self._terms, *sockets).serve()
             return True
         # With a reader that may yet refuse, the head waits for the first part that passes.
         if not inbound.may_refuse:

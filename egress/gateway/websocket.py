@@ -1,57 +1,110 @@
-"""Relays a WebSocket: each message out is scanned, and each message in is scrubbed."""
+"""Relays a WebSocket: all that goes out is scanned, and all that comes in is scrubbed."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec import structs
+
+from egress.credentials.scrubber import Scrubber
 from egress.gateway.attempt import Attempt
 from egress.gateway.run import Run
 from egress.gateway.side_work import both, off_loop
-from egress.gateway.wire import Message, Socket
+from egress.gateway.wire import (
+    ClientGone,
+    Close,
+    Frame,
+    Message,
+    Socket,
+    UpstreamFailure,
+)
 from egress.leaks.inspector import StreamScan, Terms
 from egress.policy.decision import Refused
 from egress.policy.request import Request
 
-POLICY_VIOLATION = 1008  # RFC 6455 section 7.4.1
+# RFC 6455 section 7.4.1
+BROKEN = 1006
+POLICY_VIOLATION = 1008
+CLOSE_SECONDS = 10.0
+"""For one side to finish, once the other has closed."""
 
 
-async def relay_messages(
-    run: Run, attempt: Attempt, request: Request, terms: Terms, client: Socket, origin: Socket
-) -> None:
-    scan = run.inspector.stream(request, terms, "websocket", decode=False)
+class WebSocketRelay:
+    def __init__(
+        self,
+        run: Run,
+        attempt: Attempt,
+        request: Request,
+        terms: Terms,
+        client: Socket,
+        origin: Socket,
+    ) -> None:
+        self._run = run
+        self._attempt = attempt
+        self._client = client
+        self._origin = origin
+        # A ping may come in the middle of a message, so it has a scan of its own.
+        self._messages = run.inspector.stream(request, terms, "websocket", decode=False)
+        self._controls = run.inspector.stream(request, terms, "websocket", decode=False)
+        self._scrubber: Scrubber | None = None
+        self._closing: int | None = None
+        """The code of the side that closed first."""
 
-    async def outwards() -> bool:
-        while isinstance(message := await client.receive(), Message):
+    async def serve(self) -> None:
+        client, origin = self._client, self._origin
+        try:
+            await both(
+                self._relay(client, origin, self._scan), self._relay(origin, client, self._scrub)
+            )
+        except Refused as refused:
+            client.close(POLICY_VIOLATION, f"Egress refused a message ({refused.decision.reason})")
+            raise
+        for side in (origin, client):
+            side.close(self._closing or BROKEN)
+
+    async def _relay(
+        self, source: Socket, sink: Socket, check: Callable[[Frame], Awaitable[Frame]]
+    ) -> bool:
+        frame = None
+        while not isinstance(frame, Close):
+            frame = await source.receive()
+            if isinstance(frame, Close) and frame.code == BROKEN:
+                return True
             try:
-                data = await off_loop(len(message.data), partial(_scanned, scan, message))
-            finally:
-                attempt.found(scan.take_findings())
-            # An empty message says something too, so it is not free.
-            attempt.spend(len(data) or 1)
-            await origin.send(Message(data, message.text, message.final))
-        origin.close(message)
-        client.close(message)
+                await sink.send(await check(frame))
+            except (ClientGone, UpstreamFailure):
+                break  # Its last words may still be on their way through the other direction.
+        if isinstance(frame, Close):
+            if self._closing:
+                return True
+            self._closing = frame.code
+        await asyncio.sleep(CLOSE_SECONDS)
         return True
 
-    async def inwards() -> bool:
-        scrubber = None
-        while isinstance(message := await origin.receive(), Message):
-            data = message.data
-            if scrubber := scrubber or run.vault.scrubber():
-                data = scrubber.feed(data)
-                if message.final:
-                    data, scrubber = data + scrubber.finish(), None
-            attempt.bytes_down += len(data)
-            await client.send(Message(data, message.text, message.final))
-        client.close(message)
-        origin.close(message)
-        return True
+    async def _scan(self, frame: Frame) -> Frame:
+        if isinstance(frame, Close) and not frame.data:
+            return frame
+        scan = self._messages if isinstance(frame, Message) else self._controls
+        try:
+            data = await off_loop(len(frame.data), partial(_scanned, scan, frame))
+        finally:
+            self._attempt.found(scan.take_findings())
+        # An empty message says something too, so it is not free.
+        self._attempt.spend(len(data) or 1)
+        return structs.replace(frame, data=data)
 
-    try:
-        await both(outwards(), inwards())
-    except Refused as refused:
-        client.close(POLICY_VIOLATION, f"Egress refused a message ({refused.decision.reason})")
-        raise
+    async def _scrub(self, frame: Frame) -> Frame:
+        data, vault = frame.data, self._run.vault
+        if not isinstance(frame, Message):
+            data = vault.scrub(data)
+        elif scrubber := self._scrubber or vault.scrubber():
+            data = scrubber.feed(data) + (scrubber.finish() if frame.final else b"")
+            self._scrubber = None if frame.final else scrubber
+        self._attempt.bytes_down += len(data)
+        return structs.replace(frame, data=data)
 
 
-def _scanned(scan: StreamScan, message: Message) -> bytes:
-    data = scan.feed(message.data)
-    return data + scan.boundary() if message.final else data
+def _scanned(scan: StreamScan, frame: Frame) -> bytes:
+    data = scan.feed(frame.data)
+    goes_on = isinstance(frame, Message) and not frame.final
+    return data if goes_on else data + scan.boundary()

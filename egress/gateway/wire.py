@@ -62,6 +62,12 @@ class Response(Struct, frozen=True):
     phrase: bytes
     headers: Headers
     has_body: bool
+    notice: str | None = None
+    """What the engine saw on the connection that may explain this answer."""
+
+    @property
+    def interim(self) -> bool:
+        return self.status < 200 and self.status != 101
 
 
 class Message(Struct, frozen=True):
@@ -72,15 +78,32 @@ class Message(Struct, frozen=True):
     final: bool = True
 
 
+class Ping(Struct, frozen=True):
+    data: bytes
+    answer: bool
+    """It is a pong."""
+
+
+class Close(Struct, frozen=True):
+    code: int
+    """1006 stands for a connection that ended with no close frame."""
+    data: bytes = b""
+    """The reason."""
+
+
+Frame = Message | Ping | Close
+
+
 class Socket(Protocol):
-    """One side of a WebSocket. The engine answers pings itself, and drops close reasons."""
+    """One side of a WebSocket. The engine answers nothing itself, not even a ping."""
 
-    async def receive(self) -> Message | int:
-        """The next message, or the close code."""
+    async def receive(self) -> Frame:
+        """Nothing follows a Close."""
 
-    async def send(self, message: Message) -> None: ...
+    async def send(self, frame: Frame) -> None: ...
 
-    def close(self, code: int, reason: str = "") -> None: ...
+    def close(self, code: int, reason: str = "") -> None:
+        """End the connection, with a close frame unless one has been sent."""
 
 
 class Stream(Protocol):
@@ -111,13 +134,18 @@ class OriginStream(Stream, Protocol):
     """Its methods raise UpstreamFailure."""
 
     async def response(self) -> Response:
-        """The final head; 1xx ones other than 101 are dropped."""
+        """The next head. Interim ones may come before the final one."""
 
 
 class ClientStream(Stream, Protocol):
     """Its methods raise ClientGone. If the client leaves, the task that serves it is cancelled."""
 
     request: RawRequest
+    malformed: bool
+    """It ended because the client broke the protocol, and not because the client left."""
+
+    def inform(self, response: Response) -> None:
+        """Send an interim head, if the client can use it."""
 
     def respond(self, response: Response) -> None:
         """Send the head. A body follows by `write`; `end` is always called."""
@@ -130,6 +158,11 @@ class ClientStream(Stream, Protocol):
         It may be called again, for another target, once the last exchange has ended.
         After `Dropped` it takes a new connection.
         """
+
+    async def dial_beside(
+        self, target: Target, method: bytes, path: bytes, headers: Headers, has_body: bool
+    ) -> OriginStream:
+        """For a request of the gateway's own: the one that `dial` opened stays open."""
 
 
 class Pipe(Protocol):

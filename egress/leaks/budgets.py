@@ -1,5 +1,6 @@
 """`max_upload` and `max_rate`: what cannot be recognised can still be bounded."""
 
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -18,6 +19,7 @@ class Budgets:
         self._lock = threading.Lock()
         self._sent: defaultdict[Rule, int] = defaultdict(int)
         self._times: defaultdict[Rule, deque[float]] = defaultdict(deque)
+        self._too_large: dict[Rule, str] = {}
 
     def admit(self, rules: Iterable[Rule], size: int) -> None:
         """Counts a request and its first bytes, or raises Refused."""
@@ -26,8 +28,9 @@ class Budgets:
             return
         with self._lock:
             now = self._clock()
-            for rule in limited:
-                self._check_rate(rule, now)
+            # First, since a client that is told to wait must not then find that it cannot help.
+            self._check_size(limited, size)
+            self._check_rates(limited, now)
             self._take(limited, size)
             for rule in limited:
                 if rule.max_rate:
@@ -37,27 +40,54 @@ class Budgets:
         """Counts more bytes of an admitted request, or raises Refused."""
         if limited := {rule: None for rule in rules if rule.max_upload is not None}:
             with self._lock:
+                self._check_size(limited, size)
                 self._take(limited, size)
 
-    def _check_rate(self, rule: Rule, now: float) -> None:
-        if rate := rule.max_rate:
-            times = self._times[rule]
-            while times and times[0] <= now - rate.seconds:
-                times.popleft()
-            if len(times) >= rate.requests:
-                limit = f"{rate.requests} requests in {format_duration(rate.seconds)}"
-                raise _exceeded(rule, f"The max_rate of {rule.host} ({limit}) has been reached.")
+    def spent(self, rule: Rule) -> str | None:
+        """Why this rule's budget refuses requests at present, if it does."""
+        with self._lock:
+            try:
+                self._check_size({rule: None}, 1)
+                self._check_rates({rule: None}, self._clock())
+            except Refused as refused:
+                return refused.decision.message
+            return self._too_large.get(rule)
 
-    def _take(self, rules: dict[Rule, None], size: int) -> None:
+    def _check_rates(self, rules: dict[Rule, None], now: float) -> None:
+        reached = []
+        for rule in rules:
+            if rate := rule.max_rate:
+                times = self._times[rule]
+                while times and times[0] <= now - rate.seconds:
+                    times.popleft()
+                if len(times) >= rate.requests:
+                    limit = f"{rate.requests} requests in {format_duration(rate.seconds)}"
+                    message = f"The max_rate of {rule.host} ({limit}) has been reached."
+                    wait = math.ceil(times[0] + rate.seconds - now) if times else None
+                    reached.append(_exceeded(rule, message, wait))
+        if reached:
+            raise max(reached, key=lambda refused: refused.decision.retry_after or math.inf)
+
+    def _check_size(self, rules: dict[Rule, None], size: int) -> None:
         for rule in rules:
             if rule.max_upload is not None and self._sent[rule] + size > rule.max_upload:
                 limit, sent = format_size(rule.max_upload), format_size(self._sent[rule])
                 message = f"The max_upload of {rule.host} is {limit}, and {sent} has been sent"
+                self._too_large[rule] = f"{message}."
                 raise _exceeded(rule, f"{message}: there is no room for this request.")
+
+    def _take(self, rules: dict[Rule, None], size: int) -> None:
         for rule in rules:
             self._sent[rule] += size
 
 
-def _exceeded(rule: Rule, message: str) -> Refused:
-    reason = Reason.BUDGET_EXCEEDED
-    return Refused(Decision(reason=reason, message=message, rule=rule.text, source=rule.source))
+def _exceeded(rule: Rule, message: str, retry_after: int | None = None) -> Refused:
+    return Refused(
+        Decision(
+            reason=Reason.BUDGET_EXCEEDED,
+            message=message,
+            rule=rule.text,
+            source=rule.source,
+            retry_after=retry_after,
+        )
+    )

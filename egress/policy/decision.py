@@ -47,6 +47,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     source: str | None = None
     matched: tuple[Rule, ...] = ()
     """Every `allow` rule that covers it: all their budgets and leak settings apply."""
+    retry_after: int | None = None
+    """For a refusal that time alone lifts: the seconds until it does."""
 
     @property
     def allowed(self) -> bool:

@@ -4,6 +4,14 @@ from collections.abc import Container
 
 Headers = tuple[tuple[bytes, bytes], ...]
 
+# The gateway is that next hop, and needs these to read the message, whatever Connection says.
+_READ_BY_THE_GATEWAY = frozenset(
+    {
+        *(b"connection", b"close", b"keep-alive", b"host", b"te", b"upgrade", b"expect"),
+        *(b"content-length", b"content-encoding", b"transfer-encoding"),
+    }
+)
+
 
 def header(headers: Headers, name: bytes) -> bytes | None:
     """The values of a lower-case name, joined as RFC 9110 section 5.3 says."""
@@ -17,3 +25,14 @@ def without(headers: Headers, names: Container[bytes]) -> Headers:
 
 def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
     return (*without(headers, (name.lower(),)), (name, value))
+
+
+def tokens(headers: Headers, name: bytes) -> list[bytes]:
+    """The items of a field that is a list, in lower case."""
+    items = (header(headers, name) or b"").lower().split(b",")
+    return [item.strip() for item in items if item.strip()]
+
+
+def named_by_connection(headers: Headers) -> set[bytes]:
+    """The fields that are for the next hop alone (RFC 9110 section 7.6.1)."""
+    return set(tokens(headers, b"connection")) - _READ_BY_THE_GATEWAY

@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote
 
 from egress.policy.decision import Decision, Reason
-from egress.policy.headers import Headers
+from egress.policy.headers import Headers, named_by_connection
 from egress.policy.hosts import bracketed, split_authority
 from egress.policy.limits import MAX_HEADER_BYTES, MAX_HEADERS, MAX_URL_BYTES
 from egress.policy.model import Host
@@ -38,7 +38,7 @@ def normalise(raw: RawRequest) -> tuple[Request, Decision | None]:
             singles.setdefault(key, []).append(value.strip(b" \t"))
     claims = _claims(raw, singles.get(b"host", []))
     host, port, bad_host, mismatch = _destination(raw, claims)
-    path, _, query = raw.target.decode("latin-1").partition("?")
+    path, question_mark, query = raw.target.decode("latin-1").partition("?")
     websocket = b"upgrade" in singles and singles[b"upgrade"][0].lower() == b"websocket"
     usual = (host.encode(), f"{host}:{port}".encode())
     request = Request(
@@ -48,12 +48,13 @@ def normalise(raw: RawRequest) -> tuple[Request, Decision | None]:
         method=raw.method.decode("latin-1"),
         path=path,
         query=query,
-        headers=raw.headers,
+        bare_query=bool(question_mark) and not query,
+        headers=_with_hop_fields_folded(raw.headers),
         has_body=raw.has_body,
         names=tuple({text: None for _, text in claims if text not in usual}),
     )
     fault = bad_host or _line_fault(raw) or _header_fault(raw.headers, singles)
-    if fault := fault or _meaning_fault(request, singles):
+    if fault := fault or _meaning_fault(request):
         message = f"The request cannot be sent on: {fault}."
         return request, Decision(reason=Reason.MALFORMED_REQUEST, message=message)
     if mismatch:
@@ -86,6 +87,19 @@ def request_for(method: str, url: str, headers: Headers = ()) -> Request:
     if refusal:
         raise ValueError(refusal.message)
     return request
+
+
+def _with_hop_fields_folded(headers: Headers) -> Headers:
+    """A field that Connection names becomes text in Connection, which is scanned and dropped.
+
+    So the request is judged as the origin will see it, and no client can remove what is added.
+    """
+    if not (named := named_by_connection(headers)):
+        return headers
+    return tuple(
+        (b"Connection", b"%s: %s" % field) if field[0].lower() in named else field
+        for field in headers
+    )
 
 
 def _claims(raw: RawRequest, host_headers: list[bytes]) -> list[tuple[str, bytes]]:
@@ -160,12 +174,9 @@ def _framing_fault(singles: dict[bytes, list[bytes]]) -> str | None:
     return None
 
 
-def _meaning_fault(request: Request, singles: dict[bytes, list[bytes]]) -> str | None:
-    if b"upgrade" in singles:
-        if not request.websocket:
-            return "it asks for an upgrade other than WebSocket"
-        if request.method != "GET" or request.has_body:
-            return "a WebSocket starts with a GET that has no body"
+def _meaning_fault(request: Request) -> str | None:
+    if request.websocket and (request.method != "GET" or request.has_body):
+        return "a WebSocket starts with a GET that has no body"
     try:
         methods, _ = methods_and_paths(request)
     except ValueError as error:

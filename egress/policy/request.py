@@ -38,6 +38,8 @@ class Request(Struct, frozen=True, kw_only=True):
     method: str
     path: str
     query: str = ""
+    bare_query: bool = False
+    """The target ends in a `?` with nothing after it."""
     headers: Headers = ()
     has_body: bool = False
     names: tuple[bytes, ...] = ()
@@ -58,7 +60,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def target(self) -> str:
-        return f"{self.path}?{self.query}" if self.query else self.path
+        return f"{self.path}?{self.query}" if self.query or self.bare_query else self.path
 
     @property
     def url(self) -> str:

@@ -14,7 +14,7 @@ import uvloop
 
 from egress.addons.engine import Engine
 from egress.gateway.side_work import both
-from egress.gateway.wire import ClientGone, Message, Response, Target, UpstreamFailure
+from egress.gateway.wire import ClientGone, Close, Response, Target, UpstreamFailure
 from egress.policy.headers import header, without
 from tests.addons.peers import ORIGIN_CA, TIMEOUT, H2Peer, Peer
 
@@ -68,7 +68,7 @@ class PassingGateway:
     def turned_away(self, protocol, name, port, reason, message, payload=b""):
         self.turned.append(TurnedAway(protocol, name, port, reason, message, payload))
 
-    async def left_unused(self, protocol, name, port, message, payload):
+    async def left_unused(self, protocol, name, port, message, payload, saw_certificate):
         self.turned_away(protocol, name, port, None, message, payload)
 
     def dns(self, name, type):
@@ -100,7 +100,9 @@ class PassingGateway:
                 origin.end(client.trailers)
 
         async def down():
-            client.respond(response := await origin.response())
+            while (response := await origin.response()).interim:
+                client.inform(response)
+            client.respond(response)
             if response.status == 101:
                 near, far = client.websocket(), origin.websocket()
                 await both(_messages(near, far), _messages(far, near))
@@ -120,10 +122,10 @@ class PassingGateway:
 
 
 async def _messages(source, sink):
-    while isinstance(message := await source.receive(), Message):
-        await sink.send(message)
-    sink.close(message)
-    source.close(message)
+    while not isinstance(frame := await source.receive(), Close):
+        await sink.send(frame)
+    sink.close(frame.code, frame.data.decode())
+    source.close(frame.code)
     return True
 
 

@@ -83,10 +83,12 @@ def test_pipelined_requests_are_answered_in_order(rig):
 def test_a_client_is_told_to_continue_only_once_its_body_is_wanted(rig, far):
     head = post(b"Content-Length: 2", b"Expect: 100-continue")
     client = rig.https().send(head)
+    server = far.accept()
+    assert server.head() == head
+    server.send(b"HTTP/1.1 100 Continue\r\n\r\n" * 2)
     assert client.head() == b"HTTP/1.1 100 Continue\r\n\r\n"
     client.send(b"hi")
-    server = far.accept()
-    assert server.reply() == (post(b"Content-Length: 2"), b"hi")
+    assert server.exactly(2) == b"hi"
     server.send(OK)
     assert client.reply()[1] == b"ok"
     rig.gateway.carry = lambda client: answer(client, 403, b"no")
@@ -99,10 +101,14 @@ def test_an_origins_untidy_fields_are_mended(rig, far):
     assert b"\r\nA: 1 2\r\n" in client.head()
 
 
-def test_informational_responses_are_not_taken_for_the_answer(rig, far):
-    client = rig.https().send(GET)
-    far.accept().send(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK)
-    assert client.exactly(len(OK)) == OK
+@pytest.mark.parametrize("version", [b"1.1", b"1.0"])
+def test_interim_responses_reach_a_client_that_knows_of_them(rig, far, version):
+    client = rig.https().send(GET.replace(b"1.1", version))
+    hints = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
+    far.accept().send(hints + OK)
+    if version == b"1.1":
+        assert client.head() == hints
+    assert client.reply()[1] == b"ok"
 
 
 def test_a_client_that_sends_all_before_it_reads_gets_an_early_refusal(rig):

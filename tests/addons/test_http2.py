@@ -170,6 +170,8 @@ def test_a_failure_does_not_quote_what_the_origin_sent(rig, far2):
 def test_a_client_that_waits_is_told_to_continue(rig, far2):
     client = rig.http2()
     client.request("POST", [("expect", "100-continue")], end=False)
+    server = far2.accept_http2()
+    server.head(server.expect(RequestReceived).stream_id, [(":status", "100")])
     assert client.expect(InformationalResponseReceived).headers == [(b":status", b"100")]
 
 

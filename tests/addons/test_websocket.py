@@ -43,23 +43,18 @@ def sides(rig, far):
     return client, server
 
 
-def test_messages_cross_but_pings_pongs_and_close_reasons_do_not(sides):
+def test_messages_pings_pongs_and_close_reasons_cross(sides):
     client, server = sides
     frames = client.frames
-    client.send(frames.ping(b"secret"), frames.pong(b"secret"), frames.send_data(b"\0\xff"))
-    pong = client.next()
-    assert (pong.opcode, pong.payload) == (Opcode.PONG, b"secret")
-    client.send(
-        frames.send_data("é", fin=False), frames.send_data("è"), frames.close(4000, "secret")
-    )
-    assert [server.next().payload for _ in range(3)] == [b"\0\xff", "éè", (4000, "")]
-    assert client.next().payload == (4000, "")
-
-
-def test_the_origins_ping_is_answered_by_the_gateway(sides):
-    client, server = sides
-    server.send(server.frames.ping(b"there?"), server.frames.send_data("next"))
-    assert (server.next().payload, client.next().payload) == (b"there?", "next")
+    client.send(frames.ping(b"there?"), frames.pong(b"here"), frames.send_data(b"\0\xff"))
+    client.send(frames.send_data("é", fin=False), frames.send_data("è"), frames.close(4000, "bye"))
+    assert [(frame.opcode, frame.payload) for frame in (server.next() for _ in range(5))] == [
+        (Opcode.PING, b"there?"),
+        (Opcode.PONG, b"here"),
+        (Opcode.BINARY, b"\0\xff"),
+        (Opcode.TEXT, "éè"),
+        (Opcode.CLOSE, (4000, "bye")),
+    ]
 
 
 def test_a_long_message_is_handed_on_before_it_ends(sides):

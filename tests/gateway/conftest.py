@@ -65,6 +65,7 @@ class Client(Side):
     request: RawRequest = None
     rig: object = None
     response: Response = None
+    malformed: bool = False
 
     @property
     def refusal(self):

@@ -158,10 +158,10 @@ def test_a_body_of_unknown_length_streams_once_it_has_been_held_for_long(rig, mo
 
 
 @pytest.mark.parametrize(("more", "status", "dials"), [(0, 200, 2), (1, 502, 1)])
-def test_only_a_short_body_is_sent_again(rig, monkeypatch, more, status, dials):
+def test_only_a_body_that_is_still_held_is_sent_again(rig, monkeypatch, more, status, dials):
     gateway = rig(POLICY)
     drop(monkeypatch, 1, unprocessed=True)
-    client = gateway.send("api.test", parts=[words(outbound.MAX_REPEATED_BODY + more)])
+    client = gateway.send("api.test", parts=[words(outbound.MAX_WHOLE_BODY + more), *[b"."] * more])
     assert (client.response.status, len(gateway.dials)) == (status, dials)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from egress.gateway.wire import Message, Response
+from egress.gateway.wire import Close, Message, Response
 from tests.gateway.conftest import FarSide
 
 UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
@@ -13,18 +13,21 @@ UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
 @dataclass
 class Socket:
-    """Gives its messages and closes; with None for them it is silent."""
+    """Gives its messages and closes; with None for them it waits for the other side's close."""
 
     messages: list | None = None
     sent: list = field(default_factory=list)
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def receive(self):
         if self.messages is None:
-            await asyncio.Event().wait()
-        return Message(self.messages.pop(0), text=True) if self.messages else 1000
+            await self.closed.wait()
+        return Message(self.messages.pop(0), text=True) if self.messages else Close(1000)
 
     async def send(self, message):
         self.sent.append(message.data)
+        if isinstance(message, Close):
+            self.closed.set()
 
     def close(self, code, reason=""):
         self.code = code

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 import pytest
 
 from egress.gateway.outbound import MAX_WHOLE_BODY
-from egress.gateway.room import MAX_HELD_BYTES
+from egress.gateway.room import MAX_HELD_FOR_ONE_ORIGIN
 from tests.load.accounts import assert_accounted
 from tests.load.stalls import SlowOrigin
 from tests.load.traffic import busy, gateway_pid, is_running
@@ -147,16 +147,15 @@ def test_failing_origins_are_told_apart_and_harm_no_other_request(proxy, make_or
     assert sum(record["error"] is None for record in outcomes) == 40
 
 
-def test_uploads_to_a_stalled_origin_hold_up_others_only_until_they_are_given_up(proxy, ca, origin):
+def test_uploads_to_a_stalled_origin_hold_up_no_others(proxy, ca, origin):
     body = b"ordinary words\n" * (MAX_WHOLE_BODY // 15)
     with SlowOrigin(ca) as stuck:
         gateway = proxy({"allow": [f"api.test:{each.port}" for each in (stuck, origin)]})
-        url = origin.url("api.test", "/sink")
         with ExitStack() as stack:
-            for _ in range(MAX_HELD_BYTES // MAX_WHOLE_BODY):
+            for _ in range(MAX_HELD_FOR_ONE_ORIGIN // MAX_WHOLE_BODY):
                 client = gateway.connection("api.test", stuck.port)
                 stack.callback(client.close)
                 client.request("PUT", "/sink", body)
-            assert gateway.request("PUT", url, body=b"short").text == "5"
-        assert gateway.request("PUT", url, body=body).text == str(len(body))
+            url = origin.url("api.test", "/sink")
+            assert gateway.request("PUT", url, body=body).text == str(len(body))
         assert_accounted(gateway.stop().folder, stuck.requests + origin.requests)

@@ -58,8 +58,6 @@ def test_the_connect_target_sni_host_and_authority_must_agree(request_):
         (raw(target=b"@b.test/"), "start with /"),
         (raw(target=b"/a HTTP/1.1\r\n"), "control"),
         (raw(target=b"/admin#/../public"), "#"),
-        (raw(HOST, (b"Upgrade", b"h2c")), "upgrade"),
-        (raw(HOST, (b"Upgrade", b"websocket, h2c")), "upgrade"),
         (raw(HOST, (b"Upgrade", b"websocket"), method=b"POST"), "WebSocket"),
         (raw(HOST, (b"Content-Length", b"1"), (b"Transfer-Encoding", b"chunked")), "both"),
         (raw(HOST, (b"Content-Length", b"1"), (b"content-length", b"2")), "more than one"),
