@@ -49,7 +49,7 @@ def command() -> None:
 def up(
     files: tuple[Path, ...],
     name: str | None,
-    policy: Path | None,
+    policy: tuple[Path, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     detach: bool,

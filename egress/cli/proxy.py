@@ -31,7 +31,7 @@ STATUS = {"stopped": 123, "failed": 125}
     help="Only the workload can reach --listen, so no password is needed.",
 )
 def command(
-    policy: Path | None,
+    policy: tuple[Path, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     listen: str,

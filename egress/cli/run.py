@@ -55,7 +55,7 @@ LIMITS = ("cpus", "memory", "pids", "disk", "timeout")
 @flags.uplink
 @click.argument("words", nargs=-1, metavar="[--] COMMAND...")
 def command(
-    policy: Path | None,
+    policy: tuple[Path, ...],
     env: tuple[str, ...],
     tty: bool | None,
     ask: bool,

@@ -3,13 +3,14 @@
 import base64
 import hashlib
 import re
+import shlex
 import struct
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from egress.policy.model import DOCKER_HOST, Policy
 from egress.registries.section import ClientSettings
 
-# Values have no spaces of their own, so that a shell can source the run's `env` file.
 _ENV = {
     "HTTPS_PROXY": "{proxy}",
     "HTTP_PROXY": "{proxy}",
@@ -29,6 +30,8 @@ _ENV = {
     "npm_config_cafile": "{trust}",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": "{trust}",
     "AWS_CA_BUNDLE": "{trust}",
+    "CONDA_SSL_VERIFY": "{trust}",
+    "MAMBA_SSL_VERIFY": "{trust}",
     "WGETRC": "{folder}/wgetrc",
     "APT_CONFIG": "{folder}/apt.conf",
     "JAVA_TOOL_OPTIONS": "-Djavax.net.ssl.trustStore={java_trust}",
@@ -37,18 +40,26 @@ _FILES = {
     "wgetrc": "ca_certificate = {trust}\n",
     "apt.conf": 'Acquire::https::CaInfo "{trust}";\n',
 }
-_DIRECT = f"localhost,127.0.0.1,::1,{DOCKER_HOST}"
+_LOOPBACK = (
+    *("localhost", ".localhost", "127.0.0.1", "::1", "0.0.0.0", "::", "127.0.0.0/8"),
+    # urllib, httpx and wget read no ranges, so the usual other addresses are spelled out.
+    *(f"127.0.0.{last}" for last in range(2, 11)),
+    "127.0.1.1",
+)
+_SPECIAL_TO_A_SHELL = re.compile(r"""[\s|&;<>()$`\\"'~]""")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
 
 
-def client_env(policy: Policy, *, proxy_url: str, folder: str) -> dict[str, str]:
-    java_trust = f"{folder}/truststore.jks"
+def client_env(
+    policy: Policy, *, proxy_url: str, folder: str, own_names: Iterable[str] = ()
+) -> dict[str, str]:
+    """`own_names` are the workload's names and addresses, which it reaches with no proxy."""
     values = {
         "proxy": proxy_url,
-        "direct": _DIRECT,
+        "direct": ",".join([*_LOOPBACK, DOCKER_HOST, *own_names]),
         "folder": folder,
         "trust": f"{folder}/{_trust_file(policy)}",
-        "java_trust": f'"{java_trust}"' if " " in folder else java_trust,
+        "java_trust": java_word(f"{folder}/truststore.jks"),
     }
     env = {name: value.format_map(values) for name, value in _ENV.items()}
     git_config: list[tuple[str, str]] = []
@@ -72,6 +83,21 @@ def client_files(policy: Policy, *, folder: str, ca_pem: str, trusted_pem: str) 
         for name, content in settings.files.items():
             files[name] = files.get(name, b"") + content
     return files
+
+
+def env_file(env: Mapping[str, str]) -> str:
+    """For a shell to source. `docker --env-file` takes quotes literally, so they are spared."""
+    return "".join(
+        f"{name}={shlex.quote(value) if _SPECIAL_TO_A_SHELL.search(value) else value}\n"
+        for name, value in env.items()
+    )
+
+
+def java_word(text: str) -> str:
+    """One word of JAVA_TOOL_OPTIONS or JDK_JAVA_OPTIONS, which know quotes but no escapes."""
+    if not re.search(r"""[\s"']""", text):
+        return text
+    return '"' + text.replace('"', "\"'\"'\"") + '"'
 
 
 def java_proxy_options(proxy_url: str) -> bytes:

@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
-from egress.config.clients import client_env, client_files, java_proxy_options
+from egress.config.clients import client_env, client_files, java_proxy_options, java_word
 from egress.config.link import Link
 from egress.config.prepare import prepare
 from egress.credentials.secret import Secret
@@ -93,8 +93,7 @@ class Proxy:
             (clients / name).parent.mkdir(parents=True, exist_ok=True)
             (clients / name).write_bytes(content)
         env = client_env(prepared.policy, proxy_url=self.url, folder=str(clients))
-        java = f"@{clients}/java.options"
-        env["JDK_JAVA_OPTIONS"] = f'"{java}"' if " " in java else java
+        env["JDK_JAVA_OPTIONS"] = java_word(f"@{clients}/java.options")
         prepared.publish(ready.ca_pem, env)
 
     def _write(self, data: bytes) -> None:

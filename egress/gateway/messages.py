@@ -69,7 +69,15 @@ class Answer(Struct, frozen=True, tag=True):
     user: str
 
 
-Command = Finish | Refresh | Answer
+class Note(Struct, frozen=True, tag=True):
+    """A record of what the host does in a live sandbox. The host waits for its Noted."""
+
+    number: int
+    event: Literal["exec", "exit", "file"]
+    fields: dict[str, Any]
+
+
+Command = Finish | Refresh | Answer | Note
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -83,6 +91,19 @@ class Question(Struct, frozen=True, tag=True):
     rule: str
 
 
+class Withdrawn(Struct, frozen=True, tag=True):
+    """The question is closed: answered, timed out, settled by a grant, or its client has gone."""
+
+    question: int
+
+
+class Noted(Struct, frozen=True, tag=True):
+    number: int
+    written: bool
+    id: int | None = None
+    """The id that the gateway gave to an `exec` record."""
+
+
 class Halted(Struct, frozen=True, tag=True):
     """The gateway passes nothing any more. The host ends the workload, then sends Finish."""
 
@@ -90,7 +111,7 @@ class Halted(Struct, frozen=True, tag=True):
     message: str
 
 
-Notice = Ready | Question | Halted
+Notice = Ready | Question | Withdrawn | Noted | Halted
 
 
 class Grant(Struct, frozen=True):

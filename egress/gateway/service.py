@@ -26,6 +26,8 @@ from egress.gateway.messages import (
     Granted,
     Halted,
     Launch,
+    Note,
+    Noted,
     Notice,
     Packet,
     Ready,
@@ -34,6 +36,7 @@ from egress.gateway.messages import (
     encode,
 )
 from egress.gateway.run import as_refusal
+from egress.policy.decision import Refused
 
 TICK_SECONDS = 1
 
@@ -130,12 +133,24 @@ class _Service:
                 self._end(command)
             case Answer():
                 self._gateway.grants.answer(command)
+            case Note():
+                _notify(self._record(command))
             case Refresh():
                 try:
                     self._run.vault.refresh(command.name, command.secret)
                     self._run.inspector.refresh()
                 except Exception as error:
                     self._run.halt("failed", _explain(error))
+
+    def _record(self, note: Note) -> Noted:
+        if self._finish.done():
+            return Noted(note.number, written=False)
+        fields = note.fields | ({"id": next(self._run.ids)} if note.event == "exec" else {})
+        try:
+            self._run.record(note.event, **fields)
+        except Refused:
+            return Noted(note.number, written=False)
+        return Noted(note.number, written=True, id=fields.get("id"))
 
     async def _listen(self, path: Path, handler: Handler) -> None:
         listener = socket.socket(socket.AF_UNIX)

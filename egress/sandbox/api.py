@@ -4,19 +4,18 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
 from egress.audit.record import Record
 from egress.errors import EgressError
-from egress.policy.model import Policy
 from egress.sandbox.assembly import Plan
 from egress.sandbox.commands import Commands, Result
 from egress.sandbox.images import say
 from egress.sandbox.perimeter import KILLED
 from egress.sandbox.run import Ending, Run
-from egress.sandbox.settings import StrPath, policy_for
+from egress.sandbox.settings import PolicySource, StrPath, policy_for
 from egress.sandbox.single import Single
 from egress.sandbox.streams import STDERR, STDOUT
 
@@ -37,7 +36,7 @@ class Sandbox:
 
     def __init__(
         self,
-        policy: StrPath | Mapping[str, Any] | Policy | None = None,
+        policy: PolicySource = None,
         *,
         allow: Sequence[str] = (),
         credentials: Sequence[str] = (),

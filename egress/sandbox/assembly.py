@@ -236,7 +236,8 @@ class Assembly(ABC):
         from egress.config.clients import client_env
 
         proxy = f"http://{network.gateway}:{PROXY_PORT}"
-        return client_env(self.prepared.policy, proxy_url=proxy, folder=CLIENT_FILES)
+        own = [perimeter.HOSTNAME, network.workload, *self.local_names]
+        return client_env(self.prepared.policy, proxy_url=proxy, folder=CLIENT_FILES, own_names=own)
 
     def _sweep(self) -> None:
         with suppress(EgressError, OSError):  # `egress clean` would say what went wrong.

@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -71,10 +72,11 @@ def _source_problem(
         return "only ordinary files and folders can be. For a server, use --host-port."
     if mount.writable:
         for path, what in _never_changed(policy):
-            if _holds(source, path):
+            if (whole := _holds(source, path)) or _holds(path, source):
                 return (
-                    f"it is writable and holds {what} ({path}), which the next run would obey. "
-                    "Leave out :rw, mount something narrower, or use --workspace."
+                    f"it is writable and {'holds' if whole else 'is part of'} {what} ({path}), "
+                    "which the next run would obey. "
+                    "Leave out :rw, mount something else, or use --workspace."
                 )
     if found := _socket_below(source):
         return (
@@ -147,8 +149,26 @@ def _never_changed(policy: Policy) -> Iterator[tuple[Path, str]]:
     for name in policy.upstream.ca:
         yield Path(name), "a certificate that the policy trusts"
     yield user_directory("XDG_CACHE_HOME", ".cache"), "Egress's cache"
-    for path in (Path(__file__).parents[1], Path(sys.prefix)):
+    yield user_directory("XDG_CONFIG_HOME", ".config"), "Egress's settings"
+    for path in _own_code():
         yield path, "Egress itself"
+
+
+def _own_code() -> Iterator[Path]:
+    """All that runs as Egress on the host, or is built into its images."""
+    from importlib import metadata, resources  # Slow to import, and only writable mounts need it.
+
+    yield Path(__file__).parents[1]
+    # In a checkout these lie beside the package.
+    for part in ("addons", "allowlists", "compose"):
+        yield Path(str(resources.files(f"egress.{part}") / "__init__.py")).parent
+    # The gateway's image installs what the metadata requires.
+    for file in metadata.files("egress") or ():
+        if file.name in ("METADATA", "PKG-INFO"):
+            yield Path(file.locate()).parent
+    yield from (Path(sysconfig.get_path(name)) for name in ("stdlib", "scripts"))
+    yield from (Path(entry) for entry in sys.path if entry.endswith("-packages"))
+    yield from (Path(sys.executable), Path(sys.prefix, "pyvenv.cfg"))
 
 
 def _holds(source: Path, path: Path) -> bool:

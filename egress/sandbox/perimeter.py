@@ -19,6 +19,7 @@ from egress.sandbox.networks import Internal
 from egress.sandbox.streams import Streams
 
 PROXY_PORT = 3128
+HOSTNAME = "sandbox"
 RUN_FOLDER = "/egress/run"
 SOCKETS = "/egress/sockets"
 TRIPWIRE_SOCKET = f"{SOCKETS}/tripwire.sock"
@@ -152,7 +153,7 @@ class TripwireContainer(Attached):
             host,
             image=image,
             User="0:0",
-            Hostname="sandbox",
+            Hostname=HOSTNAME,
             Cmd=python("bundle", TRIPWIRE, network.gateway, spares, TRIPWIRE_SOCKET, "--attached"),
             NetworkingConfig=_at(network, network.workload),
         )

@@ -1,7 +1,9 @@
 import ssl
 from pathlib import Path
 
-from egress.config.clients import client_env, client_files
+import pytest
+
+from egress.config.clients import client_env, client_files, env_file
 from egress.config.policy_file import policy_from
 from tests.support.certificates import Authority
 from tests.support.cli import execute
@@ -28,11 +30,14 @@ def test_every_file_that_a_setting_names_exists(ca):
     assert named == set(files)
 
 
-def test_a_shell_can_source_the_settings(ca):
-    env, _ = settings({}, ca)
-    script = "set -ae\n" + "".join(f"{name}={value}\n" for name, value in env.items()) + "env"
-    printed = execute(["sh", "-c", script]).stdout.splitlines()
+@pytest.mark.parametrize("name", ["plain", "R&D run", "it's", '"$(id)`id`"', "a;b|c\\", "a:~", "*#é"])
+def test_a_shell_can_source_the_settings_whatever_their_folder_is_called(name):
+    env = client_env(policy_from({}, Path()), proxy_url="http://[::1]:8080", folder=f"/{name}")
+    written = env_file(env)
+    printed = execute(["sh", "-c", f"set -ae\n{written}env"]).stdout.splitlines()
     assert {f"{name}={value}" for name, value in env.items()} <= set(printed)
+    assert "HTTPS_PROXY=http://[::1]:8080\n" in written
+    assert ("'" in written) == (name not in ("plain", "*#é"))
 
 
 def test_registries_and_git_add_their_settings_to_ours(ca):

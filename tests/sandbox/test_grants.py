@@ -97,6 +97,18 @@ class TestMountRefusals:
             with pytest.raises(EgressError, match="the next run would obey"):
                 self.check(f"{source}:/x:rw", policy="policies/egress.yaml")
 
+    @pytest.mark.parametrize(
+        "part", ["addons", "addons/repairs", "allowlists", "compose", "egress/gateway/run.py"]
+    )
+    def test_a_writable_mount_may_be_no_part_of_egress_itself(self, part):
+        checkout = Path(__file__).parents[2]
+        Path("link").symlink_to(checkout / part)
+        assert self.check(f"{checkout / part}:/x")
+        assert self.check(f"{checkout / 'docs'}:/x:rw")
+        for source in (checkout / part, "link", Path(pytest.__file__).parent):
+            with pytest.raises(EgressError, match="Egress itself"):
+                self.check(f"{source}:/x:rw")
+
     def test_a_writable_mount_may_not_hold_a_link_on_the_way_to_the_policy(self):
         Path("policies/egress.yaml").touch()
         Path("data/link.yaml").symlink_to("../policies/egress.yaml")

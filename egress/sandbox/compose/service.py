@@ -40,6 +40,7 @@ class Service:
         identity = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         variables = {k: v for k, v in (own.get("environment") or {}).items() if v is not None}
         mounts = [mount for mount in mounts if not self._has_mount_at(mount.target)]
+        logging = own.get("logging") or {}
         binds = [_bind(mount) for mount in (*self.volumes.binds, *mounts)]
         confined = {key: value for key, value in own.items() if key in KEPT} | {
             "image": self.image,
@@ -53,6 +54,8 @@ class Service:
             "security_opt": ["no-new-privileges"],
             "environment": NO_PROXIES | _escaped(identity) | variables | _escaped(env),
             "labels": (own.get("labels") or {}) | _escaped(labels),
+            # The engine's default driver may send the output to a server.
+            "logging": {**logging, "driver": logging.get("driver") or "json-file"},
             "volumes": [*self.volumes.others, *binds],
             **self._limits(limits),
         }

@@ -168,8 +168,6 @@ class Stack(Assembly):
         """Writes the client files, and the project as Compose is to start it."""
         prepared, settings = self.prepared, self.plan.policy.sandbox
         env = self._client_env(network)
-        for name in ("NO_PROXY", "no_proxy"):
-            env[name] = ",".join([env[name], *self.local_names])
         prepared.publish(self._ca_pem, env)
         shared = [*settings.mounts, *self._provide()]
         model = self._project.model
