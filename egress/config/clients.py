@@ -97,7 +97,7 @@ def java_word(text: str) -> str:
     """One word of JAVA_TOOL_OPTIONS or JDK_JAVA_OPTIONS, which know quotes but no escapes."""
     if not re.search(r"""[\s"']""", text):
         return text
-    return '"' + text.replace('"', "\"'\"'\"") + '"'
+    return '"' + text.replace('"', '"\'"\'"') + '"'
 
 
 def java_proxy_options(proxy_url: str) -> bytes:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network, Question
 from egress.policy.model import Policy
@@ -53,6 +54,12 @@ def placed_files(policy: Policy) -> dict[str, str]:
     return dict(client_mounts(policy))
 
 
+def defaults_for(image: ImageContent) -> dict[str, str]:
+    """Variables that yield to the image's own."""
+    defaults = {"GIT_CONFIG_SYSTEM": f"{CLIENT_FILES}/gitconfig"}
+    return {name: value for name, value in defaults.items() if name not in image.env}
+
+
 class Assembly(ABC):
     """Whatever `build` got as far as making, `dismantle` removes."""
 
@@ -67,6 +74,7 @@ class Assembly(ABC):
         self.link: Link | None = None
         self.local_names: list[str] = []
         """Host names that stand for the sandbox's own loopback."""
+        self._folder: RunFolder | None = None
         self._pool = ThreadPoolExecutor(8, "egress-start")
         self._closers: list[Callable[[], None]] = []
         self._perimeter: list[Attached] = []
@@ -103,6 +111,7 @@ class Assembly(ABC):
                 close()
             leftovers.remove_objects(self.engine, self.lease.path)
             loans.take_back(self.engine, self.lease)
+            self._free_unused_folder()
         except BaseException:
             self.lease.abandon()
             raise
@@ -139,7 +148,7 @@ class Assembly(ABC):
 
         plan = self.plan
         self.prepared = prepare(plan.policy, run_dir=plan.run_dir, image_registries=image)
-        self.lease.run = self.prepared.run
+        self.lease.run, self._folder = self.prepared.run, self.prepared.folder
 
     def _start_gateway(self, network: Internal) -> GatewayContainer:
         folder = self.prepared.folder.path.resolve()
@@ -238,6 +247,22 @@ class Assembly(ABC):
         proxy = f"http://{network.gateway}:{PROXY_PORT}"
         own = [perimeter.HOSTNAME, network.workload, *self.local_names]
         return client_env(self.prepared.policy, proxy_url=proxy, folder=CLIENT_FILES, own_names=own)
+
+    def _client_files(self) -> dict[str, bytes]:
+        from egress.config.clients import client_files
+        from egress.sandbox.workspace.identity import system_git_config
+
+        policy, trusted = self.prepared.policy, self.prepared.trusted_pem
+        files = client_files(policy, folder=CLIENT_FILES, ca_pem=self._ca_pem, trusted_pem=trusted)
+        return files | {"gitconfig": system_git_config(policy.sandbox.workspace)}
+
+    def _free_unused_folder(self) -> None:
+        """A run that was refused before its gateway began must not block --run-dir's next use."""
+        if self._folder and list(self._folder.path.glob("*")) == [self._folder.policy]:
+            with suppress(OSError):
+                self._folder.policy.unlink()
+                if self.plan.run_dir is None:
+                    self._folder.path.rmdir()
 
     def _sweep(self) -> None:
         with suppress(EgressError, OSError):  # `egress clean` would say what went wrong.

@@ -4,11 +4,12 @@ import os
 import stat
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from egress.audit.folder import runs_directory, user_directory
+from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Mount, Policy
 
@@ -37,6 +38,18 @@ def check_mounts(policy: Policy, engine_socket: Path, run_dir: Path | None) -> N
         if problem := problem or _target_problem(target, targets):
             raise EgressError(f"cannot mount {mount.source} at {mount.target}: {problem}")
         targets.append(target)
+
+
+def check_for_credentials(mounts: Iterable[Mount], secrets: Mapping[str, Secret]) -> None:
+    """`.:/app` also shows `.env`, and whatever git has kept of it."""
+    for source in dict.fromkeys(mount.source for mount in mounts) if secrets else ():
+        from egress.sandbox.workspace.credential_search import find_credential
+
+        if found := find_credential(Path(source), secrets):
+            raise EgressError(
+                f"cannot mount {source}: {found}, and the workload may hold only its dummy. "
+                "Take it out, mount something narrower, or use --workspace, which leaves it out."
+            )
 
 
 def unreadable(mounts: tuple[Mount, ...], uid: int, gid: int) -> Iterator[str]:

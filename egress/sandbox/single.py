@@ -10,10 +10,10 @@ from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.sandbox import leftovers, loans
 from egress.sandbox.account import STAND_IN, Account, choose_account
-from egress.sandbox.assembly import Assembly, placed_files
+from egress.sandbox.assembly import Assembly, defaults_for, placed_files
 from egress.sandbox.files import ImageContent, put
 from egress.sandbox.images import Images
-from egress.sandbox.mounts import CLIENT_FILES, check_mounts, unreadable
+from egress.sandbox.mounts import check_for_credentials, check_mounts, unreadable
 from egress.sandbox.networks import Internal
 from egress.sandbox.workload import Workload
 
@@ -33,6 +33,7 @@ class Single(Assembly):
             raise EgressError("the image has no command of its own. Give one after `--`.")
         account = later(choose_account, settings, config.get("User") or "", content).result()
         self._prepare(content)
+        check_for_credentials(settings.mounts, self.prepared.secrets)
         self._apt_lists = self._repoint_apt(content)
         later(content.close)
         network = creating.result()
@@ -68,14 +69,15 @@ class Single(Assembly):
         if settings.workspace:
             from egress.sandbox.workspace.snapshot import snapshot
 
+            (self.lease.path / leftovers.WORKSPACE_NOTE).symlink_to(self.prepared.folder.path)
             copy = snapshot(
                 Path(settings.workspace),
                 self.prepared.folder,
                 owner=(os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid),
                 policy=self.prepared.policy,
+                secrets=self.prepared.secrets,
             )
             self.workspace = copy.path.resolve()
-            (self.lease.path / leftovers.WORKSPACE_NOTE).symlink_to(self.prepared.folder.path)
             for notice in copy.left_out:
                 self.plan.notify(notice)
             if stranger:
@@ -99,6 +101,7 @@ class Single(Assembly):
         if config.get("User") and not settings.user and account.passwd is None:
             # The image was made for this user, and knows best.
             env = {name: content.env.get(name, value) for name, value in env.items()}
+        env = defaults_for(content) | env
         env |= self._client_env(network) | settings.env | self.prepared.dummies
         self.workload = Workload(
             self.engine,
@@ -121,11 +124,5 @@ class Single(Assembly):
         self._watch_disk(lambda: [self.workload.id], folders)
 
     def _publish(self, network: Internal) -> None:
-        from egress.config.clients import client_files
-
-        prepared, ca_pem = self.prepared, self._ca_pem
-        trusted = prepared.trusted_pem
-        self.workload.provide(
-            client_files(prepared.policy, folder=CLIENT_FILES, ca_pem=ca_pem, trusted_pem=trusted)
-        )
-        prepared.publish(ca_pem, self._client_env(network))
+        self.workload.provide(self._client_files())
+        self.prepared.publish(self._ca_pem, self._client_env(network))

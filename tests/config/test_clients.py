@@ -30,7 +30,9 @@ def test_every_file_that_a_setting_names_exists(ca):
     assert named == set(files)
 
 
-@pytest.mark.parametrize("name", ["plain", "R&D run", "it's", '"$(id)`id`"', "a;b|c\\", "a:~", "*#é"])
+@pytest.mark.parametrize(
+    "name", ["plain", "R&D run", "it's", '"$(id)`id`"', "a;b|c\\", "a:~", "*#é"]
+)
 def test_a_shell_can_source_the_settings_whatever_their_folder_is_called(name):
     env = client_env(policy_from({}, Path()), proxy_url="http://[::1]:8080", folder=f"/{name}")
     written = env_file(env)

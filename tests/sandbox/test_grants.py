@@ -236,3 +236,21 @@ def test_a_run_that_writes_past_its_disk_limit_is_stopped(tmp_path, uplink, plac
     run = egress("run", *flags, "--", "sh", "-c", script)
     assert run.status == 123
     assert "past its disk limit of 5 MB" in run.stderr
+
+
+@pytest.mark.docker
+def test_a_mount_that_shows_a_credential_is_refused_and_the_same_command_then_works(
+    tmp_path, uplink
+):
+    real, project = os.urandom(16).hex(), tmp_path / "project"
+    (project / "config").mkdir(parents=True)
+    (project / "config/local.env").write_text(f"OTHER_NAME={real}\n")
+    policy = tmp_path / "egress.yaml"
+    policy.write_text("credentials: {KEY: {hosts: [api.test]}}")
+    flags = ["--policy", policy, "--mount", f"{project}:/app", "--run-dir", tmp_path / "run"]
+    command = ["run", *flags, "--uplink", uplink, "--", "cat", "/app/config/local.env"]
+    run = egress(*command, env={"KEY": real})
+    assert (run.status, run.stdout, real in run.stderr) == (125, "", False)
+    assert "config/local.env' holds the credential KEY" in run.stderr
+    (project / "config/local.env").write_text("DEBUG=1\n")
+    assert egress(*command, env={"KEY": real}).stdout == "DEBUG=1\n"

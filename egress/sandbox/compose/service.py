@@ -9,6 +9,7 @@ from docker.utils import parse_bytes
 
 from egress.policy.model import Limits, Mount
 from egress.sandbox.account import HOME, Account
+from egress.sandbox.assembly import defaults_for
 from egress.sandbox.compose.settings import DEPLOY_KEPT, KEPT, Settings
 from egress.sandbox.compose.volumes import Volumes
 from egress.sandbox.files import ImageContent
@@ -38,6 +39,7 @@ class Service:
     ) -> Settings:
         account, own = self.account, self.settings
         identity = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+        defaults = NO_PROXIES | _escaped(defaults_for(self.content) | identity)
         variables = {k: v for k, v in (own.get("environment") or {}).items() if v is not None}
         mounts = [mount for mount in mounts if not self._has_mount_at(mount.target)]
         logging = own.get("logging") or {}
@@ -52,7 +54,7 @@ class Service:
             "cap_drop": ["ALL"],
             "cap_add": list(ROOT_CAPABILITIES) if not (account.uid or own.get("cap_drop")) else [],
             "security_opt": ["no-new-privileges"],
-            "environment": NO_PROXIES | _escaped(identity) | variables | _escaped(env),
+            "environment": defaults | variables | _escaped(env),
             "labels": (own.get("labels") or {}) | _escaped(labels),
             # The engine's default driver may send the output to a server.
             "logging": {**logging, "driver": logging.get("driver") or "json-file"},

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from egress.config.clients import client_files
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.policy.model import Mount
@@ -27,7 +26,7 @@ from egress.sandbox.compose.settings import Settings, check_settings, local_name
 from egress.sandbox.compose.volumes import check_nesting, check_volumes, read_volumes
 from egress.sandbox.files import ImageContent
 from egress.sandbox.images import Images
-from egress.sandbox.mounts import CLIENT_FILES, unreadable
+from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
 from egress.sandbox.networks import Internal
 from egress.sandbox.workload import provide
 
@@ -63,6 +62,7 @@ class Stack(Assembly):
         self.own_image = images.gateway()
         network = self._begin_networks()
         self._prepare(self._services[0].content)
+        self._check_for_credentials()
         own_files = {service.name: self._own_files(service) for service in self._services}
         for service in self._services:
             later(service.content.close)
@@ -146,6 +146,11 @@ class Stack(Assembly):
             "services": {service.name: service.content.id for service in self._services},
         }
 
+    def _check_for_credentials(self) -> None:
+        shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]
+        check_files(self._project.inputs, [Path(m.source).resolve() for m in shown], self.prepared)
+        check_for_credentials(shown, self.prepared.secrets)
+
     def _grant_mounts(self) -> None:
         due, folders = [], set()
         for service in self._services:
@@ -154,8 +159,6 @@ class Stack(Assembly):
             folders |= writable
             if account.uid != os.getuid() and account.uid in (0, STAND_IN):
                 due += [loans.Loan(path, account.uid, lent=account.uid != 0) for path in writable]
-            shown = [Path(m.source).resolve() for m in mounts + service.volumes.files]
-            check_files(self._project.inputs, shown, self.prepared)
         loans.lend(self.engine, self.lease, list(dict.fromkeys(due)))
         for service in self._services:
             account = service.account
@@ -187,10 +190,8 @@ class Stack(Assembly):
         self._file.write_text(json.dumps(project, ensure_ascii=False, default=str))
 
     def _provide(self) -> list[Mount]:
-        policy, trusted = self.prepared.policy, self.prepared.trusted_pem
-        folder = self.lease.folder("clients")
-        files = client_files(policy, folder=CLIENT_FILES, ca_pem=self._ca_pem, trusted_pem=trusted)
-        provide(folder, files)
+        policy, folder = self.prepared.policy, self.lease.folder("clients")
+        provide(folder, self._client_files())
         placed = [Mount(str(folder / name), path) for path, name in placed_files(policy).items()]
         return [Mount(str(folder), CLIENT_FILES), *placed]
 
