@@ -119,6 +119,7 @@ class Link:
 
     def _halt(self, halted: Halted) -> None:
         if self.halted is None:
+            halted = Halted(halted.outcome, self._prepared.folder.located(halted.message))
             self.halted = halted
             self._answered.set()
             if self._ready:

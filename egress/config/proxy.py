@@ -58,11 +58,12 @@ class Proxy:
         )
         assert child.stdout
         self._link = Link(child.stdout, self._write, self._prepared, lambda _: self.ended.set())
-        try:
-            self._start()
-        except BaseException:
-            self._stop(failed=True)
-            raise
+        with self.folder.starting():
+            try:
+                self._start()
+            except BaseException:
+                self._stop(failed=True)
+                raise
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -14,6 +14,7 @@ import msgspec
 from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network, Question
+from egress.policy.hosts import is_wildcard
 from egress.policy.model import Policy
 from egress.sandbox import leftovers, loans, networks, perimeter
 from egress.sandbox.disk import DiskWatch, VolumeSizes
@@ -125,7 +126,7 @@ class Assembly(ABC):
         """Each host that is relayed as plain TCP is told apart by an address of its own."""
         policy = self.plan.policy
         hosts = {rule.host for rule in policy.allow if rule.protocol == "tcp"}
-        if any(host[0] in "*." for host in hosts):
+        if any(map(is_wildcard, hosts)):
             return networks.MAX_SPARES
         return min(len(hosts) + bool(policy.sandbox.host_ports), networks.MAX_SPARES)
 
@@ -219,10 +220,11 @@ class Assembly(ABC):
             ask_seconds=plan.ask_seconds,
         )
         self.link = Link(gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.ask)
-        try:
-            self._ca_pem = self.link.start(launch).ca_pem
-        except EgressError as error:
-            raise EgressError(f"{error}. {gateway.last_words}".strip()) from None
+        with self.prepared.folder.starting():
+            try:
+                self._ca_pem = self.link.start(launch).ca_pem
+            except EgressError as error:
+                raise EgressError(f"{error}. {gateway.last_words}".strip()) from None
 
     def _describe(self, image: str) -> dict[str, Any]:
         plan, settings = self.plan, self.plan.policy.sandbox
@@ -258,11 +260,12 @@ class Assembly(ABC):
 
     def _free_unused_folder(self) -> None:
         """A run that was refused before its gateway began must not block --run-dir's next use."""
-        if self._folder and list(self._folder.path.glob("*")) == [self._folder.policy]:
+        if (folder := self._folder) and not folder.log.exists():
             with suppress(OSError):
-                self._folder.policy.unlink()
+                folder.policy.unlink()
+                folder.started_in.unlink()
                 if self.plan.run_dir is None:
-                    self._folder.path.rmdir()
+                    folder.path.rmdir()
 
     def _sweep(self) -> None:
         with suppress(EgressError, OSError):  # `egress clean` would say what went wrong.

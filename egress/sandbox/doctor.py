@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from egress.audit.folder import runs_directory
+from egress.audit.folder import runs_directory, writing_state
 from egress.config.prepare import host_bundle
 from egress.errors import EgressError
 from egress.policy.model import Policy
@@ -66,7 +66,8 @@ def _certificates() -> tuple[State, str]:
 
 
 def _room() -> tuple[State, str]:
-    runs_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with writing_state():
+        runs_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
     free = shutil.disk_usage(runs_directory()).free
     found = f"{runs_directory()}, {format_size(free)} free"
     if free < LITTLE_ROOM:
