@@ -1,5 +1,6 @@
 """Undoes a Content-Encoding as it streams, in pieces of bounded size whatever the ratio."""
 
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -113,6 +114,18 @@ _LAYERS: dict[str, Callable[[], _Layer]] = {
 READABLE = frozenset({*_LAYERS, "identity"})
 # At a member's end the libraries copy all unread input, so many tiny members need small slices.
 _SLICE = 16 * 1024
+# Servers and object stores put these in Content-Encoding, and send the body as it is.
+_NO_CODING = re.compile(
+    r"|identity|(?:aws-)?chunked|none|null|false|no|off|raw|binary|[78]-?bit|base64|plain|text"
+    r"|\w+/(?!.*(?:zip|zstd|compress))[\w.+-]+"
+    r"|(?:charset=)?(?:utf-?8|(?:us-)?ascii|iso-?8859-\d+|latin-?1|(?:windows-|cp)125\d)"
+)
+
+
+def codings_in(header: str) -> list[str]:
+    """The names in a response's header that change its bytes."""
+    names = (name.strip() for name in header.lower().split(","))
+    return [name.replace("x-gzip", "gzip") for name in names if not _NO_CODING.fullmatch(name)]
 
 
 class Decompressor:
@@ -120,10 +133,14 @@ class Decompressor:
         names = [name.strip() for name in encoding.lower().split(",")]
         names = [name for name in names if name not in ("", "identity")]
         if len(names) > MOST_LAYERS:
-            raise CompressionError(f"it is compressed more than {MOST_LAYERS} times over")
+            raise CompressionError(f"its Content-Encoding has more than {MOST_LAYERS} layers")
         if not READABLE.issuperset(names):
             raise CompressionError("its Content-Encoding is not gzip, deflate, br or zstd")
         self._layers = [(name, _LAYERS[name]()) for name in reversed(names)]
+
+    @property
+    def complete(self) -> bool:
+        return all(layer.complete for _, layer in self._layers)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """Read it to its end before the next call."""

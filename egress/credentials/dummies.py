@@ -39,7 +39,7 @@ _PREFIXES = (
     r"xox[abeprs]-|xapp-|xwfp-",
     r"hf_|npm_|pypi-|gsk_|xai-(?:token-)?|pplx-|r8_|nvapi-",
     r"do[por]_v1_|dckr_pat_|shp(?:at|ss|ca|pa)_|lin_(?:api|oauth)_|ntn_|sntry[su]_|glsa_",
-    r"AKIA|ASIA|AIza|AT[AC]TT|GOCSPX-|ya29\.|hv[sbr]\.",
+    r"AKIA|ASIA|AIza|AQ\.|AT[AC]TT|GOCSPX-|ya29\.|hv[sbr]\.",
     r"HRKU-|PMA[KT]-|tskey-[a-z]{3,7}-|dp\.(?:pt|ct|sa|said|scim|audit|st)\.",
     r"(?:dapi|SK)(?=[0-9a-fA-F]{32})",
 )

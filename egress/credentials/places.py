@@ -9,6 +9,7 @@ import binascii
 import re
 from collections.abc import Collection
 from functools import cache
+from itertools import accumulate
 from secrets import token_hex
 from urllib.parse import quote, unquote_to_bytes
 
@@ -73,6 +74,38 @@ def in_body(
     return body
 
 
+def in_message(message: bytes, names: Collection[str], dummy: bytes) -> list[tuple[int, int]]:
+    """Where the dummy is the value of a named field of a JSON object, alone or after a scheme."""
+    pieces = _in_json_string(dummy).split(message, MOST_FIELDS)
+    nonce = token_hex(8)
+    marked = pieces.copy()
+    marked[1::2] = [f"{nonce}-{index}".encode() for index in range(1, len(pieces), 2)]
+    values = message_fields(b"".join(marked), names) if len(pieces) > 1 else []
+    marks = (re.fullmatch(rf"(?:[A-Za-z]{{1,16}} )?{nonce}-(\d+)", value) for value in values)
+    ends = [0, *accumulate(map(len, pieces))]
+    return [(ends[index], ends[index + 1]) for index in (int(mark[1]) for mark in marks if mark)]
+
+
+def message_fields(message: bytes, names: Collection[str]) -> list[str]:
+    """The texts in these fields. A name with dots may also mean a field inside others."""
+    try:
+        document = msgspec.json.decode(message)
+    except (ValueError, RecursionError):
+        return []
+    found = []
+    for path in {path for name in names for path in ((name,), tuple(name.split(".")))}:
+        value = document
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            found.append(value)
+    return found
+
+
+def in_json_text(secret: bytes) -> bytes:
+    return msgspec.json.encode(secret.decode(errors="replace"))[1:-1]
+
+
 def _in_json(body: bytes, names: Collection[str], dummy: bytes, secret: bytes | None) -> bytes:
     """Numbers each occurrence and has the parser say which are fields, so no other byte moves."""
     pieces = _as_json_string(dummy).split(body, MOST_FIELDS)
@@ -91,18 +124,26 @@ def _in_json(body: bytes, names: Collection[str], dummy: bytes, secret: bytes | 
             pieces[index] = (
                 b'"%s"' % (BLANK * (len(pieces[index]) - 2))
                 if secret is None
-                else msgspec.json.encode(secret.decode(errors="replace"))
+                else b'"%s"' % in_json_text(secret)
             )
     return b"".join(pieces)
 
 
 @cache
 def _as_json_string(dummy: bytes) -> re.Pattern[bytes]:
-    chars = [
+    return re.compile(f'("{_json_spellings(dummy)}")'.encode())
+
+
+@cache
+def _in_json_string(dummy: bytes) -> re.Pattern[bytes]:
+    return re.compile(f'(?<=[" ])({_json_spellings(dummy)})(?=")'.encode())
+
+
+def _json_spellings(dummy: bytes) -> str:
+    return "".join(
         char if char.isalnum() else rf"(?:\\?{re.escape(char)}|\\u(?i:{ord(char):04x}))"
         for char in dummy.decode()
-    ]
-    return re.compile(f'("{"".join(chars)}")'.encode())
+    )
 
 
 def _between(text: bytes, dummy: bytes, new: bytes, separators: bytes) -> bytes:

@@ -1,12 +1,13 @@
 """Replaces real credentials in a response with their dummies."""
 
+import re
 from collections.abc import Callable, Iterable
 from secrets import token_urlsafe
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from egress.credentials import wrapping
-from egress.credentials.spellings import BASE64, BASE64_URL, PADDING, Edge, Spelling, spellings
+from egress.credentials.spellings import BASE64, BASE64_URL, PADDING, Edge, Spelling
 
 # What may be part of a secret, in three fixed steps: a class made of the secrets' own characters
 # would show a workload which those are. Credentials are single lines, so a line's end settles all.
@@ -21,24 +22,30 @@ _MOST_FOR_DFA = 40_000
 _DECOYS = [bytes([0xF8 + n % 8]) + token_urlsafe(12).encode() for n in range(129)]
 # So many samples in a row are seldom all of a token's shape by chance.
 _SAMPLES = 12
+_START = 4
+"""Where binary data pauses, this many of a secret's first bytes make its tail wait."""
+_BINARY = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f\xc0\xc1\xf5-\xff]|(?<![\x80-\xff])[\x80-\xbf]")
+_GLANCE = 64
+_FRAMED_TYPES = (b"application/grpc", b"application/connect+")
 
 
 class Replacements:
     """Every spelling of some secrets, to be found in one pass."""
 
-    def __init__(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
+    def __init__(self, spellings: Iterable[Spelling]) -> None:
         unique: dict[bytes, Spelling] = {}
-        for secret, dummy in pairs:
-            for spelling in spellings(secret, dummy):
-                unique.setdefault(spelling.secret, spelling)
+        for spelling in spellings:
+            unique.setdefault(spelling.secret, spelling)
+        self.empty = not unique
+        self._starts = {each[: max(1, min(_START, len(each) // 4))] for each in unique}
         self._spellings = [*unique.values(), *(Spelling(decoy, decoy) for decoy in _DECOYS)]
         self.keeps_length = all(len(s.secret) == len(s.dummy) for s in self._spellings)
         # With a base64 edge on each side.
-        self._reach = max(wrapping.CONTEXT, *map(len, unique)) + 2
+        self._reach = max([wrapping.CONTEXT, *map(len, unique)]) + 2
         joined = b"".join(unique)
         self._shape = next(s for s in (_TOKEN, _LINE, _ANY) if not joined.translate(None, s))
         self._outline = bytes(byte in self._shape for byte in range(256))
-        self._shortest_run = b"\1" * min(map(len, unique))
+        self._shortest_run = b"\1" * min(map(len, unique), default=wrapping.CONTEXT)
         self._find = BytesAhoCorasick(
             [spelling.secret for spelling in self._spellings],
             MatchKind.LeftmostLongest,
@@ -54,6 +61,11 @@ class Replacements:
         tail = data[-self._reach :]
         upto = len(data) - len(tail) + len(tail.rstrip(self._shape))
         return wrapping.settled(data, upto, self._reach)
+
+    def may_begin_in(self, tail: bytes) -> bool:
+        """It compares only the first few bytes, so that is all that a delay can give away."""
+        tail = tail.translate(None, b"\r\n")
+        return any(start in tail for start in self._starts)
 
     def replace_across_lines(self, data: bytes, upto: int) -> bytes:
         return wrapping.across_lines(
@@ -101,28 +113,52 @@ def _mended(char: int, edge: Edge) -> int:
 class Scrubber:
     """Scrubs one stream, also of secrets that are refreshed while it lasts."""
 
-    def __init__(self, current: Callable[[], Replacements]) -> None:
+    def __init__(self, current: Callable[[], Replacements], fixed: bool = False) -> None:
         self._current = current
         # Once a Content-Length has been promised, a newer secret must not change it.
-        self._fixed = current().keeps_length
+        self._fixed = fixed or current().keeps_length
         self._held = b""
+        self._gone = 0
+        """How much of what is held has passed at a pause, and is kept only to match with."""
+        self._binary = False
+        self.changed = False
+        """Whether a secret has been found."""
         self._before = b""
         """The end of what was released: the last line of wrapped text is too short to tell by."""
 
+    @property
+    def holds_binary(self) -> bool:
+        return self._binary and len(self._held) > self._gone
+
+    def pause(self) -> bytes:
+        """The end of a binary frame, which has no line's end to show that it is whole."""
+        if len(self._held) == self._gone or self._current().may_begin_in(self._held):
+            return b""
+        tail, self._gone = self._held[self._gone :], len(self._held)
+        return tail
+
     def feed(self, chunk: bytes) -> bytes:
+        self._binary = self._binary or self._looks_binary(chunk)
         replacements, data = self._current(), self._held + chunk
         return self._release(replacements, data, replacements.settled(data))
 
     def finish(self) -> bytes:
         return self._release(self._current(), self._held, len(self._held))
 
+    def _looks_binary(self, chunk: bytes) -> bool:
+        last = (self._held or self._before)[-1:]  # A chunk may start inside a character.
+        return bool(_BINARY.search(last + chunk[:_GLANCE], len(last)))
+
     def _release(self, replacements: Replacements, data: bytes, upto: int) -> bytes:
+        given = data
         seam = self._before + data[: wrapping.CONTEXT]
         if wrapping.is_wrapped(data) or wrapping.is_wrapped(seam):
             data = replacements.replace_across_lines(data, upto)
         clean, self._held = replacements.replace(data, upto, self._fixed)
         self._before = (self._before + clean[-wrapping.CONTEXT :])[-wrapping.CONTEXT :]
-        return clean
+        self.changed = self.changed or not (given.startswith(clean) and given.endswith(self._held))
+        gone, self._gone = self._gone, max(0, self._gone - len(clean))
+        return clean[gone:]
 
 
 class MessageScrubber(Scrubber):
@@ -131,8 +167,7 @@ class MessageScrubber(Scrubber):
     _PREFIX = 5
 
     def __init__(self, current: Callable[[], Replacements]) -> None:
-        super().__init__(current)
-        self._fixed = True
+        super().__init__(current, fixed=True)
         self._prefix = b""
         self._left = 0
 
@@ -156,3 +191,31 @@ class MessageScrubber(Scrubber):
             if not self._left:
                 last, self._prefix = at, b""
         return last
+
+
+class Scrubbing:
+    """What is to be kept out of one host's responses. It is false if there is nothing."""
+
+    def __init__(self, current: Callable[[], Replacements] | None) -> None:
+        self._current = current or _nothing
+        self._needed = current is not None
+
+    def __bool__(self) -> bool:
+        return self._needed and not self._current().empty
+
+    @property
+    def keeps_length(self) -> bool:
+        return not self or self._current().keeps_length
+
+    def scrub(self, data: bytes) -> bytes:
+        return self._current().scrub(data) if self else data
+
+    def scrubber(self, content_type: bytes | None = None, fixed: bool = False) -> Scrubber:
+        """With `fixed`, a dummy is cut or padded to its secret's length."""
+        if content_type and content_type.lower().startswith(_FRAMED_TYPES):
+            return MessageScrubber(self._current)
+        return Scrubber(self._current, fixed)
+
+
+def _nothing() -> Replacements:
+    return Replacements(())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
 from egress.credentials.dummies import SHORTEST, encoded_login, public_prefix
+from egress.credentials.strength import is_weak
 
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 BASE64_URL = BASE64[:-2] + b"-_"
@@ -74,8 +75,10 @@ _ESCAPES: tuple[Callable[[bytes], str], ...] = (
 )
 
 
-def spellings(secret: bytes, dummy: bytes) -> Iterator[Spelling]:
+def spellings(secret: bytes, dummy: bytes, weak_too: bool = True) -> Iterator[Spelling]:
     for real, stand_in in _parts(secret, dummy):
+        if not weak_too and is_weak(real):
+            continue
         yield Spelling(real, stand_in)
         # The encodings of a very short value would match by chance.
         if len(real) < 5:
@@ -90,6 +93,10 @@ def spellings(secret: bytes, dummy: bytes) -> Iterator[Spelling]:
             sent.setdefault(escape(real).encode(), escape(stand_in).encode())
         for form, replacement in sent.items():
             yield from _encoded(form, replacement, padded=len(real) == len(stand_in))
+
+
+def has_weak_part(secret: bytes, dummy: bytes) -> bool:
+    return any(is_weak(real) for real, _ in _parts(secret, dummy))
 
 
 def _encoded(real: bytes, stand_in: bytes, padded: bool) -> Iterator[Spelling]:

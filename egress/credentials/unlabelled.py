@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from egress.credentials.compression import CompressionError, Decompressor
-from egress.credentials.vault import Vault
+from egress.credentials.scrubber import Scrubbing
 from egress.policy.decision import Reason, refuse
 
 MOST_CHECKED = 256 * 2**10
@@ -22,8 +22,8 @@ _STARTS = {
 class Unlabelled:
     """Holds the start of such a body until it is checked. Other bodies pass at once."""
 
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, scrubbing: Scrubbing) -> None:
+        self._scrubbing = scrubbing
         self._held = bytearray()
         self._plain = bytearray()
         self._decoder: Decompressor | None = None
@@ -51,7 +51,7 @@ class Unlabelled:
 
     def finish(self) -> bytes:
         held, plain = bytes(self._held), bytes(self._plain)
-        if plain and self._vault.scrub(plain) != plain:
+        if plain and self._scrubbing.scrub(plain) != plain:
             message = "the response holds a credential, in compressed data that cannot be rewritten"
             raise refuse(Reason.UNINSPECTABLE, message)
         self._held.clear()

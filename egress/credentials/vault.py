@@ -1,18 +1,23 @@
 """A run's real credentials: where each may go, and how it is kept out of what comes back."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from egress.credentials import places
 from egress.credentials.dummies import make_dummy
-from egress.credentials.scrubber import MessageScrubber, Replacements, Scrubber
+from egress.credentials.paths import in_path
+from egress.credentials.scrubber import Replacements, Scrubber, Scrubbing
 from egress.credentials.secret import Secret
+from egress.credentials.spellings import has_weak_part, spellings
+from egress.credentials.strength import is_weak
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import header, replaced
-from egress.policy.model import Binding
+from egress.policy.hosts import pattern_covers
+from egress.policy.model import Binding, Host
 from egress.policy.request import Request
 from egress.policy.rules import covers
 
@@ -20,7 +25,6 @@ BLANK = places.BLANK
 MOST_VERSIONS = 64
 """Of one refreshed credential. Older ones have long expired, and memory must stay flat."""
 
-_FRAMED_TYPES = (b"application/grpc", b"application/connect+")
 _NOT_FOR_HEADERS = re.compile(rb"[\0\r\n]")
 
 
@@ -43,7 +47,8 @@ class Vault:
             name: self.dummies.get(name) or make_dummy(secret).encode()
             for name, secret in secrets.items()
         }
-        self._replacements: Replacements | None = None
+        self._replacements: dict[frozenset[str], Replacements] = {}
+        self._weak = self._find_weak()
 
     def secret(self, name: str) -> Secret:
         return self._versions[name][0]
@@ -56,7 +61,7 @@ class Vault:
         if secret != self.secret(name):
             older = [old for old in self._versions[name] if old != secret]
             self._versions[name] = [secret, *older][:MOST_VERSIONS]
-            self._replacements = None
+            self._replacements, self._weak = {}, self._find_weak()
 
     def bound(self, request: Request) -> tuple[Binding, ...]:
         if not request.tls:
@@ -83,7 +88,8 @@ class Vault:
         size = len(body)
         for binding in self.bound(request):
             changed = self._put(binding.name, self.secret(binding.name).reveal(), request, body)
-            if changed != (request, body):
+            in_messages = request.websocket and self._places[binding.name]["message"]
+            if in_messages or changed != (request, body):
                 names.append(binding.name)
                 request, body = changed
         if len(body) != size and header(request.headers, b"content-length"):
@@ -91,26 +97,79 @@ class Vault:
             request = replace(request, headers=headers)
         return Swapped(request, body, tuple(names))
 
+    def swap_message(
+        self, request: Request, message: bytes, scan: Callable[[bytes], bytes]
+    ) -> bytes:
+        """`scan` gets the message with its dummies blanked out, and gives one of equal length."""
+        spans = sorted(
+            (start, end, binding.name)
+            for binding in self.bound(request)
+            if (fields := self._places[binding.name]["message"])
+            for start, end in places.in_message(message, fields, self.dummies[binding.name])
+        )
+        blanked = bytearray(message)
+        for start, end, _ in spans:
+            blanked[start:end] = BLANK * (end - start)
+        scanned = bytearray(scan(bytes(blanked)))
+        # Redaction could have changed which field a place lies in.
+        still_named = {
+            span
+            for start, end, name in spans
+            for span in places.in_message(
+                bytes(scanned[:start]) + message[start:end] + scanned[end:],
+                self._places[name]["message"],
+                self.dummies[name],
+            )
+        }
+        for start, end, name in reversed(spans):
+            if (start, end) in still_named:
+                scanned[start:end] = places.in_json_text(self.secret(name).reveal())
+        return bytes(scanned)
+
+    def scrubbing(self, host: Host, added: str | None = None) -> Scrubbing:
+        """For a host's responses. `added` names a credential that the gateway adds for it.
+
+        A weak value is also an ordinary word, so only the hosts that know it are searched for it.
+        """
+        own = frozenset(n for n in self._weak if n == added or self.is_bound_to(n, host))
+        return self._scrubbing(own)
+
+    def is_bound_to(self, name: str, host: Host) -> bool:
+        rules = (rule for each in self.bindings if each.name == name for rule in each.hosts)
+        return any(pattern_covers(rule.host, host) for rule in rules)
+
+    def is_weak_away_from(self, name: str, host: Host) -> bool:
+        """Whether the whole value is an ordinary word, and this is none of its hosts."""
+        weak = name in self._weak and all(is_weak(each.reveal()) for each in self._versions[name])
+        return weak and not self.is_bound_to(name, host)
+
     @property
     def keeps_length(self) -> bool:
-        return not self._versions or self._current().keeps_length
+        return self._scrubbing(self._weak).keeps_length
 
     def scrubber(self, content_type: bytes | None = None) -> Scrubber | None:
-        if not self._versions:
-            return None
-        framed = content_type and content_type.lower().startswith(_FRAMED_TYPES)
-        return (MessageScrubber if framed else Scrubber)(self._current)
+        return self._scrubbing(self._weak).scrubber(content_type) if self._versions else None
 
     def scrub(self, data: bytes) -> bytes:
-        return self._current().scrub(data) if self._versions else data
+        """Of every credential, weak ones too."""
+        return self._scrubbing(self._weak).scrub(data)
 
-    def _current(self) -> Replacements:
+    def _scrubbing(self, weak: frozenset[str]) -> Scrubbing:
+        return Scrubbing(partial(self._current, weak) if self._versions else None)
+
+    def _find_weak(self) -> frozenset[str]:
+        pairs = self.secrets()
+        return frozenset(n for n, each in pairs if has_weak_part(each.reveal(), self._stand_ins[n]))
+
+    def _current(self, weak: frozenset[str]) -> Replacements:
         """Built on first use, to keep it out of a run's start-up."""
-        if self._replacements is None:
-            self._replacements = Replacements(
-                (secret.reveal(), self._stand_ins[name]) for name, secret in self.secrets()
+        if (found := self._replacements.get(weak)) is None:
+            found = self._replacements[weak] = Replacements(
+                spelling
+                for name, secret in self.secrets()
+                for spelling in spellings(secret.reveal(), self._stand_ins[name], name in weak)
             )
-        return self._replacements
+        return found
 
     def _put(
         self, name: str, secret: bytes | None, request: Request, body: bytes
@@ -128,6 +187,8 @@ class Vault:
                 )
             headers = (*request.headers[:index], (key, new), *request.headers[index + 1 :])
             request = replace(request, headers=headers)
+        for pattern in named["path"]:
+            request = replace(request, path=in_path(request.path, pattern, dummy, secret))
         if named["query"] and request.query:
             query = places.in_form(request.query.encode("latin-1"), named["query"], dummy, secret)
             request = replace(request, query=query.decode("latin-1"))
@@ -145,5 +206,5 @@ def _is_encoded(request: Request) -> bool:
 def _places_by_kind(binding: Binding) -> dict[str, set[str]]:
     return {
         kind: {place.name for place in binding.places if place.kind == kind}
-        for kind in ("header", "query", "field")
+        for kind in ("header", "query", "field", "path", "message")
     }

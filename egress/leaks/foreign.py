@@ -2,14 +2,16 @@
 
 from msgspec.structs import replace
 
+from egress.credentials.places import message_fields
 from egress.credentials.vault import Vault
 from egress.leaks.head import Field
 from egress.leaks.hit import Hit
-from egress.leaks.issued import Issued
-from egress.leaks.logins import Login, logins
+from egress.leaks.issued import Issued, Source
+from egress.leaks.logins import Login, login_values, logins
 from egress.leaks.memo import Memo
+from egress.leaks.returning import is_ordinary_word
 from egress.leaks.verdict import Terms
-from egress.policy.model import Place
+from egress.policy.model import Host, Place
 from egress.policy.request import Request
 from egress.policy.rules import covers
 
@@ -18,6 +20,7 @@ _MOST_REPORTED = 8
 
 class Foreign:
     def __init__(self, vault: Vault, issued: Issued) -> None:
+        self._vault = vault
         self._issued = issued
         self._dummies = list(vault.dummies.values())
         # A binding may narrow where its own dummy works, but it guards all of the host.
@@ -54,12 +57,41 @@ class Foreign:
             for field in fields
             for hit in field.hits
             if hit.kind != "pattern" and not hit.piece and terms.outcome(hit) == "blocked"
+            if not is_ordinary_word(self._vault, request, hit)
         }
         if terms.vouched:
             excused.add("query")
-        found = [login for login in found if login.where not in excused]
-        foreign = [login for login in found if not self._issued.by(request.host, login.value)]
+        return self._foreign(request, terms, [each for each in found if each.where not in excused])
+
+    def message_fields(self, request: Request) -> list[str]:
+        return [place.name for place in self._places(request) if place.kind == "message"]
+
+    def in_message(self, request: Request, terms: Terms, message: bytes) -> list[Hit]:
+        """The foreign logins in a whole WebSocket message."""
+        texts = () if terms.allow_foreign else message_fields(message, self.message_fields(request))
+        values = (v for text in texts for v in login_values(text.encode(), self._dummies))
+        found = [Login("websocket", value) for value in values]
+        return [login.hit() for login in self._foreign(request, terms, found)]
+
+    def _foreign(self, request: Request, terms: Terms, found: list[Login]) -> list[Login]:
+        foreign = []
+        for login in found:
+            sources = [each for each in self._issued.sources(login.value) if each.as_login]
+            if not any(self._vouches(each, request, terms, login) for each in sources):
+                others = (each.host for each in sources if each.host != request.host)
+                foreign.append(replace(login, issuer=next(others, "")))
         return foreign[:_MOST_REPORTED]
+
+    def _vouches(self, source: Source, request: Request, terms: Terms, login: Login) -> bool:
+        if source.url is None:
+            return source.may_go_to(request, terms)
+        if source.host != request.host and source.may_go_to(request, terms):
+            return True
+        # One credential that opens both hosts shows that they are one service.
+        bound = self._vault.is_bound_to
+        names = (name for name in self._vault.dummies if bound(name, request.host))
+        one_service = any(bound(name, Host(source.host)) for name in names)
+        return one_service and login.where == "query" and source.is_for(request)
 
     def _places(self, request: Request) -> frozenset[Place]:
         """Where the host's own credentials go. Empty if it has none."""

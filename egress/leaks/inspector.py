@@ -15,12 +15,14 @@ from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
 from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens
 from egress.leaks.issued import Issued
 from egress.leaks.logins import Login
-from egress.leaks.masking import MASK, Masker, masked
+from egress.leaks.masking import Masker, masked
 from egress.leaks.pieces import Pieces
+from egress.leaks.returning import Returning
 from egress.leaks.scanner import Scanner
 from egress.leaks.signatures import is_packed
 from egress.leaks.stream import StreamScan
 from egress.leaks.targets import Targets
+from egress.leaks.transcripts import Transcript
 from egress.leaks.verdict import Terms, findings_of, leak, uninspectable
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
@@ -48,7 +50,8 @@ class Inspector:
         self._targets = Targets(vault, protected)
         self._pieces = Pieces()
         self._issued = Issued()
-        self._foreign = Foreign(vault, self._issued)
+        self.foreign = Foreign(vault, self._issued)
+        self._returning = Returning(vault, self._issued, lambda text: self._scanner.scan_body(text))
         self.refresh()
 
     def refresh(self) -> None:
@@ -66,13 +69,13 @@ class Inspector:
             return Inspection((), uninspectable("head", cause), request, body)
         scan = BodyScan(self._scanner, request.headers, blanked_body) if body else None
         in_body = [Field("body", body, scan.hits)] if scan and scan.hits else []
-        logins = self._foreign.sort_out(request, body, fields + in_body, terms)
+        logins = self.foreign.sort_out(request, body, fields + in_body, terms)
         self._pieces.scanned += len(body) + len(request.path) + len(request.query)
         if not (fields or logins or in_body or (scan and scan.failure)):
             return Inspection((), None, request, body)
 
         found = [hit for field in fields + in_body for hit in field.hits]
-        hits = self._select(request, found, 0) + [login.hit() for login in logins]
+        hits = self._select(request, terms, found, 0) + [login.hit() for login in logins]
         self._mask_later(fields, logins)
         redacted, new_body = request, body
         blocking = [hit for hit in hits if terms.outcome(hit) == "blocked"]
@@ -97,7 +100,7 @@ class Inspector:
     ) -> StreamScan:
         """With `decode`, the request's Content-Encoding and Content-Type describe the data."""
         headers = request.headers if decode else None
-        select = partial(self._select, request)
+        select = partial(self._select, request, terms)
         return StreamScan(self._scanner, select, terms, where, headers, allowance or Allowance())
 
     def inspect_text(self, data: bytes, where: str) -> tuple[Finding, ...]:
@@ -118,7 +121,11 @@ class Inspector:
 
     def watches(self, request: Request) -> bool:
         """Whether the response's body may issue a token. Its headers always may."""
-        return request.method == "POST" or "token" in request.path or self._foreign.watches(request)
+        return request.method == "POST" or "token" in request.path or self.foreign.watches(request)
+
+    def listen(self, request: Request, headers: Headers) -> Transcript | None:
+        """Notes what a response's head issues, and gives what takes its body if that is text."""
+        return self._returning.listen(request, headers, self.watches(request))
 
     def note_response(self, request: Request, headers: Headers, body: bytes) -> None:
         self._issued.note(request, headers, body)
@@ -126,18 +133,20 @@ class Inspector:
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
 
-    def _select(self, request: Request, hits: list[Hit], scanned: int) -> list[Hit]:
+    def _select(self, request: Request, terms: Terms, hits: list[Hit], scanned: int) -> list[Hit]:
         self._pieces.scanned += scanned
         if not hits:
             return hits
-        by_host = partial(self._issued.by, request.host)
-        hits = [hit for hit in hits if hit.kind != "pattern" or not by_host(hit.text)]
+        hits = self._returning.leaving(request, terms, without_partial_tokens(hits))
         # A real credential has a token's form too, and may also be in a protected file.
-        return self._pieces.findings(_without_echoes(without_partial_tokens(hits)))
+        return self._pieces.findings(_without_echoes(hits))
 
     def _mask_later(self, fields: list[Field], logins: list[Login]) -> None:
-        for parameter in (login.parameter.decode("latin-1") for login in logins if login.parameter):
-            self._masker.remember(parameter, f"{parameter.partition('=')[0]}={MASK}")
+        for login in logins:
+            if login.parameter:
+                self._masker.remember(
+                    *(t.decode("latin-1") for t in (login.parameter, login.shown))
+                )
         # The log has a host in lower case, in which base64 can no longer be decoded.
         for field in fields:
             if field.where == "host" and field.hits:

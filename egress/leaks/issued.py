@@ -1,105 +1,166 @@
-"""The cookies and tokens that hosts issued in this run, which may go back to them."""
+"""The cookies and tokens that hosts issued in this run, and where each may go."""
 
 import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from hashlib import blake2s
-from urllib.parse import parse_qsl, urlsplit
+from itertools import islice
+from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
-from egress.leaks.logins import cookie_values, fields_of, is_login_header
+from msgspec import Struct
+
+from egress.leaks.logins import cookie_values, document_of, is_login_header
 from egress.leaks.memo import Memo
 from egress.leaks.tokens import standard_tokens
+from egress.leaks.verdict import Terms
 from egress.policy.headers import Headers
+from egress.policy.hosts import pattern_covers
+from egress.policy.model import Host
 from egress.policy.request import Request
 
 MOST = 10_000
 """Those unused for longest are forgotten first."""
-_MOST_IN_ONE = 64
+_MOST_IN_ONE = 500
+_MOST_SOURCES = 128
+_SHORTEST_IN_A_URL = 8
 _LONGEST_REPEATED = 64 * 1024
 _DEEPEST = 3
+_DEEPEST_URL = 8
 _FIELD = re.compile(r"(?i).{0,32}(?:token|jwt|session(?:_?id)?|api_?key|secret)")
 _MAY_HAVE_FIELD = (b"oken", b"jwt", b"JWT", b"ession", b"ey", b"ecret")
+_URL_FIELD = re.compile(r"(?i).{0,40}(?:ur[li]s?|href|location|links?|endpoint|next|upload)")
+_URL_HEADERS = (b"location", b"content-location", b"operation-location", b"x-goog-upload-url")
+_LINK = re.compile(rb"<([^<>]*)>")
 _DOMAIN = re.compile(rb"(?i);\s*domain=\.?([\w.-]+)")
+
+
+class Source(Struct, frozen=True):
+    """How a host gave a value."""
+
+    host: str
+    domain: str = ""
+    """A cookie's, with a dot before it."""
+    url: tuple[str, str] | None = None
+    """The host and the path of the URL that held it, if it is good for that URL only."""
+    as_login: bool = True
+    """False for a string in its text, which anybody may have stored there."""
+
+    def may_go_to(self, request: Request, terms: Terms) -> bool:
+        in_domain = self.domain and f".{request.host}".endswith(self.domain)
+        return bool(in_domain) or trusts(request, terms, self.host)
+
+    def is_for(self, request: Request) -> bool:
+        if self.url is None or self.url[0] != request.host:
+            return False
+        path, template, _ = self.url[1].partition("{")
+        return request.path.startswith(path) if template else request.path == path
+
+
+def trusts(request: Request, terms: Terms, issuer: str) -> bool:
+    """Whether the request may carry what that host sent."""
+    listed = (pattern_covers(pattern, Host(issuer)) for pattern in terms.tokens_from)
+    return issuer == request.host or any(listed)
 
 
 class Issued:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._digests: OrderedDict[bytes, None] = OrderedDict()
+        self._sources: OrderedDict[bytes, tuple[Source, ...]] = OrderedDict()
         self._sent: Memo[bytes, None] = Memo()
 
     def note(self, request: Request, headers: Headers, body: bytes) -> None:
-        found = [*_in_headers(request, headers), *((request.host, v) for v in _in_body(body))]
-        for scope, value in found[:_MOST_IN_ONE]:
+        found = [*_in_headers(request, headers), *islice(_in_body(request, body), _MOST_IN_ONE)]
+        for source, value in found[:_MOST_IN_ONE]:
             # A host that repeats what it was sent has not issued it.
-            if not value or self._was_sent(request, value):
-                continue
-            tokens = [hit.text for hit in standard_tokens().search(value)]
-            with self._lock:
-                for each in (value, *tokens):
-                    self._digests[_digest(scope, each)] = None
-                while len(self._digests) > MOST:
-                    self._digests.popitem(last=False)
+            if value and not self._was_sent(request, value):
+                for each in (value, *(hit.text for hit in standard_tokens().search(value))):
+                    self.add(each, source)
+
+    def add(self, value: bytes, source: Source) -> None:
+        digest = _digest(value)
+        with self._lock:
+            known = self._sources.pop(digest, ())
+            self._sources[digest] = known if source in known else (*known, source)[-_MOST_SOURCES:]
+            if len(self._sources) > MOST:
+                self._sources.popitem(last=False)
 
     def note_sent(self, request: Request, body: bytes) -> None:
         """Tokens in a request's body, which an answer may repeat."""
-        for value in _in_body(body) if len(body) <= _LONGEST_REPEATED else ():
-            self._sent.keep(_digest(request.host, value), None, 0)
+        for _, value in _in_body(request, body) if len(body) <= _LONGEST_REPEATED else ():
+            self._sent.keep(_digest(request.host.encode() + value), None, 0)
+
+    def sources(self, value: bytes) -> tuple[Source, ...]:
+        if not self._sources:
+            return ()
+        digest = _digest(value)
+        with self._lock:
+            if found := self._sources.get(digest, ()):
+                self._sources.move_to_end(digest)
+        return found
 
     def _was_sent(self, request: Request, value: bytes) -> bool:
-        in_head = request.target.encode("latin-1"), *(text for _, text in request.headers)
-        return _digest(request.host, value) in self._sent or any(value in each for each in in_head)
-
-    def by(self, host: str, value: bytes) -> bool:
-        if not self._digests:
-            return False
-        labels = host.split(".")
-        with self._lock:
-            for scope in (host, *("." + ".".join(labels[at:]) for at in range(len(labels) - 1))):
-                if (digest := _digest(scope, value)) in self._digests:
-                    self._digests.move_to_end(digest)
-                    return True
-        return False
+        target = request.target.encode("latin-1")
+        once = unquote_to_bytes(target)
+        in_head = target, once, unquote_to_bytes(once), *(text for _, text in request.headers)
+        in_body = _digest(request.host.encode() + value) in self._sent
+        return in_body or any(value in each for each in in_head)
 
 
-def _digest(scope: str, value: bytes) -> bytes:
-    return blake2s(scope.encode() + b" " + value, digest_size=16).digest()
+def _digest(value: bytes) -> bytes:
+    return blake2s(value, digest_size=16).digest()
 
 
-def _in_headers(request: Request, headers: Headers) -> Iterator[tuple[str, bytes]]:
+def _in_headers(request: Request, headers: Headers) -> Iterator[tuple[Source, bytes]]:
     for name, value in headers:
         name = name.lower()
         if name == b"set-cookie":
-            yield _cookie_scope(request.host, value), cookie_values(value)[0]
-        elif name == b"location":
-            yield from ((request.host, each) for each in _in_location(request, value))
+            yield Source(request.host, _cookie_domain(request.host, value)), cookie_values(value)[0]
+        elif name in _URL_HEADERS:
+            for source, each in _in_url(request, value.decode("latin-1")):
+                # A redirect within the host may hand over a session, for any later request.
+                yield Source(request.host) if source.url and _is_own(source) else source, each
+        elif name == b"link":
+            for url in _LINK.findall(value):
+                yield from _in_url(request, url.decode("latin-1"))
         elif is_login_header(name) and name not in (b"cookie", b"authorization"):
-            yield request.host, value
+            yield Source(request.host), value
 
 
-def _cookie_scope(host: str, cookie: bytes) -> str:
+def _is_own(source: Source) -> bool:
+    return source.url is not None and source.url[0] == source.host
+
+
+def _cookie_domain(host: str, cookie: bytes) -> str:
     """RFC 6265 section 5.3: a host may set a cookie for a domain that it is in."""
-    if match := _DOMAIN.search(cookie):
-        domain = "." + match[1].decode().lower()
-        if f".{host}".endswith(domain):
-            return domain
-    return host
+    match = _DOMAIN.search(cookie)
+    domain = "." + match[1].decode().lower() if match else ""
+    return domain if domain.count(".") > 1 and f".{host}".endswith(domain) else ""
 
 
-def _in_location(request: Request, location: bytes) -> list[bytes]:
-    """A redirect within the host, such as to the signed URL that takes an upload."""
+def _in_url(request: Request, text: str) -> Iterator[tuple[Source, bytes]]:
+    """The parameters of a URL that the host gives, such as the one that takes an upload."""
+    if "=" not in text:
+        return
     try:
-        url = urlsplit(location)
-        own = url.hostname in (None, request.host.encode())
-        return [value for _, value in parse_qsl(url.query)] if own else []
+        url = urlsplit(urljoin(request.url, text))
+        source = Source(request.host, url=(url.hostname or "", url.path or "/"))
     except ValueError:
-        return []
+        return
+    for parameter in re.split("[&;]", url.query.partition("{")[0]):
+        value = unquote_to_bytes(parameter.partition("=")[2].encode(errors="replace"))
+        if len(value) >= _SHORTEST_IN_A_URL:
+            yield source, value
 
 
-def _in_body(body: bytes) -> Iterator[bytes]:
-    if body and any(word in body for word in _MAY_HAVE_FIELD):
-        yield from _in_fields(fields_of(body), _DEEPEST)
+def _in_body(request: Request, body: bytes) -> Iterator[tuple[Source, bytes]]:
+    has_fields, has_urls = any(word in body for word in _MAY_HAVE_FIELD), b"?" in body
+    document = document_of(body) if has_fields or has_urls else None
+    if has_fields:
+        yield from ((Source(request.host), value) for value in _in_fields(document, _DEEPEST))
+    if has_urls:
+        for url in _urls(document, "", _DEEPEST_URL):
+            yield from _in_url(request, url)
 
 
 def _in_fields(document: object, depth: int) -> Iterator[bytes]:
@@ -110,3 +171,16 @@ def _in_fields(document: object, depth: int) -> Iterator[bytes]:
                 yield value.encode(errors="replace")
             else:
                 yield from _in_fields(value, depth - 1)
+
+
+def _urls(value: object, name: str, depth: int) -> Iterator[str]:
+    """Likewise, only fields named as URLs."""
+    if isinstance(value, str):
+        if "?" in value and value.startswith(("http", "ws", "/")) and _URL_FIELD.fullmatch(name):
+            yield value
+    elif isinstance(value, list) and depth:
+        for each in value:
+            yield from _urls(each, name, depth - 1)
+    elif isinstance(value, dict) and depth:
+        for key, each in value.items():
+            yield from _urls(each, name if name.endswith(("links", "urls")) else key, depth - 1)

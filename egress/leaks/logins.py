@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 import msgspec
 from msgspec import Struct
 
+from egress.credentials.paths import values_in
 from egress.leaks.formats import holds_secret
 from egress.leaks.hit import Hit
 from egress.leaks.randomness import looks_random
@@ -32,7 +33,9 @@ _PARAMETER = re.compile(
 _SIGNATURE = re.compile(rb"sig|signature|x-(?:amz|goog)-(?:signature|credential|security-token)")
 _WORDS = re.compile(rb"""[^\s,;"']+""")
 _SHORTEST_COOKIE = 8
+_SHORTEST_IN_A_PATH = 16
 _LONGEST_FORM = 1 << 20
+_MASK = b"[masked]"
 
 
 class Login(Struct, frozen=True):
@@ -40,11 +43,15 @@ class Login(Struct, frozen=True):
     value: bytes
     """As the server reads it."""
     parameter: bytes = b""
-    """`name=value` as it is in the query, for masking."""
+    """`name=value` as it is in the query, or the whole path, for masking."""
+    shown: bytes = b""
+    """What is logged in place of `parameter`."""
+    issuer: str = ""
+    """Another host that gave it in this run."""
 
     def hit(self) -> Hit:
         name = holds_secret(self.value) or "credential"
-        return Hit(kind="foreign", name=name, start=0, end=0, where=self.where)
+        return Hit(kind="foreign", name=name, start=0, end=0, where=self.where, issuer=self.issuer)
 
 
 @lru_cache(maxsize=1024)
@@ -67,11 +74,13 @@ def logins(
         if name == b"cookie":
             values = [each for each in cookie_values(value) if len(each) >= _SHORTEST_COOKIE]
         elif is_login_header(name) or Place("header", name.decode("latin-1")) in places:
-            values = _header_values(value, dummies)
+            values = login_values(value, dummies)
         else:
             continue
         yield from (Login(header_place(name), each) for each in values if each not in dummies)
     found = list(_in_query(request, places)) if request.query else []
+    for pattern in (place.name for place in places if place.kind == "path"):
+        found += _in_path(request.path, pattern, dummies)
     if body and any(place.kind == "field" for place in places):
         fields = [pair for pair in fields_of(body).items() if Place("field", pair[0]) in places]
         found += [
@@ -82,18 +91,24 @@ def logins(
 
 def fields_of(body: bytes) -> dict[str, object]:
     """Of a JSON object or a form."""
+    document = document_of(body)
+    return document if isinstance(document, dict) else {}
+
+
+def document_of(body: bytes) -> object:
+    """JSON's value, or else a form's fields."""
     try:
-        document = msgspec.json.decode(body)
+        return msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return dict(parse_qsl(body[:_LONGEST_FORM].decode("latin-1")))
-    return document if isinstance(document, dict) else {}
 
 
 def cookie_values(header: bytes) -> list[bytes]:
     return [pair.split(b"=", 1)[-1].strip(b' \t"') for pair in header.split(b";")]
 
 
-def _header_values(value: bytes, dummies: list[bytes]) -> list[bytes]:
+def login_values(value: bytes, dummies: list[bytes]) -> list[bytes]:
+    """The keys in a value such as `Bearer KEY`, other than the dummies."""
     if value in dummies:
         return []
     scheme, _, rest = value.strip().partition(b" ")
@@ -118,6 +133,17 @@ def _header_values(value: bytes, dummies: list[bytes]) -> list[bytes]:
     return [word for word in words if len(word) >= 16 and b"@" not in word and looks_random(word)]
 
 
+def _in_path(path: str, pattern: str, dummies: list[bytes]) -> Iterator[Login]:
+    """The host's other pages may fit the pattern too, so a short or wordy segment is no key."""
+    written = path.encode("latin-1")
+    for value in values_in(path, pattern):
+        is_key = len(value) >= _SHORTEST_IN_A_PATH and looks_random(value)
+        # A dummy with a slash in it has only its first segment at the place.
+        if is_key and not any(dummy.partition(b"/")[0] == value for dummy in dummies):
+            shown = written.replace(value, _MASK) if value in written else b"/" + _MASK
+            yield Login("path", value, written, shown)
+
+
 def _in_query(request: Request, places: Container[Place]) -> Iterator[Login]:
     pairs = []
     for parameter in re.split(rb"[&;]", request.query.encode("latin-1")):
@@ -131,7 +157,7 @@ def _in_query(request: Request, places: Container[Place]) -> Iterator[Login]:
         if Place("query", name.decode("latin-1")) in places or (
             not download and _is_key(name.lower(), value)
         ):
-            yield Login("query", value, parameter)
+            yield Login("query", value, parameter, parameter.partition(b"=")[0] + b"=" + _MASK)
 
 
 def _is_key(name: bytes, value: bytes) -> bool:

@@ -1,0 +1,134 @@
+"""The text that hosts have lately sent. It is searched only when a request holds a token."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import msgspec
+
+from egress.credentials.compression import CompressionError, Decompressor, codings_in
+
+MOST_KEPT = 32 * 2**20
+"""Of all responses together. The oldest are dropped first."""
+MOST_OF_ONE = 8 * 2**20
+MOST_READ_AT_ONCE = 256 * 2**10
+"""A response up to this size is also read as it ends, for the logins that it issues."""
+
+_CONTEXT = 256 * 2**10
+_OVERHEAD = 500
+_DEEPEST = 8
+_EVENT = re.compile(rb"^(?:data: ?)?(\{.*\})\r?$", re.MULTILINE)
+
+
+class Transcript:
+    """One response's body as it was sent, or a WebSocket's messages a line each."""
+
+    def __init__(
+        self, store: "Transcripts", host: str, encoding: str, read: Callable[[bytes], None] | None
+    ) -> None:
+        """Raises CompressionError for an encoding that cannot be read."""
+        self.host = host
+        self._store = store
+        self._read = read
+        self._codings = ", ".join(codings_in(encoding))
+        self._decoder = Decompressor(self._codings) if self._codings else None
+        self._unread = bytearray()
+        self._context = b""
+        self._size = 0
+        self._ended = False
+
+    def add(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        with self._store.lock:
+            if self._decoder and len(self._unread) > MOST_OF_ONE:
+                return
+            self._unread += chunk
+            if not self._decoder and len(self._unread) > MOST_OF_ONE:
+                del self._unread[: MOST_OF_ONE // 2]
+            self._store.keep(self, len(self._unread) + len(self._context) + _OVERHEAD)
+
+    def end(self) -> None:
+        with self._store.lock:
+            self._ended = True
+            whole = len(self._unread) == self._size <= MOST_READ_AT_ONCE
+            body = bytes(self._unread) if whole and self._read else b""
+        if self._read and body:
+            self._read(_unpacked(Decompressor(self._codings), body, MOST_READ_AT_ONCE))
+
+    def take(self) -> bytes:
+        """What is new, after enough of the old for a token that began there."""
+        new = bytes(self._unread)
+        text = self._context + (
+            _unpacked(self._decoder, new, MOST_OF_ONE) if self._decoder else new
+        )
+        self.forget()
+        self._context = b"" if self._ended else text[-_CONTEXT:]
+        return text
+
+    def forget(self) -> None:
+        self._unread, self._context = bytearray(), b""
+
+
+class Transcripts:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._sizes: dict[Transcript, int] = {}
+        self._total = 0
+
+    def keep(self, transcript: Transcript, size: int) -> None:
+        self._total += size - self._sizes.pop(transcript, 0)
+        self._sizes[transcript] = size
+        while self._total > MOST_KEPT:
+            oldest = next(iter(self._sizes))
+            self._total -= self._sizes.pop(oldest)
+            oldest.forget()
+
+    def unread(self, wanted: Callable[[str, int], bool]) -> Iterator[tuple[str, bytes]]:
+        """Each host with a text of its, once. `wanted` is given a host and a size."""
+        with self.lock:
+            chosen = [each for each, size in self._sizes.items() if wanted(each.host, size)]
+        for transcript in chosen:
+            with self.lock:
+                self._total -= self._sizes.pop(transcript, 0)
+                text = transcript.take()
+            yield transcript.host, text
+            if joined := _joined_deltas(text):
+                yield transcript.host, joined
+
+
+def _unpacked(decoder: Decompressor, data: bytes, most: int) -> bytes:
+    text = bytearray()
+    with suppress(CompressionError):
+        for part in decoder.feed(data):
+            text += part
+            if len(text) > most:
+                break
+    return bytes(text)
+
+
+def _joined_deltas(text: bytes) -> bytes:
+    """A model streams its text a few characters to an event, each time in the same field."""
+    fields: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
+    for event in _EVENT.finditer(text):
+        with suppress(ValueError, RecursionError):
+            _gather(msgspec.json.decode(event[1]), (), fields)
+    texts = ("".join(parts) for parts in fields.values() if len(parts) > 1)
+    return "\n\n".join(texts).encode(errors="replace")
+
+
+def _gather(
+    value: object, path: tuple[object, ...], fields: defaultdict[tuple[object, ...], list[str]]
+) -> None:
+    if isinstance(value, str):
+        fields[path].append(value)
+    elif isinstance(value, list) and len(path) < _DEEPEST:
+        for each in value:
+            _gather(each, path, fields)
+    elif isinstance(value, dict) and len(path) < _DEEPEST:
+        # Blocks of one answer are told apart by a number, and kinds of event by a type.
+        marks = (value.get(name) for name in ("index", "type", "item_id"))
+        block = tuple(mark for mark in marks if isinstance(mark, int | str))
+        for name, each in value.items():
+            _gather(each, (*path, (block, name)), fields)
