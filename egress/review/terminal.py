@@ -107,7 +107,7 @@ class Watch:
         target = text.attempt(about, query=False) if about else ""
         # One line of policy is missing once, however many paths are tried.
         key = key or (title, record.reason, why, record.fix or target)
-        if key in self._shown or not self._has_room(kind):
+        if key in self._shown or not self._has_room(kind, title if kind == "leak" else kind):
             self._hidden[kind] += record.count
             return
         if len(self._shown) >= _REMEMBERED:
@@ -124,11 +124,12 @@ class Watch:
             lines.append("To allow it: " + shorten(safe(record.fix), _LONGEST_MESSAGE))
         self._print(kind, title, lines)
 
-    def _has_room(self, kind: str) -> bool:
+    def _has_room(self, kind: str, share: str) -> bool:
+        """Leaks have a share for each outcome, so that blocked ones hide none that got out."""
         now = time.monotonic()
-        free_at = max(self._free_at.get(kind, now), now) + SECONDS_A_MESSAGE
+        free_at = max(self._free_at.get(share, now), now) + SECONDS_A_MESSAGE
         if free_at - now <= BURST * SECONDS_A_MESSAGE:
-            self._free_at[kind] = free_at
+            self._free_at[share] = free_at
             return True
         if kind not in self._flooded:
             self._flooded.add(kind)

@@ -95,6 +95,10 @@ class Recording:
         self.downloaded(text, text)
         self.log.write("push", id=1, repo=text, ref=text, old=text, new=text, accepted=False)
         self.log.write("grant", action="approve", rule=text, user=text, until=None)
+        id = next(self.ids)
+        self.log.write("exec", id=id, command=["echo", text], user=text, path=text)
+        self.log.write("exit", id=id, status=None, error=text, ms=1)
+        self.log.write("file", path=text, direction="write", sha256="1" * 64, size=1, user=text)
         return self
 
     def seal(self, **totals):

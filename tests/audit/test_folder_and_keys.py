@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from egress import EgressError
-from egress.audit.folder import all_runs, create_run_folder, find_run, runs_directory
+from egress.audit.folder import find_own_run, all_runs, create_run_folder, find_run, runs_directory
 from egress.audit.keys import PRIVATE_KEY_NAME, key_directory, run_key
 from tests.audit.runs import Recording, egress
 
@@ -96,3 +96,44 @@ def test_a_public_key_is_read_however_it_was_saved(tmp_path, saved):
 def test_a_file_that_is_no_public_key_is_bad_input():
     result = egress("verify", "--key", Recording().seal().policy)
     assert (result.exit_code, "egress key" in result.stderr) == (2, True)
+
+
+def test_every_key_that_is_given_is_trusted(monkeypatch, tmp_path):
+    runs, files = [], [tmp_path / f"{name}.pub" for name in ("ada", "bob", "eve")]
+    for file in files:
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(file.with_suffix("")))
+        runs.append(Recording().seal().path)
+        file.write_text(egress("key").stdout)
+    (tmp_path / "team.pub").write_text("".join(f"# {f.stem}\n{f.read_text()}" for f in files[:2]))
+    for flags in (["--key", files[0], "--key", files[1]], ["--key", tmp_path / "team.pub"]):
+        assert [egress("verify", run, *flags).exit_code for run in runs] == [0, 0, 1]
+        assert "Yes, all do" in egress("report", *runs[:2], *flags, "--json").stdout
+    (tmp_path / "team.pub").write_text(files[0].read_text() + files[1].read_text()[:40])
+    assert "Key 2 in" in egress("verify", runs[0], "--key", tmp_path / "team.pub").stderr
+
+
+def test_the_latest_run_of_a_folder_is_never_another_folders(monkeypatch, tmp_path):
+    def run_in(folder, workspace=None):
+        monkeypatch.chdir(folder)
+        return Recording(start={"grants": {"workspace": workspace and str(workspace)}}).seal()
+
+    def latest(folder, **options):
+        monkeypatch.chdir(folder)
+        return find_own_run(None, **options)
+
+    shop, blog, inner = tmp_path / "shop", tmp_path / "blog", tmp_path / "shop/src/lib"
+    for folder in (blog, inner / ".git"):
+        folder.mkdir(parents=True)
+    worked, looked, elsewhere = run_in(shop, shop), run_in(shop), run_in(shop, blog)
+    assert (latest(shop), latest(shop, with_workspace=True)) == (looked, worked)
+    assert (latest(blog), latest(shop / "src")) == (elsewhere, worked)
+    for folder in (inner, tmp_path):
+        with pytest.raises(EgressError, match="no runs of"):
+            latest(folder)
+
+
+def test_a_state_folder_that_cannot_be_made_is_named_with_its_variable(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    with pytest.raises(EgressError, match=r"file/egress: .* Set XDG_STATE_HOME"):
+        create_run_folder("abc", None)

@@ -84,7 +84,7 @@ def test_every_ocsf_event_fits_the_published_schema_of_its_class(run):
         uid: jsonschema.Draft202012Validator(
             ocsf.get_class_schema(ocsf.lookup_class_name_from_uid(uid), ["security_control"])
         )
-        for uid in (0, 2004, 4001, 4002, 4003, 6002)
+        for uid in (0, 1001, 1007, 2004, 4001, 4002, 4003, 6002)
     }
     assert {event["class_uid"] for event in events} == validators.keys()
     for event in events:
@@ -115,6 +115,16 @@ def test_the_sbom_passes_cyclonedxs_validator_and_lists_each_download_once():
     assert all(component["hashes"][0]["alg"] == "SHA-256" for component in components)
 
 
+def test_a_private_packages_purl_names_its_registry_and_a_log_cut_short_is_incomplete():
+    registries = [{"ecosystem": "pypi", "url": "https://index.test/simple/"}]
+    Recording(start={"registries": registries}).downloaded("billing", "1.0")
+    document = exported("cyclonedx")
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(document) is None
+    purl = PackageURL.from_string(json.loads(document)["components"][0]["purl"])
+    assert purl.qualifiers == {"repository_url": "https://index.test/simple"}
+    assert json.loads(document)["compositions"] == [{"aggregate": "incomplete"}]
+
+
 def test_a_run_with_no_downloads_has_a_valid_empty_sbom():
     Recording().seal()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(exported("cyclonedx")) is None
@@ -123,8 +133,8 @@ def test_a_run_with_no_downloads_has_a_valid_empty_sbom():
 
 def test_since_and_task_choose_whole_runs():
     Recording(task="other").seal()
-    for flags, runs in (("--since=1h", 2), ("--task=build", 1)):
-        assert exported("csv", flags).count('"start"') == runs
+    for flags, runs in (("--since=1h", 2), ("--task=build", 1), ("--task=build --task=other", 2)):
+        assert exported("csv", *flags.split()).count('"start"') == runs
     assert egress("export", "--format=csv", "--since=2999-01-01").exit_code == 2
 
 

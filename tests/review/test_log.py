@@ -47,6 +47,8 @@ def listed(*flags):
         ("--host api.test:8443", []),
         ("--host *.api.test", ["/page"]),
         ("--host .api.test", ["/stream", "/page"]),
+        ("--host api.test --host *.api.test", ["/stream", "/page"]),
+        ("--host a*i.test", ["/stream"]),
         ("--host bücher.test", ["/big"]),
         ("--host 192.0.2.7", ["/page"]),
         ("--host api.test --all", ["/from-build", "/stream"]),

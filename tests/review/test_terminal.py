@@ -1,6 +1,7 @@
 import sys
 
 from egress.audit.folder import RunFolder
+from egress.leaks.finding import Finding
 from egress.review.terminal import BURST, Watch, print_summary, safe
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, found
 
@@ -90,3 +91,26 @@ def test_a_log_that_is_cut_short_or_never_began_is_no_error(capsys, tmp_path):
     assert capsys.readouterr().err == ""
     print_summary(Recording().folder)
     assert "cut short" in capsys.readouterr().err
+
+
+def test_blocked_leaks_in_a_flood_hide_none_that_got_out(capsys):
+    run = Recording()
+    for number in range(3 * BURST):
+        run.refused(f"{number}.test", findings=[found()])
+    run.allowed("api.test", findings=[found("sent")])
+    assert "LEAK sent: GET https://api.test/" in watched(run, capsys)
+
+
+def test_a_resent_finding_is_one_leak_and_says_where_it_is_and_how_to_waive_it(capsys):
+    run, fingerprint = Recording(), "sha256:" + "1f" * 8
+    token = Finding("pattern", "jwt", "body", "plain", "blocked", fingerprint, "c" * 40, "t/a.py")
+    fix = f'leaks: {{ignore: ["{fingerprint}"]}}'
+    for number in range(6):
+        run.refused("git.test", f"/{number}", reason="leak", has_body=True, findings=[token], fix=fix)
+    with Watch(run.seal(requests=6, refusals=6, leaks=6)):
+        pass
+    print_summary(run.folder)
+    _, what, how, totals, _ = capsys.readouterr().err.splitlines()
+    assert what.endswith(f"the pattern jwt in t/a.py of commit cccccccccccc ({fingerprint}).")
+    assert how.endswith(fix)
+    assert totals.endswith("6 refused, 1 leak attempt, seen 6 times")
