@@ -29,6 +29,7 @@ _MOST_LAYERS = 4
 """A URL within a URL, or a script within a script. What lies deeper is masked whole."""
 
 _PARAMETER = re.compile(r"(?<=[?&;#])([\w.%\[\]-]++)=([^&;#\s\"'<>]++)")
+_QUERY_PARAMETER = re.compile(r"(?<![^&])((?:[^&=?]*+\?)?([\w.%\[\]-]++)=)([^&]++)")
 _NESTED = re.compile(r"%(?:25)*3[ADad]|[?@]")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
 
@@ -65,6 +66,9 @@ def mask_urls(text: str, layer: int = 0) -> str:
 
 
 def mask_query(query: str) -> str:
+    """Here only an `&` ends a secret's value, where in other text a quote or a `;` does too."""
+    if "=" in query:
+        query = _QUERY_PARAMETER.sub(_masked_if_secret, query)
     return mask_urls(f"?{query}")[1:]
 
 
@@ -149,6 +153,10 @@ def _mask_literals(text: str) -> str:
         return text[match.start() : match.start("value")] + MASK + match["quote"]
 
     return _LITERAL.sub(masked, text)
+
+
+def _masked_if_secret(parameter: re.Match[str]) -> str:
+    return parameter[1] + MASK if _is_secret(unquote(parameter[2]), parameter[3]) else parameter[0]
 
 
 def _value(name: str, value: str, layer: int) -> str:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from egress import EgressError
-from egress.audit.folder import find_own_run, all_runs, create_run_folder, find_run, runs_directory
+from egress.audit.folder import all_runs, create_run_folder, find_own_run, find_run, runs_directory
 from egress.audit.keys import PRIVATE_KEY_NAME, key_directory, run_key
 from tests.audit.runs import Recording, egress
 

@@ -31,6 +31,11 @@ def test_only_the_value_of_a_secret_parameter_is_masked(query):
     assert mask_query(query.format(VALUE)) == query.format("[masked]")
 
 
+def test_a_value_is_masked_to_its_end():
+    assert mask_query("a=1&password=it's;a\"b&c=2") == "a=1&password=[masked]&c=2"
+    assert mask_command(["curl", "http://a.test/?token=it's"])[1] == "http://a.test/?token=[masked]"
+
+
 def test_a_vague_name_is_masked_only_with_a_random_value():
     assert mask_query(f"key={RANDOM}&code={RANDOM}") == "key=[masked]&code=[masked]"
     plain = "key=photos/2026/holiday-01.jpg&code=404&max_tokens=9&token_type=bearer&pageToken=abc"

@@ -114,7 +114,11 @@ def test_an_altered_log_is_not_exported_whoever_signed_it(form, monkeypatch, tmp
         assert (result.exit_code, (tmp_path / "out").exists()) == (1, False)
         assert "altered: line 2 was changed" in result.stderr
         both = egress("export", "--all", "--format", form)
-        assert (both.exit_code, whole.run in both.stdout, "forged" in both.stdout) == (1, True, False)
+        assert (both.exit_code, whole.run in both.stdout, "forged" in both.stdout) == (
+            1,
+            True,
+            False,
+        )
         assert egress("export", whole.run, "--format", form).exit_code == 0
         assert "altered" in egress("log", altered.path).stderr
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))

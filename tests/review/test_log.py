@@ -115,7 +115,7 @@ def test_the_workloads_text_stays_text():
         output = egress(*command).stdout
         assert "script" in output
         assert not set(output) & set(CONTROLS)
-    assert len(egress("log").stdout.splitlines()) == 10
+    assert len(egress("log").stdout.splitlines()) == 12
 
 
 def test_requests_that_never_end_are_all_listed_though_few_are_remembered(monkeypatch):

@@ -74,7 +74,11 @@ def test_of_records_of_every_kind(seed, capsys, tmp_path):
 
 
 def json_web_token(chance):
-    parts = [b'{"alg":"HS256","typ":"JWT"}', b'{"sub":"ada","exp":4102444800}', chance.randbytes(32)]
+    parts = [
+        b'{"alg":"HS256","typ":"JWT"}',
+        b'{"sub":"ada","exp":4102444800}',
+        chance.randbytes(32),
+    ]
     return b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts).decode()
 
 
@@ -112,10 +116,11 @@ def test_of_a_real_gateway_whose_records_agree_with_the_origin(seed, proxy, orig
         posts.append((host, chance.sample(NAMES, chance.randrange(4))))
     arrived = set()
     for host, names in chance.sample(posts * 2, 20) + posts[:2]:
-        origin.forget()
+        earlier = len(origin.requests)
         body = json.dumps({"history": [f"it is {values[name]} here" for name in names]})
         gateway.request("POST", origin.url(host, "/chat"), body=body.encode())
-        arrived |= {(host, name) for name in names if values[name].encode() in origin.raw}
+        got = b"".join(request.body for request in origin.requests[earlier:])
+        arrived |= {(host, name) for name in names if values[name].encode() in got}
     for name in chance.sample(["gear", "cog"], seed):
         for path in (f"/simple/{name}/", f"/packages/{name}-1.0-py3-none-any.whl"):
             assert gateway.request("GET", origin.url("index.test", path)).status == 200
@@ -124,8 +129,7 @@ def test_of_a_real_gateway_whose_records_agree_with_the_origin(seed, proxy, orig
 
     story = check_every_view(RunFolder(gateway.stop().folder), gateway.stderr, tmp_path)
     left = {(host, name) for host, name, fate in story.findings if fate in ("sent", "ignored")}
-    assert arrived <= left
-    assert {(host, name) for host, name, fate in story.findings if fate == "sent"} <= arrived
+    assert arrived == left
     mixed = {("notes.test", "API_TOKEN", "sent"), ("notes.test", "DB_PASSWORD", "redacted")}
     assert mixed <= story.findings
     assert {fate for *_, fate in story.findings} == {"sent", "redacted", "blocked", "ignored"}

@@ -106,7 +106,9 @@ def test_a_resent_finding_is_one_leak_and_says_where_it_is_and_how_to_waive_it(c
     token = Finding("pattern", "jwt", "body", "plain", "blocked", fingerprint, "c" * 40, "t/a.py")
     fix = f'leaks: {{ignore: ["{fingerprint}"]}}'
     for number in range(6):
-        run.refused("git.test", f"/{number}", reason="leak", has_body=True, findings=[token], fix=fix)
+        run.refused(
+            "git.test", f"/{number}", reason="leak", has_body=True, findings=[token], fix=fix
+        )
     with Watch(run.seal(requests=6, refusals=6, leaks=6)):
         pass
     print_summary(run.folder)
