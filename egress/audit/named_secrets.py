@@ -36,14 +36,16 @@ _LOGIN_IN_URL = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
 _SHELL_WORD = re.compile(r"""(?:[^\s'"\\;|&]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++|[;|&\n]""", re.S)
 _QUOTED = re.compile(r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)\"""", re.S)
 _ESCAPED_IN_QUOTES = re.compile(r'\\(["\\$`])')
-_SEPARATORS = frozenset(";|&\n")
-_REFERENCE = re.compile(r"(?:\w+ )?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})")
+_SEPARATORS = frozenset((*";|&\n<>", ">>", "<<<"))
+_REFERENCE = re.compile(r"(?:\w+ )?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\}|\([a-z]+(?: .*\))?)")
 _ASSIGNMENT = re.compile(r"([\w.:/@-]+)=(?!=)(.+)", re.S)
-_HEADER = re.compile(r"((?:-H|--header=)?([\w-]+): ?)(.+)")
+_HEADER = re.compile(r"((?:-H|[\w.-]+=)?([\w-]+): ?)(.+)")
 _LITERAL = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?P<quote>\\?["'])"""
     r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
 )
+_READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)")
+_ECHOED = re.compile(r"(\b(?:echo|printf) |<<< ?)([^|\n]*[^|\s])")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
 _USER_FLAG = re.compile(r"-[a-zA-Z]*[uU]|--user|--proxy-user|--creds")
 # Short flags mean other things elsewhere, so each counts only after one of its program's words.
@@ -82,10 +84,14 @@ def mask_command_line(line: str, layer: int = 0) -> str:
     command = _Command(layer)
 
     def masked(match: re.Match[str]) -> str:
+        if match[0] == "\\\n":  # The line goes on.
+            return match[0]
         word = _QUOTED.sub(_unquoted, match[0])
         safe = command.masked(word)
         return match[0] if safe == word else safe if word == match[0] else shlex.quote(safe)
 
+    if _READS_A_SECRET.search(line):
+        line = _ECHOED.sub(_masked_unless_reference, line)
     return _SHELL_WORD.sub(masked, _mask_literals(mask_urls(line)))
 
 
@@ -102,7 +108,9 @@ class _Command:
         safe = word
         if word in _SEPARATORS:
             self._flag = self._joined_flag = None
-        elif word and not _REFERENCE.fullmatch(word):
+        elif _REFERENCE.fullmatch(word):
+            safe = self._within(word)
+        elif word:
             safe = next(self._maskings(word), None) or self._within(word)
         program = word.rpartition("/")[2]
         self._flag = _PASSWORD_FLAGS.get(program, self._flag)
@@ -126,12 +134,12 @@ class _Command:
         flag, _, login = word.partition("=") if word.startswith("--") else (before, "", word)
         if _USER_FLAG.fullmatch(flag) and re.fullmatch(r"[^:\s]*:(?!//|\d+$).+", login):
             yield word.removesuffix(login) + _login(login)
+        if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
+            yield header[1] + MASK
         if _SCRIPT_FLAG.fullmatch(before) and " " in word:
             return
         if (pair := _ASSIGNMENT.fullmatch(word)) and _is_secret(pair[1], pair[2]):
             yield f"{pair[1]}={MASK}"
-        if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
-            yield header[1] + MASK
 
     def _within(self, word: str) -> str:
         """A word can be a script, a URL, a form, a document or a flag with one of these."""
@@ -153,6 +161,10 @@ def _mask_literals(text: str) -> str:
         return text[match.start() : match.start("value")] + MASK + match["quote"]
 
     return _LITERAL.sub(masked, text)
+
+
+def _masked_unless_reference(echoed: re.Match[str]) -> str:
+    return echoed[0] if _REFERENCE.fullmatch(echoed[2].strip('"')) else echoed[1] + MASK
 
 
 def _masked_if_secret(parameter: re.Match[str]) -> str:
@@ -179,7 +191,7 @@ def _is_secret(name: str, value: str) -> bool:
     always, if_random = _kind(name[-_LONGEST_NAME:])
     if not (always or (if_random and _RANDOM.fullmatch(value))):
         return False
-    return not _REFERENCE.fullmatch(value)
+    return not (_REFERENCE.fullmatch(value) or value.rstrip(",)") == MASK)
 
 
 @lru_cache(maxsize=1024)

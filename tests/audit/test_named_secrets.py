@@ -73,6 +73,8 @@ COMMANDS = [
     "psql 'host=db password={}'",
     "aws configure set aws_secret_access_key {}",
     "openssl rsa -passin {}",
+    "git -c 'http.extraHeader=Authorization: {}' fetch",
+    """python -c "connect(user='ada', password='{}')" """,
     "java -Ddb.password={} Main",
 ]
 
@@ -93,6 +95,8 @@ def test_a_commands_secret_is_masked_as_a_line_as_words_and_in_a_script(command)
         "get --password-file ./pw --token-url https://a.test --secret-id prod --max-tokens 5",
         "docker login --password-stdin a.test; mkdir -p build",
         'get --password "$PASSWORD" -H "Authorization: Bearer ${TOKEN}"',
+        'get --password "$(cat ./pw)" --token=$(pass show web)',
+        'echo "$TOKEN" | docker login --password-stdin',
         "psql --no-password shop",
         "mysql -p shop",
         "docker run -u 1000:1000 -p 80:80 web",
@@ -103,6 +107,19 @@ def test_a_commands_secret_is_masked_as_a_line_as_words_and_in_a_script(command)
 def test_a_command_without_a_secret_keeps_its_spelling(line):
     assert mask_command_line(line) == line
     assert mask_command(["sh", "-c", line]) == ["sh", "-c", line]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo {} | docker login --password-stdin",
+        "gh auth login --with-token <<< {}",
+        "get --password \\\n  {}",
+        "get --token $(login --password {} )",
+    ],
+)
+def test_a_secret_is_masked_across_a_pipe_a_line_or_a_substitution(line):
+    assert mask_command_line(line.format(VALUE)) == line.format("[masked]")
 
 
 def test_no_part_of_a_password_survives_however_it_is_quoted():
