@@ -32,6 +32,7 @@ _BROTLI_FIRST = bytes.fromhex("13 15 17 19 1b 1d 1f 81 a1 b1 c1 d1 e1 f1 5b 5f 9
 MAX_WINDOW = 128 << 20
 """The memory that one decompressor may ask for. It is zstd's own default."""
 _REPLAYED = 1 << 20
+_STRIDE = 128
 _BROKEN = (zlib.error, zstd.ZstdError, lzma.LZMAError, brotli.error, OSError, EOFError)
 _CODINGS = {"br": "brotli", "deflate": "zlib", "x-gzip": "gzip"}
 _BASE64_TEXT = re.compile(rb"(?:[\w+/\r\n-]++|\\[nr/])*+")
@@ -92,7 +93,7 @@ class Deflate(Container):
             except zlib.error:
                 # An error discards the output, which a receiver could still read.
                 self._state = before
-                yield from self._salvage(lambda byte: [self._state.decompress(byte)], data)
+                yield from self._up_to_the_fault(data)
                 raise
             yield piece
             data = self._state.unconsumed_tail
@@ -100,6 +101,37 @@ class Deflate(Container):
                 self.unused = len(self._state.unused_data)
             if self._state.eof or (not data and len(piece) < PIECE):
                 return
+
+    def _up_to_the_fault(self, data: bytes) -> Iterator[bytes]:
+        for at in range(0, len(data), _STRIDE):
+            before = self._state.copy()
+            try:
+                yield self._state.decompress(data[at : at + _STRIDE])
+            except zlib.error:
+                self._state = before
+                yield from self._salvage(lambda byte: [self._state.decompress(byte)], data[at:])
+
+
+class StoredZlib(Deflate):
+    """zlib whose first block is not compressed, which tables of small numbers often pass for.
+
+    That block is in plain view, so it is given again only if the stream proves to be one.
+    """
+
+    def __init__(self, first_block: int) -> None:
+        super().__init__("zlib", 15)
+        self._first_block = first_block
+        self._withheld: bytes | None = b""
+
+    def _unpack(self, data: bytes) -> Iterator[bytes]:
+        for piece in super()._unpack(data):
+            if self._withheld is None:
+                yield piece
+                continue
+            self._withheld += piece
+            if len(self._withheld) > self._first_block or self._state.eof:
+                yield self._withheld
+                self._withheld = None
 
 
 class _Decompressor(Protocol):

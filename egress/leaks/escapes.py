@@ -50,6 +50,8 @@ _CLUSTERS = {key: re.compile(b"(?s:.{0,%d}%s)++" % (_GAP, each)) for key, each i
 _SLICE = 32 * 1024
 _LETTERS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
 TOWER = re.compile(rb"(\\)\\++|(%)(?:25)++|(&)(?:amp;|#38;|#x26;)++")
+_GREYS = re.compile(rb"(%{2,}+)(3*+)")
+"""No encoder writes this, but two greys side by side in an image do, and `%33` stands for `3`."""
 _STEPS = re.compile(rb";(?:amp|#38|#x26);|25252525")
 _LAYOUT = b" \t\r\n\b\f\"'/<>"
 
@@ -244,9 +246,16 @@ def flattened(data: bytes) -> bytes | None:
     That loses the order in which they would come undone, so None if more than layout is under them.
     """
     flat = TOWER.sub(lambda tower: tower[0][:1], data)
-    under = {escape for pieces in _pieces(flat) for escape in pieces[1::2]}
+    written = _GREYS.sub(lambda greys: b" " if greys[2] else greys[0], flat)
+    under = {escape for pieces in _pieces(written) for escape in pieces[1::2]}
     harmless = all(_meaning(each) == each or _meaning(each) in _LAYOUT for each in under)
-    return flat if harmless else None
+    return _GREYS.sub(_worn_down, flat) if harmless else None
+
+
+def _worn_down(greys: re.Match[bytes]) -> bytes:
+    """What is left when each layer has made `3` of one `%33`."""
+    layers = min(len(greys[1]), max(0, len(greys[2]) - 1))
+    return greys[1][layers:] + greys[2][layers:]
 
 
 def narrowed(data: bytes) -> Decoded:

@@ -24,8 +24,8 @@ class Piece(Struct, frozen=True):
     """A bit for each of its characters."""
     limit: int
     """How many characters, over all requests, are too many."""
-    by_chance: bool
-    """Whether enough ordinary data would hold it sooner or later."""
+    bits: float | None
+    """How unlikely it is in one place, if enough ordinary data would hold it sooner or later."""
 
 
 class Hit(Struct, kw_only=True):
@@ -38,6 +38,8 @@ class Hit(Struct, kw_only=True):
     """The encodings around it, from the outside in."""
     piece: Piece | None = None
     """Set when it is too short to be a finding by itself."""
+    among: int = 0
+    """The size of the data that holds it, unpacked."""
     text: bytes = b""
     """What a pattern matched, decoded. Of a private key, all its lines of base64 in a row."""
     issuer: str = ""

@@ -6,6 +6,7 @@ text can no longer be decoded: base64 in a lower-cased host name, say.
 
 from base64 import b32encode, b64encode
 from collections.abc import Callable, Iterable, Iterator
+from math import log2
 
 from msgspec import Struct
 
@@ -21,6 +22,9 @@ _SHORTEST_FOLDED_PIECE = PIECE - 2
 _TRACKED = 20
 """A value needs this many random characters for half of it to be more than one piece."""
 _LONGEST_IN_PIECES = 512
+_LONG_NUMBER = 18
+"""Fewer digits than this turn up by chance inside enough other numbers."""
+_AS_DIGITS = ("", "reversed", "separated")
 _HEX = b"0123456789abcdef"
 
 # Name, encoder, bytes in a group, bits in a character.
@@ -141,17 +145,46 @@ class KnownValues:
                 form = _disguise(text, known.value)
             elif (at := data.find(known.value, max(0, start - PIECE), end + PIECE)) >= 0:
                 start, end = min(start, at), max(end, at + len(known.value))
-        if not stretch.whole and stretch.positions.bit_count() < LONG_PIECE:
-            # Eight hex digits are only 32 bits, but inside a hash they have neighbours.
+        if not stretch.whole:
             crowded = data[start - 1 : start].isalnum() or data[end : end + 1].isalnum()
-            weak = stretch.end - stretch.start < PIECE or not fold(known.value)[-16:].strip(_HEX)
-            loose = form == "separated" or crowded
-            limit = self._limits[stretch.value]
-            piece = Piece(stretch.value, stretch.positions, limit, by_chance=weak and loose)
+            piece = self._piece(stretch, loose=form == "separated" or crowded)
+        elif form in _AS_DIGITS and _is_in_a_longer_number(known.value, data, start, end):
+            size = len(known.value)
+            piece = Piece(stretch.value, 2**size - 1, size, bits=size * log2(10))
         layers = (form,) if form else ()
         return Hit(
             kind=known.kind, name=known.name, start=start, end=end, layers=layers, piece=piece
         )
+
+    def _piece(self, stretch: _Stretch, loose: bool) -> Piece | None:
+        """None if it is a finding by itself. `loose` if it does not stand as a word of its own."""
+        value, positions = self.values[stretch.value].value, stretch.positions
+        size, limit = positions.bit_count(), self._limits[stretch.value]
+        text = fold(bytes(value[at] for at in range(positions.bit_length()) if positions >> at & 1))
+        if size >= LONG_PIECE:
+            if not (loose and text.isdigit() and size < _LONG_NUMBER):
+                return None
+            limit = min(limit, size)
+        # Tables are full of numbers. Hex digits inside a hash have neighbours.
+        if text.isdigit():
+            alphabet = 10
+        elif loose and not text.strip(_HEX):
+            alphabet = 16
+        elif loose and stretch.end - stretch.start < PIECE:
+            alphabet = 36
+        else:
+            return Piece(stretch.value, positions, limit, bits=None)
+        # Punctuation is folded away, so it adds nothing. Where it is most, it was matched too.
+        counted = len(text) if len(text) >= _SHORTEST_FOLDED_PIECE else size
+        return Piece(stretch.value, positions, limit, bits=log2(alphabet) * counted)
+
+
+def _is_in_a_longer_number(value: bytes, data: bytes, start: int, end: int) -> bool:
+    """As a PIN is in any large table of numbers."""
+    if not (value.isdigit() and len(value) < _LONG_NUMBER):
+        return False
+    before, after = data[max(0, start - 2) : start], data[end : end + 2]
+    return before.removesuffix(b".")[-1:].isdigit() or after.removeprefix(b".")[:1].isdigit()
 
 
 def _spellings(text: bytes, form: str) -> set[bytes]:

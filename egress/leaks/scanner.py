@@ -75,7 +75,10 @@ class Scanner:
         """Something short, such as a header. Raises Uninspectable."""
         effort = Effort()
         effort.received(len(data))
-        return self._whole(data, Depth(), effort)
+        hits = self._whole(data, Depth(), effort)
+        for hit in hits:
+            hit.among = max(hit.among, len(data))
+        return hits
 
     def scan_body(self, body: bytes, declared: Container | None = None) -> list[Hit]:
         if not declared and (hits := self._in_usual_json(body)) is not None:
@@ -154,7 +157,7 @@ class Scanner:
         for hit in hits:
             if hit.kind != "dummy" or (at := body.find(text[hit.start : hit.end])) < 0:
                 return None
-            hit.start, hit.end = at, at + hit.end - hit.start
+            hit.start, hit.end, hit.among = at, at + hit.end - hit.start, len(body)
         return hits
 
     def _whole(self, data: bytes, depth: Depth, effort: Effort) -> list[Hit]:

@@ -19,6 +19,7 @@ from egress.leaks.containers import (
     Container,
     Deflate,
     Stored,
+    StoredZlib,
     ZipLzma,
 )
 from egress.leaks.formats import regex_options
@@ -90,7 +91,9 @@ def _open(head: bytes) -> Container | None:
         zlib.decompressobj().decompress(head[:PROBE])
     except zlib.error:
         return None
-    return Deflate("zlib", 15)
+    # RFC 1951, sections 3.2.3 and 3.2.4.
+    is_stored = len(head) > 2 and not head[2] & 0b110
+    return StoredZlib(int.from_bytes(head[3:5], "little")) if is_stored else Deflate("zlib", 15)
 
 
 def _zip_entry(head: bytes) -> Container | None:

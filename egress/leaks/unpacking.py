@@ -15,6 +15,8 @@ CONTEXT = 8 * 1024
 _SLICE = 16 * 1024
 _BATCH = 256 * 1024
 _MAX_OPEN = 16
+_MAX_GUESSES = 256
+"""With those that have given nothing yet, and may not be streams at all."""
 _EDGE = 64
 _IN_MEMBERS = ("gzip", "bzip2", "xz", "zstd")
 """Streams of these that follow one another are one file, under one limit."""
@@ -63,6 +65,8 @@ class Sweep:
                 self.unpacker.open(Brotli(), self.size, exclusive=False)
         hits += self.unpacker.feed(data, base, len(chunk), last=last, search=packed)
         self.size += len(chunk)
+        for hit in hits:
+            hit.among = max(hit.among, self.size if self._depth.containers else len(data))
         self.context = data[-CONTEXT:]
         return hits
 
@@ -144,8 +148,8 @@ class Unpacker:
                 self.open(container, base + at)
                 hits += self._advance(self._open[-1], data, base, last)
                 check_count(len(hits))
-                if len(self._open) > _MAX_OPEN:
-                    raise Uninspectable("too many compressed streams overlap in it")
+                if len(self.contents) > _MAX_OPEN or len(self._open) > _MAX_GUESSES:
+                    raise Uninspectable(f"more than {_MAX_OPEN} compressed streams overlap in it")
         return hits
 
     def _advance(self, opened: _Opened, data: bytes, base: int, last: bool) -> list[Hit]:

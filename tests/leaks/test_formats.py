@@ -109,6 +109,7 @@ def test_each_format_is_found_by_its_name_and_all_of_it_is_masked(name):
 
 OTHER_KINDS = [
     ("age-secret-key", age_key("age-secret-key-pq-")),
+    ("google-api-key", f"AQ.Ab8{chars(47, URL_SAFE)}"),
     ("pypi-token", f"pypi-{chars(85, URL_SAFE)}"),
     ("gitlab-token", f"glpat-{chars(40, URL_SAFE)}.01.{chars(9, HEX)}"),
     *(("gitlab-token", f"gl{kind}-{chars(20)}") for kind in ("rtr", "wt", "ffct")),

@@ -1,6 +1,8 @@
 import base64
+import bz2
 import gzip
 import json
+import lzma
 import random
 import tracemalloc
 import zlib
@@ -19,6 +21,10 @@ ZEROS = bytes(2**20)
 
 def bomb(compressor, megabytes=256):
     return b"".join(compressor.compress(ZEROS) for _ in range(megabytes)) + compressor.flush()
+
+
+def checked_zstd(data):
+    return zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1})
 
 
 @pytest.fixture
@@ -158,6 +164,13 @@ def test_a_wrong_checksum_or_a_cut_end_hides_nothing():
     packed = gzip.compress(matrix.padded(TOKEN))
     for body in (packed[:-8] + bytes(8), packed[:-10], b"junk" + packed + b"junk"):
         assert post(make_inspector(), body).refusal.reason == Reason.LEAK
+
+
+@pytest.mark.parametrize("pack", [lzma.compress, bz2.compress, checked_zstd])
+def test_what_comes_before_a_fault_is_scanned(pack):
+    packed = bytearray(pack(matrix.padded(TOKEN)))
+    packed[-3] ^= 0xFF
+    assert post(make_inspector(), bytes(packed)).refusal.reason == Reason.LEAK
 
 
 def test_an_encrypted_zip_is_uninspectable():

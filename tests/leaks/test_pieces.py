@@ -1,4 +1,6 @@
 import base64
+import gzip
+import random
 import string
 from urllib.parse import quote_plus
 
@@ -32,12 +34,14 @@ CARRIERS = {
         base64.b32encode(piece).lower().rstrip(b"=") + b".a.test", "dns"
     ),
 }
+SLACK = f"xoxb-{chars(13, string.digits)}-{chars(13, string.digits, 1)}-{chars(24)}"
 SHAPES = [
     DUMMY.decode(),
     chars(20),
     chars(32, HEX),
     f"sk-ant-api03-{chars(40)}-{chars(25)}_{chars(26)}AA",
     "-".join(chars(size, HEX) for size in (8, 4, 4, 4, 12)),
+    SLACK,
 ]
 
 
@@ -79,6 +83,34 @@ def test_chance_pieces_of_a_hex_value_are_forgotten_and_deliberate_ones_are_not(
 
     assert second_piece_is_stopped(b" ")
     assert not second_piece_is_stopped(b"0" * 16)
+
+
+def numbers(seed, *planted):
+    """A table in which those digits happen to be, far apart."""
+    chance = random.Random(seed)
+    rows = [f"{row},{chance.random()},{chance.randrange(10**8)}" for row in range(20_000)]
+    for digits in planted:
+        rows[chance.randrange(len(rows))] += f",0.31{digits}7"
+    return "\n".join(rows).encode()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_digits_of_a_dummy_in_tables_of_numbers_are_chance(pack):
+    inspector = make_inspector({}, dummy=SLACK.encode())
+    planted = SLACK[5:13], SLACK[10:18], SLACK[19:27], SLACK[24:32]
+    for seed in range(3):
+        assert post(inspector, pack(numbers(seed, *planted))).findings == ()
+    assert post(inspector, pack(numbers(3, SLACK[13:25].replace("-", "")))).findings == ()
+    assert post(inspector, pack(numbers(3, SLACK))).refusal
+    assert post(inspector, pack(numbers(3, SLACK[33:45]))).refusal
+    assert any(post(inspector, b"n=" + digits.encode()).refusal for digits in planted)
+
+
+def test_a_pin_is_found_as_a_number_of_its_own_and_not_inside_a_longer_one():
+    inspector = make_inspector({"env:PIN": b"48201957"}, {})
+    assert post(inspector, numbers(0, "48201957")).findings == ()
+    assert post(inspector, numbers(0) + b",48201957,").refusal
+    assert post(inspector, b"It is 48201957.").refusal
 
 
 def test_a_pass_phrase_is_matched_whole_only():
