@@ -1,51 +1,80 @@
-from itertools import islice
+from collections.abc import Sequence
 
 import click
+from msgspec.structs import replace
 
-from egress.audit.folder import find_run
-from egress.cli import flags
+from egress.cli import flags, selecting
 from egress.review.changes import callouts, grouped, listing
-from egress.review.text import safe
-from egress.sandbox.workspace.apply import apply, plan
-from egress.sandbox.workspace.changes import Changes, read_changes
+from egress.review.text import plural, safe
+from egress.sandbox.workspace.apply import Plan, apply, plan, undo_interrupted
+from egress.sandbox.workspace.changes import Change, Changes, counts
 
 MAX_LISTED = 40
 
 
 @click.command()
 @flags.run
+@selecting.options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-def command(run: str | None, yes: bool) -> None:
+def command(
+    run: str | None, only: tuple[str, ...], exclude: tuple[str, ...], no_ignored: bool, yes: bool
+) -> None:
     """Take a run's changes into the folder that was its workspace.
 
-    If one of the same files has changed here since, nothing is applied and the status is 1.
-    RUN is a run's id, a prefix of it or its folder. The default is the latest.
+    If one of the same files has changed here since, nothing is applied and the status is 1. It is
+    also 1 if an edit had to be left out. RUN is a run's id, a prefix of it or its folder. The
+    default is the latest run of the current folder.
 
     \b
     Examples:
       egress diff && egress apply
-      egress apply 3f9a --yes
+      egress apply 3f9a --yes --exclude '*.lock'
     """
-    folder = find_run(run)
-    changes = read_changes(folder)
-    found, where = plan(changes), safe(changes.source)
-    if not found.conflicts:
-        _say(*islice(listing(found.steps), MAX_LISTED))
-        if len(found.steps) > MAX_LISTED:
-            _say(f"and {len(found.steps) - MAX_LISTED:,} more, which `egress diff --stat` lists")
-        _say(*callouts(folder, changes))
-        if not found.steps:
-            click.echo(f"Nothing to apply to {where}.")
-            return
-        if not yes and not _agrees(f"Apply these changes to {where}?"):
-            _say("Nothing was changed. To apply without being asked, use --yes.")
-            raise SystemExit(1)
-        found = apply(folder, changes)
-    if found.conflicts:
-        _say(f"Nothing was changed, because of conflicts in {where}:", *grouped(found.conflicts))
-        _say("Move or undo your own changes to these paths, then apply again.")
+    folder, changes = selecting.read(run, only, exclude, no_ignored)
+    where = safe(changes.source)
+    if undo_interrupted(changes):
+        _say(f"An earlier apply to {where} stopped halfway, and has been undone.")
+    steps = _without_conflicts(plan(changes), changes)
+    lines = list(listing(steps))
+    _say(*lines[:MAX_LISTED])
+    if len(lines) > MAX_LISTED:
+        _say(f"and {len(lines) - MAX_LISTED:,} more, which `egress diff --stat` lists")
+    _say(*callouts(folder, changes))
+    if not steps:
+        click.echo(f"Nothing to apply to {where}.")
+    else:
+        agreed = changes if yes else _agreed(changes, steps)
+        done = _without_conflicts(apply(folder, agreed), changes)
+        click.echo(f"Applied to {where}: {counts(done) or 'nothing'}.")
+    if left := changes.work_not_applied():
+        more = f" and {plural(len(left) - 1, 'other path')}" if left[1:] else ""
+        _say(f"The run's work on {safe(left[0])}{more} was left out: see above.")
         raise SystemExit(1)
-    click.echo(f"Applied to {where}: {Changes(source=where, changes=found.steps).counts()}.")
+
+
+def _without_conflicts(found: Plan, changes: Changes) -> Sequence[Change]:
+    if not found.conflicts:
+        return found.steps
+    ignored = {change.path for change in changes.changes if change.ignored}
+    flag = "--no-ignored" if all(path in ignored for path, _ in found.conflicts) else "--exclude"
+    _say(f"Nothing was changed, because of conflicts in {safe(changes.source)}:")
+    _say(*grouped(found.conflicts))
+    _say(f"Move or undo your own changes to these paths, or leave them out with {flag}.")
+    raise SystemExit(1)
+
+
+def _agreed(changes: Changes, steps: Sequence[Change]) -> Changes:
+    """Ignored files get a question of their own, since the diff did not show them all."""
+    where, ignored = safe(changes.source), [step for step in steps if step.ignored]
+    if len(ignored) == len(steps):
+        if _agrees(f"Apply these git-ignored files ({counts(ignored)}) to {where}?"):
+            return changes
+    elif _agrees(f"Apply these changes{', without the ignored ones,' * bool(ignored)} to {where}?"):
+        if not ignored or _agrees(f"Also apply the git-ignored files ({counts(ignored)})?"):
+            return changes
+        return replace(changes, changes=tuple(c for c in changes.changes if not c.ignored))
+    _say("Nothing was changed. To apply without being asked, use --yes.")
+    raise SystemExit(1)
 
 
 def _agrees(question: str) -> bool:

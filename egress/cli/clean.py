@@ -16,8 +16,8 @@ from egress.review.text import plural
 def command(older_than: str | None, images: bool, as_json: bool) -> None:
     """Remove the containers and networks that dead runs left.
 
-    Live runs are never touched. Logs are kept unless --older-than is given, and a folder that was
-    named with --run-dir is only taken off the list of runs.
+    Their workspaces' changes are collected. Live runs are never touched. Logs are kept unless
+    --older-than is given, and a folder that was named with --run-dir is only taken off the list.
 
     \b
     Examples:

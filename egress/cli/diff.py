@@ -2,28 +2,35 @@ import json
 
 import click
 
-from egress.audit.folder import find_run
-from egress.cli import flags
+from egress.cli import flags, selecting
 from egress.review.changes import as_json, callouts, listing, patch
-from egress.sandbox.workspace.changes import read_changes
 
 
 @click.command()
 @flags.run
+@selecting.options
 @click.option("--stat", is_flag=True, help="List the changed paths, without their contents.")
 @click.option("--json", "wants_json", is_flag=True, help="Print the changes as JSON.")
-def command(run: str | None, stat: bool, wants_json: bool) -> None:
+def command(
+    run: str | None,
+    only: tuple[str, ...],
+    exclude: tuple[str, ...],
+    no_ignored: bool,
+    stat: bool,
+    wants_json: bool,
+) -> None:
     """Show what a run changed in its workspace.
 
-    RUN is a run's id, a prefix of it or its folder. The default is the latest.
+    RUN is a run's id, a prefix of it or its folder. The default is the latest run of the
+    current folder. A folder that git ignores is one line, unless --only names it.
 
     \b
     Examples:
       egress diff
       egress diff 3f9a --stat
+      egress diff --only dist
     """
-    folder = find_run(run)
-    changes = read_changes(folder)
+    folder, changes = selecting.read(run, only, exclude, no_ignored)
     if wants_json:
         click.echo(json.dumps(as_json(folder, changes), indent=2))
         return

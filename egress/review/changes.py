@@ -1,65 +1,74 @@
 """A workspace's changes as text. Names and contents are the workload's, so all of it is escaped."""
 
-import difflib
+import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 import msgspec
 
 from egress.audit.folder import RunFolder
+from egress.review.hunks import hunks
 from egress.review.text import safe
-from egress.sandbox.workspace.changes import Bundle, Change, Changes, State, Store
+from egress.sandbox.workspace.changes import Bundle, Change, Changes, State, Store, counts
+from egress.sandbox.workspace.contents import MAX_COMPARED_BYTES, read_original
 from egress.sandbox.workspace.tree import CHUNK, open_file
 
 MAX_NAMED = 10
-MAX_COMPARED_LINES = 10_000
-"""difflib can take quadratic time. Beyond this, the lines that differ are shown as one block."""
 
-_CONTEXT = 3
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _TYPE_BITS = {"file": 0o100000, "folder": 0o40000, "link": 0o120000}
 
 
+@dataclass(frozen=True)
+class _IgnoredFolder:
+    path: str
+    changes: list[Change]
+
+    def __str__(self) -> str:
+        withheld = all(change.withheld for change in self.changes)
+        note = f"{counts(self.changes)}{'; not applied' * withheld}"
+        return f"{'ignored':<9}{safe(self.path)}/ ({note})"
+
+
 def listing(changes: Iterable[Change]) -> Iterator[str]:
-    for change in changes:
+    for change in _folded(changes):
+        if isinstance(change, _IgnoredFolder):
+            yield str(change)
+            continue
         states = [state for state in (change.before, change.after) if state]
         slash = "/" * all(state.kind == "folder" for state in states)
-        note = " (not applied)" if change.withheld else ""
+        note = " (not applied)" if change.withheld else " (ignored)" * bool(change.ignored)
         yield f"{change.action:<9}{safe(change.path)}{slash}{note}"
 
 
 def patch(folder: RunFolder, changes: Changes) -> Iterator[str]:
-    store = Store(folder)
-    for change in changes.changes:
-        name, before, after = safe(change.path), change.before, change.after
-        yield click.style(f"diff a/{name} b/{name}", bold=True)
-        if before and after and _mode(before) != _mode(after):
-            yield f"old mode {_mode(before)} ({before.kind})"
-            yield f"new mode {_mode(after)} ({after.kind})"
-        elif state := (None if before and after else before or after):
-            yield f"{'new' if after else 'deleted'} {state.kind} mode {_mode(state)}"
-        if change.warning:
-            yield click.style(f"warning: {safe(change.warning)}", fg="yellow")
-        if change.withheld:
-            yield click.style(f"not applied: {safe(change.withheld)}", fg="yellow")
-        yield from _content(store, change)
+    entries = _folded(changes.changes)
+    for batch in _batches(entry for entry in entries if isinstance(entry, Change)):
+        texts = [_texts(Store(folder), changes.source, change) for change in batch]
+        found = hunks([(old or b"", new) if new is not None else (b"", b"") for old, new in texts])
+        for change, (old, new), lines in zip(batch, texts, found, strict=True):
+            yield from _header(change)
+            yield from _content(Store(folder), change, old, new, lines)
+    yield from (str(entry) for entry in entries if isinstance(entry, _IgnoredFolder))
 
 
 def callouts(folder: RunFolder, changes: Changes) -> Iterator[str]:
     """What to know before applying. It comes last, where a long diff cannot push it away."""
     groups = {
-        "Warning: these could run on this machine later.": [
-            (change.path, change.warning) for change in changes.changes if change.warning
-        ],
-        "Not applied:": [(c.path, c.withheld) for c in changes.changes if c.withheld],
+        "Warning: these could run on this machine later.": _noted(changes, lambda c: c.warning),
+        "Not applied:": _noted(changes, lambda change: change.withheld),
         "Not brought back:": list(changes.skipped),
     }
     for title, entries in groups.items():
         if entries:
             yield click.style(title, fg="yellow", bold=True)
             yield from grouped(entries)
+    if changes.work_left_behind() and (copy := Store(folder).copy).exists():
+        yield f"  The files are kept in {safe(str(copy))}."
     for bundle in changes.bundles:
         refs = ", ".join(safe(ref.removeprefix("refs/heads/")) for ref in bundle.refs[:MAX_NAMED])
         yield f"{bundle.commits:,} new commit{'s' * (bundle.commits != 1)} on {refs}. To fetch:"
@@ -82,7 +91,9 @@ def fetch_command(folder: RunFolder, changes: Changes, bundle: Bundle) -> str:
     repository = Path(changes.source, bundle.repository)
     file = str(Store(folder).path / bundle.file)
     refs = "+refs/heads/*:refs/remotes/egress/*"
-    fetch = shlex.join(["git", "-C", str(repository), "fetch", "--no-tags", file, refs])
+    # A submodule's new commits are in its own bundle, and not at its remote.
+    options = ("--no-tags", "--no-recurse-submodules")
+    fetch = shlex.join(["git", "-C", str(repository), "fetch", *options, file, refs])
     if bundle.known:
         return fetch
     # Without one there, git would fetch into whichever repository lies above it.
@@ -93,7 +104,7 @@ def as_json(folder: RunFolder, changes: Changes) -> dict[str, object]:
     return {
         "source": changes.source,
         "changes": [
-            {"action": change.action, "warning": None, "withheld": None}
+            {"action": change.action, "warning": None, "withheld": None, "ignored": None}
             | msgspec.to_builtins(change)
             for change in changes.changes
         ],
@@ -113,11 +124,58 @@ def _mode(state: State) -> str:
     return f"{_TYPE_BITS[state.kind] | state.mode:06o}"
 
 
-def _content(store: Store, change: Change) -> Iterator[str]:
+def _folded(changes: Iterable[Change]) -> list[Change | _IgnoredFolder]:
+    """The changes, and then one entry for each ignored folder in place of all that is in it."""
+    changes = list(changes)
+    tops = [c.ignored for c in changes if c.ignored and c.ignored != c.path]
+    folders = {top: _IgnoredFolder(top, []) for top in tops}
+    plain: list[Change | _IgnoredFolder] = []
+    for change in changes:
+        (folders[change.ignored].changes if change.ignored in folders else plain).append(change)
+    return [*plain, *folders.values()]
+
+
+def _noted(changes: Changes, note: Callable[[Change], str | None]) -> list[tuple[str, str]]:
+    """Files of one ignored folder that have the same note go by the folder's name."""
+    paths: dict[tuple[str, str], list[str]] = {}
+    for change in changes.changes:
+        if why := note(change):
+            paths.setdefault((change.ignored or change.path, why), []).append(change.path)
+    return [(f"{top}/" if found[1:] else found[0], why) for (top, why), found in paths.items()]
+
+
+def _batches(changes: Iterable[Change]) -> Iterator[list[Change]]:
+    """As many as can be compared at once in little memory."""
+    batch, size = [], 0
+    for change in changes:
+        batch.append(change)
+        size += sum(state.size for state in (change.before, change.after) if state)
+        if size > MAX_COMPARED_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _header(change: Change) -> Iterator[str]:
+    name, before, after = safe(change.path), change.before, change.after
+    yield click.style(f"diff a/{name} b/{name}", bold=True)
+    if before and after and _mode(before) != _mode(after):
+        yield f"old mode {_mode(before)} ({before.kind})"
+        yield f"new mode {_mode(after)} ({after.kind})"
+    elif state := (None if before and after else before or after):
+        yield f"{'new' if after else 'deleted'} {state.kind} mode {_mode(state)}"
+    if change.warning:
+        yield click.style(f"warning: {safe(change.warning)}", fg="yellow")
+    if change.withheld:
+        yield click.style(f"not applied: {safe(change.withheld)}", fg="yellow")
+
+
+def _content(
+    store: Store, change: Change, old: bytes | None, new: bytes | None, lines: list[str]
+) -> Iterator[str]:
     before, after = change.before, change.after
     if before and after and before.kind == after.kind == "file" and before.sha256 == after.sha256:
         return
-    old, new = _lines(store, before), _lines(store, after)
     if new is None or (old is None and not new):
         sizes = " -> ".join(f"{state.size:,}" if state else "0" for state in (before, after))
         kept = f"; the new one is {safe(str(store.contents / after.sha256))}" if after else ""
@@ -125,48 +183,43 @@ def _content(store: Store, change: Change) -> Iterator[str]:
         return
     if old is None:
         yield "The old content is binary, large or has changed here since. This is the new content:"
-    if (old or []) != new:
+    if lines:
         name = safe(change.path)
         yield f"--- a/{name}" if before else "--- /dev/null"
         yield f"+++ b/{name}" if after else "+++ /dev/null"
-    for line in _hunks(old or [], new):
-        text = "\t".join(map(safe, line.removesuffix("\n").split("\t")))
+    for line in lines:
+        text = "\t".join(map(safe, line.split("\t")))
         yield click.style(text, fg=_COLOURS[line[0]]) if line[0] in _COLOURS else text
-        if not line.endswith("\n"):
-            yield "\\ No newline at end of file"
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    if len(old) + len(new) <= MAX_COMPARED_LINES:
-        yield from list(difflib.unified_diff(old, new, n=_CONTEXT))[2:]
-        return
-    shorter = min(len(old), len(new))
-    start = next((at for at in range(shorter) if old[at] != new[at]), shorter)
-    end = next((at for at in range(shorter - start) if old[~at] != new[~at]), shorter - start)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    yield f"@@ -{start + 1},{len(old)} +{start + 1},{len(new)} @@\n"
-    yield from (f"-{line}" for line in old)
-    yield from (f"+{line}" for line in new)
+def _texts(store: Store, source: str, change: Change) -> tuple[bytes | None, bytes | None]:
+    """Before and after, each None if it is not shown as text. A large one is only compared."""
+    old, new = (_stored(store, state) for state in (change.before, change.after))
+    old = _if_text(read_original(source, change) if old is None else old)
+    new = _if_text(new)
+    if old and new:
+        return old, new
+    return (None if len(old or b"") > CHUNK else old), (None if len(new or b"") > CHUNK else new)
 
 
-def _lines(store: Store, state: State | None) -> list[str] | None:
-    """None if it cannot be shown as text."""
+def _stored(store: Store, state: State | None) -> bytes | None:
     if not state or state.kind == "folder":
-        return []
+        return b""
     if state.kind == "link":
-        return [f"link to {state.target}\n"]
-    if state.size > CHUNK:
-        return None
-    try:
-        with open_file(store.contents / state.sha256) as file:
-            data = file.read(CHUNK)
-    except OSError:
+        return os.fsencode(f"link to {state.target}\n")
+    if state.size <= MAX_COMPARED_BYTES:
+        with suppress(OSError), open_file(store.contents / state.sha256) as file:
+            return file.read(state.size)
+    return None
+
+
+def _if_text(data: bytes | None) -> bytes | None:
+    if data is None:
         return None
     # One NUL in a comment must not hide a script from review.
     if data.count(b"\0") > 1 + len(data) // 1000 or (b"\0" in data and not _is_utf8(data)):
         return None
-    *whole, last = data.decode(errors="backslashreplace").split("\n")
-    return [f"{line}\n" for line in whole] + [last] * bool(last)
+    return data
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from egress.audit.folder import runs_directory
+from egress.audit.folder import runs_directory, writing_state
 
 LABEL = "egress.lease"
 RUN_LABEL = "egress.run"
@@ -25,7 +25,8 @@ def leases_directory() -> Path:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Takes turns with other processes."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with writing_state():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -46,11 +47,12 @@ class Lease:
 
     @classmethod
     def new(cls) -> "Lease":
-        leases_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = leases_directory().resolve() / os.urandom(6).hex()
-        # Under another name until it is locked, or a sweep could take it for a dead run's.
-        unborn = path.with_name(f".{path.name}")
-        unborn.mkdir(mode=0o700)
+        with writing_state():
+            leases_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+            path = leases_directory().resolve() / os.urandom(6).hex()
+            # Under another name until it is locked, or a sweep could take it for a dead run's.
+            unborn = path.with_name(f".{path.name}")
+            unborn.mkdir(mode=0o700)
         lock = os.open(unborn, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX)
         return cls(unborn.rename(path), lock)

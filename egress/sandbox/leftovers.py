@@ -14,6 +14,7 @@ from egress.errors import EgressError
 from egress.sandbox.engine import Engine, explained
 from egress.sandbox.lease import LABEL, Lease, leases_directory, locked
 from egress.sandbox.loans import take_back
+from egress.sandbox.workspace.changes import Store
 
 WORKSPACE_NOTE = "workspace-of"
 """In a lease: a link to the run folder, if that holds a workspace's copy."""
@@ -34,7 +35,7 @@ def remove_objects(engine: Engine, lease: Path) -> None:
 
 
 def sweep(engine: Engine) -> list[str]:
-    """Removes what dead runs left, and gives their leases' names. Live runs are never touched."""
+    """Removes what dead runs left, and gives their names. Live runs are never touched."""
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
     own = set(leases_directory().resolve().glob("[!.]*"))
@@ -45,6 +46,12 @@ def sweep(engine: Engine) -> list[str]:
                 swept.append(path.name)
         except (EgressError, OSError) as error:
             problems.append(f"{path}: {error}")  # One stubborn run must not shield the rest.
+    for folder in _unfinished():
+        try:
+            _finish(folder)
+            swept.append(folder.path.name)
+        except (EgressError, OSError) as error:
+            problems.append(f"{folder.path}: {error}")
     if problems:
         raise EgressError("could not clean up after every dead run:\n" + "\n".join(problems))
     return swept
@@ -69,20 +76,61 @@ def _sweep_if_dead(engine: Engine, path: Path, own: bool) -> bool:
         # Anyone with the engine can write a label, so only our own folders are acted on.
         if own:
             take_back(engine, lease)
-            _collect(path / WORKSPACE_NOTE)
+            if (note := path / WORKSPACE_NOTE).exists():
+                _finish(RunFolder(note.resolve()))
             shutil.rmtree(path, ignore_errors=True)
     finally:
         lease.abandon()
     return True
 
 
-def _collect(note: Path) -> None:
-    """A killed run's changes come back for review like any other's."""
-    if note.exists():
-        from egress.sandbox.workspace.collect import collect, is_uncollected
+def collect_if_dead(folder: RunFolder) -> None:
+    """For `diff` and `apply`, which should not need an `egress clean` first."""
+    if not Store(folder).is_unfinished() or not _has_ended(folder):
+        return
+    if folder.path.resolve() not in _leased():
+        _finish(folder)
+        return
+    # Its containers go first, and its files may still be the workload's.
+    engine = Engine()
+    try:
+        with locked(leases_directory().parent):
+            if lease := _leased().get(folder.path.resolve()):
+                _sweep_if_dead(engine, lease, own=True)
+    finally:
+        engine.close()
 
-        if is_uncollected(folder := RunFolder(note.resolve())):
-            collect(folder)
+
+def _unfinished() -> list[RunFolder]:
+    """Runs that were killed, or whose disk filled, after they had given up their lease."""
+    folders = (RunFolder(entry.resolve()) for entry in runs_directory().glob("*"))
+    ended = [folder for folder in folders if Store(folder).is_unfinished() and _has_ended(folder)]
+    leased = _leased()
+    return [folder for folder in dict.fromkeys(ended) if folder.path not in leased]
+
+
+def _has_ended(folder: RunFolder) -> bool:
+    """An empty log is that of a gateway which is still starting."""
+    return folder.log.exists() and folder.log.stat().st_size > 0 and not is_live(folder.log)
+
+
+def _leased() -> dict[Path, Path]:
+    """For each run folder with a workspace, the lease that answers for it."""
+    leases = leases_directory().resolve().glob("[!.]*")
+    notes = (lease / WORKSPACE_NOTE for lease in leases)
+    return {note.resolve(): note.parent for note in notes if note.exists()}
+
+
+def _finish(folder: RunFolder) -> None:
+    """A killed run's changes come back for review like any other's."""
+    from egress.sandbox.workspace.collect import collect
+    from egress.sandbox.workspace.tree import remove
+
+    store = Store(folder)
+    if store.baseline.exists():
+        collect(folder)
+    elif store.is_unfinished():
+        remove(store.path)  # Half a copy, which no workload has seen.
 
 
 def remove_old_runs(seconds: float) -> list[str]:

@@ -12,6 +12,17 @@ from egress.sandbox.workspace.changes import State, Store
 Stamp = tuple[int, int, int]
 
 
+class IgnoreRules(Struct):
+    """What git ignores in one work tree."""
+
+    above: str
+    """The way from the repository's top down to the workspace, if that is only a part of it."""
+    excludes: str
+    """The user's global rules, then those of `info/exclude`."""
+    files: dict[str, str]
+    """The text of each `.gitignore`, by its path from the repository's top."""
+
+
 class Baseline(Struct, kw_only=True):
     source: str
     disk: int
@@ -23,6 +34,11 @@ class Baseline(Struct, kw_only=True):
     """Folded paths that the host obeys later, each with the reason."""
     tips: dict[str, list[str]] = {}
     """For each git directory, the objects that its refs pointed to."""
+    tracked: list[str] = []
+    ignore_rules: dict[str, IgnoreRules] = {}
+    """For each work tree, by its path and a slash. The workspace's own is under the empty one."""
+    skips_ignored: bool = False
+    keep: tuple[str, ...] = ()
 
 
 def stamp(info: os.stat_result) -> Stamp:

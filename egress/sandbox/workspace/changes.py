@@ -1,7 +1,9 @@
 """What a run changed in its workspace, as the run folder keeps it."""
 
 import json
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,6 +15,11 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 
 VERSION = 1
+STAGE = ".egress-applying"
+"""The folder in the user's tree in which `apply` works."""
+SPECIAL = "it is a socket, a pipe or a device"
+IN_GIT = "Egress never writes in .git"
+ENVIRONMENT = "a virtual environment, which is applied only if --only names it"
 
 
 class State(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +30,10 @@ class State(Struct, frozen=True, omit_defaults=True):
     target: str = ""
 
 
+def is_folder(*states: State | None) -> bool:
+    return all(state and state.kind == "folder" for state in states)
+
+
 class Change(Struct, frozen=True, omit_defaults=True):
     path: str
     before: State | None
@@ -31,6 +42,8 @@ class Change(Struct, frozen=True, omit_defaults=True):
     """Why it would run on the host later, or otherwise deserves a look."""
     withheld: str | None = None
     """Why `apply` leaves it out."""
+    ignored: str | None = None
+    """If git ignores it: the topmost ignored folder that holds it, or else its own path."""
 
     @property
     def action(self) -> str:
@@ -55,14 +68,25 @@ class Changes(Struct, frozen=True, kw_only=True):
     bundles: tuple[Bundle, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()
     """What could not be brought back, and why."""
+    discarded: int = 0
+    """How many ignored files and folders `ignored: skip` left behind."""
 
-    def counts(self) -> str:
-        """Such as `2 added, 1 deleted`. Folders count only when nothing else changed."""
-        taken = [change for change in self.changes if not change.withheld]
-        shown = [c for c in taken if any(s and s.kind != "folder" for s in (c.before, c.after))]
-        actions = [change.action for change in shown or taken]
-        kinds = ("added", "modified", "deleted")
-        return ", ".join(f"{actions.count(kind):,} {kind}" for kind in kinds if kind in actions)
+    def work_left_behind(self) -> list[tuple[str, str]]:
+        return [(path, why) for path, why in self.skipped if why != SPECIAL]
+
+    def work_not_applied(self) -> list[str]:
+        """The edits that `apply` leaves out. Git's settings and environments are no edits."""
+        withheld = [c.path for c in self.changes if c.withheld not in (None, IN_GIT, ENVIRONMENT)]
+        return [*withheld, *(path for path, _ in self.work_left_behind())]
+
+
+def counts(changes: Iterable[Change]) -> str:
+    """Such as `2 added, 1 deleted`. Folders count only when nothing else changed."""
+    changes = list(changes)
+    shown = [c for c in changes if any(s and s.kind != "folder" for s in (c.before, c.after))]
+    actions = [change.action for change in shown or changes]
+    kinds = ("added", "modified", "deleted")
+    return ", ".join(f"{actions.count(kind):,} {kind}" for kind in kinds if kind in actions)
 
 
 @dataclass(frozen=True)
@@ -92,34 +116,45 @@ class Store:
         """Each file's content before and after, named by its SHA-256."""
         return self.path / "contents"
 
+    def is_unfinished(self) -> bool:
+        """Whether it is being copied, worked in or collected, or was when its run died."""
+        there = os.path.exists  # Unlike pathlib's, it takes another user's folder for absent.
+        return there(self.baseline) or (there(self.path) and not there(self.changes))
+
 
 def write_json(path: Path, value: object) -> None:
     # Not msgspec's encoder: a name that is not UTF-8 holds surrogates, which only json escapes.
     draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(msgspec.to_builtins(value)))
+    with draft.open("w") as file:
+        file.write(json.dumps(msgspec.to_builtins(value)))
+        file.flush()
+        os.fsync(file.fileno())
     draft.replace(path)
 
 
 def read_changes(folder: RunFolder) -> Changes:
     store = Store(folder)
-    if not store.changes.exists():
-        if store.baseline.exists():
-            raise EgressError(
-                "This run's changes have not been collected. Wait for it to end; "
-                "if it was killed, `egress clean` collects them."
-            )
+    if store.is_unfinished():
         raise EgressError(
-            f"The run in {folder.path} had no workspace. Give `egress run` one with --workspace."
+            "This run's changes have not been collected. Wait for it to end; "
+            "if it was killed, `egress clean` collects them."
         )
+    if not store.changes.exists():
+        raise EgressError(
+            f"The run in {folder.path} had no workspace, or ended while that was being copied. "
+            "Give `egress run` one with --workspace."
+        )
+    return load_changes(store.changes)
+
+
+def load_changes(path: Path) -> Changes:
     try:
-        changes = msgspec.convert(json.loads(store.changes.read_bytes()), Changes)
+        changes = msgspec.convert(json.loads(path.read_bytes()), Changes)
         if changes.v > VERSION:
-            raise EgressError(f"{store.changes} is from a newer Egress. Upgrade to read it.")
+            raise EgressError(f"{path} is from a newer Egress. Upgrade to read it.")
         _check(changes)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise EgressError(
-            f"{store.changes} is damaged ({error}). Restore it from a copy of the run folder."
-        ) from None
+        raise EgressError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     return changes
 
 

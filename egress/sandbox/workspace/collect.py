@@ -1,6 +1,6 @@
 """After the workload is dead: finds what it changed, keeps that, and removes the copy."""
 
-import hashlib
+import errno
 import os
 import shlex
 import stat
@@ -13,22 +13,28 @@ from egress.errors import EgressError
 from egress.sandbox.workspace import commits, hazards
 from egress.sandbox.workspace.baseline import Baseline, read_baseline, stamp
 from egress.sandbox.workspace.changes import (
+    SPECIAL,
     Bundle,
     Change,
     Changes,
     State,
     Store,
+    counts,
+    load_changes,
     read_changes,
     write_json,
 )
-from egress.sandbox.workspace.git import GitFailed, Scratch, git_directories
-from egress.sandbox.workspace.secrets import without_logins
+from egress.sandbox.workspace.contents import store_contents
+from egress.sandbox.workspace.git import REF_FILE, GitFailed, Scratch, git_directories
+from egress.sandbox.workspace.ignored import find_ignored
+from egress.sandbox.workspace.linked import pointed_inside
+from egress.sandbox.workspace.patterns import Patterns
 from egress.sandbox.workspace.tree import (
-    CHUNK,
     ancestors,
     folded,
     in_git,
-    open_below,
+    in_turn,
+    never_written,
     open_file,
     permissions,
     remove,
@@ -48,41 +54,41 @@ class ChangeSummary:
     def __str__(self) -> str:
         """Holds no name that the workload chose."""
         found = self.changes
+        plain = [change for change in found.changes if not change.ignored]
         numbers = {
+            "git-ignored path": len({change.ignored for change in found.changes} - {None}),
             "new commit": sum(bundle.commits for bundle in found.bundles),
-            "warning": sum(1 for change in found.changes if change.warning or change.withheld),
+            "warning": sum(1 for change in plain if change.warning or change.withheld),
             "skipped path": len(found.skipped),
         }
         parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in numbers.items() if n]
-        text = "; ".join(filter(None, [found.counts(), *parts]))
+        text = "; ".join(filter(None, [counts(c for c in plain if not c.withheld), *parts]))
+        note = " What git ignores was discarded (sandbox.ignored: skip)." * bool(found.discarded)
         if not text:
-            return "Workspace: no changes."
+            return f"Workspace: no changes.{note}"
         path = self.folder.path
         run = path.name if path.parent == runs_directory() else shlex.quote(str(path))
-        return f"Workspace: {text}. Review with `egress diff {run}`, then `egress apply {run}`."
-
-
-def is_uncollected(folder: RunFolder) -> bool:
-    return Store(folder).baseline.exists()
+        review = f"Review with `egress diff {run}`, then `egress apply {run}`."
+        return f"Workspace: {text}.{note} {review}"
 
 
 def collect(folder: RunFolder) -> ChangeSummary:
-    """Can be called again, also after it was interrupted."""
+    """Can be called again after it was interrupted, and then goes on where it stopped."""
     store = Store(folder)
-    if not store.changes.exists():
-        try:
-            write_json(store.changes, _Collector(store, read_baseline(store)).run())
-        except OSError as error:
-            raise EgressError(
-                f"Cannot collect the workspace's changes: {error}. They are still in "
-                f"{store.copy}; `egress clean` tries again."
-            ) from None
-    changes = read_changes(folder)
-    # What could not be read may be someone's work, so then the copy is not ours to remove.
-    if not any(why.startswith(_UNREADABLE) for _, why in changes.skipped):
-        remove(store.copy)
-    store.baseline.unlink(missing_ok=True)
-    return ChangeSummary(folder, changes)
+    try:
+        with in_turn(store.path):
+            if store.baseline.exists():
+                if not store.changes.exists():
+                    write_json(store.changes, _Collector(store, read_baseline(store)).run())
+                store_contents(store, load_changes(store.changes))
+                store.baseline.unlink()
+    except OSError as error:
+        raise EgressError(
+            f"Cannot collect the workspace's changes in {store.path}: {error.strerror}. They are "
+            f"safe there. Mend that, and `egress diff {shlex.quote(str(folder.path))}` or "
+            "`egress clean` goes on."
+        ) from None
+    return ChangeSummary(folder, read_changes(folder))
 
 
 class _Collector:
@@ -94,19 +100,25 @@ class _Collector:
         self._left_out = set(map(folded, baseline.left_out))
 
     def run(self) -> Changes:
-        self._store.contents.mkdir(exist_ok=True)
         self._walk()
         old, stamps = self._baseline.states, self._baseline.stamps
         untouched = {path for path, info in self._found.items() if stamps.get(path) == stamp(info)}
-        new: dict[str, State | None] = dict.fromkeys(old.keys() - self._found.keys())
+        is_folder = {path: old[path].kind == "folder" for path in old.keys() - self._found.keys()}
+        for path in self._found.keys() - untouched:
+            mode = self._found[path].st_mode
+            if not stat.S_ISDIR(mode) or old.get(path) != self._state(path):
+                is_folder[path] = stat.S_ISDIR(mode)
+        ignored = find_ignored(self._baseline, self._store.copy, self._found, is_folder)
+        discarded = self._discarded(ignored)
+        paths = filter(self._is_reviewed, is_folder.keys() - discarded)
+        new: dict[str, State | None] = {}
         # Small files first, so that a huge sparse one cannot use up the room.
-        for path in sorted(self._found.keys() - untouched, key=lambda p: self._found[p].st_size):
-            if self._is_reviewed(path):
-                new[path] = self._state(path)
+        for path in sorted(paths, key=lambda path: (path in ignored, self._size(path), path)):
+            new[path] = self._state(path) if path in self._found else None
         changes = [
-            self._change(path, old.get(path), new[path])
+            self._change(path, old.get(path), new[path], ignored.get(path))
             for path in sorted(new)
-            if new[path] != old.get(path) and self._is_reviewed(path) and not self._is_skipped(path)
+            if new[path] != old.get(path) and not self._is_skipped(path)
         ]
         bundles = self._bundles(untouched)
         return Changes(
@@ -114,7 +126,19 @@ class _Collector:
             changes=tuple(changes),
             bundles=bundles,
             skipped=tuple(sorted(self._skipped.items())),
+            discarded=len(discarded),
         )
+
+    def _size(self, path: str) -> int:
+        return self._found[path].st_size if path in self._found else 0
+
+    def _discarded(self, ignored: dict[str, str]) -> set[str]:
+        """Whatever was copied in also comes back."""
+        if not self._baseline.skips_ignored:
+            return set()
+        keep = Patterns(self._baseline.keep)
+        kept = {path for path in ignored if path in self._baseline.states or keep.covers(path)}
+        return ignored.keys() - kept - {folder for path in kept for folder in ancestors(path)}
 
     def _walk(self) -> None:
         pending = [""]
@@ -132,7 +156,7 @@ class _Collector:
             for name, info in listed.items():
                 path = f"{folder}/{name}" if folder else name
                 if stat.S_IFMT(info.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                    self._skipped[path] = "it is a socket, a pipe or a device"
+                    self._skipped[path] = SPECIAL
                 elif path.count("/") >= MAX_DEPTH:
                     self._skipped[path] = f"it is over {MAX_DEPTH} folders deep"
                 else:
@@ -172,50 +196,32 @@ class _Collector:
         except OSError as error:
             self._skipped[path] = f"{_UNREADABLE} ({error.strerror})"
             return None
-        draft = self._store.contents / "draft"
-        with file, draft.open("wb") as copy:
-            state = State("file", permissions(info), *transfer(file, copy))
-        if state == self._baseline.states.get(path):
-            draft.unlink()
-        else:
-            draft.replace(self._store.contents / state.sha256)
-        return state
+        with file:
+            return State("file", permissions(info), *transfer(file, None))
 
-    def _change(self, path: str, before: State | None, after: State | None) -> Change:
-        if before and before.kind == "file" and before.size <= CHUNK:
-            self._keep_original(path, before)
-        withheld = None
-        if in_git(path) is not None:
-            withheld = "Egress never writes in .git"
-        elif self._covers_left_out(path):
+    def _change(
+        self, path: str, before: State | None, after: State | None, ignored: str | None
+    ) -> Change:
+        withheld = never_written(path)
+        if not withheld and self._covers_left_out(path):
             withheld = "it would replace something that was left out of the copy"
-        return Change(
-            path, before, after, hazards.warning(path, after, self._baseline.guarded), withheld
-        )
+        warning = hazards.warning(path, after, self._baseline.guarded)
+        return Change(path, before, after, warning, withheld, ignored)
 
     def _covers_left_out(self, path: str) -> bool:
         name = folded(path)
         return not self._left_out.isdisjoint((name, *ancestors(name)))
 
-    def _keep_original(self, path: str, before: State) -> None:
-        """For the diff. If the user has changed it since, there is none to keep."""
-        try:
-            with open_below(Path(self._baseline.source), path) as file:
-                content = file.read(CHUNK)
-        except OSError:
-            return
-        if in_git(path):
-            content = without_logins(content)
-        if hashlib.sha256(content).hexdigest() == before.sha256:
-            (self._store.contents / before.sha256).write_bytes(content)
-
     def _bundles(self, untouched: set[str]) -> tuple[Bundle, ...]:
         files = [path for path, info in self._found.items() if stat.S_ISREG(info.st_mode)]
         bundles: list[Bundle] = []
         tried = 0
-        for directory, inside in sorted(git_directories(files).items(), key=lambda d: len(d[0])):
+        for directory, inside in sorted(
+            git_directories(files).items(), key=lambda d: (len(d[0]), d[0])
+        ):
             same = {name for name in inside if f"{directory}/{name}" in untouched}
-            if all(name in same for name in inside if commits.REF_FILE.fullmatch(name)):
+            refs = set(filter(REF_FILE.fullmatch, inside))
+            if all(name in same or self._is_as_before(f"{directory}/{name}") for name in refs):
                 continue
             tried += 1
             if tried > MAX_REPOSITORIES:
@@ -223,6 +229,29 @@ class _Collector:
             elif made := self._bundle(directory, inside, same, "" if tried == 1 else f"-{tried}"):
                 bundles.append(made)
         return tuple(bundles)
+
+    def _is_as_before(self, path: str) -> bool:
+        """By content, since an interrupted collection has changed the stamps of what it linked."""
+        before = self._baseline.states.get(path)
+        if not before or before.size != self._size(path):
+            return False
+        with suppress(OSError), open_file(self._store.copy / path) as file:
+            return transfer(file, None)[1] == before.sha256
+        return False
+
+    def _work_tree(self, directory: str) -> str:
+        """Where to fetch into. A submodule's folder is the one whose `.git` file points here."""
+        if directory.rpartition("/")[2] == ".git":
+            return directory.removesuffix(".git").rstrip("/")
+        for path in self._found:
+            # Of a submodule that the user has, only their own pointer is believed.
+            if path.endswith("/.git") and (
+                directory not in self._baseline.tips or self._is_as_before(path)
+            ):
+                with suppress(OSError):
+                    if pointed_inside(self._store.copy, path) == directory:
+                        return path.removesuffix("/.git")
+        return directory
 
     def _bundle(self, directory: str, files: list[str], same: set[str], tag: str) -> Bundle | None:
         place, source = self._store.path / f"rescued{tag}.git", self._store.copy / directory
@@ -232,16 +261,19 @@ class _Collector:
                 _open_up(source / name)
             scratch = Scratch(place, source)
             commits.fill(scratch, source, files, same)
-            repository = directory.removesuffix(".git").rstrip("/")
+            repository = self._work_tree(directory)
             old = self._baseline.tips.get(directory, [])
             made = commits.bundle(scratch, old, repository, place.with_name(f"commits{tag}.bundle"))
         except (GitFailed, OSError) as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
             self._skipped[directory] = (
                 f"its commits could not be bundled ({error}); "
                 f"its refs and objects are in workspace/{place.name} in the run folder"
             )
             return None
-        remove(place)
+        if not made or made.file != place.name:
+            remove(place)
         return made
 
 

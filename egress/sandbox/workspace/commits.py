@@ -7,23 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from egress.sandbox.workspace.changes import Bundle
-from egress.sandbox.workspace.git import GitFailed, Scratch
+from egress.sandbox.workspace.git import REF_FILE, GitFailed, GitTimedOut, Scratch
 from egress.sandbox.workspace.tree import CHUNK, open_file
 
-REF_FILE = re.compile(r"HEAD|packed-refs|shallow|refs/.+|reftable/[\w.-]+")
 _LOOSE = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}")
 _PACK = re.compile(r"objects/pack/[\w-]+\.pack")
-# Work that no branch holds gets one, since a fetch takes only branches.
-_UNNAMED = {"HEAD": "refs/heads/egress-detached", "refs/stash": "refs/heads/egress-stash"}
 
 
-def note_tips(scratch: Scratch, files: Iterable[str]) -> list[str]:
-    """What the repository's refs point to, before the workload has touched it."""
-    files = list(files)
-    scratch.take(name for name in files if REF_FILE.fullmatch(name) or _LOOSE.fullmatch(name))
-    scratch.take(name for name in files if name.startswith("objects/pack/"))
+def note_tips(scratch: Scratch) -> list[str]:
+    """What the repository's refs and stashes point to, before the workload has touched it."""
     found = scratch.git("for-each-ref", "--format=%(objectname)").decode().split()
-    return sorted({*found, *filter(None, [_resolve(scratch, "HEAD")])})
+    return sorted({*found, *(oid for _, oid in _unnamed(scratch))})
 
 
 def hide_from_index(scratch: Scratch, index: Path, left_out: Iterable[str]) -> list[str]:
@@ -55,19 +49,27 @@ def fill(scratch: Scratch, source: Path, files: list[str], untouched: Container[
         else:
             foreign.append(pack)
     for pack in foreign:
-        # A pack that was being written when the run stopped is no reason to lose the rest.
-        with open_file(source / pack) as file, suppress(GitFailed):
-            scratch.git("index-pack", "--stdin", stdin=file)
+        scratch.take([pack])
+        try:
+            scratch.git("index-pack", pack)
+        except GitTimedOut:
+            raise
+        except GitFailed:
+            # A pack that was being written when the run stopped is no reason to lose the rest.
+            (scratch.path / pack).unlink()
 
 
 def bundle(scratch: Scratch, old: list[str], repository: str, target: Path) -> Bundle | None:
-    """None when no ref holds anything new."""
+    """None when no ref holds anything new. With no room for a file, `scratch` serves as one."""
     listing = ("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags")
     pairs = [line.split(b" ", 1) for line in scratch.git(*listing).splitlines()]
     refs = {os.fsdecode(name): oid.decode() for oid, name in pairs}
-    for name, branch in _UNNAMED.items():
-        oid = _resolve(scratch, name)
-        if oid and oid not in (*old, *refs.values()) and branch not in refs:
+    # Work that no branch holds gets one, since a fetch takes only branches.
+    known = {*old, *refs.values()}
+    for name, oid in _unnamed(scratch):
+        if oid not in known:
+            branch = f"refs/heads/egress-{name}"
+            branch += f"-{oid[:12]}" * (branch in refs)
             scratch.git("update-ref", "--no-deref", branch, oid)
             refs[branch] = oid
     moved = [name for name, oid in refs.items() if oid not in old]
@@ -78,13 +80,28 @@ def bundle(scratch: Scratch, old: list[str], repository: str, target: Path) -> B
     commits = int(scratch.git("rev-list", "--count", "--stdin", stdin=span)) if moved else 0
     if not commits:
         return None
-    scratch.git("bundle", "create", str(target), "--stdin", stdin=span)
+    # A killed git leaves its lock behind.
+    Path(f"{target}.lock").unlink(missing_ok=True)
+    try:
+        scratch.git("bundle", "create", str(target), "--stdin", stdin=span)
+    except OSError:
+        return Bundle(repository, scratch.path.name, tuple(moved), commits, known=bool(old))
     heads = scratch.git("bundle", "list-heads", str(target)).splitlines()
     names = tuple(os.fsdecode(line.partition(b" ")[2]) for line in heads)
     return Bundle(repository, target.name, names, commits, known=bool(old))
 
 
-def _resolve(scratch: Scratch, name: str) -> str | None:
+def _unnamed(scratch: Scratch) -> list[tuple[str, str]]:
+    """A name for HEAD and for each stash, with its commit."""
+    stashes = [resolve(scratch, "refs/stash")]
+    with suppress(GitFailed):
+        stashes += scratch.git("rev-list", "--walk-reflogs", "refs/stash").decode().split()
+    found = [("detached", resolve(scratch, "HEAD"))]
+    found += [(f"stash-{n}" if n else "stash", oid) for n, oid in enumerate(dict.fromkeys(stashes))]
+    return [(name, oid) for name, oid in found if oid]
+
+
+def resolve(scratch: Scratch, name: str) -> str | None:
     try:
         return scratch.git("rev-parse", "--quiet", "--verify", name).decode().strip()
     except GitFailed:

@@ -9,12 +9,11 @@ from typing import IO
 
 from egress.audit.folder import user_directory
 from egress.credentials.secret import Secret
-from egress.leaks.randomness import looks_random
+from egress.credentials.strength import is_weak
 from egress.sandbox.workspace.git import REF_FILE, GitFailed, Scratch, temporary_repository
 from egress.sandbox.workspace.tree import CHUNK, files_below, open_file
 
 SHORTEST_SECRET = 8
-SHORTEST_PHRASE = 16
 MAX_BINARY_BYTES = 64 * 2**20
 """How much of a mounted binary file is searched: a data set must not hold up every start."""
 
@@ -136,8 +135,7 @@ def _in_history(git_dir: Path, credentials: Credentials) -> str | None:
 
 def _texts(name: str, value: bytes) -> Iterator[bytes]:
     """A word such as `postgres` is in any project by chance, so it counts only under its name."""
-    is_word = value.isalpha() and len(value) < SHORTEST_PHRASE and not looks_random(value)
-    if len(value) >= SHORTEST_SECRET and not is_word:
+    if len(value) >= SHORTEST_SECRET and not (value.isalpha() and is_weak(value)):
         yield value
     else:
         yield from (name.encode() + sign + value for sign in (b"=", b'="', b"='"))

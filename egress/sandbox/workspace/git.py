@@ -24,6 +24,10 @@ class GitFailed(Exception):
     pass
 
 
+class GitTimedOut(GitFailed):
+    pass
+
+
 class Scratch:
     """An empty bare repository, into which only data is linked: refs and objects."""
 
@@ -64,10 +68,14 @@ class Scratch:
         (self.path / "objects/info/alternates").write_bytes(os.fsencode(objects.absolute()))
 
     def git(
-        self, *arguments: str, stdin: bytes | BinaryIO = b"", env: Mapping[str, str] | None = None
+        self,
+        *arguments: str,
+        stdin: bytes | BinaryIO = b"",
+        env: Mapping[str, str] | None = None,
+        statuses: Container[int] = (0,),
     ) -> bytes:
         settings = {"GIT_DIR": str(self.path), **(env or {})}
-        return run_git(*arguments, cwd=self.path, stdin=stdin, env=settings)
+        return run_git(*arguments, cwd=self.path, stdin=stdin, env=settings, statuses=statuses)
 
     @contextmanager
     def output_of(self, *arguments: str) -> Iterator[IO[bytes]]:
@@ -123,7 +131,7 @@ def run_git(
     except FileNotFoundError:
         raise GitFailed(_NOT_INSTALLED) from None
     except subprocess.TimeoutExpired:
-        raise GitFailed(f"git took over {TIMEOUT} seconds") from None
+        raise GitTimedOut(f"git took over {TIMEOUT} seconds") from None
     if done.returncode not in statuses:
         if _DISK_FULL.search(done.stderr):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

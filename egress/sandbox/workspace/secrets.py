@@ -1,17 +1,15 @@
 """What stays out of the copy: files that look like secrets, and tokens in git's own files."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 
-from egress.config.sources import read_secret
 from egress.credentials.secret import Secret
-from egress.errors import EgressError
 from egress.leaks.formats import holds_secret
-from egress.policy.model import Policy
+from egress.leaks.tokens import standard_tokens
+from egress.sandbox.workspace.credential_search import Credentials
 from egress.sandbox.workspace.tree import folded
 
-SHORTEST_SECRET = 8
-
+_PACKAGES = re.compile(r"(^|/)(site-packages|dist-packages|node_modules)/")
 _SECRET_NAME = re.compile(
     r"""(^|/)(
         \.env\.[^/]* | [^/]*\.env | \.?(credentials|secrets)\.(json|ya?ml|toml) | \.htpasswd
@@ -52,33 +50,35 @@ _SECRET_SETTING = re.compile(
 class Secrets:
     """Judges files by name and by content. The policy's own credentials count in any file."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._known = dict(_known(policy))
+    def __init__(self, secrets: Mapping[str, Secret]) -> None:
+        self.credentials = Credentials(secrets)
 
     def by_name(self, path: str) -> bool:
         name = folded(path)
         return bool(_SECRET_NAME.search(name)) and not _TEMPLATE.search(name)
 
-    def by_content(self, path: str, data: bytes) -> str | None:
-        """What it holds, if that is a secret."""
-        if known := self.credential_in(data):
-            return known
+    def by_content(self, path: str, data: bytes, committed: bytes = b"") -> str | None:
+        """What it holds that looks like a secret, and that its committed version does not."""
         if path.rpartition("/")[2] in _CLIENT_FILES and _CLIENT_LOGIN.search(data):
             return "a login"
-        found = holds_secret(data)
-        return f"what looks like a secret ({found})" if found else None
-
-    def credential_in(self, data: bytes) -> str | None:
-        for name, secret in self._known.items():
-            if secret.reveal() in data:
-                return f"the credential {name}"
+        for hit in standard_tokens().search(data):
+            if data[hit.start : hit.end].replace(b"\r\n", b"\n") not in committed:
+                return f"what looks like a secret ({hit.name})"
         return None
 
     def clean_git_text(self, data: bytes) -> bytes:
         lines = without_logins(data).splitlines(keepends=True)
-        if self.by_content("", b"".join(lines)):
-            lines = [line for line in lines if not self.by_content("", line)]
+        if self._holds_any(b"".join(lines)):
+            lines = [line for line in lines if not self._holds_any(line)]
         return b"".join(lines)
+
+    def _holds_any(self, data: bytes) -> bool:
+        return bool(self.credentials.in_bytes(data) or holds_secret(data))
+
+
+def is_installed(path: str) -> bool:
+    """A package's sample keys are not the user's secrets, and it breaks without them."""
+    return bool(_PACKAGES.search(path))
 
 
 def is_git_text(inside_git: str) -> bool:
@@ -97,16 +97,3 @@ def without_logins(data: bytes) -> bytes:
             line = _PROXY_LOGIN.sub(rb"\1", _URL_LOGIN.sub(rb"\1\2\3", line))
         kept.append(_URL_QUERY.sub(rb"\1", line) if b"?" in line else line)
     return b"".join(kept)
-
-
-def _known(policy: Policy) -> Iterable[tuple[str, Secret]]:
-    for binding in policy.credentials:
-        # A command may mint a new token each time, or ask the user for something.
-        if binding.origin.kind == "command":
-            continue
-        try:
-            secret = read_secret(binding.origin, binding.name)
-        except EgressError:
-            continue  # Starting the run reports it.
-        if len(secret.reveal()) >= SHORTEST_SECRET:
-            yield binding.name, secret

@@ -1,6 +1,7 @@
 """Reading a tree that someone else filled, without following a link or opening a device."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import shutil
@@ -12,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from egress.sandbox.workspace.changes import State
+from egress.sandbox.workspace.changes import IN_GIT, STAGE, State
 
 CHUNK = 2**20
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -45,6 +46,29 @@ def parent_of(root: Path, path: str) -> Iterator[tuple[int, str]]:
 def open_below(root: Path, path: str) -> BinaryIO:
     with parent_of(root, path) as (folder, name):
         return open_file(name, folder)
+
+
+@contextmanager
+def in_turn(folder: Path) -> Iterator[None]:
+    """So that one command does not take another's unfinished work for that of a dead one."""
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+def is_mount_point(folder: Path) -> bool:
+    """Also a bind mount, which has its parent's device and still refuses a rename."""
+    absent = os.urandom(16).hex()
+    try:
+        (folder / absent).rename(folder.parent / absent)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            return True
+    return os.path.ismount(folder)
 
 
 def files_below(root: Path) -> Iterator[str]:
@@ -117,10 +141,19 @@ def in_git(path: str) -> str | None:
     return rest.rstrip("/") if found else None
 
 
+def never_written(path: str) -> str | None:
+    """Why `apply` writes nothing at this path, whatever a list of changes says."""
+    if in_git(path) is not None:
+        return IN_GIT
+    return "`apply` itself uses that name" if STAGE in folded(path).split("/") else None
+
+
 def remove(path: Path) -> bool:
-    """Removes a tree, however deep and whatever its modes. Says whether it is gone."""
-    if path.is_symlink():
-        path.unlink()
+    """Removes a file or a tree, however deep and whatever its modes. Says whether it is gone."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(OSError):
+            path.unlink()
+        return not os.path.lexists(path)
     try:
         shutil.rmtree(path)
     except (OSError, RecursionError):

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from egress.audit.folder import create_run_folder
 from egress.cli import main
+from egress.credentials.secret import Secret
 from egress.policy.model import Policy
 from egress.sandbox.workspace.collect import collect
 from egress.sandbox.workspace.snapshot import snapshot
@@ -29,11 +30,16 @@ class Workspace:
     def workload(self, script, **env):
         return self._shell(self.copy, script, env)
 
-    def start(self, policy=None, at=None):
+    def start(self, policy=None, at=None, **secrets):
         self.folder = create_run_folder("abc123", at or self.top / "run")
         self.folder.log.touch()
+        self.copy_in(self.folder, policy, **secrets)
+
+    def copy_in(self, folder, policy=None, **secrets):
         owner = (os.geteuid(), os.getegid())
-        made = snapshot(self.source, self.folder, owner=owner, policy=policy or Policy())
+        real = {name: Secret(value.encode()) for name, value in secrets.items()}
+        policy = policy or Policy()
+        made = snapshot(self.source, folder, owner=owner, policy=policy, secrets=real)
         self.copy, self.notices = made.path, "\n".join(made.left_out)
 
     def run(self, script, policy=None):
@@ -67,4 +73,6 @@ class Workspace:
 @pytest.fixture
 def space(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     return Workspace(tmp_path)

@@ -1,8 +1,12 @@
 """The workload's commits come back as a bundle, and nothing of its repository runs."""
 
 import json
+from pathlib import Path
 
 import pytest
+
+from egress.sandbox.workspace.collect import collect
+from egress.sandbox.workspace.identity import system_git_config
 
 FIRST = "echo a > file; git add .; git commit -qm first"
 WORK = "git switch -qc agent/fix; echo b > file; git commit -qam second"
@@ -43,6 +47,85 @@ def test_work_on_no_branch_comes_back_too(space):
     fetch(space)
     assert space.user("git show egress/egress-stash:file") == "s\n"
     assert space.user("git log -1 --format=%s egress/egress-detached") == "x\n"
+
+
+def test_every_new_stash_comes_back_and_none_of_the_users(space):
+    space.user(f"git init -q; {FIRST}; for n in mine also; do echo $n > file; git stash -q; done")
+    space.run("for n in 1 2 3; do echo $n > file; git stash -q; done")
+    fetch(space)
+    script = "for b in $(git branch -r); do echo $b $(git show $b:file); done"
+    assert space.user(script).splitlines() == [
+        "egress/egress-stash 3",
+        "egress/egress-stash-1 2",
+        "egress/egress-stash-2 1",
+    ]
+
+
+LIBRARY = f"(cd $OUTSIDE; git init -q; {FIRST})"
+ADD = "git -c protocol.file.allow=always submodule -q add $OUTSIDE vendor/lib; git commit -qm lib"
+
+
+@pytest.mark.parametrize(("user", "workload"), [(ADD, "true"), ("true", ADD)], ids=["old", "new"])
+def test_commits_in_a_submodule_can_be_fetched_with_the_printed_commands(space, user, workload):
+    space.user(f"{LIBRARY}; git init -q; {FIRST}; {user}")
+    space.run(f"{workload}; (cd vendor/lib; {WORK}); git switch -qc bump; git commit -qam bump")
+    for line in space.egress("diff").stdout.splitlines():
+        if " fetch --no-tags" in line:
+            space.user(line)
+    assert space.user("git rev-parse egress/bump:vendor/lib") == space.user(
+        "git -C vendor/lib rev-parse egress/agent/fix"
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "git -C $OUTSIDE worktree add -q $PWD -b side",
+        "git clone -q --bare $OUTSIDE ../bare; git -C ../bare worktree add -q $PWD -b side",
+        "git clone -q --reference $OUTSIDE file://$OUTSIDE .",
+        "git clone -q --shared $OUTSIDE ../half; git clone -q --shared ../half .",
+        "git clone -q --shared $OUTSIDE ../half; git -C ../half worktree add -q $PWD -b side",
+        "cd ..; rmdir project; git init -q; git -c protocol.file.allow=always submodule -q add "
+        "$OUTSIDE project",
+    ],
+    ids=["worktree", "of-bare", "reference", "shared-twice", "worktree-of-shared", "submodule"],
+)
+def test_git_works_in_the_copy_of_a_repository_that_lies_elsewhere(space, make):
+    space.user(f"{LIBRARY}; ({make})")
+    space.user("echo staged > new; git add new")
+    space.start()
+    # As in the sandbox, nothing but the copy is there.
+    others = [path for path in space.top.iterdir() if path != space.folder.path]
+    for path in others:
+        path.rename(f"{path}.away")
+    assert space.workload("git status --porcelain; git fsck --full 2>&1") == "A  new\n"
+    space.workload(WORK)
+    for path in others:
+        Path(f"{path}.away").rename(path)
+    assert "1 modified; 1 new commit." in str(collect(space.folder))
+    fetch(space)
+    assert space.user("git log --format=%s egress/agent/fix") == "second\nfirst\n"
+
+
+def test_a_pointer_to_a_repository_that_does_not_know_the_folder_is_left_out(space):
+    space.user(f"{LIBRARY}; git -C $OUTSIDE worktree add -q ../other; mkdir a b")
+    space.user("echo gitdir: $OUTSIDE/.git > a/.git; cp ../other/.git b/")
+    space.start()
+    assert set(space.tree(space.copy)) == {"a", "b"}
+    assert "no git history" in space.notices
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [(None, "Egress sandbox"), ('Ann "A\\" #1', 'Ann "A\\" #1')]
+)
+def test_the_workload_commits_as_the_user_unless_it_says_otherwise(space, name, expected):
+    if name:
+        space.user('git config -f ../gitconfig user.name "$NAME"', NAME=name)
+    (space.top / "system").write_bytes(system_git_config(str(space.source)))
+    script = """git init -q; git commit -qm 1 --allow-empty; git config --global user.name Own
+        git commit -qm 2 --allow-empty; git log --format=%an"""
+    clean = 'env -i PATH=$PATH HOME=$OUTSIDE GIT_CONFIG_SYSTEM=$PWD/../system sh -ec "$SCRIPT"'
+    assert space.user(clean, SCRIPT=script).splitlines() == ["Own", expected]
 
 
 def test_a_repository_that_the_workload_made_comes_back(space):

@@ -49,22 +49,22 @@ def test_a_left_out_file_is_neither_replaced_nor_deleted_with_its_folder(space):
     space.user("mkdir -p a/b; echo mine | tee .env a/b/.env a/b/code")
     space.run("rm -r a; echo theirs | tee .env new")
     applied = space.egress("apply", "--yes")
+    assert applied.exit_code == 1
     assert ".env: it would replace something that was left out" in applied.stderr
     assert set(space.tree()) == {".env", "a", "a/b", "a/b/.env", "new"}
     assert (space.source / ".env").read_text() == "mine\n"
 
 
-def test_the_policys_own_credentials_stay_out_whatever_they_look_like(space, monkeypatch):
-    monkeypatch.setenv("SHOP", "plain words only")
+def test_the_policys_own_credentials_stay_out_whatever_they_look_like(space):
     space.user(
         """echo short > pw; ln -s pw link; echo fine > other
         (head -c 1048570 /dev/zero; echo plain words only) > large"""
     )
     bindings = (
-        Binding(name="SHOP", origin=Origin("env", "SHOP")),
+        Binding(name="SHOP", origin=Origin("command", "pass shop")),
         Binding(name="PW", origin=Origin("file", str(space.source / "link"))),
     )
-    space.start(Policy(credentials=bindings))
+    space.start(Policy(credentials=bindings), SHOP="plain words only", PW="short")
     assert set(space.tree(space.copy)) == {"link", "other"}
     assert "'large' out of the workspace: it holds the credential SHOP" in space.notices
 
@@ -104,16 +104,73 @@ def test_tokens_in_gits_own_files_are_not_in_the_copy(space):
 
 def test_git_in_the_copy_does_not_see_a_left_out_file_as_deleted(space):
     space.user("git init -q; echo A=1 > .env; echo a > code; git add .; git commit -qm first")
+    space.user("echo B=2 >> .env")
     space.start()
     assert space.workload("git status --porcelain") == ""
     assert "can still read '.env' as committed" in space.notices
 
 
-def test_a_linked_worktree_is_copied_without_its_pointer(space):
-    space.user("echo gitdir: $OUTSIDE > .git; touch code")
+def files_in(space):
+    return set(space.workload("find . -name .git -prune -o -type f -printf '%P\\n'").split())
+
+
+def settings(**values):
+    return Policy(sandbox=SandboxSettings(**values))
+
+
+SAMPLES = """git init -q; mkdir -p tests/.ssh; echo "e.g. $T" > README
+    echo A=1 | tee tests/ci.env tests/.ssh/id_rsa; git add .; git commit -qm first"""
+
+
+@pytest.mark.parametrize(
+    ("then", "missing"),
+    [
+        ("true", set()),
+        ("git gc -q; touch README; git update-index --split-index", set()),
+        ("git config core.autocrlf true; rm -r README tests; git checkout -q .", set()),
+        ("echo more words >> README", set()),
+        ("echo $OTHER >> README", {"README"}),
+        ("echo B=2 >> tests/ci.env", {"tests/ci.env"}),
+        ("cp README new; git add new; touch tests/.ssh/mine", set()),
+    ],
+)
+def test_a_tracked_file_is_copied_unless_it_holds_a_secret_that_is_new(space, then, missing):
+    space.user(f"{SAMPLES}; {then}", T=token(), OTHER=token())
     space.start()
-    assert set(space.tree(space.copy)) == {"code"}
-    assert "no git history" in space.notices
+    assert files_in(space) == {"README", "tests/ci.env", "tests/.ssh/id_rsa"} - missing
+    assert " D " not in space.workload("git status --porcelain")
+
+
+def test_in_a_part_of_a_repository_tracked_samples_and_ignore_rules_count(space):
+    space.user("git init -q; mkdir app; echo /app/out > .gitignore")
+    space.user('echo "e.g. $T" > app/README; git add .; git commit -qm 1; touch app/out', T=token())
+    space.source /= "app"
+    summary = space.run("touch out new", settings(ignored="skip"))
+    assert (set(space.left), summary.changes.discarded) == ({"README", "out", "new"}, 1)
+    assert [change.path for change in summary.changes.changes] == ["new"]
+
+
+def test_an_installed_package_keeps_its_sample_keys_but_no_credential(space):
+    packages = "venv/site-packages/a"
+    space.user(f"mkdir -p {packages}; cd {packages}; echo $T > doc; echo ab12cd34 > b", T=token())
+    space.start(SHOP="ab12cd34")
+    assert files_in(space) == {f"{packages}/doc"}
+
+
+def test_keep_overrules_a_guess_but_not_a_credential_and_hide_overrules_all(space):
+    space.user(
+        """git init -q; mkdir -p .ssh certs notes a/logs; echo certs > .gitignore
+        touch .ssh/{known_hosts,key} .env a/.env notes/n a/x.pem a/logs/l certs/other code
+        echo $T > certs/dev.key; echo ab12cd34 > b.env; git add notes; git commit -qm first""",
+        T=token(),
+    )
+    keep = (".ssh/known_hosts", ".env", "certs/dev.key", "b.env", "notes/n")
+    policy = settings(keep=keep, hide=("notes/**", "*.pem", "logs"), ignored="skip")
+    space.start(policy, SHOP="ab12cd34")
+    assert files_in(space) == {".gitignore", ".ssh/known_hosts", ".env", "certs/dev.key", "code"}
+    assert "can still read 'notes/n'" in space.notices
+    space.workload("test -d .git/logs; echo new > certs/dev.key")
+    assert [change.path for change in collect(space.folder).changes.changes] == ["certs/dev.key"]
 
 
 def test_links_are_copied_as_links_and_special_files_not_at_all(space):

@@ -5,16 +5,12 @@ import secrets
 import pytest
 
 from egress.credentials.secret import Secret
+from egress.sandbox.workspace.collect import collect
 from egress.sandbox.workspace.credential_search import find_credential
-from tests.sandbox.workspace.test_commits import FIRST
+from tests.sandbox.workspace.test_commits import ADD, FIRST, WORK
 
 REAL = "k" + secrets.token_hex(12)
 SHOP = {"SHOP": Secret(REAL.encode())}
-
-
-@pytest.fixture(autouse=True)
-def _own_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize(
@@ -51,3 +47,63 @@ def test_an_ordinary_word_counts_only_under_the_credentials_name(space):
     assert find_credential(space.source, weak) is None
     space.user("echo DB=postgres > .env")
     assert ".env' holds" in find_credential(space.source / ".env", weak)
+
+
+def all_objects(space):
+    return space.workload("git cat-file --batch --batch-all-objects | tr -cd '[:print:]'")
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("echo K=$T > .env; git stash -qu; git stash apply -q", "'.env' in commit"),
+        ("echo $T > file; git stash -q; echo b > file; git stash -q; git gc -q", "'file' in com"),
+        ("git switch -qc old; echo $T > k; git add k; git commit -qm 2; git switch -q -", "'k' in"),
+        ("echo $T > k; git add k; git commit -qm 2; git reset -q --hard @~", "'k' in commit"),
+        ("echo $T > k; git add k", "the object"),
+        ("git tag -am $T v1", "the object"),
+    ],
+    ids=["stash", "older-stash", "branch", "reflog", "staged", "tag"],
+)
+def test_a_credential_beside_the_current_history_is_taken_out_and_git_works(space, script, named):
+    space.user(f"git init -q; {FIRST}; git branch clean; {script}", T=REAL)
+    before = space.tree()
+    space.start(SHOP="not-in-there")
+    assert REAL in all_objects(space)
+    space.start(at=space.top / "second", SHOP=REAL)
+    assert REAL not in all_objects(space)
+    assert named in space.notices
+    assert REAL not in space.notices
+    assert space.workload("git fsck --full 2>&1; git status -s; git show clean:file") == "a\n"
+    space.workload(WORK)
+    assert "1 modified; 1 new commit." in str(collect(space.folder))
+    assert space.tree() == before
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo $T > k; git add k; git commit -qm 2",
+        "echo $T > k; git add k; git commit -qm 2; git rm -q k; git commit -qm 3; git gc -q",
+        "git commit -q --allow-empty -m $T",
+    ],
+)
+def test_a_history_that_holds_a_credential_is_left_out_and_the_commit_named(space, script):
+    space.user(f"git init -q; {FIRST}; {script}", T=REAL)
+    commit = space.user("git rev-list --reverse HEAD").split()[1]
+    space.start(SHOP=REAL)
+    assert set(space.tree(space.copy)) == {"file"}
+    assert f"commit {commit[:12]} holds the credential SHOP" in space.notices
+    assert str(collect(space.folder)) == "Workspace: no changes."
+
+
+def test_a_bare_repository_a_submodule_and_lfs_objects_are_searched_too(space):
+    space.user(
+        f"""(cd $OUTSIDE; git init -q; echo $T > k; {FIRST}); git init -q; {FIRST}; {ADD}
+        git clone -q --bare $OUTSIDE bare.git; mkdir -p .git/lfs/objects/aa
+        echo $T > .git/lfs/objects/aa/b""",
+        T=REAL,
+    )
+    space.start(SHOP=REAL)
+    assert find_credential(space.copy, SHOP) is None
+    assert space.workload("git status --porcelain; git log --format=%s") == "lib\nfirst\n"

@@ -4,11 +4,15 @@ import errno
 import itertools
 import json
 import os
+import random
+import re
 
 import pytest
 
 from egress.policy.model import Policy
+from egress.review.hunks import hunks
 from egress.sandbox.workspace.collect import collect
+from egress.sandbox.workspace.tree import remove
 
 KINDS = {
     "nothing": "true",
@@ -111,8 +115,8 @@ def test_a_failure_at_any_step_leaves_the_tree_as_it_was(space, monkeypatch):
         calls = itertools.count()
 
         def flaky(*names, calls=calls, failing=failing, **folders):
-            if next(calls) == failing:
-                raise OSError(errno.ENOSPC, "No space left on device")
+            if folders and next(calls) == failing:
+                raise OSError(errno.EIO, "Input/output error")
             rename(*names, **folders)
 
         monkeypatch.setattr(os, "rename", flaky)
@@ -121,8 +125,25 @@ def test_a_failure_at_any_step_leaves_the_tree_as_it_was(space, monkeypatch):
             break
         assert "Nothing was changed" in applied.stderr
         assert space.tree() == before
-    assert failing > 20
+    assert failing > 15
     assert space.tree() == space.left
+
+
+def test_changes_are_applied_on_a_file_system_without_hard_links(space, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    space.user(BEFORE)
+    monkeypatch.setattr(os, "link", refuse)
+    space.run(AFTER)
+    assert space.egress("apply", "--yes").exit_code == 0
+    assert space.tree() == space.left
+
+
+def test_a_workload_cannot_leave_a_journal_for_the_next_apply(space):
+    space.run("mkdir .egress-applying; touch .egress-applying/journal.json new")
+    assert space.egress("apply", "--yes").exit_code == 1
+    assert set(space.tree()) == {"new"}
 
 
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("n\n", 1), ("\n", 1), ("", 1)])
@@ -142,8 +163,9 @@ def test_what_cannot_come_back_is_named_and_the_rest_does(space):
     )
     summary = collect(space.folder)
     assert [path[:10] for path, _ in summary.changes.skipped] == ["d/" * 5, "sparse", "was-a-file"]
-    assert not space.copy.exists()
-    assert space.egress("apply", "--yes").exit_code == 0
+    assert space.workload("ls").split() == ["d", "sparse"]
+    assert space.egress("apply", "--yes").exit_code == 1
+    remove(space.copy)  # It is too deep for pytest's own cleaning.
     assert space.user("cat shut/file was-a-file; stat -c %a suid") == "text\n755\n"
 
 
@@ -160,10 +182,34 @@ def test_the_workloads_text_cannot_drive_the_terminal(space):
     assert "+hidden" in space.egress("diff").stdout
 
 
-def test_an_edit_to_a_long_file_is_shown(space):
-    space.user("seq 20000 > long")
-    space.run("sed -i 's/^777$/changed/' long")
-    assert "@@ -777,1 +777,1 @@\n-777\n+changed\n" in space.egress("diff").stdout
+@pytest.mark.parametrize("lines", [6000, 300_000])
+def test_two_edits_far_apart_in_a_long_file_are_two_short_hunks(space, lines):
+    space.user(f"seq {lines} > long")
+    space.run(f"sed -i -e 10s/.*/first/ -e {lines - 10}s/.*/last/ long")
+    diff = space.egress("diff").stdout
+    assert "@@ -7,7 +7,7 @@\n 7\n 8\n 9\n-10\n+first\n" in diff
+    assert f"-{lines - 10}\n+last\n" in diff
+    assert len(diff.splitlines()) == 3 + 2 * 9
+
+
+@pytest.mark.parametrize("with_git", [True, False])
+def test_the_hunks_turn_each_old_text_into_the_new(monkeypatch, with_git):
+    if not with_git:
+        monkeypatch.setenv("PATH", os.devnull)
+    rng = random.Random(1)
+    words = ["a\n", "\n", "b\r\n", "@@ -1 +1 @@\n", "diff --git a/old/0 b/new/0\n", "-- x\n", "end"]
+    texts = ["".join(rng.choices(words, k=rng.randrange(12))) for _ in range(300)]
+    pairs = list(itertools.pairwise(texts))
+    found = hunks([(old.encode(), new.encode()) for old, new in pairs])
+    for (old, new), lines in zip(pairs, found, strict=True):
+        rest, made, at = re.findall(r"[^\n]*\n|[^\n]+", old), [], 0
+        for line, following in itertools.pairwise([*lines, ""]):
+            if start := re.match(r"@@ -(\d+)", line):
+                made, at = made + rest[at : (end := max(int(start[1]) - 1, 0))], end
+            elif line[0] in " +":
+                made.append(line[1:] + "\n" * (not following.startswith("\\")))
+            at += line[0] in " -"
+        assert "".join(made + rest[at:]) == new
 
 
 def test_changes_that_would_run_later_are_called_out(space):

@@ -1,0 +1,103 @@
+"""Decides, path by path, what is left out of the copy."""
+
+import os
+import stat
+from enum import Enum, auto
+from pathlib import Path
+from typing import BinaryIO
+
+from egress.audit.folder import LOG_NAME, RunFolder
+from egress.policy.model import Policy
+from egress.sandbox.workspace.changes import STAGE
+from egress.sandbox.workspace.patterns import Patterns
+from egress.sandbox.workspace.secrets import Secrets, is_installed
+from egress.sandbox.workspace.tree import in_git
+from egress.sandbox.workspace.work_tree import WorkTree
+
+
+class LeftOut(Exception):
+    """Says why, if the user is to be told."""
+
+
+class LooksSecret(LeftOut):
+    """A guess, which `sandbox.files.keep` overrules."""
+
+
+class Ignored(Exception):
+    """Git ignores it, and the policy skips what git ignores."""
+
+
+class Doubt(Enum):
+    """What speaks against a path, and against all that is in it if it is a folder."""
+
+    IGNORED = auto()
+    SECRET_NAME = auto()
+
+
+class Admission:
+    def __init__(self, policy: Policy, secrets: Secrets, own: Path, private: set[str]) -> None:
+        self._secrets, self._own, self._private = secrets, str(own), private
+        self._skips_ignored = policy.sandbox.ignored == "skip"
+        self._keep = Patterns(policy.sandbox.keep)
+        self._hide = Patterns(policy.sandbox.hide, names_anywhere=True)
+        self._credential_files = {
+            os.path.realpath(binding.origin.value)
+            for binding in policy.credentials
+            if binding.origin.kind == "file"
+        }
+
+    def by_path(
+        self, path: str, real: str, mode: int, tree: WorkTree, doubt: Doubt | None
+    ) -> Doubt | None:
+        """Raises, or gives the doubt that remains. `doubt` is that of the folder above."""
+        is_folder, name = stat.S_ISDIR(mode), path.rpartition("/")[2]
+        if is_folder and (real in self._private or is_run(Path(real))):
+            raise LeftOut("" if real == self._own else "it holds Egress's runs or keys")
+        if name == STAGE:
+            raise LeftOut("an `egress apply` stopped halfway here, and the next one undoes that")
+        # A branch may be called anything.
+        exempt = "/.git/" in f"/{path}"
+        if self._hide and not exempt and self._hide.covers(path):
+            raise LeftOut("sandbox.files.hide lists it")
+        if self._skips_ignored and path in tree.ignored:
+            doubt = Doubt.IGNORED
+        # A folder called .env is a virtualenv.
+        exempt = exempt or stat.S_ISLNK(mode) or (is_folder and ".env" in name)
+        if not doubt and not exempt and self._secrets.by_name(path) and not is_installed(path):
+            doubt = Doubt.SECRET_NAME
+        if doubt and self._keep.covers(path):
+            doubt = None
+        leads_to_kept = doubt and is_folder and self._keep.names(path)
+        if doubt is Doubt.IGNORED and not leads_to_kept:
+            raise Ignored
+        if not (is_folder or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+            raise LeftOut("it is a socket, a pipe or a device")
+        if real in self._credential_files:
+            raise LeftOut("the policy reads a credential from it")
+        if doubt and not leads_to_kept:
+            tracked = tree.tracked_folders if is_folder else tree.tracked
+            if not tree.is_whole or path not in tracked:
+                raise LooksSecret("its name is that of a secret")
+        return doubt
+
+    def by_content(
+        self, path: str, start: bytes, file: BinaryIO, tree: WorkTree, doubt: Doubt | None
+    ) -> None:
+        """Raises if the file, which begins with `start`, seems to hold what history does not."""
+        if is_installed(path) or self._keep.covers(path) or "objects/" in (in_git(path) or ""):
+            return
+        held = self._secrets.by_content(path, start)
+        if not held and not doubt:
+            return
+        if (committed := tree.committed(path)) is not None:
+            # Git may have changed the ends of the lines in checking it out.
+            content = os.pread(file.fileno(), 2 * len(committed) + 1, 0).replace(b"\r\n", b"\n")
+            if content == (committed := committed.replace(b"\r\n", b"\n")):
+                return
+            held = self._secrets.by_content(path, start, committed)
+        if doubt or held:
+            raise LooksSecret("its name is that of a secret" if doubt else f"it holds {held}")
+
+
+def is_run(path: Path) -> bool:
+    return os.path.lexists(path / LOG_NAME) and os.path.lexists(RunFolder(path).policy)

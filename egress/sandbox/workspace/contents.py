@@ -1,0 +1,69 @@
+"""Empties the copy into the run folder's `contents`. Any step may be repeated after a kill."""
+
+import hashlib
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from egress.sandbox.workspace.changes import Change, Changes, Store
+from egress.sandbox.workspace.secrets import without_logins
+from egress.sandbox.workspace.tree import ancestors, in_git, open_below, remove
+
+MAX_COMPARED_BYTES = 16 * 2**20
+"""The largest file whose changed lines are shown."""
+
+
+def store_contents(store: Store, changes: Changes) -> None:
+    """New contents are moved, so they need no room. What could not come back stays in the copy."""
+    kept = {path for path, _ in changes.work_left_behind()}
+    store.contents.mkdir(exist_ok=True)
+    for change in changes.changes:
+        if change.after and change.after.kind == "file":
+            file, target = store.copy / change.path, store.contents / change.after.sha256
+            if not target.exists() and file.exists():
+                if not kept.isdisjoint(ancestors(change.path)):
+                    file = shutil.copyfile(file, store.contents / "draft")
+                with suppress(PermissionError):
+                    file.chmod(0o600)
+                file.rename(target)
+    _remove_all_but(store.copy, kept)
+    # Only for the diff, which can also read them in the user's folder until they change there.
+    with suppress(OSError):
+        for change in changes.changes:
+            if change.ignored in (None, change.path):
+                _keep_original(store, changes.source, change)
+    (store.contents / "draft").unlink(missing_ok=True)
+
+
+def read_original(source: str, change: Change) -> bytes | None:
+    """From the user's folder. None if it is large, or has changed there since."""
+    before = change.before
+    if not before or before.kind != "file" or before.size > MAX_COMPARED_BYTES:
+        return None
+    try:
+        with open_below(Path(source), change.path) as file:
+            content = file.read(MAX_COMPARED_BYTES if in_git(change.path) else before.size + 1)
+    except OSError:
+        return None
+    if in_git(change.path):
+        content = without_logins(content)
+    return content if hashlib.sha256(content).hexdigest() == before.sha256 else None
+
+
+def _keep_original(store: Store, source: str, change: Change) -> None:
+    if change.before and (content := read_original(source, change)) is not None:
+        draft = store.contents / "draft"
+        draft.write_bytes(content)
+        draft.replace(store.contents / change.before.sha256)
+
+
+def _remove_all_but(copy: Path, kept: set[str]) -> None:
+    if not kept or not copy.exists():
+        remove(copy)
+        return
+    ways = {folder for path in kept for folder in ancestors(path)}
+    for folder in {"", *ways}:
+        if kept.isdisjoint((folder, *ancestors(folder))):
+            for entry in (copy / folder).iterdir():
+                if (path := str(entry.relative_to(copy))) not in kept and path not in ways:
+                    remove(entry)
