@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import structs
 
 from egress.leaks.finding import Finding
-from egress.leaks.inspector import Inspector, StreamScan, Terms
+from egress.leaks.inspector import Allowance, Inspector, StreamScan, Terms
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.request import Request
@@ -28,13 +28,15 @@ class UploadScan:
         self.keeps_length = upload.keeps_length
         self._upload = upload
         self._mask = inspector.mask
+        terms = structs.replace(terms, ignore=terms.ignore + upload.ignore)
         # The request's Content-Type and Content-Encoding do not describe its parts.
-        self._new_scan = partial(inspector.stream, structs.replace(request, headers=()), terms)
+        bare = structs.replace(request, headers=())
+        self._new_scan = partial(inspector.stream, bare, terms, allowance=Allowance())
         self._scan: StreamScan | None = None
         self._unlocated: list[Finding] = []
         self._unlocated_refusal: Decision | None = None
         self._refusal: Decision | None = None
-        self._seen: dict[Finding, Finding] = {}
+        self._seen: set[Finding] = set()
         self._new: list[Finding] = []
         self._waiting = bytearray()
 
@@ -112,8 +114,8 @@ class UploadScan:
             key = structs.replace(finding, file=file)
             room = len(self._seen) < MAX_DIFFERENT_FINDINGS or finding.outcome == "blocked"
             if room and key not in self._seen:
-                self._seen[key] = located = structs.replace(key, commit=location.commit)
-                self._new.append(located)
+                self._seen.add(key)
+                self._new.append(structs.replace(key, commit=location.commit))
         if refusal := self._unlocated_refusal:
             if location.words:
                 message = f"{refusal.message} It is in {self._mask(location.words)}."
@@ -130,9 +132,9 @@ class UploadScan:
             return
         if refusal.reason == Reason.LEAK:
             stopped = [each for each in self._seen if each.outcome in ("blocked", "redacted")]
-            fingerprints = dict.fromkeys(each.fingerprint for each in stopped)
+            fingerprints = {each.fingerprint for each in stopped}
             # No waiver helps if a credential or protected data is among them.
-            waivable = [] if None in fingerprints else [each for each in fingerprints if each]
+            waivable = [] if None in fingerprints else sorted(filter(None, fingerprints))
             refusal = self._upload.explain(refusal, waivable)
         raise Refused(refusal)
 

@@ -12,16 +12,19 @@ from egress.policy.model import Host, Repository
 from egress.policy.overrides import methods_and_paths
 from egress.policy.paths import loosely
 from egress.policy.request import Request
-from egress.registries.git_repository import Entry, fix_for, without_suffix
-from egress.registries.git_routes import Fetching, Listed, Pushing
+from egress.registries.git_lfs import LFS_PATH, lfs_route
+from egress.registries.git_lfs_transfers import Transfers
+from egress.registries.git_refs import CreatedRefs, ListedRefs
+from egress.registries.git_repository import Entry, Listing, fix_for, without_suffix
+from egress.registries.git_routes import Advertising, Fetching, Listed, Pushing
 from egress.registries.section import ClientSettings, Route, Section
 
-# (what follows the repository's path, query): (method, whether it is part of a push, route)
-_SMART: dict[tuple[str, str], tuple[str, bool, type[Listed]]] = {
-    ("/info/refs", "service=git-upload-pack"): ("GET", False, Listed),
-    ("/info/refs", "service=git-receive-pack"): ("GET", True, Listed),
-    ("/git-upload-pack", ""): ("POST", False, Fetching),
-    ("/git-receive-pack", ""): ("POST", True, Pushing),
+# (what follows the repository's path, query): (method, whether it is part of a push)
+_SMART = {
+    ("/info/refs", "service=git-upload-pack"): ("GET", False),
+    ("/info/refs", "service=git-receive-pack"): ("GET", True),
+    ("/git-upload-pack", ""): ("POST", False),
+    ("/git-receive-pack", ""): ("POST", True),
 }
 # Wide on purpose: a route that is missed here would be left to `allow`.
 _GIT_PATH = re.compile(
@@ -37,6 +40,13 @@ _SSH_FORMS = (
     "ssh://{}/",
     "git+ssh://git@{}/",
 )
+# Where these forges take SSH for those whose firewall shuts port 22.
+_SSH_ON_443 = {
+    "github.com": "ssh.github.com",
+    "gitlab.com": "altssh.gitlab.com",
+    "bitbucket.org": "altssh.bitbucket.org",
+}
+_AZURE = re.compile(r"https://dev\.azure\.com/([^/]+/[^/]+)/_git/")
 
 
 def git_section(repositories: Sequence[Repository]) -> Section:
@@ -51,11 +61,15 @@ def check_repository(repository: Repository) -> None:
 class _Git(Section):
     def __init__(self, repositories: Sequence[Repository]) -> None:
         self._by_host: dict[Host, list[Entry]] = {}
+        self._created = CreatedRefs()
+        self._transfers = Transfers()
         # The most exact entry comes first, whatever the policy's order.
         for entry in sorted(map(Entry, repositories), key=_exactness):
             self._by_host.setdefault(entry.origin.host, []).append(entry)
 
     def route(self, request: Request) -> Route | None:
+        if transfer := self._transfers.route(request):
+            return transfer
         entries = self._by_host.get(request.host)
         if not entries or not _is_git(request, entries):
             return None
@@ -67,18 +81,36 @@ class _Git(Section):
         if not entries:
             message = f"git may not use {request.protocol} with {request.host}"
             return _refused(Reason.PROTOCOL_NOT_ALLOWED, message, served[0])
-        for (tail, query), (method, pushes, kind) in _SMART.items():
+        for (tail, query), (method, pushes) in _SMART.items():
             if request.path.endswith(tail) and request.query == query:
                 if request.method != method or (method == "GET" and request.has_body):
                     shape = "GET without a body" if method == "GET" else method
                     message = f"git's {tail} takes only a {shape}"
                     return _refused(Reason.METHOD_NOT_ALLOWED, message, entries[0])
-                return _smart(request, entries, tail, kind, pushes=pushes)
+                return self._smart(request, entries, tail, pushes=pushes)
+        if lfs := LFS_PATH.fullmatch(request.path):
+            if not (spelled := _covering(entries, lfs["repository"])):
+                return _unlisted(request, lfs["repository"])
+            return lfs_route(request, spelled, lfs["call"], self._transfers)
         message = (
             f"{request.path} on {request.host} is not a clone, fetch or push in git's smart "
-            "protocol; the dumb protocol, archives and LFS are not allowed"
+            "protocol, nor a call of Git LFS; the dumb protocol and archives are not allowed"
         )
         return _refused(Reason.PATH_NOT_ALLOWED, message, entries[0])
+
+    def _smart(self, request: Request, entries: list[Entry], tail: str, *, pushes: bool) -> Route:
+        asked = request.path.removesuffix(tail)
+        if not (spelled := _covering(entries, asked)):
+            return _unlisted(request, asked)
+        listing = Listing(request, spelled, pushes=pushes)
+        if pushes and not listing.writable:
+            message = f"{listing.url} is listed for fetching only"
+            return Route(listing.refusal(message, push=["agent/*"]))
+        if request.method == "GET":
+            return (Advertising if pushes else Listed)(request, listing, tail)
+        if pushes:
+            return Pushing(request, listing, tail, ListedRefs(request, listing, self._created))
+        return Fetching(request, listing, tail)
 
     def origins(self) -> Iterable[Request]:
         return [entry.origin for entries in self._by_host.values() for entry in entries]
@@ -91,29 +123,32 @@ class _Git(Section):
                 root = msgspec.structs.replace(entry.origin, path="/").url
                 # git takes the longest prefix, which tells two servers on one host apart.
                 path = f"{entry.folder}/{entry.name}".partition("*")[0][1:]
-                for form in (form.format(host) for form in _SSH_FORMS):
+                for form in _ssh_forms(host):
                     if rewrites.setdefault(form, root) != root:
                         rewrites.setdefault(form + path, root + path)
+                if azure := _AZURE.match(entry.origin.url):
+                    for form in ("git@ssh.dev.azure.com:", "ssh://git@ssh.dev.azure.com/"):
+                        rewrites[f"{form}v3/{azure[1]}/"] = azure[0]
         return ClientSettings(
             git_config=tuple((f"url.{url}.insteadOf", ssh) for ssh, url in rewrites.items())
         )
 
 
-def _smart(
-    request: Request, entries: list[Entry], tail: str, kind: type[Listed], *, pushes: bool
-) -> Route:
-    asked = request.path.removesuffix(tail)
+def _ssh_forms(host: Host) -> list[str]:
+    forms = [form.format(host) for form in _SSH_FORMS]
+    if other := _SSH_ON_443.get(host):
+        forms += [f"ssh://git@{other}:443/", f"git@{other}:"]
+    return forms
+
+
+def _covering(entries: list[Entry], asked: str) -> dict[Entry, str]:
+    return {entry: path for entry in entries if (path := entry.spell(asked))}
+
+
+def _unlisted(request: Request, asked: str) -> Route:
     repo = msgspec.structs.replace(request, path=without_suffix(asked), query="").url
-    spelled = {entry: path for entry in entries if (path := entry.spell(asked))}
-    if not spelled:
-        message = f"{repo} is not a listed git repository"
-        return _refused(Reason.PATH_NOT_ALLOWED, message, None, fix_for(repo))
-    able = [e for e in spelled if not pushes or e.repository.push or e.repository.delete]
-    if not able:
-        fix = fix_for(repo, push=["agent/*"])
-        message = f"{repo} is listed for fetching only"
-        return _refused(Reason.REF_NOT_ALLOWED, message, next(iter(spelled)), fix)
-    return kind(request, able, spelled[able[0]], tail)
+    message = f"{repo} is not a listed git repository"
+    return _refused(Reason.PATH_NOT_ALLOWED, message, None, fix_for(repo))
 
 
 def _is_git(request: Request, entries: list[Entry]) -> bool:

@@ -1,13 +1,15 @@
-"""A push: its commands, its pack and the server's report. See gitprotocol-pack(5)."""
+"""A push: its commands and its pack. See gitprotocol-pack(5)."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
 
 from egress.policy.decision import Decision, Refused
+from egress.policy.headers import header
 from egress.policy.request import Request
+from egress.registries.git_history import History
 from egress.registries.git_pack import Pack
 from egress.registries.git_repository import is_ref
 from egress.registries.git_upload import GitUpload
@@ -15,18 +17,17 @@ from egress.registries.git_wire import (
     AGENT,
     FLUSH,
     MAX_REF,
-    Packets,
     malformed,
     packet,
-    side_band,
+    ref_too_long,
     unreadable,
 )
-from egress.registries.section import Download
+from egress.registries.upload import Location, PartEnd, Question
 
 MAX_COMMAND_BYTES = 4 * 2**20
 
 _ID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
-_COMMAND = re.compile(rb"(%s) (%s) ([^\n]{1,%d})\n?" % (_ID, _ID, MAX_REF))
+_COMMAND = re.compile(rb"(%s) (%s) ([^\n]+)\n?" % (_ID, _ID))
 _SHALLOW = re.compile(rb"shallow %s\n?" % _ID)
 _REPORTS = {b"report-status", b"report-status-v2"}
 _SIDE_BANDS = {b"side-band", b"side-band-64k"}
@@ -44,8 +45,32 @@ class Command(Struct, frozen=True):
         return self.name.decode(errors="replace")
 
     @property
+    def creates(self) -> bool:
+        return not (self.old.strip("0") or self.deletes)
+
+    @property
     def deletes(self) -> bool:
         return not self.new.strip("0")
+
+
+class RefRules:
+    """What a push may do. As it stands, anything: an `allow` rule does not speak of refs."""
+
+    ignore: tuple[str, ...] = ()
+
+    def judge(self, commands: Iterable[Command]) -> Decision | None:
+        """By the refs' names, before the pack has come."""
+        return None
+
+    def questions(self, commands: Iterable[Command], history: History) -> Iterator[Question]:
+        """Once it has. Raises Refused."""
+        yield from ()
+
+    def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
+        return refusal
+
+    def accepted(self, command: Command) -> None:
+        """The server has reported that it made this change."""
 
 
 class _Part(Enum):
@@ -59,17 +84,20 @@ class PushUpload(GitUpload):
     """The server gets only the commands that were judged, so it cannot read them differently.
 
     Push options are dropped: with them, forges merge into other branches and make repositories
-    public. A certificate repeats them, and goes too.
+    public. A certificate repeats them, and goes too. With no `rules`, the push is only read, and
+    goes on as it came.
     """
 
-    def __init__(
-        self, request: Request, judge: Callable[[Sequence[Command]], Decision | None]
-    ) -> None:
+    def __init__(self, request: Request, rules: RefRules | None) -> None:
         super().__init__(request)
-        self.commands: list[Command] = []
+        self._as_it_came = rules is None
+        self._rules = rules or RefRules()
+        self.keeps_length = self._as_it_came and not header(request.headers, b"content-encoding")
+        self.ignore = self._rules.ignore
+        self.commands: dict[bytes, Command] = {}
+        """By the ref's name."""
         self.dropped: set[str] = set()
         self.complete = False
-        self._judge = judge
         self._refusal: Decision | None = None
         self._part = _Part.COMMANDS
         self._capabilities: set[bytes] = set()
@@ -85,7 +113,7 @@ class PushUpload(GitUpload):
     def wants_report(self) -> bool:
         return bool(self.commands and self._capabilities & _REPORTS)
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> Iterator[bytes | PartEnd]:
         try:
             yield from super().feed(chunk)
         except Refused:
@@ -96,7 +124,11 @@ class PushUpload(GitUpload):
             raise Refused(self._refusal)
 
     def release(self) -> bytes:
-        return b"" if self._refusal else super().release()
+        if self._refusal:
+            return b""
+        if self._pack:
+            self._out += self._pack.release()
+        return super().release()
 
     def finish(self) -> bytes:
         if self._refusal:
@@ -105,26 +137,50 @@ class PushUpload(GitUpload):
             raise malformed("it ends before its commands do")
         if self._pack:
             self._pack.finish()
+            self._out += self._pack.release()
+            self._pack.close()
         rest = super().finish()
         self.complete = True
         return rest
 
-    def _read(self, data: bytes) -> Iterator[bytes]:
+    def location(self) -> Location | None:
+        return self._pack.location() if self._pack else Location()
+
+    def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
+        return self._rules.explain(refusal, fingerprints)
+
+    def questions(self) -> Iterable[Question]:
+        pack = self._pack
+        return self._rules.questions(self.commands.values(), pack.history) if pack else ()
+
+    def close(self) -> None:
+        if self._pack:
+            self._pack.close()
+
+    def _read(self, data: bytes) -> Iterator[bytes | PartEnd]:
         if self._part is not _Part.PACK:
             self._packets.add(data)
             lines: list[bytes] = []
             try:
-                data = self._read_lines(lines)
+                rest = self._read_lines(lines)
             except Refused:
                 yield b"\n".join(lines)
                 raise
+            if self._as_it_came:
+                self._out += data[: len(data) - len(rest)]
+            data = rest
             yield b"\n".join([*lines, b""])
+            if self._pack_is_next:
+                yield PartEnd()
         if not data:
             return
         if not self._pack:
             raise malformed("data follows commands that need no pack")
         yield from self._pack.feed(data)
-        self._out += data
+
+    @property
+    def _pack_is_next(self) -> bool:
+        return self._part is _Part.PACK
 
     def _read_lines(self, lines: list[bytes]) -> bytes:
         """Gives what follows the lines, once they have ended."""
@@ -138,8 +194,13 @@ class PushUpload(GitUpload):
             lines.append(line)
             self._size += len(line) + 4
             if self._size > MAX_COMMAND_BYTES:
-                raise unreadable("it names too many refs; push them in several parts")
+                raise unreadable(
+                    f"it names too many refs, over {MAX_COMMAND_BYTES >> 20} MiB of them; "
+                    "push them in several parts"
+                )
             self._read_line(line)
+        if self._as_it_came:
+            self.dropped.clear()
         return self._packets.rest()
 
     def _read_line(self, line: bytes) -> None:
@@ -168,7 +229,10 @@ class PushUpload(GitUpload):
         command = Command(match[1].decode(), match[2].decode(), match[3])
         if not is_ref(command.ref):
             raise malformed("a ref's name is not one that git allows")
-        self.commands.append(command)
+        if command.name in self.commands:
+            # The server's report goes by name, so it could not be told which one it took.
+            raise malformed("it names a ref twice")
+        self.commands[command.name] = command
 
     def _end_part(self, mark: int) -> None:
         if mark != 0 or self._part is _Part.CERTIFICATE:
@@ -177,9 +241,15 @@ class PushUpload(GitUpload):
             self._part = _Part.PACK
             return
         self._part = _Part.OPTIONS if b"push-options" in self._capabilities else _Part.PACK
-        self._refusal = self._judge(self.commands)
-        self._out += b"".join(map(packet, self._lines())) + FLUSH
-        if not all(command.deletes for command in self.commands):
+        # Only now: git prints a refusal only if it has a line for each ref.
+        longest = max(self.commands, key=len, default=b"")
+        if len(longest) > MAX_REF:
+            self._refusal = ref_too_long(longest).decision
+        else:
+            self._refusal = self._rules.judge(self.commands.values())
+        if not self._as_it_came:
+            self._out += b"".join(map(packet, self._lines())) + FLUSH
+        if not all(command.deletes for command in self.commands.values()):
             self._pack = Pack(self._id_size)
 
     def _lines(self) -> Iterator[bytes]:
@@ -189,59 +259,10 @@ class PushUpload(GitUpload):
             # Without a report, the log could not say what was accepted.
             passed.add(b"report-status")
         capabilities = b"\0 " + b" ".join([*sorted(passed), b"agent=" + AGENT])
-        for command in self.commands:
+        for command in self.commands.values():
             yield f"{command.old} {command.new} ".encode() + command.name + capabilities
             capabilities = b""
 
     @property
     def _id_size(self) -> int:
         return 32 if _SHA256 in self._capabilities else 20
-
-
-class Report(Download):
-    """Notes what the server says of each ref, and changes nothing."""
-
-    # So that the gateway undoes any Content-Encoding.
-    rewrites = True
-
-    def __init__(self, push: PushUpload) -> None:
-        self.accepted: dict[bytes, bool] = {}
-        self._push = push
-        self._names: set[bytes] = set()
-        self._outer = Packets()
-        self._inner = Packets()
-        self._broken = False
-
-    def feed(self, chunk: bytes) -> bytes:
-        if not self._broken:
-            try:
-                self._read(chunk)
-            except Refused:
-                self._broken = True
-        return chunk
-
-    def finish(self) -> Iterable[bytes]:
-        return ()
-
-    def _read(self, chunk: bytes) -> None:
-        if self._push.side_band:
-            self._outer.add(chunk)
-            while (band := self._outer.take()) is not None:
-                if isinstance(band, bytes) and band.startswith(b"\1"):
-                    self._inner.add(band[1:])
-        else:
-            self._inner.add(chunk)
-        self._names = self._names or {command.name for command in self._push.commands}
-        while (line := self._inner.take()) is not None:
-            if isinstance(line, bytes) and line.startswith((b"ok ", b"ng ")):
-                name = line[3:].rstrip(b"\n").partition(b" ")[0]
-                if name in self._names:
-                    self.accepted[name] = line.startswith(b"ok ")
-
-
-def rejection(push: PushUpload, reason: str) -> bytes:
-    """A report that rejects every ref: the only refusal of a push whose reason git prints."""
-    text = " ".join(reason.split()).encode()[:2000]
-    lines = [b"unpack ok\n", *(b"ng %s %s\n" % (each.name, text) for each in push.commands)]
-    report = b"".join(map(packet, lines)) + FLUSH
-    return side_band(report) + FLUSH if push.side_band else report

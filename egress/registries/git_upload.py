@@ -8,8 +8,16 @@ from collections.abc import Iterator
 from egress.policy.headers import header
 from egress.policy.request import Request
 from egress.registries.git_pack import PIECE
-from egress.registries.git_wire import AGENT, MAX_REF, Packets, malformed, packet, unreadable
-from egress.registries.upload import Upload
+from egress.registries.git_wire import (
+    AGENT,
+    MAX_REF,
+    Packets,
+    malformed,
+    packet,
+    ref_too_long,
+    unreadable,
+)
+from egress.registries.upload import PartEnd, Upload
 
 MAX_GUNZIPPED = 32 * 2**20
 HELD_BACK = 64 * 1024
@@ -26,7 +34,9 @@ _FETCH_LINE = re.compile(
     _FLAG + rb"|command=(ls-refs|fetch|object-info|bundle-uri)"
     rb"|done|peel|symrefs|unborn|size|sideband-all|wait-for-done|packfile-uris https?(,https?)?"
     rb"|(want|have|shallow|oid) ([0-9a-f]{40}|[0-9a-f]{64})|deepen(-since)? \d{1,20}"
-    rb"|(ref-prefix|want-ref|deepen-not|filter) [^\x00-\x20\x7f]{0,%d}" % MAX_REF
+    rb"|filter [^\x00-\x20\x7f]{0,%d}"
+    % MAX_REF
+    + rb"|(ref-prefix|want-ref|deepen-not) (?P<ref>[^\x00-\x20\x7f]*)"
 )
 
 
@@ -39,7 +49,7 @@ class GitUpload(Upload):
         self._packets = Packets()
         self._out = bytearray()
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> Iterator[bytes | PartEnd]:
         for data in self._decoded(chunk):
             yield from self._read(data)
 
@@ -58,7 +68,7 @@ class GitUpload(Upload):
         return rest
 
     @abstractmethod
-    def _read(self, data: bytes) -> Iterator[bytes]:
+    def _read(self, data: bytes) -> Iterator[bytes | PartEnd]:
         """Gives the content to scan, and adds to `_out` what may be sent."""
 
     def _decoded(self, chunk: bytes) -> Iterator[bytes]:
@@ -86,6 +96,8 @@ class GitUpload(Upload):
 class FetchUpload(GitUpload):
     """A request to git-upload-pack, in any version of the protocol."""
 
+    names_a_long_ref = False
+
     def _read(self, data: bytes) -> Iterator[bytes]:
         self._packets.add(data)
         lines = []
@@ -94,18 +106,22 @@ class FetchUpload(GitUpload):
                 self._out += b"%04x" % line
                 continue
             lines.append(line if line.endswith(b"\n") else line + b"\n")
-            if kept := _needed(line):
+            if kept := self._needed(line):
                 self._out += packet(kept)
         yield b"".join(lines)
 
-
-def _needed(line: bytes) -> bytes:
-    """Any other line would be free text, to a repository that may be there for reading only."""
-    if line.startswith(b"agent="):
-        return b"agent=" + AGENT + b"\n"
-    text, capabilities = line.removesuffix(b"\n"), []
-    if text.startswith(b"want "):
-        # Before version 2, the capabilities follow the first want.
-        words = text.split()
-        text, capabilities = b" ".join(words[:2]), [*filter(_CAPABILITY.fullmatch, words[2:])]
-    return b" ".join([text, *capabilities]) + b"\n" if _FETCH_LINE.fullmatch(text) else b""
+    def _needed(self, line: bytes) -> bytes:
+        """Any other line would be free text, to a repository that may be there for reading only."""
+        if line.startswith(b"agent="):
+            return b"agent=" + AGENT + b"\n"
+        text, capabilities = line.removesuffix(b"\n"), []
+        if text.startswith(b"want "):
+            # Before version 2, the capabilities follow the first want.
+            words = text.split()
+            text, capabilities = b" ".join(words[:2]), [*filter(_CAPABILITY.fullmatch, words[2:])]
+        if not (known := _FETCH_LINE.fullmatch(text)):
+            return b""
+        if len(known["ref"] or b"") > MAX_REF:
+            self.names_a_long_ref = True
+            raise ref_too_long(known["ref"])
+        return b" ".join([text, *capabilities]) + b"\n"

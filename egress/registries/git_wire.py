@@ -10,6 +10,8 @@ MAX_REF = 1024
 AGENT = b"git/2.0-egress"
 """Stands in for the client's own, which is free text. Some servers look for the `git/`."""
 
+IN_PARTS = "push fewer commits at a time"
+
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 _LAST_MARK = 2
 
@@ -60,6 +62,14 @@ def side_band(data: bytes) -> bytes:
 
 def malformed(why: str) -> Refused:
     return refuse(Reason.MALFORMED_REQUEST, f"this git request is malformed: {why}")
+
+
+def ref_too_long(name: bytes) -> Refused:
+    return refuse(
+        Reason.MALFORMED_REQUEST,
+        f"a ref's name is {len(name):,} bytes long, and the limit is {MAX_REF:,}; "
+        "use a shorter name",
+    )
 
 
 def unreadable(why: str) -> Refused:

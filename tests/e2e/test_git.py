@@ -1,11 +1,15 @@
 """Real git against `git http-backend`, through `egress proxy` and from a sandbox."""
 
 import base64
+import json
+import re
 import secrets
 import uuid
 
 import pytest
+import yaml
 
+from tests.registries.test_git_bodies import commands, pack
 from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
@@ -30,12 +34,14 @@ def forge(ca, tmp_path_factory):
 def gateway(ca, forge, tmp_path_factory):
     """Its `allow` is wide open, which must make no difference to git."""
     writable = {"push": ["agent/*", "refs/tags/v*"], "delete": ["agent/tmp-*"]}
+    writable |= {"force": ["agent/wip-*"], "forge_api": "allow"}
     policy = {
         "allow": ["*", f"git.test:{forge.origin.port}"],
         "leaks": {"protect": ["env:PROTECTED"]},
         "git": [
             {"repo": forge.url("acme/shop"), "credential": "GIT_TOKEN", **writable},
-            {"repo": forge.url("acme/docs"), "credential": "GIT_TOKEN"},
+            {"repo": forge.url("acme/docs"), "credential": "GIT_TOKEN", "forge_api": "allow"},
+            {"repo": forge.url("team/waived"), "leaks": {"ignore": ["jwt"]}, "forge_api": "allow"},
             {"repo": forge.url("team/*"), "credential": "GIT_TOKEN", **writable},
         ],
     }
@@ -117,8 +123,12 @@ def test_an_unlisted_repository_is_refused_and_git_says_why(shell, forge):
     assert forge.origin.received_nothing()
 
 
-@pytest.mark.parametrize("path", ["HEAD", "info/refs", "objects/info/packs", "info/lfs/locks"])
-def test_the_dumb_protocol_and_lfs_are_refused(gateway, forge, shell, path):
+@pytest.mark.parametrize(
+    "path", ["HEAD", "info/refs", "objects/info/packs", "info/lfs/objects/" + "a" * 64]
+)
+def test_the_dumb_protocol_and_objects_that_lfs_did_not_offer_are_refused(
+    gateway, forge, shell, path
+):
     assert gateway.request("GET", forge.url(f"acme/shop.git/{path}")).refusal == "path-not-allowed"
     assert forge.origin.received_nothing()
 
@@ -215,6 +225,194 @@ def test_a_secret_anywhere_in_a_push_is_a_leak(shell, forge, gateway, repo, carr
         S="ok",
     )
     assert len(forge.refs(repo)) == 2
+
+
+def key():
+    return "sk-ant-" + "api03-" + secrets.token_urlsafe(70)[:93] + "AA"
+
+
+def jwt():
+    parts = ({"alg": "HS256", "typ": "JWT"}, {"sub": secrets.token_hex(8), "name": "Ann"})
+    encoded = [base64.urlsafe_b64encode(json.dumps(each).encode()).decode() for each in parts]
+    return ".".join([*encoded, secrets.token_urlsafe(32)]).replace("=", "")
+
+
+def refusal_of(gateway, name):
+    return gateway.wait_for_record("request", path=f"/{name}/git-receive-pack", decision="deny")
+
+
+PLACEHOLDER = """mkdir -p conf; { seq 500; echo "KEY=${S:0:13}xxxx"; seq 500; } > conf/app.ini
+    git add .; git commit -qm placeholder"""
+TYPED_OVER = 'sed -i "s/KEY=.*/KEY=$S/" conf/app.ini; git commit -qam key'
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{PLACEHOLDER}; {PUSH}; {TYPED_OVER}",
+        # The longer version is sent whole, and the one with the key as a delta of it.
+        f"{PLACEHOLDER}; {TYPED_OVER}; git checkout @~ conf; seq 900 >> conf/app.ini\n"
+        "git commit -qam undo; git tag key @~",
+    ],
+    ids=["the server has the base", "the pack has the base"],
+)
+def test_a_key_typed_over_a_placeholder_is_found_with_its_file(shell, forge, gateway, repo, script):
+    commit = shell(f"{script}; git rev-parse -q --verify key || git rev-parse @", S=key()).stdout
+    forge.origin.forget()
+    said = shell(PUSH, ok=False).stderr
+    assert f"conf/app.ini, in commit {commit[:12]}" in said
+    assert posted(forge) == []
+    (finding,) = refusal_of(gateway, repo)["findings"]
+    assert (finding["file"], finding["commit"]) == ("conf/app.ini", commit.strip())
+
+
+def test_a_client_that_sends_a_thin_pack_anyway_is_refused(shell, forge, gateway, repo, tmp_path):
+    old = shell(f"{PLACEHOLDER}; {PUSH}; git rev-parse @", S=key()).stdout.strip()
+    pack = "printf '@\\n^@~\\n' | git pack-objects -q --revs --thin --stdout > .git/thin"
+    new = shell(f"{TYPED_OVER}; {pack}; git rev-parse @", S=key()).stdout.strip()
+    body = commands(old=old, new=new) + (tmp_path / ".git/thin").read_bytes()
+    forge.origin.forget()
+    answer = gateway.request("POST", forge.url(f"{repo}/git-receive-pack"), body=body)
+    assert (answer.refusal, "--no-thin" in answer.text) == ("uninspectable", True)
+    assert forge.origin.received_nothing()
+
+
+def test_one_line_waives_the_sample_tokens_of_a_push_and_no_other(
+    proxy, shell, forge, repo, tmp_path
+):
+    add = 'mkdir -p tests; echo "token = \'$S\'" > "tests/$F"; git add .; git commit -qm test'
+    for file in ("test_a.py", "é b.py"):
+        shell(add, S=jwt(), F=file)
+    said = shell(PUSH, ok=False).stderr
+    fix = yaml.safe_load(re.search(r"add to the policy: (.*)\)$", said, re.MULTILINE)[1])
+    entry = {"repo": forge.url(repo), "push": "agent/*", "credential": "GIT_TOKEN"}
+    waiving = proxy({"git": [entry, *fix["git"]]}, env={"GIT_TOKEN": TOKEN})
+    assert waiving.run("bash", "-ec", PUSH, env=GIT_ENV, cwd=tmp_path).status == 0
+    findings = waiving.wait_for_record("request", method="POST")["findings"]
+    assert {(each["file"], each["outcome"]) for each in findings} == {
+        ("tests/test_a.py", "ignored"),
+        ("tests/é b.py", "ignored"),
+    }
+    shell(add, S=jwt(), F="test_c.py")
+    assert "tests/test_c.py" in waiving.run("bash", "-ec", PUSH, env=GIT_ENV, cwd=tmp_path).stderr
+
+
+def test_an_entrys_waiver_covers_its_format_and_never_protected_data(shell, forge):
+    forge.create("team/waived")
+    shell(f"git clone -q $FORGE/team/waived .; {CARRIERS['file']}", S=jwt())
+    said = shell(CARRIERS["file"], ok=False, S=PROTECTED).stderr
+    assert ("(leak)" in said, "ignore" in said) == (True, False)
+
+
+def test_a_finding_early_in_a_long_file_still_names_it(shell, forge, gateway, repo):
+    big = '{ echo "$S"; head -c 10M /dev/urandom; } > big; git add big; git commit -qm big'
+    assert "It is in big, in commit" in shell(f"{big}; {PUSH}", ok=False, S=PROTECTED).stderr
+    assert all(len(body) < 1000 for body in posted(forge))
+
+
+@pytest.fixture
+def shared(forge, shell, repo):
+    """`agent/x` is someone else's, with two commits of its own, and is checked out."""
+    forge.git(repo, "branch", "agent/x", "main")
+    for number in range(2):
+        forge.commit(repo, {"theirs": f"{number}\n"}, branch="agent/x")
+    shell("git fetch -q; git checkout -q agent/x")
+    return repo
+
+
+COMMIT = "git commit -q --allow-empty -m more"
+FORWARD = {
+    "a commit": COMMIT,
+    "a merge": "git merge -q --no-edit main",
+    "a merge into another branch": "git checkout -q main; git merge -q --no-edit agent/x",
+    "a shallow clone": "git clone -q --depth 1 -b agent/x $(git remote get-url origin) s\n"
+    f"cd s; {COMMIT}",
+    "commits that the server has": f"{COMMIT}; {COMMIT}; git push origin @:refs/heads/agent/y",
+    "a commit upon those": f"{COMMIT}; git push origin @:refs/heads/agent/y; {COMMIT}",
+    "the same, streamed": f"{COMMIT}; git push origin @:refs/heads/agent/y\n"
+    "head -c 9M /dev/urandom > big; git add big; git commit -qm big",
+}
+
+
+@pytest.mark.parametrize("how", FORWARD)
+def test_a_branch_that_the_run_did_not_create_moves_forward(shell, forge, shared, how):
+    head = shell(f"{FORWARD[how]}; {PUSH}; git rev-parse @").stdout.strip()
+    assert forge.refs(shared)["refs/heads/agent/x"] == head
+
+
+REWRITES = {
+    "amended": "git commit -q --amend -m other",
+    "wound back": "git reset -q --hard @~",
+    "another branch": "git checkout -q main",
+    "no history": "git checkout -q --orphan empty; git commit -qm empty",
+    "pushed elsewhere": "git commit -q --amend -m other; git push origin @:refs/heads/agent/y",
+    "named in a message": 'git commit -q --amend -m "parent $(git rev-parse @)"',
+    "streamed": "head -c 9M /dev/urandom > big; git add big; git commit -q --amend -m big",
+}
+
+
+@pytest.mark.parametrize("how", REWRITES)
+def test_a_branch_that_the_run_did_not_create_is_not_rewritten(shell, forge, shared, how):
+    shell(REWRITES[how])
+    before = forge.refs(shared)
+    forge.origin.forget()
+    said = shell(f"{PUSH} --force", ok=False).stderr
+    assert "(ref-not-allowed)" in said
+    assert "is not a fast-forward" in said
+    assert "force: [agent/x]" in said
+    assert forge.refs(shared) == before
+    whole = [r for r in forge.origin.requests if r.path.endswith("receive-pack") and r.complete]
+    assert all(r.size == 4 for r in whole)
+
+
+@pytest.mark.parametrize("branch", ["agent/own", "agent/wip-1"])
+def test_the_runs_own_branch_and_one_under_force_are_rewritten(shell, forge, repo, branch):
+    if "wip" in branch:
+        forge.git(repo, "branch", branch, "main")
+    push = f"git push -f origin @:refs/heads/{branch}"
+    head = shell(f"{push}; {REWRITES['no history']}; {push}; git rev-parse @").stdout.strip()
+    assert forge.refs(repo)[f"refs/heads/{branch}"] == head
+
+
+def test_claiming_to_create_a_branch_does_not_make_it_the_runs(shell, forge, gateway, shared):
+    claim = commands(new=forge.refs(shared)["refs/heads/main"]) + pack()
+    assert (
+        b"ng " in gateway.request("POST", forge.url(f"{shared}/git-receive-pack"), body=claim).body
+    )
+    assert "not a fast-forward" in shell(f"{REWRITES['amended']}; {PUSH} -f", ok=False).stderr
+
+
+def test_a_tag_that_the_run_did_not_create_stays_where_it_is(shell, forge, repo):
+    forge.git(repo, "tag", "v1", "main")
+    assert "would move the tag" in shell("git push -f origin @:refs/tags/v1", ok=False).stderr
+    assert posted(forge) == []
+
+
+def test_a_server_that_does_not_answer_the_question_gets_no_push(shell, forge, shared):
+    shell(FORWARD["commits that the server has"])
+    forge.origin.routes[f"/{shared}/git-upload-pack"] = lambda request: Reply("", 500)
+    before = forge.refs(shared)
+    assert "did not say whether" in shell(PUSH, ok=False).stderr
+    assert forge.refs(shared) == before
+
+
+@pytest.mark.parametrize("command", ["push origin @:refs/heads/$REF", "fetch origin $REF"])
+def test_a_ref_that_is_too_long_is_refused_with_the_limit(shell, repo, command):
+    said = shell(f"git {command}", ok=False, REF="agent" + "/abcdefghij" * 100).stderr
+    assert "the limit is 1,024" in said
+
+
+def test_a_push_under_a_plain_rule_is_scanned_and_recorded_too(proxy, forge, shell, repo, tmp_path):
+    plain = proxy(
+        {"allow": [f"git.test:{forge.origin.port}"], "credentials": {"T": {"hosts": ["git.test"]}}},
+        env={"T": TOKEN},
+    )
+    url = forge.url(repo).replace("://", f"://ann:{plain.dummy('T')}@")
+    script = f"git remote set-url origin {url}; {PLACEHOLDER}; {PUSH} -o kept; {TYPED_OVER}; {PUSH}"
+    said = plain.run("bash", "-ec", script, env=GIT_ENV | {"S": key()}, cwd=tmp_path).stderr
+    assert "It is in conf/app.ini" in said
+    assert [b"kept" in body for body in posted(forge)] == [True]
+    assert [accepted for _, accepted in pushes(plain, forge, repo, 2)] == [True, False]
 
 
 def test_source_code_that_only_looks_escaped_is_pushed(shell, forge, repo):

@@ -11,9 +11,10 @@ import pytest
 from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.model import Repository
 from egress.policy.normalise import request_for
-from egress.registries import git_pack
+from egress.registries import git_objects, git_pack, git_store
 from egress.registries.git import git_section
 from egress.registries.git_wire import FLUSH, packet, side_band
+from egress.registries.upload import PartEnd
 
 URL = "https://git.example.com/acme/shop"
 ZERO, ONE = "0" * 40, "1" * 40
@@ -35,6 +36,27 @@ def entry(kind, data, base=b"", size=None):
     return bytes(head) + base + zlib.compress(data)
 
 
+def number(value):
+    """As a delta has its two sizes."""
+    return bytes([value & 127 | 128]) + number(value >> 7) if value > 127 else bytes([value])
+
+
+def delta(base, *steps):
+    """A step is bytes to insert, or the start and the length of what to copy."""
+    size, body = 0, b""
+    for step in steps:
+        if isinstance(step, bytes):
+            size, body = size + len(step), body + bytes([len(step)]) + step
+        else:
+            size += step[1]
+            body += b"\xff" + step[0].to_bytes(4, "little") + step[1].to_bytes(3, "little")
+    return number(len(base)) + number(size) + body
+
+
+def blob_id(data, digest=hashlib.sha1):
+    return digest(b"blob %d\0" % len(data) + data).digest()
+
+
 def pack(*entries, digest=hashlib.sha1):
     data = b"PACK\0\0\0\2" + len(entries).to_bytes(4) + b"".join(entries)
     return data + digest(data).digest()
@@ -46,11 +68,15 @@ def commands(*refs, new=ONE, old=ZERO, capabilities="report-status side-band-64k
     return b"".join(packet(line.encode()) for line in lines) + FLUSH
 
 
+def content(items):
+    return b"".join(b"|" if isinstance(item, PartEnd) else item for item in items)
+
+
 def carry(found, body, step=None):
     """What the scanner saw, and what the server got."""
     upload, scanned, sent = found.upload(), bytearray(), bytearray()
     for at in range(0, len(body), step or len(body) or 1):
-        scanned += b"".join(upload.feed(body[at : at + (step or len(body))]))
+        scanned += content(upload.feed(body[at : at + (step or len(body))]))
         sent += upload.release()
     return bytes(scanned), bytes(sent + upload.finish())
 
@@ -63,14 +89,14 @@ def reason_for(found, body):
 
 @pytest.mark.parametrize("step", [None, 1, 7])
 @pytest.mark.parametrize(("digest", "size"), [(hashlib.sha1, 20), (hashlib.sha256, 32)])
-def test_objects_and_the_insertions_of_deltas_are_scanned_whole(step, digest, size):
-    delta = b"\x10\x20" + b"\x90\x08" + b"\x05split" + b"\x07 insert"
+def test_each_object_is_scanned_whole_and_a_delta_is_rebuilt_first(step, digest, size):
+    file, second = b"key = prefix-xxxx", b"key = prefix-1234"
     data = pack(
         entry(1, b"a message"),
         entry(3, b""),
-        entry(3, b"a file"),
-        entry(6, delta, b"\x81\x05"),
-        entry(7, b"\x01\x04\x04thin", b"i" * size),
+        entry(3, file),
+        entry(6, delta(file, (0, 13), b"12", b"34"), bytes([len(entry(3, file))])),
+        entry(7, delta(second, (6, 11), b"56"), blob_id(second, digest)),
         digest=digest,
     )
     head = commands(
@@ -79,8 +105,8 @@ def test_objects_and_the_insertions_of_deltas_are_scanned_whole(step, digest, si
         capabilities=f"report-status object-format={digest().name}",
     )
     scanned, sent = carry(route(), head + data, step)
-    for text in (b"a message", b"a file", b"split insert", b"thin", b"i" * size, data[-size:]):
-        assert text in scanned
+    parts = (b"a message", b"", file, second, b"prefix-123456", data[-size:])
+    assert scanned.endswith(b"|" + b"|".join(parts) + b"|")
     assert b"refs/heads/agent/x" in scanned
     assert sent.endswith(FLUSH + data)
 
@@ -117,7 +143,7 @@ def test_one_forbidden_ref_holds_back_the_whole_push_which_is_still_scanned_and_
     with pytest.raises(Refused, match="refs/heads/main may not be pushed"):
         scanned.extend(upload.feed(body + pack(entry(3, noise))))
     assert upload.release() == b""
-    assert noise in b"".join(scanned)
+    assert noise in content(scanned)
     assert [(push.ref, push.accepted) for push in found.events()] == [
         ("refs/heads/agent/x", False),
         ("refs/heads/main", False),
@@ -206,13 +232,24 @@ def test_a_refusal_is_a_report_in_the_framing_that_the_client_asked_for(banded):
         commands() + pack(entry(3, b"long", size=1)),
         commands() + pack(entry(3, b"short", size=99)),
         commands() + pack(b"\xff" * 60),
-        commands() + pack(entry(6, b"\1\1\0", b"\1")),
-        commands() + pack(entry(6, b"\1\1\x09cut", b"\1")),
+        *(
+            commands() + pack(entry(3, b"x"), entry(7, broken, blob_id(b"x")))
+            for broken in (
+                b"\1\1\0",
+                b"\1\1\x09cut",
+                b"\2\1\1y",
+                b"\1\2\x90\2",
+                b"\1\2\1y",
+                b"\x81",
+            )
+        ),
+        commands() + pack(entry(3, b"x"), entry(6, b"\1\1\1y", b"\1")),
+        commands("refs/heads/agent/x", "refs/heads/agent/x") + pack(),
         commands("refs/heads/agent/../main") + pack(),
         commands("refs/heads/agent/x\nrefs/heads/main") + pack(),
         commands(new="1" * 64) + pack(),
     ],
-    ids=range(20),
+    ids=range(26),
 )
 def test_a_broken_push_is_refused(body):
     assert reason_for(route(), body) in (Reason.MALFORMED_REQUEST, Reason.UNINSPECTABLE)
@@ -221,7 +258,7 @@ def test_a_broken_push_is_refused(body):
 def test_a_large_object_is_unpacked_in_bounded_memory():
     body = commands() + pack(entry(3, bytes(40 * 2**20)))
     tracemalloc.start()
-    total = sum(len(piece) for piece in route().upload().feed(body))
+    total = sum(len(content([piece])) for piece in route().upload().feed(body))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert total > 40 * 2**20
@@ -233,9 +270,103 @@ def test_a_pack_that_is_a_bomb_is_refused(monkeypatch):
     assert reason_for(route(), commands() + pack(entry(3, bytes(2**23)))) == Reason.UNINSPECTABLE
 
 
+def test_nothing_of_a_thin_packs_delta_is_sent():
+    noise = random.Random(1).randbytes(200_000)
+    thin = entry(
+        7, delta(b"x", *(noise[at : at + 100] for at in range(0, 200_000, 100))), b"i" * 20
+    )
+    upload = route().upload()
+    with pytest.raises(Refused, match=r"thin.*--no-thin"):
+        list(upload.feed(commands() + pack(thin)))
+    assert upload.release() == b""
+
+
+def test_a_delta_is_held_until_it_has_been_rebuilt():
+    noise = random.Random(1).randbytes(300_000)
+    long = delta(b"x", *(noise[at : at + 100] for at in range(0, 300_000, 100)))
+    body = commands() + pack(entry(3, b"x"), entry(7, long, blob_id(b"x")))
+    upload = route().upload()
+    assert noise[:100] not in content(upload.feed(body[:-1000]))
+    assert upload.release() == b""
+    assert noise in content(upload.feed(body[-1000:]))
+    assert noise[:100] in upload.release()
+
+
+def test_chains_of_random_deltas_are_rebuilt_even_when_nothing_is_cached(monkeypatch):
+    monkeypatch.setattr(git_store, "MAX_CACHED", 0)
+    chance = random.Random(2)
+    versions = [chance.randbytes(70_000)]
+    entries = [entry(3, versions[0])]
+    for _ in range(60):
+        base = chance.choice(versions)
+        cut, new = chance.randrange(1, len(base) - 1), chance.randbytes(chance.randint(1, 127))
+        steps = delta(base, (cut, len(base) - cut), new, (0, cut))
+        entries.append(entry(7, steps, blob_id(base)))
+        versions.append(base[cut:] + new + base[:cut])
+    assert b"|".join(versions) in carry(route(), commands() + pack(*entries), 5000)[0]
+
+
+def test_what_is_kept_for_deltas_is_bounded_and_a_forgotten_base_is_refused(monkeypatch):
+    monkeypatch.setattr(git_store, "MAX_KEPT", 2**20)
+    chance = random.Random(3)
+    files = [chance.randbytes(300_000) for _ in range(30)]
+    whole = [entry(3, file) for file in files]
+    near, far = (entry(7, delta(f, (0, 9), b"new"), blob_id(f)) for f in (files[-1], files[0]))
+    body, upload = commands() + pack(*whole, near), route().upload()
+    tracemalloc.start()
+    for at in range(0, len(body), 2**16):
+        last = content(upload.feed(body[at : at + 2**16]))
+        upload.release()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (files[-1][:9] + b"new" in last, peak < 4 * 2**20) == (True, True)
+    with pytest.raises(Refused, match="beyond the 1 MiB that are kept"):
+        carry(route(), commands() + pack(*whole, far), 2**16)
+
+
+@pytest.mark.parametrize(
+    ("copies", "count", "limit"), [(101, 1, "over 100 MiB"), (1, 20, "1,000 times its size")]
+)
+def test_deltas_that_make_too_much_are_refused(monkeypatch, copies, count, limit):
+    monkeypatch.setattr(git_objects, "FREE_REBUILT", 2**20)
+    base = bytes(2**20)
+    grown = entry(7, delta(base, *[(0, 2**20)] * copies), blob_id(base))
+    with pytest.raises(Refused, match=limit):
+        carry(route(), commands() + pack(entry(3, base), *[grown] * count))
+
+
+def test_a_pack_with_too_many_objects_is_refused():
+    with pytest.raises(Refused, match="more than 1,000,000 objects"):
+        carry(route(), commands() + b"PACK\0\0\0\2" + (git_pack.MAX_OBJECTS + 1).to_bytes(4))
+
+
+@pytest.mark.parametrize("step", [1, 1000])
+@pytest.mark.parametrize(
+    ("listed", "changed"),
+    [(b"\0atomic\n", b"\0no-thin atomic\n"), (b"\0atomic no-thin\n", b"\0atomic no-thin\n")],
+)
+def test_the_list_of_refs_asks_for_a_pack_that_is_not_thin(step, listed, changed):
+    def refs(capabilities):
+        lines = f"{ONE} refs/heads/a".encode() + capabilities, f"{ONE} refs/heads/b\n".encode()
+        return (
+            packet(b"# service=git-receive-pack\n") + FLUSH + b"".join(map(packet, lines)) + FLUSH
+        )
+
+    def passed(body):
+        section = git_section([Repository(url=URL, push=("x",))])
+        found = section.route(request_for("GET", f"{URL}/info/refs?service=git-receive-pack"))
+        download = found.incoming(200, ())[1]
+        parts = [download.feed(body[at : at + step]) for at in range(0, len(body), step)]
+        return b"".join([*parts, *download.finish()])
+
+    assert passed(refs(listed)) == refs(changed)
+    assert passed(b"<p>Sign in</p>") == b"<p>Sign in</p>"
+
+
 def test_a_damaged_push_is_refused_or_sent_with_only_allowed_refs():
     rng = random.Random(4)
-    good = commands() + pack(entry(3, b"text" * 20), entry(6, b"\x10\x20\x90\x08\x02ab", b"\x05"))
+    text = b"text" * 20
+    good = commands() + pack(entry(3, text), entry(7, delta(text, (0, 8), b"ab"), blob_id(text)))
     passed = 0
     for _ in range(1500):
         body, found = bytearray(good), route()

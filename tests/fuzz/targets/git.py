@@ -6,11 +6,15 @@ from contextlib import suppress
 from egress.policy.decision import Reason, Refused, refuse
 from egress.registries.git_wire import FLUSH, packet, side_band
 from tests.fuzz.inputs import choose, pieces
-from tests.registries.test_git_bodies import GZIP, ONE, commands, entry, pack, route
+from tests.registries.test_git_bodies import GZIP, ONE, blob_id, commands, entry, pack, route
 
 WORDS = [b"0000", b"0001", b"0004", b"ffff", b"\0", b"\n", b"../", b"refs/heads/main", b"push-cert"]
-DELTA = b"\x10\x20\x90\x08\x05split\x07 insert"
-PACK = pack(entry(1, b"a message"), entry(6, DELTA, b"\x81\x05"), entry(7, DELTA, b"i" * 20))
+BASE = b"sixteen letters."
+DELTA = b"\x10\x14\x90\x08\x05split\x07 insert"
+BACK = bytes([len(entry(3, BASE))])
+PACK = pack(
+    entry(1, b"text"), entry(3, BASE), entry(6, DELTA, BACK), entry(7, DELTA, blob_id(BASE))
+)
 PUSH = commands("refs/heads/agent/x", "refs/heads/agent/y") + PACK
 OPTIONS = commands(capabilities="report-status push-options") + packet(b"note") + FLUSH + PACK
 FETCH = packet(b"command=fetch\n") + b"0001" + packet(f"want {ONE} agent=x\n".encode()) + FLUSH
@@ -62,7 +66,7 @@ def packed_push(body):
 
 def delta(body):
     """A mutated input would never get past zlib's checksum."""
-    push(commands() + pack(entry(7, body, b"i" * 20)))
+    push(commands() + pack(entry(3, BASE), entry(7, body, blob_id(BASE))))
 
 
 def fetch(body):
