@@ -3,8 +3,9 @@ from pathlib import Path
 
 import click
 
-from egress.audit.folder import find_run
+from egress.audit.folder import find_own_run
 from egress.cli import flags
+from egress.cli.integrity import exit_if_altered
 from egress.errors import EgressError
 
 
@@ -15,8 +16,8 @@ from egress.errors import EgressError
 def command(run: str | None, path: Path | None, as_json: bool) -> None:
     """Propose a tight policy that covers what a run did.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. Attempts that had a
-    finding or were refused are never granted: they are listed in comments.
+    RUN is a run's id, a prefix of it or its folder; the default is the current folder's latest.
+    Attempts that had a finding or were refused are never granted: they are listed in comments.
 
     \b
     Example:
@@ -30,8 +31,10 @@ def command(run: str | None, path: Path | None, as_json: bool) -> None:
 
     if path and path.is_file():
         raise EgressError(f"{path} exists, and may hold work of yours. Name a new file.")
-    folder = find_run(run)
-    policy = learn(folder)
+    folder = find_own_run(run)
+    exit_if_altered(folder)
+    # A device, such as /dev/stdout, says nothing of where the policy will be kept.
+    policy = learn(folder, path.parent if path and not path.exists() else None)
     with output(path, [folder]) as file:
         file.write(json.dumps(yaml.safe_load(policy)) + "\n" if as_json else policy)
     if path and str(path) != "-":

@@ -7,6 +7,7 @@ import msgspec
 
 from egress.audit.folder import find_run
 from egress.cli import flags
+from egress.cli.integrity import exit_if_altered
 
 
 @click.command()
@@ -14,14 +15,15 @@ from egress.cli import flags
 @click.option(
     "--policy",
     "-p",
-    "path",
+    "paths",
     type=click.Path(dir_okay=False, path_type=Path),
     required=True,
-    help="The policy to try.",
+    multiple=True,
+    help="The policy to try. Several are joined, as by include.",
 )
 @click.option("--check", is_flag=True, help="Exit 1 if any decision would change.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def command(run: str | None, path: Path, check: bool, as_json: bool) -> None:
+def command(run: str | None, paths: tuple[Path, ...], check: bool, as_json: bool) -> None:
     """Show which of a run's decisions another policy would change.
 
     RUN is a run's id, a prefix of it or its folder; the default is the latest. Nothing is sent.
@@ -35,6 +37,8 @@ def command(run: str | None, path: Path, check: bool, as_json: bool) -> None:
     from egress.config.policy_file import load_policy
     from egress.review.replay import replay
 
-    result = replay(find_run(run), load_policy(path))
+    folder = find_run(run)
+    exit_if_altered(folder)
+    result = replay(folder, load_policy(paths))
     click.echo(json.dumps(msgspec.to_builtins(result)) if as_json else "\n".join(result.lines()))
     sys.exit(1 if check and (result.now_allowed or result.now_refused) else 0)

@@ -31,7 +31,7 @@ def rules_for(
     avoid: Collection[Request],
     countless: bool,
 ) -> list[Value]:
-    """`avoid` are this origin's attempts with a finding."""
+    """`avoid` are requests to this origin that it had better not allow."""
     where: dict[str, Value] = {"host": origin.host}
     if origin.protocol != "https":
         where["protocol"] = origin.protocol
@@ -68,9 +68,20 @@ def terms_of(rules: Collection[Rule]) -> dict[str, Value]:
     # `record` is for a first run. It is left out, so that what is learned from one protects.
     if (action := strictest_action(rules)) and action != "record":
         leaks["action"] = action
-    if any(rule.allow_foreign_credentials for rule in rules):
-        leaks["foreign_credentials"] = "allow"
+    leaks |= waivers_of(rules)
     return terms | {"leaks": leaks} if leaks else terms
+
+
+def waivers_of(rules: Collection[Rule]) -> dict[str, Value]:
+    """The keys of `leaks` with which they let more out."""
+    waivers: dict[str, Value] = {}
+    if any(rule.allow_foreign_credentials for rule in rules):
+        waivers["foreign_credentials"] = "allow"
+    if ignore := sorted({waiver for rule in rules for waiver in rule.ignore}):
+        waivers["ignore"] = ignore
+    if issuers := sorted({host for rule in rules for host in rule.tokens_from}):
+        waivers["tokens_from"] = issuers
+    return waivers
 
 
 def _only_reads(request: Request) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from egress.gateway.judge import Judge
-from egress.policy.model import Ecosystem, HostPattern, Policy, Registry, Repository, Rule
+from egress.policy.model import Ecosystem, Policy, Registry
 from egress.policy.request import Request
-from egress.registries.git import check_repository
+from egress.review.learn_git import recognised_repositories, used_repositories
+from egress.review.learn_packages import held_to_use
 from egress.review.observed import Observed, Origin
-
-ANY_BRANCH = "*"
+from egress.review.recorded import is_lfs_transfer
 
 # ecosystem: (a path whose first group is the registry's, the path of a package's file)
 _SIGNS: dict[Ecosystem, tuple[str, str]] = {
@@ -20,44 +20,54 @@ _SIGNS: dict[Ecosystem, tuple[str, str]] = {
     "apt": (r"(.*/)dists/.+/(?:InRelease|Release)", r".*\.deb"),
     "cargo": (r"(.*/)config\.json", r".*(?:\.crate|/[0-9][^/]*/download)"),
 }
-_GIT = re.compile(r"(.+?)(?:\.git)?/git-(upload|receive)-pack")
 
 
-def used_sections(observed: Observed, policy: Policy) -> Policy:
-    """The run's own entries that it used, with no more right to push than it needed."""
-    registries = (
-        r for r in policy.registries if f"registries.{r.ecosystem}" in observed.registries
+def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy:
+    """The entries that the run used or could have used, with no more rights than it needed."""
+    given = {structs.replace(entry, source="") for entry in included.git}
+    git = [structs.replace(entry, source="") for entry in policy.git]
+    own = [entry for entry in git if entry not in given]
+    used = Policy(
+        registries=tuple(
+            r for r in policy.registries if f"registries.{r.ecosystem}" in observed.registries
+        ),
+        git=(*(entry for entry in git if entry in given), *used_repositories(observed, own)),
     )
-    git = []
-    for entry in policy.git:
-        judge = Judge(Policy(git=(entry,)))
-        served = [request for request in observed.git if judge.route(request).decision.allowed]
-        if any("git-receive-pack" in request.target for request in served):
-            needs_delete = observed.deleted or not entry.push
-            git.append(entry if needs_delete else structs.replace(entry, delete=()))
-        elif served:
-            git.append(structs.replace(entry, push=(), delete=()))
-    return Policy(registries=tuple(registries), git=tuple(git))
-
-
-def with_recognised(observed: Observed, sections: Policy, policy: Policy) -> Policy:
-    """Adds each entry that fits: one that would refuse something that the run did is left out."""
-    requests = [request for visits in observed.origins.values() for request in visits.requests]
     answered = [request for visits in observed.origins.values() for request in visits.answered]
     answered.sort(key=lambda request: request.url)
+    sections = _with_recognised(observed, answered, used, policy)
+    registries = (_held(registry, observed, answered) for registry in sections.registries)
+    return structs.replace(sections, registries=tuple(registries))
+
+
+def _held(registry: Registry, observed: Observed, answered: list[Request]) -> Registry:
+    base = (registry.url or "").rstrip("/")
+    downloaded = [
+        name
+        for url, name in observed.packages.get(registry.ecosystem, ())
+        if url is None or url.rstrip("/") == base
+    ]
+    by_entry = observed.registries.get(f"registries.{registry.ecosystem}")
+    if by_entry is None:
+        return held_to_use(registry, answered, downloaded)
+    # Files on other hosts may be another entry's, and the `package` records tell of them anyway.
+    return held_to_use(registry, [r for r in by_entry if r.url.startswith(base)], downloaded)
+
+
+def _with_recognised(
+    observed: Observed, answered: list[Request], sections: Policy, policy: Policy
+) -> Policy:
+    """Adds each entry that fits: one that would refuse something that the run did is left out."""
+    requests = [request for request in observed.requests() if not is_lfs_transfer(request)]
     candidates = [Policy(registries=(registry,)) for registry in _registries(answered, observed)]
-    repositories = list(_repositories(answered, policy))
+    repositories = list(recognised_repositories(answered, observed, policy))
     for host in dict.fromkeys(entry.url.split("/")[2] for entry in repositories):
         candidates.append(Policy(git=tuple(e for e in repositories if e.url.split("/")[2] == host)))
-    everything = tuple(
-        Rule(host=HostPattern(host), port=port, protocol=protocol, text="", source="")
-        for host, port, protocol in observed.origins
-    )
     for more in candidates:
         wider = Policy(
             registries=sections.registries + more.registries, git=sections.git + more.git
         )
-        judge = Judge(structs.replace(wider, allow=everything))
+        judge = Judge(structs.replace(wider, allow=observed.rules_for_all()))
         if all(judge.route(request).decision.allowed for request in requests):
             sections = wider
     return sections
@@ -68,6 +78,8 @@ def uncovered(requests: Iterable[Request], sections: Policy, urls: set[str]) -> 
     judge = Judge(sections)
 
     def is_covered(request: Request) -> bool:
+        if is_lfs_transfer(request):
+            return any(entry.url.split("/")[2] == request.authority for entry in sections.git)
         route = judge.route(request)
         # A file elsewhere passes only if an index lists it, and the run will have read that index.
         index = route.lookup
@@ -90,27 +102,3 @@ def _registries(answered: list[Request], observed: Observed) -> Iterator[Registr
             if base.host not in observed.tainted_hosts and re.fullmatch(r"[\w/.+~-]+", base.path):
                 private = observed.origins[Origin.of(base)].private
                 yield Registry(ecosystem=ecosystem, url=base.url, private=private)
-
-
-def _repositories(answered: list[Request], policy: Policy) -> Iterator[Repository]:
-    pushes: dict[str, bool] = {}
-    networks: dict[str, tuple[str, ...]] = {}
-    judge = Judge(policy)
-    for request in answered:
-        path = request.path
-        if request.query.startswith("service="):
-            path = path.removesuffix("info/refs") + request.query.removeprefix("service=")
-        if (match := _GIT.fullmatch(path)) and "*" not in path:
-            url = structs.replace(request, path=match[1], query="").url
-            pushes[url] = pushes.get(url, False) or match[2] == "receive"
-            rules = judge.route(request).decision.matched
-            networks[url] = tuple(network for rule in rules for network in rule.addresses)
-    for url, pushed in pushes.items():
-        repository = Repository(
-            url=url, push=(ANY_BRANCH,) if pushed else (), addresses=networks[url]
-        )
-        try:
-            check_repository(repository)
-        except ValueError:
-            continue
-        yield repository

@@ -1,8 +1,9 @@
 """What a run did and tried, sorted for `learn` into what may be proposed and what may not."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field, structs
 
@@ -10,13 +11,13 @@ from egress.audit.folder import RunFolder
 from egress.audit.record import Record
 from egress.policy.addresses import is_public
 from egress.policy.hosts import parse_host
-from egress.policy.model import DOCKER_HOST, Host, Policy, RuleProtocol
+from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.request import Request
 from egress.registries.git import git_section
 from egress.review import text
 from egress.review.entries import Entry, entries
 from egress.review.first_pieces import FirstPieces
-from egress.review.recorded import request_in
+from egress.review.recorded import by_git_entry, request_in
 
 MOST_REQUESTS = 5000
 """Different ones to one origin. Past that, its paths are not narrowed."""
@@ -33,6 +34,19 @@ class Origin(NamedTuple):
         return cls(request.host, request.port, "https" if request.tls else "http")
 
 
+class Pushed(NamedTuple):
+    repo: str
+    ref: str
+    change: Literal["created", "moved", "deleted"]
+
+    @classmethod
+    def of(cls, record: Record) -> "Pushed":
+        repo, ref = record.repo or "", record.ref or ""
+        if not (record.new or "").strip("0"):
+            return cls(repo, ref, "deleted")
+        return cls(repo, ref, "moved" if (record.old or "").strip("0") else "created")
+
+
 class Visits(Struct):
     requests: set[Request] = field(default_factory=set)
     answered: set[Request] = field(default_factory=set)
@@ -46,13 +60,17 @@ class Observed:
     def __init__(self, folder: RunFolder, policy: Policy) -> None:
         self.origins: dict[Origin, Visits] = {}
         """Attempts that were let through and had no finding, but for those of the next two."""
-        self.registries: set[str] = set()
-        """The `rule` of each registry that let such an attempt through."""
+        self.registries: dict[str, set[Request]] = {}
+        """By the `rule` of each registry that let such attempts through: those that it answered."""
+        self.packages: dict[str, set[tuple[str | None, str]]] = {}
+        """By ecosystem: the URL of the registry, where the log has it, and the name."""
         self.git: set[Request] = set()
         """Such attempts that an entry of `git` let through."""
         self.hosts: set[str | None] = set()
         """Those of all three."""
-        self.deleted = False
+        self.pushed: set[Pushed] = set()
+        self.lfs_uploaders: set[str | None] = set()
+        """The `rule` of each entry of `git` that let an LFS object out."""
         self.tainted: set[Request] = set()
         self.tainted_hosts: set[str | None] = set()
         self.leaks: Counter[str] = Counter()
@@ -60,8 +78,14 @@ class Observed:
         self.refusals: Counter[str] = Counter()
         self._git = git_section(policy.git)
         pieces = FirstPieces(entries(folder))
+        # A push or a package is recorded before it is known how its request ended.
+        waiting: dict[int | None, list[Record]] = {}
         for entry in entries(folder):
             record = entry.record
+            if record.event in ("push", "package"):
+                waiting.setdefault(record.id, []).append(record)
+                continue
+            brought = waiting.pop(record.id, []) if record.event == "request" else []
             if entry.findings:
                 self._leak(entry)
             elif entry.refused:
@@ -74,8 +98,26 @@ class Observed:
                     self._taint(record)
                 else:
                     self._honest(entry)
-            elif record.event == "push" and record.accepted:
-                self.deleted |= not (record.new or "").strip("0")
+                    self._note_brought(brought)
+
+    def requests(self) -> Iterator[Request]:
+        return (request for visits in self.origins.values() for request in visits.requests)
+
+    def rules_for_all(self) -> tuple[Rule, ...]:
+        """Rules that allow anything at each of `origins`."""
+        return tuple(
+            Rule(host=HostPattern(host), port=port, protocol=protocol, text="", source="")
+            for host, port, protocol in self.origins
+        )
+
+    def _note_brought(self, records: list[Record]) -> None:
+        for record in records:
+            if record.event == "push" and record.accepted:
+                self.pushed.add(Pushed.of(record))
+            elif record.ecosystem and record.name:
+                self.packages.setdefault(record.ecosystem, set()).add(
+                    (record.registry, record.name)
+                )
 
     def _leak(self, entry: Entry) -> None:
         record = entry.about or entry.record
@@ -92,12 +134,16 @@ class Observed:
     def _honest(self, entry: Entry) -> None:
         record, response = entry.record, entry.response
         self.hosts.add(record.host)
-        if record.rule and record.rule.startswith("registries."):
-            self.registries.add(record.rule)
-            return
         request = request_in(record)
-        if request and self._git.route(request):
+        answered = bool(response and response.status and response.status < 400)
+        if record.rule and record.rule.startswith("registries."):
+            self.registries.setdefault(record.rule, set()).update(
+                [request] if request and answered else []
+            )
+            return
+        if request and (by_git_entry(record) or self._git.route(request)):
             self.git.add(request)
+            self.lfs_uploaders.update([record.rule] if request.method == "PUT" else [])
             return
         origin = Origin.of(request) if request else _relayed(entry)
         if origin is None:
@@ -114,7 +160,7 @@ class Observed:
             visits.countless = True
             request = structs.replace(request, path="/", query="")
         visits.requests.add(request)
-        if response and response.status and response.status < 400:
+        if answered:
             visits.answered.add(request)
 
 

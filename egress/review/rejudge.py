@@ -1,9 +1,8 @@
 """What another policy would have made of one past attempt. The gateway's own Judge decides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Literal, NamedTuple
 
 from msgspec import structs
 
@@ -12,18 +11,18 @@ from egress.gateway.judge import Judge
 from egress.leaks.budgets import Budgets
 from egress.policy.addresses import is_public, vet
 from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.flow import flow
 from egress.policy.hosts import parse_host
 from egress.policy.model import Policy, Registry, Repository
 from egress.policy.request import Request
+from egress.registries.git_routes import Listed
+from egress.registries.package_rules import PackageRules
 from egress.registries.section import Route
+from egress.registries.sections import naming_of
 from egress.review.entries import Entry
-from egress.review.recorded import request_in
-
-
-class Ruling(NamedTuple):
-    decision: Literal["allow", "deny", "unknown"]
-    why: str = ""
-
+from egress.review.recorded import by_git_entry, is_lfs_transfer, request_in
+from egress.review.rejudge_push import Pushes
+from egress.review.ruling import Ruling, past, unknown
 
 _WHATEVER_THE_POLICY = (
     Reason.MALFORMED_REQUEST,
@@ -40,15 +39,7 @@ _HANGS_ON: dict[str | None, str] = {
 }
 
 
-def past(entry: Entry) -> Ruling:
-    return Ruling("deny", entry.reason or "") if entry.refused else Ruling("allow")
-
-
-def _unknown(what: str) -> Ruling:
-    return Ruling("unknown", f"hangs on {what}")
-
-
-UP_TO_THE_INDEX = _unknown("what the registry's index lists")
+UP_TO_THE_INDEX = unknown("what the registry's index lists")
 
 
 class Rejudge:
@@ -61,6 +52,14 @@ class Rejudge:
             == _unsourced(r for r in new.registries if r.ecosystem == kind)
             for kind in {registry.ecosystem for registry in (*old.registries, *new.registries)}
         }
+        self._other_packages = {
+            f"registries.{kind}": [
+                PackageRules(r, naming_of(kind)) for r in new.registries if r.ecosystem == kind
+            ]
+            for kind in {registry.ecosystem for registry in new.registries}
+            if _but_for_packages(old, kind) == _but_for_packages(new, kind)
+        }
+        self._pushes = Pushes()
         self._scans_for_more = not (
             set(new.leaks.protect) <= set(old.leaks.protect)
             and new.leaks.patterns.items() <= old.leaks.patterns.items()
@@ -68,7 +67,13 @@ class Rejudge:
         self._now = 0.0
         self._budgets = Budgets(clock=lambda: self._now)
 
-    def ruling(self, entry: Entry) -> Ruling:
+    def ruling(self, entry: Entry, brought: Sequence[Record] = ()) -> Ruling:
+        """`brought` are its `push` or `package` records."""
+        ruling = self._ruling(entry, brought)
+        self._pushes.note(brought)
+        return ruling
+
+    def _ruling(self, entry: Entry, brought: Sequence[Record]) -> Ruling:
         record = entry.record
         if record.reason in _WHATEVER_THE_POLICY:
             return past(entry)
@@ -76,14 +81,30 @@ class Rejudge:
         routes = self._routes(record, request)
         if routes is None:
             masked = entry.findings and entry.refused
-            return past(entry) if masked else _unknown("details that the log does not have")
+            return past(entry) if masked else unknown("details that the log does not have")
         old, new = routes
-        ruling = self._by_rules(entry, new)
+        if request and _was_offered(record, request, old):
+            return self._lfs_transfer(entry, request, new)
+        ruling = self._by_rules(entry, old, new, brought)
         if ruling.decision == "allow":
             ruling = self._after_rules(entry, old, new)
-        if ruling.decision != "deny" and entry.findings:
-            ruling = self._by_findings(entry, new.decision, ruling)
+        if ruling.decision != "deny" and (entry.findings or entry.ignored):
+            ruling = self._by_findings(entry, old, new, ruling)
         return ruling
+
+    def _lfs_transfer(self, entry: Entry, request: Request, new: Route) -> Ruling:
+        """Its URL came in the answer to a batch call, which is not on record."""
+        if new.decision.reason == Reason.DENIED_BY_RULE:
+            return Ruling("deny", Reason.DENIED_BY_RULE)
+        if self._same_git and self._old.leaks == self._new.leaks:
+            return past(entry)
+        for each in self._new.git if not (entry.findings or entry.ignored) else ():
+            listed = (
+                (entry.record.rule or "").replace("}", ",").startswith(f"{{repo: {flow(each.url)},")
+            )
+            if listed and (request.method == "GET" or (each.push and not self._scans_for_more)):
+                return past(entry)
+        return unknown("what the LFS server offered")
 
     def _routes(self, record: Record, request: Request | None) -> tuple[Route, Route] | None:
         if request:
@@ -107,26 +128,33 @@ class Rejudge:
             return Route(before.by_allow_rules(request)), Route(now.by_allow_rules(request))
         return old, new
 
-    def _by_rules(self, entry: Entry, route: Route) -> Ruling:
+    def _by_rules(
+        self, entry: Entry, old: Route, route: Route, brought: Sequence[Record]
+    ) -> Ruling:
         record, decision = entry.record, route.decision
         if decision.reason == Reason.DENIED_BY_RULE:
             return Ruling("deny", decision.reason)
         # A registry's answer hangs on what its index said then, which only the log still tells.
         if self._same_registries.get(record.rule or ""):
-            return Ruling("allow") if record.findings else past(entry)
+            return Ruling("allow") if record.leaks else past(entry)
+        if (lists := self._other_packages.get(record.rule or "")) and not entry.refused:
+            return _by_packages(lists, route, brought)
         if decision.reason:
             if decision.reason == Reason.HOST_NOT_ALLOWED and self._had_registry(record):
                 return UP_TO_THE_INDEX
             return Ruling("deny", decision.reason)
         if route.lookup and not decision.matched:
             return UP_TO_THE_INDEX
-        if route.reads_body:
+        if route.reads_body and brought and isinstance(route, Listed):
+            listing = old.listing if isinstance(old, Listed) else None
+            return self._pushes.ruling(brought, listing, route.listing, past(entry))
+        if route.reads_body and isinstance(route, Listed):
             if not self._same_git:
-                return _unknown("the refs in the push's body")
+                return unknown("the refs in the request's body")
             if entry.reason == Reason.REF_NOT_ALLOWED:
                 return past(entry)
         if (record.path or "").endswith(CUT_MARK) and any(r.paths for r in decision.matched):
-            return _unknown("the end of its path, which was too long to record")
+            return unknown("the end of its path, which was too long to record")
         return Ruling("allow")
 
     def _had_registry(self, record: Record) -> bool:
@@ -138,22 +166,29 @@ class Rejudge:
         record = entry.record
         if entry.reason in _HANGS_ON:
             same = self._terms(self._old, old) == self._terms(self._new, new)
-            return past(entry) if same else _unknown(_HANGS_ON[entry.reason])
-        if record.decision == "deny" and not entry.findings and old.decision.allowed:
+            return past(entry) if same else unknown(_HANGS_ON[entry.reason])
+        by_headers = not entry.findings and entry.reason != Reason.REF_NOT_ALLOWED
+        if record.decision == "deny" and by_headers and old.decision.allowed:
             # Refused for something in its headers, such as a method override.
             same = [r.text for r in old.decision.matched] == [r.text for r in new.decision.matched]
-            return past(entry) if same else _unknown("its headers, which are not on record")
+            return past(entry) if same else unknown("its headers, which are not on record")
         if self._is_out_of_bounds(record, new):
             return Ruling("deny", Reason.PRIVATE_ADDRESS)
         if not entry.findings and self._is_over_budget(entry, old.decision, new.decision):
             return Ruling("deny", Reason.BUDGET_EXCEEDED)
         sends = record.has_body or record.protocol in ("ws", "wss")
         if self._scans_for_more and sends and not entry.findings:
-            return _unknown("the body, in which this policy looks for more")
+            return unknown("the body, in which this policy looks for more")
         if _allows_foreign(self._old, old.decision) and not _allows_foreign(
             self._new, new.decision
         ):
-            return _unknown("whether it carried a credential that is not in the policy")
+            return unknown("whether it carried a credential that is not in the policy")
+        if _issuers(old) - _issuers(new):
+            return unknown("whether it carried a token that another host issued")
+        for name in set(record.credentials) - {old.credential}:
+            before, now = (_swaps(policy, name) for policy in (self._old, self._new))
+            if before and now is not None and not before <= now:
+                return unknown(f"where in it the dummy of {name} was")
         return Ruling("allow")
 
     def _terms(self, policy: Policy, route: Route) -> object:
@@ -161,7 +196,8 @@ class Rejudge:
         budgets = {(r.max_upload, r.max_rate) for r in rules} - {(None, None)}
         networks = {*route.addresses, *(network for rule in rules for network in rule.addresses)}
         reach = (networks, route.private, route.beside)
-        return budgets, reach, policy.upstream.hosts, policy.leaks.action_under(rules)
+        upstream = structs.replace(policy.upstream, ca=())
+        return budgets, reach, upstream, policy.leaks.action_under(rules)
 
     def _is_out_of_bounds(self, record: Record, route: Route) -> bool:
         if not record.address or record.host in (record.address, *self._new.upstream.hosts):
@@ -169,6 +205,7 @@ class Rejudge:
         if record.host in self._old.upstream.hosts or route.beside or not route.decision.matched:
             return False
         networks = [network for rule in route.decision.matched for network in rule.addresses]
+        networks += self._new.upstream.addresses
         try:
             if is_public(record.address):
                 return False
@@ -188,19 +225,38 @@ class Rejudge:
             return True
         return False
 
-    def _by_findings(self, entry: Entry, decision: Decision, so_far: Ruling) -> Ruling:
+    def _by_findings(self, entry: Entry, old: Route, new: Route, so_far: Ruling) -> Ruling:
+        decision, waivers = new.decision, _waivers(self._new, new)
         action = self._new.leaks.action_under(decision.matched)
-        standing = [found for found in entry.findings if self._stands(found, decision)]
+        findings = [
+            found
+            for found in entry.findings + entry.ignored
+            if found.kind != "pattern" or waivers.isdisjoint((found.name, found.fingerprint))
+        ]
+        if not findings:
+            return so_far
+        # The log tells neither who issued a token nor, if it is old, a token's fingerprint.
+        may_pass = bool(_issuers(new) - _issuers(old))
+        by_fingerprint = any(waiver.startswith("sha256:") for waiver in waivers)
+        standing = [
+            found
+            for found in findings
+            if self._stands(found, decision)
+            and not (may_pass and found.kind in ("pattern", "foreign"))
+            and not (by_fingerprint and found.kind == "pattern" and not found.fingerprint)
+        ]
         foreign = [found for found in standing if found.kind == "foreign"]
         if len(standing) > len(foreign) and action in ("stop", "block"):
             return Ruling("deny", Reason.LEAK)
         if foreign:
             return Ruling("deny", Reason.FOREIGN_CREDENTIAL)
-        if not entry.refused and all(f.outcome != "sent" or f.kind == "dummy" for f in standing):
+        if not entry.refused and all(
+            f.outcome == "redacted" or f.kind == "dummy" for f in standing
+        ):
             return so_far
-        if action == "record" and len(standing) == len(entry.findings):
+        if action == "record" and len(standing) == len(findings):
             return so_far
-        return _unknown("the content in which something was found")
+        return unknown("the content in which something was found")
 
     def _stands(self, found: Found, decision: Decision) -> bool:
         """Whether the new policy is sure to find it too."""
@@ -211,13 +267,50 @@ class Rejudge:
             return set(old.leaks.protect) <= set(new.leaks.protect)
         if found.kind == "pattern":
             return old.leaks.patterns.get(found.name) == new.leaks.patterns.get(found.name)
-        swaps = [
-            {(rule.text, place) for rule in binding.hosts for place in binding.places}
-            for policy in (old, new)
-            for binding in policy.credentials
-            if binding.name == found.name
-        ]
-        return len(swaps) == 2 and swaps[1] <= swaps[0]
+        before, now = _swaps(old, found.name), _swaps(new, found.name)
+        return before is not None and now is not None and now <= before
+
+
+def _was_offered(record: Record, request: Request, old: Route) -> bool:
+    """Whether an entry of `git` took it only because an LFS server had offered its URL."""
+    by_itself = old.decision.rule == record.rule and old.decision.reason == record.reason
+    if not by_git_entry(record) or isinstance(old, Listed) or by_itself:
+        return False
+    return record.decision == "allow" or is_lfs_transfer(request) or bool(record.findings)
+
+
+def _by_packages(lists: list[PackageRules], route: Route, brought: Sequence[Record]) -> Ruling:
+    """For what a registry allowed, where the other policy's differs only in `packages`."""
+    refused = route.decision.reason == Reason.PACKAGE_NOT_ALLOWED and not route.lookup
+    if refused or any(
+        all(rules.against_version(each.name or "", each.version or "") for rules in lists)
+        for each in brought
+    ):
+        return Ruling("deny", Reason.PACKAGE_NOT_ALLOWED)
+    return Ruling("allow")
+
+
+def _but_for_packages(policy: Policy, kind: str) -> set[object]:
+    entries = (each for each in policy.registries if each.ecosystem == kind)
+    return _unsourced(structs.replace(each, packages=None) for each in entries)
+
+
+def _swaps(policy: Policy, name: str) -> set[object] | None:
+    """Where a credential is swapped. None if the policy does not have it."""
+    for binding in policy.credentials:
+        if binding.name == name:
+            return {(rule.text, place) for rule in binding.hosts for place in binding.places}
+    return None
+
+
+def _waivers(policy: Policy, route: Route) -> set[str]:
+    of_rules = (waiver for rule in route.decision.matched for waiver in rule.ignore)
+    of_entry = route.listing.ignore if isinstance(route, Listed) else ()
+    return {*policy.leaks.ignore, *of_rules, *of_entry}
+
+
+def _issuers(route: Route) -> set[str]:
+    return {host for rule in route.decision.matched for host in rule.tokens_from}
 
 
 def _allows_foreign(policy: Policy, decision: Decision) -> bool:

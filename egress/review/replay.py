@@ -1,17 +1,22 @@
 """`egress replay`: which of a past run's decisions another policy would change."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
+from egress.audit.record import Record
 from egress.config.find_registries import find_registries
 from egress.policy.model import Policy, Registry
 from egress.review import text
-from egress.review.entries import entries, in_order
-from egress.review.rejudge import UP_TO_THE_INDEX, Rejudge, past
+from egress.review.entries import Entry, entries, in_order
+from egress.review.rejudge import UP_TO_THE_INDEX, Rejudge
+from egress.review.ruling import past
 from egress.review.run_policy import run_policy
 from egress.review.text import plural, safe, shorten
 
 MOST_CHANGES = 5000
+_ATTEMPTS = ("request", "connection")
 
 
 class Change(Struct):
@@ -58,11 +63,10 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     rejudge = Rejudge(old, _with_registries(policy, old))
     result = Replay()
     changes: dict[object, Change] = {}
-    for entry in in_order(entries(folder)):
+    brought: dict[int | None, list[Record]] = {}
+    for entry in in_order(_attempts(folder, brought)):
         record = entry.record
-        if record.event not in ("request", "connection") or record.by == "gateway" or record.unused:
-            continue
-        was, now = past(entry), rejudge.ruling(entry)
+        was, now = past(entry), rejudge.ruling(entry, brought.pop(record.id, ()))
         result.attempts += record.count
         if now.decision == was.decision:
             result.unchanged += record.count
@@ -88,11 +92,42 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     return result
 
 
+def _attempts(folder: RunFolder, brought: dict[int | None, list[Record]]) -> Iterator[Entry]:
+    """The workload's. Each one's `push` and `package` records are in `brought` before it comes."""
+    # A refused request's own record comes before those of its refs, so the latest waits.
+    latest: Entry | None = None
+    for entry in entries(folder):
+        record = entry.record
+        if record.event in ("push", "package"):
+            brought.setdefault(record.id, []).append(record)
+        elif record.event in _ATTEMPTS and record.by != "gateway" and not record.unused:
+            yield from [latest] if latest else []
+            latest = entry
+    yield from [latest] if latest else []
+
+
 def _with_registries(policy: Policy, old: Policy) -> Policy:
     """A registry with no URL is the one that the run used, if it had one of that kind."""
     registries: list[Registry] = []
     for entry in policy.registries:
         used = [each for each in old.registries if each.ecosystem == entry.ecosystem]
-        found = [structs.replace(entry, url=each.url, private=each.private) for each in used]
+        found = [
+            structs.replace(entry, url=each.url, private=each.private, scopes=each.scopes)
+            for each in used
+        ]
         registries += found if found and not entry.url else [entry]
-    return find_registries(structs.replace(policy, registries=tuple(registries)), None)[0]
+    policy = find_registries(structs.replace(policy, registries=tuple(registries)), None)[0]
+    return structs.replace(policy, registries=tuple(_as_found(r, old) for r in policy.registries))
+
+
+def _as_found(registry: Registry, old: Policy) -> Registry:
+    """With what the run's machine knew of it, which this one may not."""
+    for each in old.registries:
+        if (each.ecosystem, each.url) == (registry.ecosystem, registry.url):
+            return structs.replace(
+                registry,
+                aliases=each.aliases,
+                scopes_elsewhere=each.scopes_elsewhere,
+                final_slash=each.final_slash,
+            )
+    return registry

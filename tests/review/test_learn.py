@@ -169,7 +169,7 @@ def test_an_install_becomes_a_registry(learned, ecosystem, url, fetched):
 def test_a_section_that_would_refuse_part_of_the_run_is_not_used(learned):
     run = Recording(OPEN)
     run.allowed("git.test", "/a/b.git/git-upload-pack", **POST)
-    run.allowed("git.test", "/a/b.git/info/lfs/objects/batch", **POST)
+    run.allowed("git.test", "/a/b.git/objects/info/packs")
     result = learned(run)
     assert (result.policy.git, result.replayed.changes) == ((), [])
 
