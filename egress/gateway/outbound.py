@@ -6,7 +6,7 @@ from contextlib import suppress
 from egress.gateway.aws_chunked import ChunkedScan, is_aws_chunked
 from egress.gateway.replies import is_grpc
 from egress.gateway.run import Run
-from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop
+from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop, work_of
 from egress.gateway.upload_scan import Ask, UploadScan
 from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.leaks.finding import Finding
@@ -48,7 +48,6 @@ class Outbound:
         self._stream: StreamScan | ChunkedScan | UploadScan | None = None
         self._upload: UploadScan | None = None
         self._findings: list[Finding] = []
-        # A short compressed body can be a long scan.
         self._packed = request.has_body and bool(header(request.headers, b"content-encoding"))
         self._aws_chunked = request.has_body and is_aws_chunked(request)
         self.expects = request.has_body and b"100-continue" in tokens(request.headers, b"expect")
@@ -106,11 +105,15 @@ class Outbound:
         body = b"".join(self._held)
         self._held = [body]
         self._packed |= route.reads_body
-        size = len(body) + self._packed * MAX_INLINE_SCAN
-        request = await off_loop(size, lambda: self._scan_held(route, terms, body))
+        request = await off_loop(self._work(body), lambda: self._scan_held(route, terms, body))
         if self._upload and self.complete:
             await self._upload.confirm(self._ask)
         return request
+
+    def _work(self, data: bytes) -> int:
+        """A part of a stream may belong to compressed data that began in an earlier one."""
+        unpacks = self._packed or self._stream is not None
+        return work_of(data) + unpacks * MAX_INLINE_SCAN
 
     async def scan_what_came(self, refusal: Decision, vouched: bool) -> None:
         """For the record, after the client has left."""
@@ -186,9 +189,8 @@ class Outbound:
         stream = self._stream
         assert stream
         chunk = await self._read_gathered()
-        size = len(chunk) + self._packed * MAX_INLINE_SCAN
         if chunk:
-            return await off_loop(size, lambda: stream.feed(chunk))
+            return await off_loop(self._work(chunk), lambda: stream.feed(chunk))
         rest = await off_loop(MAX_WHOLE_BODY, stream.finish)
         if self._upload:
             await self._upload.confirm(self._ask)

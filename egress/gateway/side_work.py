@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from egress.leaks.inspector import is_packed
+
 MAX_INLINE_SCAN = 2048
 
 Direction = Coroutine[None, None, bool]
@@ -23,6 +25,11 @@ async def both(*directions: Direction) -> None:
         for task in tasks:
             task.cancel()
         await _see_out(tasks)
+
+
+def work_of(data: bytes) -> int:
+    """The size to give `off_loop`. Short compressed data can be a long scan."""
+    return len(data) + MAX_INLINE_SCAN * (len(data) <= MAX_INLINE_SCAN and is_packed(data))
 
 
 async def off_loop[T](size: int, scan: Callable[[], T]) -> T:

@@ -1,19 +1,18 @@
 """Moves the bodies of an allowed request between the workload and the origin."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
-from egress.credentials.compression import CompressionError, Decompressor
 from egress.gateway.attempt import Attempt
-from egress.gateway.inbound import DROPPED, Inbound, ask_for_readable, scrub_headers
+from egress.gateway.inbound import DROPPED, Incoming, ask_for_readable, scrub_headers
 from egress.gateway.outbound import SMALL_BODY, Outbound
 from egress.gateway.run import Run
 from egress.gateway.side_work import both
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.leaks.inspector import Terms
-from egress.policy.headers import Headers, header, tokens, without
+from egress.policy.headers import Headers, tokens, without
 from egress.policy.request import Request
 from egress.registries.section import Route
 
@@ -33,7 +32,6 @@ NOT_PASSED_ON = frozenset(
     )
 )
 WEBSOCKET_UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
-MAX_WATCHED_BODY = 64 * 2**10
 WRITE_SIZE = 2**20
 CONTINUE_SECONDS = 1.0
 """How long a held body waits for an origin to ask for it, as curl and boto3 do: not all ask."""
@@ -68,6 +66,7 @@ class Transfer:
         self._client = client
         self._origin = origin
         self._swapped = swapped
+        self._scrubbing = run.vault.scrubbing(request.host, route.credential)
         self._upgraded = False
         self._answered = asyncio.Event()
         self._body_unwanted = False
@@ -85,7 +84,7 @@ class Transfer:
     def complete(self) -> None:
         if not self._upgraded:
             trailers = self._origin.trailers
-            self._client.end(trailers and scrub_headers(self._run.vault, trailers))
+            self._client.end(trailers and scrub_headers(self._scrubbing, trailers))
 
     def abort(self) -> None:
         self._origin.abort()
@@ -123,7 +122,7 @@ class Transfer:
 
     async def _final_head(self) -> Response:
         while (response := await self._origin.response()).interim:
-            headers = scrub_headers(self._run.vault, without(response.headers, DROPPED))
+            headers = scrub_headers(self._scrubbing, without(response.headers, DROPPED))
             self._client.inform(Response(response.status, b"", headers, has_body=False))
             if response.status == 100:
                 self._answered.set()
@@ -138,27 +137,17 @@ class Transfer:
         self._attempt.status = response.status
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        inbound = Inbound(run.vault, self._route, response, self._swapped)
-        watched = run.inspector.watches(request)
-        run.inspector.note_response(request, response.headers, b"")
+        incoming = Incoming(self._scrubbing, self._route, response, self._swapped)
+        transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
-            self._respond(inbound.response)
+            self._respond(incoming.response)
             self._upgraded = True
             sockets = self._client.websocket(), origin.websocket()
-            await WebSocketRelay(run, self._attempt, request, self._terms, *sockets).serve()
+            await WebSocketRelay(
+                run, self._attempt, request, self._terms, *sockets, transcript
+            ).serve()
             return True
-        # With a reader that may yet refuse, the head waits for the first part that passes.
-        if not inbound.may_refuse:
-            self._respond(inbound.response)
-        seen = bytearray() if watched and _may_issue_tokens(response) else None
-        while chunk := await origin.read():
-            if seen is not None and len(seen) <= MAX_WATCHED_BODY:
-                seen += chunk
-            await self._deliver(inbound, inbound.feed(chunk))
-        if seen and len(seen) <= MAX_WATCHED_BODY:
-            run.inspector.note_response(request, response.headers, _decoded(response, bytes(seen)))
-        await self._deliver(inbound, inbound.finish())
-        self._respond(inbound.response)
+        await incoming.relay(origin.read, partial(self._deliver, incoming), transcript)
         return True
 
     def _respond(self, response: Response) -> None:
@@ -166,24 +155,8 @@ class Transfer:
             self._client.respond(response)
             self.responded = True
 
-    async def _deliver(self, inbound: Inbound, parts: Iterable[bytes]) -> None:
-        for part in parts:
-            self._respond(inbound.response)
+    async def _deliver(self, incoming: Incoming, part: bytes) -> None:
+        self._respond(incoming.response)
+        if part:
             self._attempt.bytes_down += len(part)
             await self._client.write(part)
-
-
-def _may_issue_tokens(response: Response) -> bool:
-    kind = header(response.headers, b"content-type") or b""
-    return b"json" in kind or b"urlencoded" in kind
-
-
-def _decoded(response: Response, body: bytes) -> bytes:
-    encoding = header(response.headers, b"content-encoding") or b"identity"
-    decoded = b""
-    with suppress(CompressionError):
-        for part in Decompressor(encoding.decode("latin-1")).feed(body):
-            decoded += part
-            if len(decoded) > MAX_WATCHED_BODY:
-                return b""
-    return decoded

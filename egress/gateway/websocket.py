@@ -8,8 +8,9 @@ from msgspec import structs
 
 from egress.credentials.scrubber import Scrubber
 from egress.gateway.attempt import Attempt
+from egress.gateway.message_logins import MessageLogins
 from egress.gateway.run import Run
-from egress.gateway.side_work import both, off_loop
+from egress.gateway.side_work import both, off_loop, work_of
 from egress.gateway.wire import (
     ClientGone,
     Close,
@@ -19,6 +20,7 @@ from egress.gateway.wire import (
     UpstreamFailure,
 )
 from egress.leaks.inspector import StreamScan, Terms
+from egress.leaks.transcripts import Transcript
 from egress.policy.decision import Refused
 from egress.policy.request import Request
 
@@ -38,14 +40,18 @@ class WebSocketRelay:
         terms: Terms,
         client: Socket,
         origin: Socket,
+        transcript: Transcript | None,
     ) -> None:
-        self._run = run
         self._attempt = attempt
         self._client = client
         self._origin = origin
         # A ping may come in the middle of a message, so it has a scan of its own.
         self._messages = run.inspector.stream(request, terms, "websocket", decode=False)
         self._controls = run.inspector.stream(request, terms, "websocket", decode=False)
+        self._logins = MessageLogins(run, attempt, request, terms)
+        self._in_a_message = False
+        self._transcript = transcript
+        self._scrubbing = run.vault.scrubbing(request.host)
         self._scrubber: Scrubber | None = None
         self._closing: int | None = None
         """The code of the side that closed first."""
@@ -85,8 +91,14 @@ class WebSocketRelay:
         if isinstance(frame, Close) and not frame.data:
             return frame
         scan = self._messages if isinstance(frame, Message) else self._controls
+        check: Callable[[bytes], bytes] = partial(_scanned, scan, frame)
+        if isinstance(frame, Message):
+            if self._logins and frame.final and not self._in_a_message:
+                self._logins.refuse_foreign(frame.data)
+                check = partial(self._logins.swapped, scan=check)
+            self._in_a_message = not frame.final
         try:
-            data = await off_loop(len(frame.data), partial(_scanned, scan, frame))
+            data = await off_loop(work_of(frame.data), partial(check, frame.data))
         finally:
             self._attempt.found(scan.take_findings())
         # An empty message says something too, so it is not free.
@@ -94,17 +106,20 @@ class WebSocketRelay:
         return structs.replace(frame, data=data)
 
     async def _scrub(self, frame: Frame) -> Frame:
-        data, vault = frame.data, self._run.vault
+        data, scrubbing = frame.data, self._scrubbing
+        if isinstance(frame, Message) and frame.text and self._transcript:
+            self._transcript.add(data + b"\n" * frame.final)
         if not isinstance(frame, Message):
-            data = vault.scrub(data)
-        elif scrubber := self._scrubber or vault.scrubber():
+            data = scrubbing.scrub(data)
+        elif scrubbing:
+            scrubber = self._scrubber or scrubbing.scrubber()
             data = scrubber.feed(data) + (scrubber.finish() if frame.final else b"")
             self._scrubber = None if frame.final else scrubber
         self._attempt.bytes_down += len(data)
         return structs.replace(frame, data=data)
 
 
-def _scanned(scan: StreamScan, frame: Frame) -> bytes:
-    data = scan.feed(frame.data)
+def _scanned(scan: StreamScan, frame: Frame, data: bytes) -> bytes:
+    data = scan.feed(data)
     goes_on = isinstance(frame, Message) and not frame.final
     return data if goes_on else data + scan.boundary()
