@@ -22,28 +22,37 @@ class ImageFiles(Protocol):
 
 def find_registries(policy: Policy, image: ImageFiles | None) -> tuple[Policy, dict[str, Secret]]:
     """Also returns the logins that it came upon, each of which is now one of `credentials`."""
-    registries: list[Registry] = []
-    logins: dict[str, Secret] = {}
+    found: list[tuple[Registry, Secret | None]] = []
     for entry in policy.registries:
         if entry.url and entry.credential and entry.url.lower().startswith("http:"):
             raise EgressError(
                 f"{_where(entry)} has a credential, which is never sent over plain HTTP; "
                 "give its https:// URL"
             )
-        for registry, login in [(entry, None)] if entry.url else _find(entry, image):
-            if login and not registry.credential:
-                name = _free_name(registry, {b.name for b in policy.credentials} | set(logins))
-                logins[name] = login
-                registry = replace(registry, credential=name)
-            registries.append(registry)
+        found += [(entry, None)] if entry.url else _find(entry, image)
+    ecosystems = {entry.ecosystem for entry in policy.registries}
+    if "npm" in ecosystems:
+        from egress.config.registry_npm import with_aliases, with_scopes
+
+        found = with_aliases(with_scopes(found, policy), policy, image)
+    if "pypi" in ecosystems:
+        from egress.config.registry_uv import with_final_slash
+
+        found = [(with_final_slash(registry, policy), login) for registry, login in found]
+    registries: list[Registry] = []
+    logins: dict[str, Secret] = {}
+    for registry, login in found:
+        if login and not registry.credential:
+            name = _free_name(registry, {b.name for b in policy.credentials} | set(logins))
+            logins[name] = login
+            registry = replace(registry, credential=name)
+        registries.append(registry)
     bindings = [
         Binding(name=name, origin=Origin("env", name), source="the host's own configuration")
         for name in logins
     ]
-    found = replace(
-        policy, registries=tuple(registries), credentials=(*policy.credentials, *bindings)
-    )
-    return found, logins
+    credentials = (*policy.credentials, *bindings)
+    return replace(policy, registries=tuple(registries), credentials=credentials), logins
 
 
 def _find(entry: Registry, image: ImageFiles | None) -> list[tuple[Registry, Secret | None]]:
@@ -59,15 +68,21 @@ def _find(entry: Registry, image: ImageFiles | None) -> list[tuple[Registry, Sec
                 "Egress can read; add the registry's `url`"
             ) from None
 
+    if entry.scopes:
+        from egress.config.registry_npm import find_scopes
+
+        return find_scopes(entry)
     on_host = find(HostMachine())
     if entry.ecosystem == "apt" and image is not None:
         shared = {_server(found.url) for found in on_host}
     elif on_host:
-        cleaned = [(*_clean(entry, found.url), found.login) for found in on_host]
+        cleaned = [(*without_login(entry, found.url), found.login) for found in on_host]
         return [(replace(entry, url=url), in_url or login) for url, in_url, login in cleaned]
     else:
         shared = set()
-    urls = [_clean(entry, found.url)[0] for found in find(ImageMachine(image))] if image else []
+    urls = (
+        [without_login(entry, found.url)[0] for found in find(ImageMachine(image))] if image else []
+    )
     if not urls:
         places = "this machine or in the image" if image else "this machine"
         raise EgressError(
@@ -81,7 +96,7 @@ def _find(entry: Registry, image: ImageFiles | None) -> list[tuple[Registry, Sec
     ]
 
 
-def _clean(entry: Registry, url: str) -> tuple[str, Secret | None]:
+def without_login(entry: Registry, url: str) -> tuple[str, Secret | None]:
     """The URL without its login, and the login. No error quotes it: it may hold a password."""
     try:
         parts = urlsplit(url.strip())

@@ -18,12 +18,15 @@ from egress.config.registry_machines import HostMachine, Machine, unreadable
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Ecosystem
+from egress.registries.npm_names import SCOPE
 
 
 class Found(Struct, frozen=True):
     url: str
     """It may hold a login."""
     login: Secret | None = None
+    scope: str | None = None
+    """Set if npm uses it for that scope alone."""
 
 
 def _pip(machine: Machine) -> list[Found]:
@@ -86,6 +89,25 @@ def _uv_setting(machine: Machine) -> str | None:
 
 
 def _npm(machine: Machine) -> list[Found]:
+    settings = _npm_settings(machine)
+    url = (
+        settings.get("registry")
+        or npm_default(machine)
+        or machine.run("npm", "config", "get", "registry")
+    )
+    return [Found(url, _npm_login(settings, url))] if url else []
+
+
+def npm_scopes(machine: Machine) -> list[Found]:
+    settings = _npm_settings(machine)
+    return [
+        Found(url, _npm_login(settings, url), key.removesuffix(":registry"))
+        for key, url in settings.items()
+        if re.fullmatch(f"{SCOPE}:registry", key, re.ASCII) and url
+    ]
+
+
+def _npm_settings(machine: Machine) -> dict[str, str]:
     prefix = "npm_config_"
     from_env = {
         name[len(prefix) :].lower(): value
@@ -99,18 +121,13 @@ def _npm(machine: Machine) -> list[Found]:
     paths = [from_env["globalconfig"]] if "globalconfig" in from_env else paths
     for path in (*paths, from_env.get("userconfig") or f"{machine.home}/.npmrc"):
         settings |= _npmrc(machine, path)
-    url = (
-        (settings | from_env).get("registry")
-        or npm_default(machine)
-        or machine.run("npm", "config", "get", "registry")
-    )
-    return [Found(url, _npm_login(settings, url))] if url else []
+    return settings | from_env
 
 
 def _npmrc(machine: Machine, path: str) -> dict[str, str]:
     text = re.sub(r"\$\{(\w+)\??\}", lambda name: machine.env.get(name[1], ""), machine.text(path))
     pairs = re.findall(r"^[ \t]*([^;#=\s]+)[ \t]*=[ \t]*(.*?)(?:[ \t][;#].*)?\s*$", text, re.M)
-    return {key: value.strip("\"'") for key, value in pairs}
+    return {key.strip("\"'"): value.strip("\"'") for key, value in pairs}
 
 
 def _npm_login(settings: dict[str, str], url: str) -> Secret | None:

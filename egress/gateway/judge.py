@@ -52,7 +52,14 @@ class Judge:
                     return route
             except Refused as refused:
                 return Route(refused.decision)
-        return Route((Rules([only], ()) if only else self._rules).decide(request))
+        decision = (Rules([only], ()) if only else self._rules).decide(request)
+        if decision.allowed and "git-receive-pack" in request.target:
+            from egress.registries.git_routes import route_by_rule  # Few runs need git's modules.
+
+            return route_by_rule(request, decision)
+        for section in () if decision.allowed else self._sections:
+            decision = section.advised(request, decision)
+        return Route(decision)
 
     def by_allow_rules(self, request: Request) -> Decision:
         """What a request that waits on a lookup gets if its host is not the registry's."""

@@ -78,7 +78,7 @@ def method_not_allowed(request: Request, method: str, allowed: Iterable[str]) ->
         needed.append("POST")
     where = request.authority + request.path
     message = f"{what} is not allowed on {where}: the rules allow {_some(sorted(allowed))}."
-    fix = _allow_request(request, needed)
+    fix = allow_request(request, needed)
     return Decision(reason=Reason.METHOD_NOT_ALLOWED, message=message, fix=fix)
 
 
@@ -90,7 +90,7 @@ def path_not_allowed(request: Request, reading: str, allowed: Iterable[str]) -> 
         # The reading itself stays out: decoded, it could show what the log must mask.
         message += "a server could take it for a path outside " + _some(allowed) + "."
     needed = ["GET", "POST"] if request.websocket else [request.method]
-    fix = _allow_request(request, needed)
+    fix = allow_request(request, needed)
     return Decision(reason=Reason.PATH_NOT_ALLOWED, message=message, fix=fix)
 
 
@@ -109,7 +109,7 @@ def _allow_origin(host: Host, port: int, protocol: str) -> str | None:
     return f"allow: {flow([shorthand_for(host, port, protocol)])}"
 
 
-def _allow_request(request: Request, methods: list[str]) -> str | None:
+def allow_request(request: Request, methods: list[str]) -> str | None:
     """None for a path with several meanings: no one should be nudged into allowing that."""
     meanings = {reading.replace("%2F", "/") for reading in readings(request.path)}
     if len(meanings) > 1 or not all(method in _USUAL_METHODS for method in methods):

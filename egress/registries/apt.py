@@ -7,6 +7,7 @@ from urllib.parse import quote
 from egress.policy.decision import Decision, Reason, refuse
 from egress.policy.model import Registry
 from egress.policy.request import Request
+from egress.registries.deb_file import DebFile
 from egress.registries.debian_versions import VERSION, compare, without_epoch
 from egress.registries.links import key_of, server_at, server_of
 from egress.registries.package_rules import File, Naming, Requirement
@@ -37,6 +38,13 @@ _FILE = re.compile(
     rf"{_FOLDERS}(?P<file>(?P<name>{_NAME})_(?P<version>{VERSION}?)"
     r"(?:(?:_[\w-]{1,100})?\.[ud]?deb|\.dsc|\.diff\.gz"
     r"|(?:\.orig(?:-[\w-]{1,40})?|\.debian)?\.tar\.\w{2,4}(?:\.asc)?))",
+    re.ASCII,
+)
+_ODD_FILE = re.compile(rf"{_FOLDERS}([A-Za-z0-9][\w+.~:-]{{0,199}}\.[ud]?deb)", re.ASCII)
+_ODD_NAME = re.compile(
+    r"(.+?)[-_]v?(\d+\.[A-Za-z0-9.+~-]+?|\d+)"
+    r"(?:[-_.](?:linux[-_])?(?:all|amd64|x86_64|x64|i386|arm\w*|aarch64|ppc\w+|s390x|riscv64))?"
+    r"\.[ud]?deb",
     re.ASCII,
 )
 _REQUIREMENT = re.compile(r"([a-z0-9*][a-z0-9+.*-]*)\s*\(?([^()]*)\)?", re.IGNORECASE)
@@ -71,6 +79,7 @@ def _requirement(text: str) -> Requirement:
 
 class Apt(PackageRegistry):
     naming = Naming(str.lower, without_epoch, _requirement)
+    file_route = DebFile
 
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)
@@ -81,12 +90,20 @@ class Apt(PackageRegistry):
         # As apt itself does: some file stores read a plus as a space.
         url = self.url + quote(rest, safe="/@")
         if match := _FILE.fullmatch(rest):
-            file = File(match["name"], without_epoch(match["version"]), match["file"], url)
+            file = File(match["name"], match["version"], match["file"], url)
             return self.route_file(request, url, file)
-        if rest.endswith(".deb"):
-            message = f"{request.path} is not named name_version_architecture.deb"
-            raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
+        if match := _ODD_FILE.fullmatch(rest):
+            return self.route_file(request, url, self._oddly_named(match[1], url))
         return self._index(request, url) if _INDEX.fullmatch(rest) else None
+
+    def _oddly_named(self, filename: str, url: str) -> File:
+        """A vendor's own naming. The file's control data has the last word."""
+        if match := _ODD_NAME.fullmatch(filename):
+            return File(match[1].lower(), match[2], filename, url)
+        if self.entry.packages is not None or self.entry.deny:
+            message = f"{filename} does not tell its package and version, which the rules need"
+            raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
+        return File(filename.rpartition(".")[0].lower(), "", filename, url)
 
     def _index(self, request: Request, url: str) -> Route:
         return self.prepared(UnchangedIndex(self.allowed, url, request), self._index)

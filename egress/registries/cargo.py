@@ -59,7 +59,7 @@ class _Release(Struct):
 
 
 class Cargo(IndexedRegistry):
-    naming = Naming(_normal_name, semver.without_build, _requirement)
+    naming = Naming(_normal_name, semver.without_build, _requirement, exactly="{}@={}")
     token_scheme = b""
 
     def __init__(self, registry: Registry, url: str) -> None:

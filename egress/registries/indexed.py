@@ -56,10 +56,6 @@ class IndexedRegistry(PackageRegistry):
     def index_filter(self, name: str, url: str, asked: Request, headers: Headers) -> IndexFilter:
         """It tells `learn` of each file."""
 
-    @abstractmethod
-    def file_at(self, path: str) -> tuple[str, str] | None:
-        """The package and version, if a decoded path looks like one of this ecosystem's files."""
-
     def learn(self, file: File) -> None:
         facts = (file.version, file.filename, file.published or "", *file.hashes)
         if sum(map(len, facts)) > _MAX_FACTS:
@@ -82,7 +78,7 @@ class IndexedRegistry(PackageRegistry):
             self._stores.setdefault(server_of(store), set()).add(key_of(store.path))
 
     def route_given(self, request: Request) -> Route | None:
-        if name := self._looked_up_by(request):
+        if name := self.looked_up_by(request):
             return self._route_lookup(request, name)
         if is_download(request) and (file := self.listed(request.url)):
             route = self.route_file(request, file.url, file)
@@ -128,6 +124,8 @@ class IndexedRegistry(PackageRegistry):
             if not is_download(request):
                 raise self.read_only(request)
             return self.route_unlisted(request, *found)
+        if found and self.rules.against_scope(found[0]):
+            return None  # Even its name is not for this registry to hear.
         if found and is_download(request):
             return self._route_stranger(request, *found, allowed)
         folders = self._stores.get(server, ())
@@ -193,7 +191,7 @@ class IndexedRegistry(PackageRegistry):
         _, status = self._lookups.get(name) or (0, None)
         return status in (200, 403, 404, 410)
 
-    def _looked_up_by(self, request: Request) -> str | None:
+    def looked_up_by(self, request: Request) -> str | None:
         value = header(request.headers, _LOOKUP_HEADER)
         if value is None or not secrets.compare_digest(value[: len(self._mark)], self._mark):
             return None
@@ -213,7 +211,7 @@ class IndexedRegistry(PackageRegistry):
     def redirected(self, route: Fetch, url: str) -> None:
         if isinstance(route, PackageFile):
             self.note_store(url)
-        elif name := self._looked_up_by(route.asked):
+        elif name := self.looked_up_by(route.asked):
             _, hops = self._moved.get(name) or ("", 0)
             if hops < _MAX_HOPS:
                 self._moved.put(name, (url, hops + 1))

@@ -27,12 +27,18 @@ _SEPARATOR = "\0"
 
 class DocumentFilter(IndexFilter):
     def __init__(
-        self, name: str, url: str, rules: PackageRules, learn: Callable[[File], None]
+        self,
+        name: str,
+        url: str,
+        rules: PackageRules,
+        learn: Callable[[File], None],
+        learn_tag: Callable[[str, str, str], None],
     ) -> None:
         super().__init__(name)
         self._url = url
         self._rules = rules
         self._learn = learn
+        self._learn_tag = learn_tag
         self._members = JsonMembers("versions")
         self._files: list[File] = []
         self._versions = _Shelf()
@@ -47,8 +53,13 @@ class DocumentFilter(IndexFilter):
     def finish(self) -> Iterable[bytes]:
         self._take(self._members.finish())
         passes = [self._passes(file) for file in self._files]
+        kept = {file.version for file, passed in zip(self._files, passes, strict=True) if passed}
+        hidden = {file.version for file in self._files} - kept
+        tags = self._tags_left(kept, hidden)
+        for tag, version in tags.items():
+            self._learn_tag(self.name, tag, str(version))
         self.complete = True
-        return self._document(passes)
+        return self._document(passes, hidden, tags)
 
     def _take(self, members: Iterator[Member]) -> None:
         try:
@@ -85,10 +96,10 @@ class DocumentFilter(IndexFilter):
             self.hide(file.version, objection)
         return objection is None
 
-    def _document(self, passes: list[bool]) -> Iterator[bytes]:
-        kept = {file.version for file, passed in zip(self._files, passes, strict=True) if passed}
-        hidden = {file.version for file in self._files} - kept
-        head: dict[str, Any] = {"dist-tags": self._tags_left(kept, hidden)}
+    def _document(
+        self, passes: list[bool], hidden: set[str], tags: dict[str, Any]
+    ) -> Iterator[bytes]:
+        head: dict[str, Any] = {"dist-tags": tags}
         if self._times:
             head["time"] = {key: time for key, time in self._times.items() if key not in hidden}
         yield json.dumps(head).encode().removesuffix(b"}")
@@ -116,6 +127,18 @@ class DocumentFilter(IndexFilter):
                 ),
             )
         return tags
+
+
+class TagsFilter(DocumentFilter):
+    """Gives only the tags, as they are in the filtered document."""
+
+    def _document(
+        self, passes: list[bool], hidden: set[str], tags: dict[str, Any]
+    ) -> Iterator[bytes]:
+        yield json.dumps(tags).encode()
+
+    def notice(self) -> None:
+        return None
 
 
 class _Shelf:

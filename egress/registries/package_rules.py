@@ -34,6 +34,8 @@ class Naming(Struct, frozen=True):
     name: Callable[[str], str]
     version: Callable[[str], str]
     requirement: Callable[[str], Requirement]
+    exactly: str = "{}=={}"
+    """The requirement for one version, from a name and that version."""
 
 
 class File(Struct, frozen=True, gc=False):
@@ -68,9 +70,14 @@ class PackageRules:
         self._clock = clock
         self._approved = _Requirements(registry.packages or (), naming)
         self._denied = _Requirements(registry.deny, naming)
-        self._lock = (
-            " or ".join(PurePath(each).name for each in registry.lockfiles) or "the lock file"
-        )
+        self._any_age = _Requirements(registry.min_age_except, naming)
+        names = dict.fromkeys(PurePath(path).name for path in registry.lockfiles)
+        self._lock = " or ".join(names) or "the lock file"
+        self.scopes_elsewhere = dict(registry.scopes_elsewhere)
+        """npm's scopes that have another registry, each with its URL."""
+        self.approved_scopes: dict[str, str] = {}
+        """The scopes whose own registry is an entry of the policy, this one included."""
+        self._told_of_unhashed = False
         self._pins: dict[str, dict[str, Pin]] = {}
         for pin in registry.pins or ():
             self._add(pin)
@@ -83,8 +90,35 @@ class PackageRules:
     def _add(self, pin: Pin) -> None:
         versions = self._pins.setdefault(self._naming.name(pin.name), {})
         version = self._naming.version(pin.version)
-        earlier = versions[version].hashes if version in versions else ()
-        versions[version] = Pin(pin.name, pin.version, earlier + pin.hashes)
+        if earlier := versions.get(version):
+            hashes, unhashed = earlier.hashes + pin.hashes, earlier.unhashed + pin.unhashed
+            pin = Pin(pin.name, pin.version, hashes, unhashed)
+        versions[version] = pin
+
+    def pin_for(self, name: str, version: str) -> Pin | None:
+        """`==2.1.0` also matches the local version `2.1.0+cpu` (PEP 440)."""
+        pins = self._pins.get(self._naming.name(name))
+        if not pins:
+            return None
+        version = self._naming.version(version)
+        return pins.get(version) or pins.get(version.partition("+")[0])
+
+    def restricts(self, name: str) -> bool:
+        """Whether any version of this package might be refused."""
+        denied = self._denied.about(self._naming.name(name))
+        return bool(self.closed or denied or self._registry.min_age)
+
+    def against_scope(self, name: str) -> Objection | None:
+        scope, own = name.partition("/")[0], self._registry.scopes
+        if url := self.scopes_elsewhere.get(scope):
+            cause = f"is not taken from this registry: {scope} has its own, {url}"
+            fix = f'registries: {{npm: [{{scopes: ["{scope}"]}}]}}'
+            missing = scope not in self.approved_scopes
+            return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause, fix if missing else None)
+        if own and scope not in own:
+            cause = f"is not taken from this registry, which is only for {', '.join(own)}"
+            return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause)
+        return None
 
     def mentions(self, name: str) -> bool:
         """Whether the policy itself spells this name, so that it carries nothing else."""
@@ -92,6 +126,8 @@ class PackageRules:
         return name in self._pins or name in self._approved.names or name in self._denied.names
 
     def _against_name(self, name: str) -> Objection | None:
+        if objection := self.against_scope(name):
+            return objection
         normal = self._naming.name(name)
         for entry in self._denied.about(normal):
             if entry.covers is None:
@@ -113,7 +149,7 @@ class PackageRules:
             if _covers(entry, version, unreadable=True):
                 return self._denial(subject, entry)
         if pins := self._pins.get(normal):
-            if self._naming.version(version) in pins:
+            if self.pin_for(name, version):
                 return None
             spelled = ", ".join(pin.version for pin in pins.values())
             cause = f"is not in {self._lock}, which has {spelled}"
@@ -138,16 +174,32 @@ class PackageRules:
         published = _timestamp(file.published)
         if published is not None and self._clock() - published >= min_age:
             return None
+        excepted = self._any_age.about(self._naming.name(file.name))
+        if any(_covers(entry, file.version, unreadable=False) for entry in excepted):
+            return None
         setting = f"min_age ({format_duration(min_age)})"
         cause = f"is newer than {setting}"
         if published is None:
             cause = f"has no publication time in the index, so {setting} cannot be checked"
-        return Objection(Reason.PACKAGE_TOO_NEW, f"{file.name} {file.version}", cause)
+        exactly = self._naming.exactly.format(file.name, file.version)
+        fix = f'registries: {{{self._registry.ecosystem}: {{min_age_except: ["{exactly}"]}}}}'
+        return Objection(Reason.PACKAGE_TOO_NEW, f"{file.name} {file.version}", cause, fix)
 
     def locked_hashes(self, file: File) -> tuple[str, ...]:
-        pins = self._pins.get(self._naming.name(file.name))
-        pin = pins.get(self._naming.version(file.version)) if pins else None
-        return pin.hashes if pin else ()
+        pin = self.pin_for(file.name, file.version)
+        return pin.hashes if pin and file.filename not in pin.unhashed else ()
+
+    def unhashed_notice(self, file: File) -> str | None:
+        """Only for the first such file of a run: a lock file may have hundreds."""
+        if self._told_of_unhashed or self.locked_hashes(file):
+            return None
+        if not self.pin_for(file.name, file.version):
+            return None
+        self._told_of_unhashed = True
+        return (
+            f"{self._lock} has no hash for {file.filename}, so only its version is pinned; "
+            "`egress check` tells of any others"
+        )
 
     def against_hash(self, file: File) -> Objection | None:
         """When the index's own hash shows that the file is not the locked one."""

@@ -22,6 +22,7 @@ from egress.registries.pypi_names import (
     release_of,
     version_order,
 )
+from egress.registries.recent import Recent
 from egress.registries.registry import is_below, is_download, rules_naming_host, uphold
 from egress.registries.routes import Fetch
 from egress.registries.section import ClientSettings, Route
@@ -30,6 +31,8 @@ _ACCEPT = pypi_page.JSON_TYPE + b", application/vnd.pypi.simple.v1+html;q=0.1, t
 _PROJECT = re.compile(rf"({NAME})(?:/|/index\.html)?")
 _JSON_API = re.compile(rf"pypi/({NAME})(?:/({VERSION}))?/json/?")
 _METADATA = ".metadata"
+_MAX_URL_WITH_PROVENANCE = 1024
+"""A longer one would take more memory than `Recent` counts for an entry."""
 
 
 class PyPI(IndexedRegistry):
@@ -39,6 +42,12 @@ class PyPI(IndexedRegistry):
         super().__init__(registry, url)
         self._root = re.sub(r"\+?simple/$", "", self.base.path)
         """Uploads and Poetry's JSON routes are beside the index, not below it."""
+        self._provenance: Recent[tuple[str, str]] = Recent(16 << 20)
+        """For the URL of a file's provenance: that URL as it is listed, and the file's."""
+
+    def learn_provenance(self, url: str | None, file: File) -> None:
+        if url and len(file.url) <= _MAX_URL_WITH_PROVENANCE:
+            self._provenance.put(key_of(url), (url, file.url))
 
     def route_given(self, request: Request) -> Route | None:
         is_metadata = is_download(request) and request.path.endswith(_METADATA)
@@ -52,7 +61,16 @@ class PyPI(IndexedRegistry):
                 route = self._unchanged(request, url)
                 route.vouched = True
                 return route
-        return super().route_given(request)
+        return super().route_given(request) or self._route_provenance(request)
+
+    def _route_provenance(self, request: Request) -> Route | None:
+        provenance = self._provenance.get(key_of(request.url)) if is_download(request) else None
+        if provenance and (file := self.listed(provenance[1])):
+            uphold(self.rules.against_file(file))
+            route = self._unchanged(request, provenance[0])
+            route.vouched = True
+            return route
+        return None
 
     def route_below(self, request: Request, rest: str) -> Route | None:
         if found := self.file_at(rest):
@@ -114,8 +132,8 @@ class PyPI(IndexedRegistry):
     def client_settings(self, folder: str) -> ClientSettings:
         env = {
             "PIP_INDEX_URL": self.url,
-            # uv compares it with uv.lock's, which has no final slash.
-            "UV_DEFAULT_INDEX": self.url.rstrip("/"),
+            # uv compares it with uv.lock's, letter for letter.
+            "UV_DEFAULT_INDEX": self.url if self.entry.final_slash else self.url.rstrip("/"),
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
         if not self.base.tls:
@@ -139,6 +157,7 @@ class _PageFilter(WholeIndexFilter):
         for link in page.files:
             file = self._file(link)
             self._pypi.learn(file)
+            self._pypi.learn_provenance(link.provenance, file)
             if objection := rules.against_file(file):
                 hidden.append((file, objection))
             else:
@@ -146,8 +165,9 @@ class _PageFilter(WholeIndexFilter):
         self._tell_of(hidden, {file.version for _, file, _ in passing})
         # If a version has no file with a locked hash, its files stay, so that the download is
         # refused as what it is, and not as a version that is missing.
-        intact = {file.version for _, file, mismatch in passing if not mismatch}
-        kept = [link for link, file, bad in passing if not bad or file.version not in intact]
+        pins = {file.version: id(rules.pin_for(file.name, file.version)) for _, file, _ in passing}
+        intact = {pins[file.version] for _, file, mismatch in passing if not mismatch}
+        kept = [link for link, file, bad in passing if not bad or pins[file.version] not in intact]
         if page.versions and len(kept) < len(page.files):
             left = {NAMING.version(file.version) for _, file, _ in passing}
             page.versions = [entry for entry in page.versions if NAMING.version(entry) in left]

@@ -1,5 +1,6 @@
 """A project's page in the Simple Repository API, as HTML (PEP 503) and as JSON (PEP 691)."""
 
+from collections.abc import Iterator
 from html import escape
 from html.parser import HTMLParser
 from typing import Any
@@ -12,6 +13,8 @@ from egress.registries.links import filename_of, resolve
 
 JSON_TYPE = b"application/vnd.pypi.simple.v1+json"
 HTML_TYPE = b"text/html; charset=utf-8"
+
+_STATUS = {"status": "project-status", "reason": "project-status-reason"}
 
 Metadata = bool | dict[str, str] | None
 
@@ -35,6 +38,7 @@ class Page(Struct, rename="kebab", omit_defaults=True):
     meta: dict[str, Any] = field(default_factory=dict)
     versions: list[str] | None = None
     project_status: dict[str, Any] | None = None
+    alternate_locations: list[str] | None = None
 
 
 def read_json(body: bytes, url: str) -> Page:
@@ -48,7 +52,7 @@ def read_html(body: bytes, url: str) -> Page:
         anchors.close()
     except AssertionError as error:  # How some releases of Python reject a broken `<![`.
         raise ValueError(str(error)) from None
-    return _resolved(Page(anchors.links), anchors.base)
+    return _resolved(_page(anchors.links, anchors.meta), anchors.base)
 
 
 def write_json(page: Page) -> bytes:
@@ -57,8 +61,32 @@ def write_json(page: Page) -> bytes:
 
 def write_html(page: Page) -> bytes:
     anchors = "".join(map(_anchor, page.files))
-    head = f'<meta name="pypi:repository-version" content="1.0"><title>{escape(page.name)}</title>'
+    head = "".join(
+        f'<meta name="pypi:{name}" content="{escape(str(value))}">' for name, value in _meta(page)
+    )
+    head += f"<title>{escape(page.name)}</title>"
     return f"<!DOCTYPE html>\n<html><head>{head}</head><body>\n{anchors}</body></html>\n".encode()
+
+
+def _page(links: list[Link], meta: dict[str, list[str]]) -> Page:
+    page = Page(links, alternate_locations=meta.get("alternate-locations"))
+    if "repository-version" in meta:
+        page.meta["api-version"] = meta["repository-version"][0]
+    if "tracks" in meta:
+        page.meta["tracks"] = meta["tracks"]
+    page.project_status = {key: meta[name][0] for key, name in _STATUS.items() if name in meta}
+    return page
+
+
+def _meta(page: Page) -> Iterator[tuple[str, object]]:
+    """The page's own facts, by their names in HTML (PEP 629, 708 and 792)."""
+    yield "repository-version", page.meta.get("api-version", "1.0")
+    status = page.project_status or {}
+    status = {"status": status.get("state")} | status  # Some indexes call it `state`.
+    yield from ((name, status[key]) for key, name in _STATUS.items() if status.get(key))
+    tracks = page.meta.get("tracks")
+    yield from (("tracks", url) for url in (tracks if isinstance(tracks, list) else ()))
+    yield from (("alternate-locations", url) for url in page.alternate_locations or ())
 
 
 def _resolved(page: Page, base: str) -> Page:
@@ -66,6 +94,7 @@ def _resolved(page: Page, base: str) -> Page:
     for link in page.files:
         link.url = resolve(base, link.url) or ""
         link.filename = link.filename or filename_of(link.url)
+        link.provenance = link.provenance and resolve(base, link.provenance)
     page.files = [link for link in page.files if link.url]
     return page
 
@@ -75,11 +104,15 @@ class _Anchors(HTMLParser):
         super().__init__()
         self.base = base
         self.links: list[Link] = []
+        self.meta: dict[str, list[str]] = {}
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = dict(attrs)
         href = values.get("href")
-        if href and tag == "base":
+        name = values.get("name") or ""
+        if tag == "meta" and name.startswith("pypi:"):
+            self.meta.setdefault(name.removeprefix("pypi:"), []).append(values.get("content") or "")
+        elif href and tag == "base":
             self.base = urljoin(self.base, href)
         elif href and tag == "a":
             link = Link(
@@ -91,6 +124,7 @@ class _Anchors(HTMLParser):
                 dist_info_metadata=_metadata(values.get("data-dist-info-metadata")),
                 yanked="data-yanked" in values and (values["data-yanked"] or True),
                 upload_time=values.get("data-upload-time"),
+                provenance=values.get("data-provenance"),
             )
             self.links.append(link)
 
@@ -120,5 +154,7 @@ def _anchor(link: Link) -> str:
         values["data-yanked"] = link.yanked if isinstance(link.yanked, str) else ""
     if link.upload_time:
         values["data-upload-time"] = link.upload_time
+    if link.provenance:
+        values["data-provenance"] = link.provenance
     attributes = " ".join(f'{name}="{escape(value)}"' for name, value in values.items())
     return f"<a {attributes}>{escape(link.filename)}</a><br>\n"

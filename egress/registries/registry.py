@@ -1,7 +1,7 @@
 """What all ecosystems share: a registry's URL, its rules, and where its redirects may lead."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from egress.policy.request import Request
 from egress.registries.links import key_of, origin_of, server_of
 from egress.registries.package_rules import File, Naming, Objection, PackageRules
 from egress.registries.recent import Recent
-from egress.registries.routes import Fetch, PackageFile
+from egress.registries.routes import Fetch, PackageFile, Source
 from egress.registries.section import ClientSettings, Route
 
 Again = Callable[[Request, str], Route]
@@ -25,6 +25,7 @@ class PackageRegistry(ABC):
     """One entry of `registries`. Its routing methods raise Refused."""
 
     naming: ClassVar[Naming]
+    file_route: ClassVar[type[PackageFile]] = PackageFile
     token_scheme: ClassVar[bytes] = b"Bearer "
 
     def __init__(self, registry: Registry, url: str) -> None:
@@ -33,6 +34,8 @@ class PackageRegistry(ABC):
         self.url = self.base.url
         self.rules = PackageRules(registry, self.naming)
         self.allowed = Decision(rule=f"registries.{registry.ecosystem}", source=registry.source)
+        self.source = Source(registry.ecosystem, self.url, self.rules)
+        self.aliases = [request_for("GET", url.rstrip("/") + "/") for url in registry.aliases]
         self._prefix = key_of(self.base.path)
         self._redirects: Recent[tuple[str, Again]] = Recent(4 << 20)
 
@@ -42,6 +45,24 @@ class PackageRegistry(ABC):
 
     @abstractmethod
     def client_settings(self, folder: str) -> ClientSettings: ...
+
+    def file_at(self, path: str) -> tuple[str, str] | None:
+        """The package and version, if a decoded path looks like one of this ecosystem's files."""
+        return None
+
+    def meet(self, entries: Sequence["PackageRegistry"]) -> None:  # noqa: B027
+        """Told of all the policy's entries for its ecosystem, before any request."""
+
+    def unaliased(self, request: Request) -> Request | None:
+        base = self.base
+        for alias in self.aliases:
+            if server_of(request) == server_of(alias) and request.path.startswith(alias.path):
+                path = base.path + request.path.removeprefix(alias.path)
+                protocol = request.protocol if request.websocket else base.protocol
+                return replace(
+                    request, protocol=protocol, host=base.host, port=base.port, path=path
+                )
+        return None
 
     def route_given(self, request: Request) -> Route | None:
         """A URL that the registry itself gave."""
@@ -92,8 +113,7 @@ class PackageRegistry(ABC):
 
     def route_file(self, request: Request, url: str, file: File) -> Route:
         uphold(self.rules.against_file(file) or self.rules.against_hash(file))
-        locked = self.rules.locked_hashes(file)
-        route = PackageFile(self.allowed, url, request, self.entry.ecosystem, file, locked)
+        route = self.file_route(self.allowed, url, request, file, self.source)
         return self.prepared(route, lambda request, url: self.route_file(request, url, file))
 
     def prepared[Kind: Fetch](self, route: Kind, again: Again, *, leaves: bool = True) -> Kind:

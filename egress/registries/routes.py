@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Iterable
 from email.utils import format_datetime, parsedate_to_datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.request import Request
 from egress.registries.downloads import HashedFile, IndexFilter
 from egress.registries.links import resolve, target_of
-from egress.registries.package_rules import File
+from egress.registries.package_rules import File, PackageRules
 from egress.registries.section import Download, Package, Route
 from egress.version import __version__
 
@@ -21,6 +22,14 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _RANGE = re.compile(rb"bytes=(\d{1,12}-\d{0,12}|-\d{1,12})")
 _CACHING = (b"etag", b"last-modified", b"expires", b"age", b"cache-control")
 _OF_THE_BYTES = (b"accept-ranges", b"content-md5", b"digest", b"content-digest", b"repr-digest")
+
+
+class Source(NamedTuple):
+    """The entry of `registries` that a file comes from."""
+
+    ecosystem: str
+    url: str
+    rules: PackageRules
 
 
 class Fetch(Route):
@@ -101,6 +110,22 @@ class UnchangedIndex(Fetch):
         return ((b"If-Modified-Since", date.encode()),)
 
 
+class Query(Fetch):
+    """A POST that changes nothing. Its body is scanned and sent as any other."""
+
+    def conditions(self) -> Headers:
+        headers = self.asked.headers
+        coding = (header(headers, b"content-encoding") or b"").lower()
+        length = header(headers, b"content-length")
+        if coding not in (b"", b"identity", b"gzip"):
+            raise refuse(Reason.UNINSPECTABLE, "the registry is sent only plain or gzipped JSON")
+        return (
+            (b"Content-Type", b"application/json"),
+            *([(b"Content-Encoding", b"gzip")] if coding == b"gzip" else []),
+            *([(b"Content-Length", length)] if length else []),
+        )
+
+
 class FilteredIndex(Fetch):
     """Never conditional: a 304 would tell the gateway nothing of the files."""
 
@@ -142,18 +167,12 @@ class FilteredIndex(Fetch):
 
 class PackageFile(Fetch):
     def __init__(
-        self,
-        decision: Decision,
-        url: str,
-        request: Request,
-        ecosystem: str,
-        file: File,
-        locked: tuple[str, ...],
+        self, decision: Decision, url: str, request: Request, file: File, source: Source
     ) -> None:
         super().__init__(decision, url, request)
-        self._ecosystem = ecosystem
         self._file = file
-        self._locked = locked
+        self._source = source
+        self._locked = source.rules.locked_hashes(file)
         self._download: HashedFile | None = None
         self._partial = False
 
@@ -184,8 +203,13 @@ class PackageFile(Fetch):
         sha256 = self._download.sha256 if self._download else None
         if sha256 is None and not self._partial:
             return ()
-        file = self._file
-        return (Package(self._ecosystem, file.name, file.version, file.filename, sha256),)
+        file, (ecosystem, registry, _) = self._file, self._source
+        return (Package(ecosystem, file.name, file.version, file.filename, sha256, registry),)
+
+    def notice(self) -> str | None:
+        if self._download and self._download.sha256:
+            return self._source.rules.unhashed_notice(self._file)
+        return super().notice()
 
 
 def _uncached(headers: Headers) -> Headers:

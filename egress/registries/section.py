@@ -21,6 +21,7 @@ class Package(Struct, frozen=True, tag_field="event", tag="package"):
     version: str
     file: str
     sha256: str | None
+    registry: str
 
 
 class Push(Struct, frozen=True, tag_field="event", tag="push"):
@@ -126,6 +127,10 @@ class Section(ABC):
     def unaliased(self, request: Request) -> Request:
         """A request to an alias of one of its URLs, as the same request to that URL."""
         return request
+
+    def advised(self, request: Request, refusal: Decision) -> Decision:
+        """A refusal by the `allow` rules, with a better fix if this section knows one."""
+        return refusal
 
     @abstractmethod
     def origins(self) -> Iterable[Request]:

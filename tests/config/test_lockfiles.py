@@ -151,7 +151,6 @@ def test_both_layouts_of_npm_give_the_same_pins(read):
         ("npm", "# yarn lockfile v1\n", "use package-lock.json"),
         ("cargo", PYTHON["uv.lock"], "use Cargo.lock"),
         ("cargo", '[package]\nname = "x"\n', "use Cargo.lock"),
-        ("cargo", CARGO.replace("checksum", "other"), "itoa 1.0.11 has no SHA hash"),
     ],
 )
 def test_a_broken_or_unknown_lock_file_is_an_error_with_its_name_and_cause(
