@@ -1,9 +1,13 @@
+import os
 import shlex
 from pathlib import Path
 
 import click
 
-from egress.config.starter import save_policy, starter_policy
+from egress.config.starter import starter_policy
+from egress.errors import EgressError
+from egress.review.output import output as written_to
+from egress.review.text import safe
 
 
 @click.command()
@@ -28,11 +32,18 @@ def command(folder: Path, output: Path | None, force: bool) -> None:
       egress init ../shop -o policies/shop.yaml
     """
     output = output or folder / "egress.yaml"
-    text = starter_policy(folder, beside=output.parent)
-    if str(output) == "-":
-        click.echo(text, nl=False)
+    printed = str(output) == "-"
+    if not (printed or force) and os.path.lexists(output):
+        raise EgressError(f"{output} exists. Choose another file with -o, or add --force.")
+    text = starter_policy(folder, beside=output.parent, tell=_tell)
+    with written_to(output, ()) as file:
+        file.write(text)
+    if printed:
         return
-    save_policy(text, output, overwrite=force)
     name = shlex.quote(str(output))
     click.echo(f"Wrote {output}. Edit it, then:", err=True)
     click.echo(f"  egress check {name}\n  egress run --policy {name} -- COMMAND", err=True)
+
+
+def _tell(note: str) -> None:
+    click.echo(f"egress: note: {safe(note)}", err=True)

@@ -78,7 +78,7 @@ def pin_of(name: str, version: str, hashes: Iterable[str], unhashed: Iterable[st
 
 def index_url(text: str | None) -> str | None:
     """Without its login. None if it is no HTTP URL."""
-    match = re.fullmatch(r"(https?://)(?:.*@(?=[^/@]+(?:/|$)))?([^?#\s]+)\S*", text or "")
+    match = re.fullmatch(r"(https?://)(?:[^/]*@)?([^?#\s]+)\S*", text or "")
     return match[1] + match[2] if match else None
 
 

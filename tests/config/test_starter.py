@@ -23,7 +23,7 @@ def add_remote(project, url):
 
 
 def started(project):
-    (project / "egress.yaml").write_text(starter_policy(project, beside=project))
+    (project / "egress.yaml").write_text(starter_policy(project, beside=project, tell=print))
     return load_policy(project / "egress.yaml")
 
 

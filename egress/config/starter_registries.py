@@ -1,0 +1,122 @@
+"""For `egress init`: the entries of `registries` that a project's lock files call for."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from egress.config.find_registries import find_registries
+from egress.config.lock_entries import Locked
+from egress.config.lockfiles import Lock
+from egress.config.policy_file import policy_from
+from egress.config.starter_locks import ProjectLocks
+from egress.config.starter_python import declared_beside_default, unlocked_needs
+from egress.errors import EgressError
+from egress.policy.flow import flow
+from egress.policy.model import Ecosystem, Policy, Registry
+from egress.registries.npm_names import scope_of
+
+Tell = Callable[[str], None]
+_ECOSYSTEMS: tuple[Ecosystem, ...] = ("pypi", "npm", "cargo")
+
+
+def registry_lines(project: Path, beside: Path, tell: Tell) -> Iterator[str]:
+    files = ProjectLocks(project, tell)
+    for ecosystem in filter(files.uses, _ECOSYSTEMS):
+        if not (locks := files.read(ecosystem)):
+            tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
+            yield f"  {ecosystem}: {{}}  # any package; narrow it with lockfile or packages"
+            continue
+        locked = [each for lock in locks.values() for each in lock.locked]
+        names = [os.path.relpath(path, beside) for path in locks]
+        value = flow(names if len(names) > 1 else names[0])
+        rules = [f"lockfile: {value}  # only these versions, {_checked(locks, tell)}"]
+        if ecosystem == "pypi" and (needs := unlocked_needs(project, locks, tell)):
+            rules.append(f"packages: {flow(needs)}  # to build and install it")
+        urls = _urls(ecosystem, project, locks, tell)
+        entries = [[*_place(ecosystem, url, locked), *rules] for url in urls]
+        yield f"  {ecosystem}:"
+        for first, *rest in entries:
+            if len(entries) == 1:
+                yield from (f"    {line}" for line in (first, *rest))
+            else:
+                yield from (f"    - {first}", *(f"      {line}" for line in rest))
+    files.tell_of_the_rest()
+
+
+def _checked(locks: Mapping[Path, Lock], tell: Tell) -> str:
+    whole: dict[str, bool] = {}
+    for path, lock in locks.items():
+        hashed = {_release(e) for e in lock.locked if e.pin.hashes and not e.pin.unhashed}
+        releases = dict.fromkeys(map(_release, lock.locked))
+        if loose := [release for release in releases if release not in hashed]:
+            tell(f"{path.name}: pinned by version alone, for want of a hash: {', '.join(loose)}")
+        whole |= {release: release in hashed for release in releases} | whole
+    if all(whole.values()):
+        return "hashes checked"
+    return f"{sum(whole.values())} of {len(whole)} with a hash to check"
+
+
+def _release(entry: Locked) -> str:
+    return f"{entry.pin.name} {entry.pin.version}"
+
+
+def _urls(
+    ecosystem: Ecosystem, project: Path, locks: Mapping[Path, Lock], tell: Tell
+) -> list[str | None]:
+    """None is this machine's own registry. Clients are pointed at the first."""
+    locked = [each for lock in locks.values() for each in lock.locked]
+    uses = Counter(each.index for each in locked)
+    uses.update(url for lock in locks.values() for url in lock.extra_indexes)
+    own = _own_urls(ecosystem) if any(uses) else []
+    others: dict[str, str] = {}
+    uses_own = False
+    for url, _ in uses.most_common():
+        # GitHub Packages is set as host/OWNER, and keeps its files at the host's root.
+        if url is None or any(_folder(each).startswith(_folder(url)) for each in own):
+            uses_own = True
+        elif _is_usable(ecosystem, url):
+            others.setdefault(url.rstrip("/"), url)
+        else:
+            tell(f"a lock file names a {ecosystem} index whose URL cannot be used; add its entry")
+    for url in others.values():
+        tell(f"registries.{ecosystem} includes {url}, which a lock file names")
+    beside = declared_beside_default(project) if ecosystem == "pypi" else set()
+    mains = [url for key, url in others.items() if key not in beside and not _scopes(url, locked)]
+    if uses_own or ecosystem == "cargo" or not mains:
+        return [None, *others.values()]
+    return [mains[0], *(url for url in others.values() if url != mains[0])]
+
+
+def _own_urls(ecosystem: Ecosystem) -> list[str]:
+    try:
+        policy, _ = find_registries(Policy(registries=(Registry(ecosystem=ecosystem),)), None)
+    except EgressError:
+        return []
+    return [url for each in policy.registries for url in (each.url, *each.aliases) if url]
+
+
+def _folder(url: str) -> str:
+    return url.partition("://")[2].rstrip("/") + "/"
+
+
+def _is_usable(ecosystem: Ecosystem, url: str) -> bool:
+    try:
+        policy_from({"registries": {ecosystem: {"url": url}}}, Path())
+    except EgressError:
+        return False
+    return "$" not in url
+
+
+def _place(ecosystem: Ecosystem, url: str | None, locked: list[Locked]) -> Iterator[str]:
+    if url:
+        yield f"url: {flow(url)}"
+        if ecosystem == "npm" and (scopes := _scopes(url, locked)):
+            yield f"scopes: {flow(scopes)}"
+
+
+def _scopes(url: str, locked: list[Locked]) -> list[str]:
+    """Those of the registry at `url`, if it has only whole scopes."""
+    here = {scope_of(each.pin.name) for each in locked if each.index == url}
+    elsewhere = {scope_of(each.pin.name) for each in locked if each.index != url}
+    return [] if None in here or here & elsewhere else sorted(filter(None, here))
