@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -226,15 +226,16 @@ class Images:
         return "the registry gave no such image"
 
     def _pull_events(self, name: str) -> Iterable[dict[str, Any]]:
-        pull: Callable[..., Iterable[dict[str, Any]]]
-        pull = partial(self._engine.api.pull, name, stream=True, decode=True)
+        def pull(login: dict[str, str] | None) -> Iterable[dict[str, Any]]:
+            yield from self._engine.api.pull(name, stream=True, decode=True, auth_config=login)
+
         try:
-            return pull()
+            yield from pull(None)
         except APIError:
             raise
         except (DockerException, StoreError):
             self._notify("Docker's credential helper failed, so this pull has no login")
-            return pull(auth_config={})
+            yield from pull({})
 
     def _progress(self, line: str) -> None:
         """A sign of life every few seconds, in the build's own words."""
