@@ -13,6 +13,13 @@ from egress.policy.limits import MAX_ALIASED_VALUES, MAX_POLICY_DEPTH, MAX_POLIC
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BARE_STAR = re.compile(r"(?:^|[\s\[,])(\*[^\s,\]}]*)")
+# Text pasted from a page has no-break spaces. Beside YAML's punctuation, and outside quotes, they
+# can only have been meant as spaces.
+_QUOTED_OR_GAP = re.compile(
+    r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)"""
+    r"|(?:^|(?<=[-:,\[{]))[ \xa0]++|(?<![ \xa0])[ \xa0]++(?=[#\]}]|$)",
+    re.MULTILINE,
+)
 _TOO_DEEP = f"this is nested more than {MAX_POLICY_DEPTH} deep."
 _CHARACTERS_A_VALUE = 128
 _QUOTE_IT = 'YAML takes a leading * for an alias. Quote it: "{}"'
@@ -46,6 +53,8 @@ class Node(Struct, frozen=True):
 
 
 def parse_yaml(text: str, document: Document) -> Node:
+    if "\xa0" in text:
+        text = _QUOTED_OR_GAP.sub(lambda found: found[1] or " " * len(found[0]), text)
     try:
         return _Builder(yaml.parse(text, _Loader), document).root()
     except yaml.MarkedYAMLError as error:
@@ -171,12 +180,6 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, document: Document) ->
         return here.error("this line is indented with a tab. YAML takes only spaces.")
     if line.startswith("```"):
         return here.error("this line is a Markdown fence. Remove it.")
-    # After a key, YAML stumbles over one only on the next line.
-    for at in (number, max(number - 1, 1)):
-        if re.search(r"(?:^[ -]*|:)\xa0", lines[at - 1]):
-            return Node("", document, at).error(
-                "this line has a no-break space. Retype its spaces."
-            )
     advice = "Check its indentation, and quote a value that holds ': ' or starts with a symbol."
     if "simple key" in context:
         advice = "A key ends with a colon and a space, and a list's entry starts with '- '."

@@ -71,7 +71,6 @@ def test_anchors_and_merges_work(load):
         ("allow: [a.test, *]", "p.yaml:1", 'Quote it: "*"'),
         ("allow:\n\t- a.test", "p.yaml:2", "tab"),
         ("allow:\n  - a.test\n\t- b.test", "p.yaml:3", "tab"),
-        ("version:\xa01\ntask: a", "p.yaml:1", "no-break space"),
         ("```yaml\ntask: a\n```", "p.yaml:1", "Markdown fence"),
         ("allow: a.test\n---\ndeny: a.test", "p.yaml:2", "second YAML document"),
         ("allow: [a.test\ntask: a\nb: c", "p.yaml:1", "closed"),
@@ -228,3 +227,22 @@ def test_a_list_item_with_nothing_after_its_dash_is_passed_over(tmp_path):
 def test_a_task_is_read_as_it_was_meant(tmp_path, typed, meant):
     (tmp_path / "p.yaml").write_text(f"task: {typed}")
     assert load_policy(tmp_path / "p.yaml").task == meant
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task: fix login\nallow:\n  - host: a.test\n    methods: [GET]\n  - b.test\n",
+        "task: fix login \nallow: [{host: a.test, methods: [GET]}, b.test] # the hosts\n",
+    ],
+)
+def test_a_policy_pasted_with_no_break_spaces_is_read_as_it_looks(tmp_path, text):
+    (tmp_path / "p.yaml").write_text(text.replace(" ", "\xa0"))
+    policy = load_policy(tmp_path / "p.yaml")
+    assert policy.task == "fix login"
+    assert [rule.text for rule in policy.allow] == ["{host: a.test, methods: [GET]}", "b.test"]
+
+
+def test_a_no_break_space_in_a_value_is_kept(tmp_path):
+    (tmp_path / "p.yaml").write_text("sandbox:\n  env: {A: 5\xa0km, B: 'a,\xa0b'}")
+    assert load_policy(tmp_path / "p.yaml").sandbox.env == {"A": "5\xa0km", "B": "a,\xa0b"}
