@@ -112,11 +112,14 @@ def _with_registries(policy: Policy) -> tuple[Policy, list[str]]:
     """As a run finds them, but with no image to look in."""
     found: list[Registry] = []
     notes = []
-    for registry in policy.registries:
+    for ecosystem in dict.fromkeys(registry.ecosystem for registry in policy.registries):
+        # Together, since one entry may serve a scope that another would otherwise get.
+        entries = tuple(each for each in policy.registries if each.ecosystem == ecosystem)
         try:
-            found += find_registries(replace(policy, registries=(registry,)), None)[0].registries
+            found += find_registries(replace(policy, registries=entries), None)[0].registries
         except EgressError:
-            notes.append(f"The {registry.ecosystem} registry is left out: a run has to find it.")
+            found += [entry for entry in entries if entry.url]
+            notes.append(f"The {ecosystem} registry is left out: a run has to find it.")
     return replace(policy, registries=tuple(found)), notes
 
 

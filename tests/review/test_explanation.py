@@ -86,3 +86,13 @@ def test_a_connection_is_explained_by_what_it_speaks():
     wide = policy_from({"allow": "tls://*", "git": "https://git.test/a/b"}, Path())
     assert explain(wide, "GET", "tls://git.test").reason == "protocol-not-allowed"
     assert explain(wide, "GET", "tls://other.test").decision == "allow"
+
+
+def test_a_scope_is_explained_by_the_entry_that_lists_it(tmp_path, monkeypatch):
+    (tmp_path / "npmrc").write_text("@acme:registry=https://acme.test/npm/\n")
+    monkeypatch.setenv("NPM_CONFIG_USERCONFIG", str(tmp_path / "npmrc"))
+    monkeypatch.setenv("npm_config_registry", "https://public.test/")
+    entries = [{}, {"scopes": "@acme", "packages": "@acme/billing"}]
+    policy = policy_from({"registries": {"npm": entries}}, tmp_path)
+    assert explain(policy, "GET", "acme.test/npm/@acme%2fbilling").decision == "allow"
+    assert explain(policy, "GET", "acme.test/npm/@acme%2fother").reason == "package-not-allowed"
