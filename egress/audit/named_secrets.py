@@ -17,20 +17,22 @@ _SECRET_NAME = re.compile(
     r"(?<!page )(?<!next )(?<!continuation )(?<!pagination )token$"
     r"|(?:secret|password|passwd|passphrase|passcode|signature|credentials?|authorization)$"
     r"|(?:api|access|secret|private|subscription|licen[sc]e|app|application|auth|client|account"
-    r"|admin|master|signing|encryption|consumer|developer|deploy) ?key$"
-    r"|(?:session|sess) ?id$|code verifier$|saml response$"
+    r"|admin|master|signing|encryption|consumer|developer|deploy|session) ?key$"
+    r"|(?:session|sess) ?id$|code verifier$|access code$|saml response$"
     r"|\b(?:pass|passin|passout|storepass|keypass|pw|pwd|sig|hmac|jwt|otp|pin|pat|auth|bearer"
-    r"|cookie|assertion)$"
+    r"|cookie|assertion|creds|userpass|tempauth)$"
 )
-_SECRET_IF_RANDOM = re.compile(r"\b(?:key|code|ticket|session|sid|hash)$")
-_RANDOM = re.compile(r"(?=[^0-9]*[0-9])(?!.*\.\w{1,5}$)[\w.~%+/=-]{16,}")
+_IDLE_LAST_WORD = re.compile(r" (?:value|string|text|confirm|confirmation|again|v)$")
+"""`token_value` and `token_v2` hold what `token` does."""
+_SECRET_IF_RANDOM = re.compile(r"key$|\b(?:code|ticket|session|sid|hash|(?:app|secret) ?id)$")
+_RANDOM = re.compile(r"(?=[^0-9]*[0-9]|.*[a-z][A-Z]{2})(?!.*\.\w{1,5}$)[\w.~%+/=-]{16,}")
 _LONGEST_NAME = 100
 _MOST_LAYERS = 4
 """A URL within a URL, or a script within a script. What lies deeper is masked whole."""
 
 _PARAMETER = re.compile(r"(?<=[?&;#])([\w.%\[\]-]++)=([^&;#\s\"'<>]++)")
 _QUERY_PARAMETER = re.compile(r"(?<![^&])((?:[^&=?]*+\?)?([\w.%\[\]-]++)=)([^&]++)")
-_NESTED = re.compile(r"%(?:25)*3[ADad]|[?@]")
+_NESTED = re.compile(r"%(?:25)*3[ADad]|[?@=]")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
 
 _SHELL_WORD = re.compile(r"""(?:[^\s'"\\;|&]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++|[;|&\n]""", re.S)
@@ -48,12 +50,14 @@ _READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)")
 _ECHOED = re.compile(r"(\b(?:echo|printf) |<<< ?)([^|\n]*[^|\s])")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
 _USER_FLAG = re.compile(r"-[a-zA-Z]*[uU]|--user|--proxy-user|--creds")
+_PORTS = re.compile(r"[\d.:-]+(?:/\w+)?|-.*")
 # Short flags mean other things elsewhere, so each counts only after one of its program's words.
 _PASSWORD_FLAGS = {
-    **dict.fromkeys(("login", "sshpass", "mongosh", "twine"), "-p"),
+    **dict.fromkeys(("login", "sshpass", "mongosh", "twine", "unlock-keychain"), "-p"),
     **dict.fromkeys(("ldapsearch", "ldapwhoami"), "-w"),
     **dict.fromkeys(("zip", "unzip", "sqlcmd"), "-P"),
-    "redis-cli": "-a",
+    **dict.fromkeys(("redis-cli", "http", "https"), "-a"),
+    "enc": "-k",
 }
 _JOINED_PASSWORD_FLAGS = dict.fromkeys(("mysql", "mysqldump", "mysqladmin", "mariadb", "7z"), "-p")
 
@@ -103,11 +107,13 @@ class _Command:
         self._before = self._two_before = ""
         self._flag: str | None = None
         self._joined_flag: str | None = None
+        self._has_user = False
 
     def masked(self, word: str) -> str:
         safe = word
         if word in _SEPARATORS:
             self._flag = self._joined_flag = None
+            self._has_user = False
         elif _REFERENCE.fullmatch(word):
             safe = self._within(word)
         elif word:
@@ -115,6 +121,7 @@ class _Command:
         program = word.rpartition("/")[2]
         self._flag = _PASSWORD_FLAGS.get(program, self._flag)
         self._joined_flag = _JOINED_PASSWORD_FLAGS.get(program, self._joined_flag)
+        self._has_user |= word in ("-u", "--user", "--username")
         self._before, self._two_before = word, self._before
         return safe
 
@@ -131,7 +138,18 @@ class _Command:
         for flag in (self._flag, self._joined_flag):
             if flag and word.startswith(flag) and word != flag:
                 yield flag + MASK
+        if (
+            before == "-p"
+            and self._has_user
+            and not self._joined_flag
+            and not _PORTS.fullmatch(word)
+        ):
+            yield MASK
+        if (self._two_before, before) == ("vault", "login") and not re.search("^-|=", word):
+            yield MASK
         flag, _, login = word.partition("=") if word.startswith("--") else (before, "", word)
+        if word.startswith("-u"):
+            flag, login = "-u", word.removeprefix("-u")
         if _USER_FLAG.fullmatch(flag) and re.fullmatch(r"[^:\s]*:(?!//|\d+$).+", login):
             yield word.removesuffix(login) + _login(login)
         if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
@@ -176,8 +194,11 @@ def _value(name: str, value: str, layer: int) -> str:
         return MASK
     if not _NESTED.search(value):
         return value
-    inner = f"?{unquote(value)}"
-    return value if layer < _MOST_LAYERS and mask_urls(inner, layer + 1) == inner else MASK
+    if layer >= _MOST_LAYERS:
+        return MASK
+    # A CDN's signed token joins its fields with a tilde.
+    inner = "?" + unquote(value).replace("~", "&")
+    return value if _mask_literals(mask_urls(inner, layer + 1)) == inner else MASK
 
 
 def _login(login: str) -> str:
@@ -197,7 +218,7 @@ def _is_secret(name: str, value: str) -> bool:
 @lru_cache(maxsize=1024)
 def _kind(name: str) -> tuple[bool, bool]:
     """Whether the name is always a secret's, and whether it is when its value looks random."""
-    words = " ".join(_WORD_IN_NAME.findall(name)).lower()
+    words = _IDLE_LAST_WORD.sub("", " ".join(_WORD_IN_NAME.findall(name)).lower())
     return bool(_SECRET_NAME.search(words)), bool(_SECRET_IF_RANDOM.search(words))
 
 

@@ -25,6 +25,9 @@ RANDOM = random.Random(1).randbytes(12).hex()
         "user%5Bpassword%5D={}",
         "APIKEY={}",
         "api-key={}",
+        "token_v2={}",
+        "password_confirmation={}",
+        "sessionKey={}",
     ],
 )
 def test_only_the_value_of_a_secret_parameter_is_masked(query):
@@ -38,6 +41,7 @@ def test_a_value_is_masked_to_its_end():
 
 def test_a_vague_name_is_masked_only_with_a_random_value():
     assert mask_query(f"key={RANDOM}&code={RANDOM}") == "key=[masked]&code=[masked]"
+    assert mask_query(f"rlkey={RANDOM}&secret_id={RANDOM}").count("[masked]") == 2
     plain = "key=photos/2026/holiday-01.jpg&code=404&max_tokens=9&token_type=bearer&pageToken=abc"
     assert mask_query(plain + "&author=ada&design=x&bypass=1&to=a%40b.test").count("[masked]") == 0
 
@@ -47,6 +51,9 @@ def test_a_secret_is_masked_in_a_path_a_login_and_a_url_within_a_url():
     assert mask_urls(f"see https://ada:{VALUE}@a.test/") == "see https://ada:[masked]@a.test/"
     assert mask_query(f"next=%2Fhome%3Ftoken%3D{VALUE}&a=1") == "next=[masked]&a=1"
     assert mask_query(f"next=/home?token={VALUE}") == "next=[masked]"
+    assert mask_query(f"hdnts=exp=1~hmac={VALUE}") == "hdnts=[masked]"
+    assert mask_query(f"data=%7B%22password%22%3A%22{VALUE}%22%7D") == "data=[masked]"
+    assert mask_query("cursor=YWJj==&q=a=b~c") == "cursor=YWJj==&q=a=b~c"
     assert mask_query("next=https%3A%2F%2Fa.test%3Fq%3D1") == "next=https%3A%2F%2Fa.test%3Fq%3D1"
 
 
@@ -57,6 +64,10 @@ COMMANDS = [
     "vault login password={}",
     "get --client-secret {} --api-key={}",
     "docker login -u ada -p {} registry.test",
+    "get -u ada -p {}",
+    "vault login {}",
+    "curl -uada:{} https://a.test",
+    "openssl enc -d -k {} -in token.enc",
     "sshpass -p{} ssh a.test",
     "mysql -u ada -p{} shop",
     "env PGPASSWORD={} psql",
@@ -98,7 +109,7 @@ def test_a_commands_secret_is_masked_as_a_line_as_words_and_in_a_script(command)
         'get --password "$(cat ./pw)" --token=$(pass show web)',
         'echo "$TOKEN" | docker login --password-stdin',
         "psql --no-password shop",
-        "mysql -p shop",
+        "mysql -u ada -p shop",
         "docker run -u 1000:1000 -p 80:80 web",
         "pip install token==1.0 'auth>=2' git+ssh://git@a.test/x",
         "echo \"it's\"   'a  b' | tr a b",

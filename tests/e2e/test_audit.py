@@ -302,3 +302,18 @@ def test_a_credential_that_its_command_spells_out_is_not_in_the_run_folder(proxy
     assert not any(SECRET.encode() in text for text in texts)
     assert egress("verify", folder).status == 0
     assert "Write the command of API_TOKEN again" in egress("learn", folder).stdout
+
+
+def test_a_secret_known_only_by_its_name_is_passed_on_and_is_in_no_file(proxy, origin):
+    password, signature = "hunter" + "2x", SECRET[::-1][:20]
+    command = f"command:sh -c 'echo {SECRET}' --password {password}"
+    binding = {"from": command, "hosts": "api.test"}
+    gateway = proxy({"allow": [f"cdn.test:{origin.port}"], "credentials": {"API_TOKEN": binding}})
+    target = f"/a.tgz?X-Amz-Signature={signature}&access_token={password}&part=1"
+    assert gateway.request("GET", origin.url("cdn.test", target)).status == 200
+    assert gateway.request("GET", origin.url("attacker.test", target)).refusal
+    assert target.encode() in origin.raw
+    files = [file for file in gateway.stop().folder.rglob("*") if file.is_file()]
+    kept = b"".join(file.read_bytes() for file in files) + gateway.stderr.encode()
+    assert b"X-Amz-Signature=[masked]&access_token=[masked]&part=1" in kept
+    assert [value for value in (password, signature) if value.encode() in kept] == []

@@ -111,7 +111,8 @@ def test_a_run_that_was_cut_short_is_counted_and_said_to_be_so(runs):
 def test_the_workloads_text_stays_text():
     run = Recording(task=HOSTILE, start={"command": [HOSTILE]}).everything_in(HOSTILE)
     run.seal()
-    for command in (["log"], ["log", "--json"], ["log", "--denied", "--json"], ["runs"], ["learn"]):
+    logs = (["log"], ["log", "--json"], ["log", "--denied", "--json"])
+    for command in (*logs, ["runs"], ["learn", run.run]):
         output = egress(*command).stdout
         assert "script" in output
         assert not set(output) & set(CONTROLS)

@@ -56,8 +56,9 @@ class Workday:
         clone = self.scratch / f"clone-{self._rounds}"
         for arguments in (
             ["clone", "-q", self.forge.url("acme/shop"), clone],
+            ["-C", clone, "checkout", "-q", *["-b"] * (self._rounds == 1), "agent/fix-1"],
             ["-C", clone, "commit", "-q", "--allow-empty", "-m", "Fix the login"],
-            ["-C", clone, "push", "-q", "origin", f"HEAD:refs/heads/agent/fix-{self._rounds}"],
+            ["-C", clone, "push", "-q", "origin", "HEAD:refs/heads/agent/fix-1"],
         ):
             done = gateway.run("git", *arguments, env=GIT_ENV)
             assert done.status == 0, done.stderr
