@@ -86,10 +86,9 @@ def _sweep_if_dead(engine: Engine, path: Path, own: bool) -> bool:
 
 def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
-    if not Store(folder).is_unfinished() or not _has_ended(folder):
-        return
     if folder.path.resolve() not in _leased():
-        _finish(folder)
+        if _has_ended(folder):
+            _finish(folder)
         return
     # Its containers go first, and its files may still be the workload's.
     engine = Engine()
