@@ -3,6 +3,7 @@ import json
 import click
 
 from egress.cli import flags, selecting
+from egress.cli.streams import while_read
 from egress.review.changes import as_json, callouts, listing, patch
 
 
@@ -34,7 +35,7 @@ def command(
     if wants_json:
         click.echo(json.dumps(as_json(folder, changes), indent=2))
         return
-    for line in listing(changes.changes) if stat else patch(folder, changes):
+    for line in while_read(listing(changes.changes) if stat else patch(folder, changes)):
         click.echo(line)
     notes = list(callouts(folder, changes))
     if notes:

@@ -18,6 +18,9 @@ from egress.sandbox.workspace.tree import (
     state_at,
 )
 
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+"""They hold no work. One that the user's own tools have written in since stays as it is."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -44,6 +47,9 @@ def plan(changes: Changes) -> Plan:
             conflicts[path] = why
         else:
             steps[path] = replace(change, before=now)  # A folder's mode may differ.
+    if busy := {wanted[path].ignored for path in conflicts if _is_cache(wanted[path].ignored)}:
+        rest = tuple(change for change in changes.changes if change.ignored not in busy)
+        return plan(replace(changes, changes=rest))
     # Deepest first: a folder that holds something of the user's stays, and so do those above it.
     for path, change in reversed(list(steps.items())):
         if is_folder(change.before) and not is_folder(change.after):
@@ -54,6 +60,10 @@ def plan(changes: Changes) -> Plan:
                 if change.after:
                     conflicts[path] = "it is a folder with files that are to stay"
     return Plan(root, tuple(steps.values()), tuple(sorted(conflicts.items())))
+
+
+def _is_cache(ignored: str | None) -> bool:
+    return ignored is not None and ignored.rpartition("/")[2] in _CACHES
 
 
 def _conflict(

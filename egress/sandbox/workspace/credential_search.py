@@ -1,11 +1,14 @@
 """Looks for the policy's real credentials in files and in git's objects."""
 
+import base64
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 from egress.audit.folder import user_directory
 from egress.credentials.secret import Secret
@@ -139,3 +142,18 @@ def _texts(name: str, value: bytes) -> Iterator[bytes]:
         yield value
     else:
         yield from (name.encode() + sign + value for sign in (b"=", b'="', b"='"))
+    # A login's password serves alone too.
+    for secret in (value, value.partition(b":")[2] if value.count(b":") == 1 else b""):
+        if len(secret) >= SHORTEST_SECRET and not is_weak(secret):
+            yield from _as_files_spell(secret)
+
+
+def _as_files_spell(value: bytes) -> Iterator[bytes]:
+    """In a URL, in JSON, in UTF-16 as Windows writes it, and in base64 at each alignment."""
+    text = value.decode(errors="replace")
+    yield from (value, quote(value, safe="").encode(), json.dumps(text)[1:-1].encode())
+    yield text.encode("utf-16-le")[:-1]
+    for skipped in range(3):
+        groups = value[skipped:]
+        if len(groups := groups[: len(groups) // 3 * 3]) > SHORTEST_SECRET:
+            yield base64.b64encode(groups)

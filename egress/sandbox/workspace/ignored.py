@@ -1,7 +1,7 @@
 """Which of a run's changes git ignores.
 
 The rules are the user's, as they were at the start: a workload cannot take a file out of the review
-by adding it to `.gitignore`.
+by adding it to `.gitignore`. It can bring one in, by changing a rule or with `git add --force`.
 """
 
 import os
@@ -9,6 +9,8 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from egress.sandbox.workspace.baseline import Baseline, IgnoreRules
 from egress.sandbox.workspace.git import GitFailed, temporary_repository
@@ -36,6 +38,9 @@ def find_ignored(
         return any(mark in present for mark in marks) or _ignores_itself(copy, folder)
 
     tracked = set(baseline.tracked)
+    for top in baseline.ignore_rules:
+        if f"{top}.git/index" in changed:
+            tracked |= {top + name for name in _in_index(copy, f"{top}.git")}
     by_tree: dict[str, dict[str, list[str]]] = {}
     for path, is_folder in changed.items():
         if path not in tracked and in_git(path) is None:
@@ -43,11 +48,17 @@ def find_ignored(
             steps = [path + "/" * is_folder, *(f"{up}/" for up in ancestors(path))][::-1]
             top = next((up for up in reversed(steps[:-1]) if up in baseline.ignore_rules), "")
             by_tree.setdefault(top, {})[path] = steps[top.count("/") :]
+    rule_files = {path for path in changed if f"/{path}".endswith("/.gitignore")}
     found = {}
     for top, paths in by_tree.items():
         asked = {step for steps in paths.values() for step in steps}
         tools = {step for step in asked if step.endswith("/") and made_by_a_tool(step[:-1])}
-        matched = _matching(baseline.ignore_rules.get(top), top, asked) | tools
+        rules = baseline.ignore_rules.get(top)
+        matched = _matching(rules, top, asked) | tools
+        hidden = {p for p, steps in paths.items() if steps[-1] in matched or tools & set(steps)}
+        edited = {p: _text(copy, p) for p in rule_files - hidden if p.startswith(top)}
+        if rules and hidden and edited:
+            matched = _still_matching(rules, top, matched, edited) | tools
         for path, steps in paths.items():
             if steps[-1] in matched or not tools.isdisjoint(steps):
                 found[path] = next(step for step in steps if step in matched).rstrip("/")
@@ -56,10 +67,36 @@ def find_ignored(
 
 
 def _ignores_itself(copy: Path, folder: str) -> bool:
-    with suppress(OSError), open_below(copy, f"{folder}/.gitignore") as file:
-        lines = file.read(CHUNK).splitlines()
-        return [line for line in lines if line.strip() and not line.startswith(b"#")] == [b"*"]
-    return False
+    lines = _text(copy, f"{folder}/.gitignore").splitlines()
+    return [line for line in lines if line.strip() and not line.startswith("#")] == ["*"]
+
+
+def _text(copy: Path, path: str) -> str:
+    with suppress(OSError), open_below(copy, path) as file:
+        return os.fsdecode(file.read(CHUNK))
+    return ""
+
+
+def _in_index(copy: Path, git_dir: str) -> list[str]:
+    """Git is given the open file, so that it opens no path which the workload controls."""
+    with (
+        suppress(OSError, GitFailed),
+        open_below(copy, f"{git_dir}/index") as index,
+        temporary_repository(copy / git_dir) as scratch,
+    ):
+        listing = scratch.git("ls-files", "-z", stdin=index, env={"GIT_INDEX_FILE": "/dev/stdin"})
+        return os.fsdecode(listing).split("\0")[:-1]
+    return []
+
+
+def _still_matching(
+    rules: IgnoreRules, top: str, paths: set[str], edited: Mapping[str, str]
+) -> set[str]:
+    """Under the workload's `.gitignore` files. In doubt a path is reviewed, which loses nothing."""
+    files = {rules.above + path.removeprefix(top): text for path, text in edited.items()}
+    with suppress(OSError):
+        return _matching(replace(rules, files=rules.files | files), top, paths)
+    return set()
 
 
 def _matching(rules: IgnoreRules | None, top: str, paths: Iterable[str]) -> set[str]:

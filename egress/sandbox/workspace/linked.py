@@ -10,6 +10,7 @@ from egress.sandbox.workspace.tree import CHUNK, open_file
 
 _SHARED = ("config", "hooks", "info", "lfs", "objects", "packed-refs", "refs", "shallow")
 _NOT_TAKEN = ("commondir", "gitdir", "locked", "modules", "worktrees")
+_INDEXED = re.compile(rb"(?m)^([^\0\n]+)\0  ctime: (\d+).*\n.*\n.*ino: (\d+)")
 _PLACE_SETTING = re.compile(rb"(?im)^[ \t]*(bare|worktree)[ \t]*=.*\n?")
 
 
@@ -22,15 +23,13 @@ def pointed_inside(root: Path, pointer: str) -> str | None:
 def repository_parts(pointer: Path) -> dict[str, Path] | None:
     """What a git directory of the folder's own would hold, by path, and where each part is.
 
-    None unless the repository names this folder in turn: a `.git` file in a download must not draw
-    another of the user's repositories into the copy.
+    None unless the repository is this folder's: a `.git` file in a download must not draw another
+    of the user's repositories into the copy.
     """
     own = (pointer.parent / _path_in(pointer)).resolve()
     with suppress(OSError, GitFailed):
         if not (own / "commondir").exists():
-            setting = ("config", "--file", "config", "core.worktree")
-            named = own / os.fsdecode(run_git(*setting, cwd=own).rstrip(b"\n"))
-            return _parts(own) if named.samefile(pointer.parent) else None
+            return _parts(own) if _belongs_to(own, pointer.parent) else None
         shared = own / _path_in(own / "commondir")
         # Two stacks of ref tables cannot be joined by copying.
         if (own / _path_in(own / "gitdir")).samefile(pointer) and not (own / "reftable").exists():
@@ -43,6 +42,23 @@ def repository_parts(pointer: Path) -> dict[str, Path] | None:
 def without_place(config: bytes) -> bytes:
     """A config that no longer says where the work tree is, or that there is none."""
     return _PLACE_SETTING.sub(b"", config)
+
+
+def _belongs_to(git_dir: Path, folder: Path) -> bool:
+    """A submodule's names its folder. One from `--separate-git-dir` has only its index to go by."""
+    setting = ("config", "--file", "config", "core.worktree")
+    if named := run_git(*setting, cwd=git_dir, statuses=(0, 1)).rstrip(b"\n"):
+        return (git_dir / os.fsdecode(named)).samefile(folder)
+    listing = ("-c", "core.fsmonitor=", "ls-files", "-z", "--debug")
+    for name, changed, inode in _INDEXED.findall(
+        run_git(*listing, cwd=git_dir, env={"GIT_DIR": str(git_dir)})
+    ):
+        with suppress(OSError):
+            info = (folder / os.fsdecode(name)).lstat()
+            # Neither can be set by an archive. The index keeps 32 bits of each.
+            if (info.st_ctime_ns // 10**9, info.st_ino % 2**32) == (int(changed), int(inode)):
+                return True
+    return False
 
 
 def _parts(git_dir: Path) -> dict[str, Path]:

@@ -87,8 +87,9 @@ def test_commits_in_a_submodule_can_be_fetched_with_the_printed_commands(space, 
         "git clone -q --shared $OUTSIDE ../half; git -C ../half worktree add -q $PWD -b side",
         "cd ..; rmdir project; git init -q; git -c protocol.file.allow=always submodule -q add "
         "$OUTSIDE project",
+        "git clone -q --separate-git-dir ../apart $OUTSIDE .",
     ],
-    ids=["worktree", "of-bare", "reference", "shared-twice", "worktree-of-shared", "submodule"],
+    ids=["worktree", "of-bare", "reference", "shared-twice", "of-shared", "submodule", "apart"],
 )
 def test_git_works_in_the_copy_of_a_repository_that_lies_elsewhere(space, make):
     space.user(f"{LIBRARY}; ({make})")
@@ -110,8 +111,9 @@ def test_git_works_in_the_copy_of_a_repository_that_lies_elsewhere(space, make):
 def test_a_pointer_to_a_repository_that_does_not_know_the_folder_is_left_out(space):
     space.user(f"{LIBRARY}; git -C $OUTSIDE worktree add -q ../other; mkdir a b")
     space.user("echo gitdir: $OUTSIDE/.git > a/.git; cp ../other/.git b/")
+    space.user("cp -a $OUTSIDE/file a/")
     space.start()
-    assert set(space.tree(space.copy)) == {"a", "b"}
+    assert set(space.tree(space.copy)) == {"a", "a/file", "b"}
     assert "no git history" in space.notices
 
 

@@ -1,6 +1,9 @@
 """The search that mounts and the copy share."""
 
+import base64
+import json
 import secrets
+from urllib.parse import quote
 
 import pytest
 
@@ -47,6 +50,24 @@ def test_an_ordinary_word_counts_only_under_the_credentials_name(space):
     assert find_credential(space.source, weak) is None
     space.user("echo DB=postgres > .env")
     assert ".env' holds" in find_credential(space.source / ".env", weak)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda value: quote(value, safe="").encode(),
+        lambda value: json.dumps({"key": value}).encode(),
+        lambda value: f"KEY={value}".encode("utf-16"),
+        lambda value: value.partition(":")[2].encode(),
+        *(lambda value, n=n: base64.b64encode(f"{'x' * n}{value}\n".encode()) for n in range(3)),
+    ],
+)
+def test_a_credential_that_a_file_spells_another_way_is_left_out(space, spell):
+    value = f'ann:{secrets.token_hex(6)}"/{secrets.token_hex(6)}'
+    (space.source / "holds").write_bytes(spell(value))
+    (space.source / "other").write_bytes(spell(f"ann:{secrets.token_hex(13)}"))
+    space.start(SHOP=value)
+    assert set(space.tree(space.copy)) == {"other"}
 
 
 def all_objects(space):

@@ -100,6 +100,28 @@ def test_the_workload_cannot_hide_a_file_by_having_git_ignore_it(space):
     assert space.egress("diff").stdout.count("+hidden") == 4
 
 
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("sed -i /dist/d .gitignore", {".gitignore", "dist/a", "dist/b"}),
+        ("echo '!run.log' >> .gitignore", {".gitignore", "run.log"}),
+        ("git add --force dist/a", {"dist/a"}),
+        ("git add --force run.log; git commit -qm log", {"run.log"}),
+        ("echo other >> .gitignore", {".gitignore"}),
+    ],
+)
+def test_what_the_workload_has_git_track_is_not_discarded(space, script, expected):
+    space.user(PROJECT)
+    script = f"mkdir dist; touch dist/a dist/b run.log; {script}"
+    space.run(script, Policy(sandbox=SandboxSettings(ignored="skip")))
+    assert applied(space, "--yes") == expected
+
+
+def test_a_cache_that_the_user_has_written_in_since_is_no_conflict(built):
+    built.user("mkdir -p src/__pycache__; echo mine > src/__pycache__/a.pyc")
+    assert applied(built, "--yes") == {p for p in EDITS | OUTPUT if "__pycache__" not in p}
+
+
 def test_each_repository_in_the_workspace_has_its_own_rules(space):
     space.user("echo '*.a' > .gitignore; git init -q lib; echo '*.b' > lib/.git/info/exclude")
     summary = space.run("touch x.a x.b lib/x.a lib/x.b")
