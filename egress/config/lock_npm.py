@@ -88,8 +88,9 @@ def _read(name: str, entry: _Entry, specifiers: set[str]) -> LockEntry:
     tarball = tarball_at(url)
     if tarball and (tarball.name, tarball.version) == (name, version):
         return Locked(pin_of(name, version, hashes), url[: tarball.start].rstrip("/") + "/")
-    # Some registries name their files oddly. So may an override, but then the hash tells.
-    if not resolved or (hashes and specifiers and not urls):
+    # Some registries lay their files out oddly. An override's URL may look so, but its hash tells.
+    names_it = name.rpartition("/")[2] in url and url.endswith(f"{version}.tgz")
+    if not resolved or (names_it and hashes and specifiers and not urls):
         return Locked(pin_of(name, version, hashes))
     return Skipped(name, FROM_A_URL)
 

@@ -100,7 +100,7 @@ def _pins(ecosystem: Ecosystem, entry: Setting, others: list[Setting]) -> tuple[
 def _scope(text: str, where: Setting) -> str:
     from egress.registries.npm_names import SCOPE
 
-    scope = "@" + text.removeprefix("@").removesuffix("*").removesuffix("/")
+    scope = "@" + text.removeprefix("@").removesuffix("*").removesuffix("/").lower()
     if not re.fullmatch(SCOPE, scope, re.ASCII):
         raise where.node.error(f"{text!r} is not a scope, such as '@acme'.")
     return scope

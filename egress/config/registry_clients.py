@@ -1,6 +1,6 @@
 """Which registry pip, npm, cargo and apt use on a machine, by their settings or by default.
 
-A project's own settings are never read: a workload could have written them.
+A run never reads a project's own settings: a workload could have written them.
 """
 
 import base64
@@ -13,12 +13,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from egress.config.apt_sources import read_lists, source_urls
+from egress.config.lock_entries import index_url
 from egress.config.registry_defaults import cargo_default, npm_default, pip_default
 from egress.config.registry_machines import HostMachine, Machine, unreadable
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Ecosystem
 from egress.registries.npm_names import SCOPE
+
+_SCOPE_KEY = re.compile(f"{SCOPE}:registry", re.ASCII)
 
 
 class Found(Struct, frozen=True):
@@ -103,8 +106,18 @@ def npm_scopes(machine: Machine) -> list[Found]:
     return [
         Found(url, _npm_login(settings, url), key.removesuffix(":registry"))
         for key, url in settings.items()
-        if re.fullmatch(f"{SCOPE}:registry", key, re.ASCII) and url
+        if _SCOPE_KEY.fullmatch(key) and url
     ]
+
+
+def project_scopes(project: Path) -> dict[str, str]:
+    """For `egress init`, whose user reads what it writes. No variable is put into a URL."""
+    settings = _npmrc_pairs(HostMachine().text(str(project / ".npmrc")))
+    return {
+        key.removesuffix(":registry").lower(): (index_url(url) or "").rstrip("/") + "/"
+        for key, url in settings.items()
+        if _SCOPE_KEY.fullmatch(key) and url
+    }
 
 
 def _npm_settings(machine: Machine) -> dict[str, str]:
@@ -126,6 +139,10 @@ def _npm_settings(machine: Machine) -> dict[str, str]:
 
 def _npmrc(machine: Machine, path: str) -> dict[str, str]:
     text = re.sub(r"\$\{(\w+)\??\}", lambda name: machine.env.get(name[1], ""), machine.text(path))
+    return _npmrc_pairs(text)
+
+
+def _npmrc_pairs(text: str) -> dict[str, str]:
     pairs = re.findall(r"^[ \t]*([^;#=\s]+)[ \t]*=[ \t]*(.*?)(?:[ \t][;#].*)?\s*$", text, re.M)
     return {key.strip("\"'"): value.strip("\"'") for key, value in pairs}
 

@@ -28,13 +28,22 @@ _NPM_DEFINITIONS = (
     "npm/lib/utils/config/definitions.js",
 )
 _NPM_DEFAULT = re.compile(r"\('registry', \{\s*default: '(.+?)'")
-# Corepack, which comes with Node, downloads Yarn 1 from Yarn's own default registry.
-_YARN_SOURCES = ("corepack/dist/lib/corepack.cjs", "corepack/dist/corepack.js", "yarn/lib/cli.js")
+# Yarn may be installed later. npm knows its registry from yarn.lock, and Corepack gets Yarn there.
+_YARN_SOURCES = (
+    "npm/node_modules/@npmcli/arborist/lib/shrinkwrap.js",
+    "@npmcli/arborist/lib/shrinkwrap.js",
+    "corepack/dist/lib/corepack.cjs",
+    "corepack/dist/corepack.js",
+    "yarn/lib/cli.js",
+)
 _YARN_DEFAULT = re.compile(
-    r"""(https://[\w.-]+)/yarn/-/yarn-\{\}\.tgz|YARN_REGISTRY = '(https://[\w.-]+)'"""
+    r"yarnRegRe = /\^https\?:\\/\\/([\w.\\-]+)\\/"
+    r"|https://([\w.-]+)/yarn/-/yarn-\{\}\.tgz"
+    r"|YARN_REGISTRY = 'https://([\w.-]+)'"
 )
 _CARGO_DEFAULT = re.compile(rb"sparse\+(https://[a-z0-9-]+(?:\.[a-z0-9-]+)+/)")
-_DISTRIBUTION = re.compile(r"/(debian|ubuntu)(-security|-ports)?/?$")
+_DISTRIBUTION = re.compile(r"//([\w-]+\.)*(?P<name>debian|ubuntu)\.\w+/(?P=name)[\w-]*/?$")
+"""An archive in the distribution's own domain. A vendor's, too, may be in a folder of that name."""
 
 
 @cache
@@ -76,8 +85,8 @@ def yarn_default(machine: Machine) -> str | None:
         paths.append(f"/opt/yarn-v{version}/lib/cli.js")
     if isinstance(machine, HostMachine) and (program := shutil.which("yarn")):
         paths.append(f"{Path(program).resolve().parent.parent}/lib/cli.js")
-    url = _first_match(machine, paths, _YARN_DEFAULT)
-    return url and f"{url}/"
+    host = _first_match(machine, paths, _YARN_DEFAULT)
+    return host and "https://{}/".format(host.replace("\\", ""))
 
 
 def _node_folders(machine: Machine, *programs: str) -> list[str]:

@@ -52,7 +52,7 @@ def _host_scopes(entry: Registry) -> dict[str, tuple[str, Secret | None]]:
     scopes = {}
     for found in npm_scopes(HostMachine()):
         url, in_url = without_login(entry, found.url)
-        scopes[found.scope or ""] = (url, in_url or found.login)
+        scopes[(found.scope or "").lower()] = (url, in_url or found.login)
     return scopes
 
 

@@ -19,7 +19,12 @@ def with_final_slash(registry: Registry, policy: Policy) -> Registry:
     spelling = re.compile(rb"""registry *= *["']%s(/?)["']""" % url)
     sandbox = policy.sandbox
     folders = [sandbox.workspace, *(mount.source for mount in sandbox.mounts), "."]
-    projects = [Path(folder, "uv.lock") for folder in folders if folder]
+    projects = [
+        path
+        for pattern in ("uv.lock", "*/uv.lock")
+        for folder in filter(None, folders)
+        for path in sorted(Path(folder).glob(pattern))
+    ]
     for path in (*map(Path, registry.lockfiles), *projects):
         if match := spelling.search(_content(path)):
             return replace(registry, final_slash=bool(match[1]))

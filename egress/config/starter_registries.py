@@ -9,6 +9,7 @@ from egress.config.find_registries import find_registries
 from egress.config.lock_entries import Locked
 from egress.config.lockfiles import Lock
 from egress.config.policy_file import policy_from
+from egress.config.registry_clients import project_scopes
 from egress.config.starter_locks import ProjectLocks
 from egress.config.starter_python import declared_beside_default, unlocked_needs
 from egress.errors import EgressError
@@ -23,25 +24,52 @@ _ECOSYSTEMS: tuple[Ecosystem, ...] = ("pypi", "npm", "cargo")
 def registry_lines(project: Path, beside: Path, tell: Tell) -> Iterator[str]:
     files = ProjectLocks(project, tell)
     for ecosystem in filter(files.uses, _ECOSYSTEMS):
-        if not (locks := files.read(ecosystem)):
+        locks = files.read(ecosystem)
+        rules = list(_rules(ecosystem, project, beside, locks, tell))
+        places = _places(ecosystem, project, locks, tell)
+        entries = [[*_place_lines(url, scopes), *rules] for url, scopes in places.items()]
+        if not rules:
             tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
-            yield f"  {ecosystem}: {{}}  # any package; narrow it with lockfile or packages"
-            continue
-        locked = [each for lock in locks.values() for each in lock.locked]
-        names = [os.path.relpath(path, beside) for path in locks]
-        value = flow(names if len(names) > 1 else names[0])
-        rules = [f"lockfile: {value}  # only these versions, {_checked(locks, tell)}"]
-        if ecosystem == "pypi" and (needs := unlocked_needs(project, locks, tell)):
-            rules.append(f"packages: {flow(needs)}  # to build and install it")
-        urls = _urls(ecosystem, project, locks, tell)
-        entries = [[*_place(ecosystem, url, locked), *rules] for url in urls]
-        yield f"  {ecosystem}:"
-        for first, *rest in entries:
-            if len(entries) == 1:
-                yield from (f"    {line}" for line in (first, *rest))
-            else:
+        heading = f"  {ecosystem}:" + " {}" * (entries == [[]])
+        yield heading if rules else f"{heading}  # any package; narrow it with lockfile or packages"
+        if len(entries) == 1:
+            yield from (f"    {line}" for line in entries[0])
+        else:
+            for first, *rest in (entry or ["{}"] for entry in entries):
                 yield from (f"    - {first}", *(f"      {line}" for line in rest))
     files.tell_of_the_rest()
+
+
+def _rules(
+    ecosystem: Ecosystem, project: Path, beside: Path, locks: Mapping[Path, Lock], tell: Tell
+) -> Iterator[str]:
+    if names := [os.path.relpath(path, beside) for path in locks]:
+        value = flow(names if len(names) > 1 else names[0])
+        yield f"lockfile: {value}  # only these versions, {_checked(locks, tell)}"
+        if ecosystem == "pypi" and (needs := unlocked_needs(project, locks, tell)):
+            yield f"packages: {flow(needs)}  # to build and install it"
+
+
+def _places(
+    ecosystem: Ecosystem, project: Path, locks: Mapping[Path, Lock], tell: Tell
+) -> dict[str | None, list[str]]:
+    """Each entry's URL, with the scopes that it is for."""
+    locked = [each for lock in locks.values() for each in lock.locked]
+    urls = _urls(ecosystem, project, locks, tell)
+    places = {url: _scopes(url, locked) if url and ecosystem == "npm" else [] for url in urls}
+    if ecosystem != "npm":
+        return places
+    taken = {scope for scopes in places.values() for scope in scopes}
+    whole = {_folder(url) for url, scopes in places.items() if url and not scopes}
+    for scope, url in project_scopes(project).items():
+        if scope in taken or _folder(url) in whole or url in _own_urls("npm"):
+            continue
+        if _is_usable("npm", url):
+            tell(f"registries.npm includes {url}, which .npmrc names for {scope}")
+            places.setdefault(url, []).append(scope)
+        else:
+            tell(f".npmrc names a registry for {scope} whose URL cannot be used; add its entry")
+    return places
 
 
 def _checked(locks: Mapping[Path, Lock], tell: Tell) -> str:
@@ -108,11 +136,11 @@ def _is_usable(ecosystem: Ecosystem, url: str) -> bool:
     return "$" not in url
 
 
-def _place(ecosystem: Ecosystem, url: str | None, locked: list[Locked]) -> Iterator[str]:
+def _place_lines(url: str | None, scopes: list[str]) -> Iterator[str]:
     if url:
         yield f"url: {flow(url)}"
-        if ecosystem == "npm" and (scopes := _scopes(url, locked)):
-            yield f"scopes: {flow(scopes)}"
+    if scopes:
+        yield f"scopes: {flow(scopes)}"
 
 
 def _scopes(url: str, locked: list[Locked]) -> list[str]:

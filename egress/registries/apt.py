@@ -100,10 +100,7 @@ class Apt(PackageRegistry):
         """A vendor's own naming. The file's control data has the last word."""
         if match := _ODD_NAME.fullmatch(filename):
             return File(match[1].lower(), match[2], filename, url)
-        if self.entry.packages is not None or self.entry.deny:
-            message = f"{filename} does not tell its package and version, which the rules need"
-            raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
-        return File(filename.rpartition(".")[0].lower(), "", filename, url)
+        return File(filename.rpartition(".")[0].partition("_")[0].lower(), "", filename, url)
 
     def _index(self, request: Request, url: str) -> Route:
         return self.prepared(UnchangedIndex(self.allowed, url, request), self._index)

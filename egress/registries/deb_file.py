@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from egress.credentials.compression import CompressionError, Decompressor
+from egress.policy.decision import Reason, refuse
 from egress.policy.headers import Headers
 from egress.registries.debian_versions import VERSION
 from egress.registries.registry import uphold
@@ -31,19 +32,30 @@ _VERSION = re.compile(rf"^Version:[ \t]*({VERSION})\s*$", re.I | re.M | re.A)
 
 
 class DebFile(PackageFile):
+    def conditions(self) -> Headers:
+        return () if self._needs_control() else super().conditions()
+
     def received(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         headers, download = super().received(status, headers)
         return headers, download and _Identified(download, self._identify)
 
-    def _identify(self, name: str, version: str) -> None:
-        self._file = replace(self._file, name=name, version=version)
-        uphold(self._source.rules.against_file(self._file))
+    def _needs_control(self) -> bool:
+        """Whether there are rules, and the file's name says too little for them."""
+        return self._source.rules.names_packages and not self._file.version
+
+    def _identify(self, control: str) -> None:
+        if (name := _PACKAGE.search(control)) and (version := _VERSION.search(control)):
+            self._file = replace(self._file, name=name[1].lower(), version=version[1])
+            uphold(self._source.rules.against_file(self._file))
+        elif self._needs_control():
+            message = f"{self._file.filename} does not tell its package, which the rules need"
+            raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
 
 
 class _Identified(Download):
     """The files of a package come after its control archive, so a refusal leaves them out."""
 
-    def __init__(self, download: Download, identify: Callable[[str, str], None]) -> None:
+    def __init__(self, download: Download, identify: Callable[[str], None]) -> None:
         self._download = download
         self._identify = identify
         self._start: bytearray | None = bytearray()
@@ -64,9 +76,7 @@ class _Identified(Download):
         if len(start) < end:
             return
         self._start = None
-        control = _control(bytes(start[_START_BYTES:end]), match[1]) if match else ""
-        if (name := _PACKAGE.search(control)) and (version := _VERSION.search(control)):
-            self._identify(name[1].lower(), version[1])
+        self._identify(_control(bytes(start[_START_BYTES:end]), match[1]) if match else "")
 
 
 def _control(packed: bytes, compression: bytes | None) -> str:

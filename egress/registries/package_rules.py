@@ -83,6 +83,7 @@ class PackageRules:
             self._add(pin)
         self.closed = (registry.packages, registry.pins, registry.lockfiles) != (None, None, ())
         """Whether only the packages that the policy names may pass."""
+        self.names_packages = self.closed or bool(registry.deny)
         self.approved_names = [*self._pins, *self._approved.names]
         # It is asked for each file of an index, and the search for a near miss is slow.
         self.against_name = lru_cache(maxsize=64)(self._against_name)
@@ -109,7 +110,8 @@ class PackageRules:
         return bool(self.closed or denied or self._registry.min_age)
 
     def against_scope(self, name: str) -> Objection | None:
-        scope, own = name.partition("/")[0], self._registry.scopes
+        # Some registries ignore a scope's case.
+        scope, own = name.partition("/")[0].lower(), self._registry.scopes
         if url := self.scopes_elsewhere.get(scope):
             cause = f"is not taken from this registry: {scope} has its own, {url}"
             fix = f'registries: {{npm: [{{scopes: ["{scope}"]}}]}}'

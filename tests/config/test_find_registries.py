@@ -1,6 +1,4 @@
 import base64
-import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -8,35 +6,17 @@ import pytest
 from egress.config.find_registries import find_registries
 from egress.config.policy_dump import dump_policy
 from egress.config.policy_file import policy_from
-from egress.config.registry_machines import HostMachine
 from egress.errors import EgressError
+from tests.registries.machines import Image, bare_host
 from tests.support.cli import execute
 
 PASSWORD = "correct-" + "horse@battery"
 ESCAPED = PASSWORD.replace("@", "%40")
 
 
-@dataclass
-class Image:
-    files: dict = field(default_factory=dict)
-    env: dict = field(default_factory=dict)
-
-    def read(self, path):
-        below = {name for name in self.files if f"{name}/".startswith(f"{path}/")}
-        return {name: self.files[name].encode() for name in sorted(below)}
-
-
 @pytest.fixture
 def host(monkeypatch):
-    """A host with no client and no file but those that the test gives it."""
-    machine = Image()
-    for name in list(os.environ):
-        if name.upper().startswith(("PIP_", "UV_", "NPM_", "CARGO_", "XDG_", "VIRTUAL_ENV")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", "/home/me")
-    monkeypatch.setenv("PATH", "/nowhere")
-    monkeypatch.setattr(HostMachine, "files", lambda _, path: machine.read(path))
-    return machine.files
+    return bare_host(monkeypatch)
 
 
 def find(ecosystem, image=None, **entry):

@@ -158,3 +158,89 @@ def test_a_broken_or_unknown_lock_file_is_an_error_with_its_name_and_cause(
 ):
     with pytest.raises(EgressError, match=f"the.lock: .*{cause}"):
         read(ecosystem, content)
+
+
+SHA512 = {"integrity": "sha512-" + base64.b64encode(bytes(64)).decode()}
+
+
+def npm_lock(wanted, version=3, **entries):
+    packages = {f"node_modules/{place}": entry for place, entry in entries.items()}
+    root = {"": {"dependencies": wanted}}
+    return json.dumps({"lockfileVersion": version, "packages": root | packages})
+
+
+def from_registry(name, **more):
+    resolved = f"https://npm.test/{name}/-/{name}-1.0.0.tgz"
+    return {"version": "1.0.0", "resolved": resolved, **SHA512, **more}
+
+
+@pytest.mark.parametrize("hashed", [{}, SHA512])
+@pytest.mark.parametrize(
+    ("url", "wanted"),
+    [
+        ("https://other.test/pad.tgz", "the URL"),
+        ("https://other.test/pad.tgz", None),
+        ("https://other.test/pad.tgz", "^1"),
+        ("https://other.test/acme/pad/tar.gz/0a1b2c", "^1"),
+        ("https://other.test/pad/-/pad-1.0.0.tgz", "the URL"),
+        ("https://other.test/fork/-/fork-1.0.0.tgz", "^1"),
+        ("file:vendor/pad-1.0.0.tgz", "^1"),
+    ],
+)
+def test_an_npm_entry_from_a_direct_url_pins_nothing(read, url, wanted, hashed):
+    wanted = {"pad": url if wanted == "the URL" else wanted} if wanted else {}
+    assert read("npm", npm_lock(wanted, pad={"version": "1.0.0", "resolved": url, **hashed})) == ()
+    first_format = {"lockfileVersion": 1, "dependencies": {"pad": {"version": url, **hashed}}}
+    assert read("npm", json.dumps(first_format)) == ()
+
+
+def test_a_registrys_own_layout_of_files_is_pinned_by_its_hash(read):
+    entry = from_registry("pad", resolved="https://forge.test/npm/pad/-/1.0.0/pad-1.0.0.tgz")
+    [pin] = read("npm", npm_lock({"pad": "^1"}, pad=entry))
+    assert (pin.name, len(pin.hashes)) == ("pad", 1)
+
+
+def test_what_the_project_bundles_is_pinned_but_not_what_a_package_brings_along(read):
+    entries = {
+        "ours": from_registry("ours", inBundle=True),
+        "ours/node_modules/needed": from_registry("needed", inBundle=True),
+        "theirs": from_registry("theirs"),
+        "theirs/node_modules/inside": {"version": "1.0.0", "inBundle": True},
+    }
+    pins = read("npm", npm_lock({}, **entries))
+    assert [pin.name for pin in pins] == ["ours", "needed", "theirs"]
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+def test_an_npm_entry_with_no_version_is_skipped(read, version):
+    tool, peer = {"resolved": "git+ssh://git.test/t.git#0a"}, {"optional": True, "peer": True}
+    pins = read("npm", npm_lock({}, version, tool=tool, peer=peer, pad=from_registry("pad")))
+    assert [pin.name for pin in pins] == ["pad"]
+
+
+@pytest.mark.parametrize("kind", PYTHON)
+def test_a_python_package_with_no_hash_is_pinned_by_version(read, kind):
+    loose = {
+        "requirements.txt": "odd==1.0\n",
+        "uv.lock": '[[package]]\nname = "odd"\nversion = "1.0"\n'
+        'source = { registry = "https://b.test/" }\nwheels = [{ url = "https://b.test/o.whl" }]\n',
+        "poetry.lock": '[[package]]\nname = "odd"\nversion = "1.0"\nfiles = []\n',
+        "pylock.toml": '[[packages]]\nname = "odd"\nversion = "1.0"\nwheels = [{ name = "o.whl" }]',
+    }
+    assert read("pypi", PYTHON[kind] + loose[kind]) == (*BOTH, Pin("odd", "1.0"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "vendor/foo-1.0-py3-none-any.whl",
+        "foo-1.0-py3-none-any.whl ; os_name == 'posix'",
+        "./vendor/foo-1.0.tar.gz[extra]",
+        "vendor\\foo-1.0.zip",
+        "foo @ file:///vendor/foo-1.0.tar.gz",
+        "https://other.test/foo-1.0.tar.gz",
+        "git+https://git.test/foo.git@0a1b#egg=foo",
+    ],
+)
+def test_a_requirement_that_no_index_serves_pins_nothing(read, line):
+    assert read("pypi", f"{line} --hash=sha256:{A}\n{PYTHON['requirements.txt']}") == BOTH

@@ -83,3 +83,37 @@ def test_init_never_overwrites_unasked_and_writes_paths_relative_to_the_policy(p
 def test_init_says_which_file_it_cannot_write(project):
     refused = egress("init", project, "-o", project / "absent/egress.yaml")
     assert (refused.status, refused.stderr[:20]) == (2, "egress: Cannot write")
+
+
+@pytest.mark.parametrize(
+    ("remote", "url"),
+    [
+        ("git@ssh.dev.azure.com:v3/acme/web/shop", "https://dev.azure.com/acme/web/_git/shop"),
+        (
+            "acme@vs-ssh.visualstudio.com:v3/acme/web/shop",
+            "https://acme.visualstudio.com/web/_git/shop",
+        ),
+        ("ssh://git@ssh.github.com:443/acme/shop.git", "https://github.com/acme/shop"),
+        ("ssh://git@altssh.gitlab.com:443/a/b/shop.git", "https://gitlab.com/a/b/shop"),
+        ("ssh://git@git.example.com:7999/web/shop.git", "https://git.example.com/scm/web/shop"),
+        ("work:acme/shop.git", "https://git.example.com/acme/shop"),
+        ("git@github.com-work:acme/shop.git", "https://github.com/acme/shop"),
+        ("unknown:acme/shop.git", None),
+        ("git@github.com-unknown:acme/shop.git", None),
+    ],
+)
+def test_an_ssh_remote_becomes_its_real_https_url_or_is_left_out_with_a_note(
+    project, tmp_path, monkeypatch, capsys, remote, url
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text(
+        "Host work\n  HostName git.example.com\nHost github.com-work\n  HostName ssh.github.com\n"
+    )
+    add_remote(project, remote)
+    assert [repository.url for repository in started(project).git] == [url] * bool(url)
+    assert ("the git remote is left out" in capsys.readouterr().out) == (url is None)
+
+
+def test_what_git_ignores_stays_out_of_the_workspace(project):
+    assert started(project).sandbox.ignored == "skip"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from egress.config.find_registries import find_registries
 from egress.config.policy_file import policy_from
 from egress.credentials.compression import Decompressor
 from egress.gateway.exchange import MAX_LOOKUPS
@@ -18,6 +19,7 @@ class Outcome:
     route: object
     refusal: str | None = None
     message: str = ""
+    fix: str | None = None
     status: int | None = None
     headers: tuple = ()
     body: bytes = b""
@@ -30,15 +32,18 @@ def _bytes(headers):
 
 
 class Driver:
-    def __init__(self, server, policy, base=Path()):
+    def __init__(self, server, policy, base=Path(), *, finds=False):
+        """With `finds`, the machine's clients add to the policy, as they do before a run."""
         self.server = server
         self.policy = policy_from(policy, base)
+        if finds:
+            self.policy, self.logins = find_registries(self.policy, None)
         self.judge = Judge(self.policy)
         self.sent = []
         """Every request that went upstream."""
 
     def get(self, url, headers=None, method="GET"):
-        request = request_for(method, url, _bytes(headers))
+        request = self.judge.unaliased(request_for(method, url, _bytes(headers)))
         for _ in range(MAX_LOOKUPS):
             route = self.judge.route(request)
             if route.lookup is None:
@@ -57,6 +62,7 @@ class Driver:
             self._transfer(route.outgoing(request), route, outcome)
         except Refused as refused:
             outcome.refusal, outcome.message = refused.decision.reason, refused.decision.message
+            outcome.fix = refused.decision.fix
         outcome.packages, outcome.notice = list(route.events()), route.notice()
         return outcome
 

@@ -5,11 +5,13 @@ import gzip
 import hashlib
 import io
 import json
+import lzma
 import tarfile
 import zipfile
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
+from egress.credentials.compression import zstd
 from tests.support.routes import Reply
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
@@ -37,6 +39,22 @@ def tarball(files):
             member.size, member.mtime = len(text.encode()), 10**9
             archive.addfile(member, io.BytesIO(text.encode()))
     return gzip.compress(packed.getvalue(), mtime=0)
+
+
+def deb(name, version, compression="gz"):
+    control = gzip.decompress(tarball({"./control": f"Package: {name}\nVersion: {version}\n"}))
+    pack = {"gz": gzip.compress, "xz": lzma.compress, "zst": zstd.compress, "": bytes}
+    members = {
+        "debian-binary": b"2.0\n",
+        f"control.tar.{compression}".rstrip("."): pack[compression](control),
+        "data.tar": b"the files of the package" * 1000,
+    }
+    return b"!<arch>\n" + b"".join(
+        f"{member:<16}{0:<12}{0:<6}{0:<6}{100644:<8}{len(data):<10}`\n".encode()
+        + data
+        + b"\n" * (len(data) % 2)
+        for member, data in members.items()
+    )
 
 
 def metadata(name, version):
@@ -139,6 +157,10 @@ class NpmRegistry(Server):
         if days is not None:
             document["time"][version] = days_ago(days)
         self.put(self.url + name, lambda request: self._document(request, name))
+        for route in (version, "latest"):
+            self.put(f"{self.url}{name}/{route}", json.dumps(manifest | {"dist": dist}).encode())
+        tags = json.dumps(document["dist-tags"]).encode()
+        self.put(f"{self.url}-/package/{name}/dist-tags", tags)
         return url
 
     def _document(self, request, name):
@@ -188,3 +210,17 @@ class CargoRegistry(Server):
             f'version = 3\n\n[[package]]\nname = "{name}"\nversion = "{version}"\n'
             f'source = "sparse+{self.url}"\nchecksum = "{digest}"\n'
         )
+
+
+def uv_lock(*packages):
+    """Of a project with these packages, each a name, a version, an index and a SHA-256 or None."""
+    text = 'version = 1\nrequires-python = ">=3.12"\n'
+    text += '[[package]]\nname = "project"\nsource = { editable = "." }\n'
+    for name, version, index, digest in packages:
+        hashed = f', hash = "sha256:{digest}"' if digest else ""
+        text += (
+            f'[[package]]\nname = "{name}"\nversion = "{version}"\n'
+            f'source = {{ registry = "{index}" }}\n'
+            f'wheels = [{{ url = "{index}/{name}-{version}-py3-none-any.whl"{hashed} }}]\n'
+        )
+    return text

@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from egress.config.policy_file import policy_from
 from egress.errors import EgressError
 from egress.policy.headers import header
 from tests.registries.driver import Driver
-from tests.registries.servers import Server, sha256
+from tests.registries.servers import Server, deb, sha256
 from tests.support.routes import Reply
 
 APT = "http://apt.test/debian/"
@@ -86,3 +87,64 @@ def test_suites_become_the_workloads_sources():
     ]
     with pytest.raises(EgressError, match="suites has no effect without url"):
         policy_from({"registries": {"apt": {"suites": "trixie"}}}, Path())
+
+
+@pytest.mark.parametrize(
+    "filename",
+    [
+        "search-8.11.0-amd64.deb",
+        "search-8.11.0.deb",
+        "search_v8.11.0_linux_x86_64.deb",
+        "search_current_amd64.deb",
+        "Search.deb",
+    ],
+)
+def test_a_vendors_file_passes_and_is_recorded_by_its_control_data(server, filename):
+    url = server.put(f"{APT}pool/main/{filename}", deb("search", "8.11.0"))
+    [package] = gateway(server).get(url).packages
+    assert (package.name, package.version, package.file) == ("search", "8.11.0", filename)
+
+
+def test_rules_apply_to_a_vendors_file(server):
+    url = server.put(f"{APT}pool/search-8.11.0-amd64.deb", deb("search", "8.11.0"))
+    assert gateway(server, packages=["search (>= 8)"]).get(url).packages
+    assert gateway(server, deny=["other"]).get(url).packages
+    for entry in ({"packages": ["search (>= 9)"]}, {"deny": ["search"]}):
+        driver = gateway(server, **entry)
+        assert (driver.get(url).refusal, driver.sent) == ("package-not-allowed", [])
+
+
+@pytest.mark.parametrize("filename", ["good_1.0_all.deb", "good-1.0-amd64.deb", "latest.deb"])
+def test_a_denied_package_does_not_arrive_under_another_name(server, filename):
+    url = server.put(APT + filename, deb("evil", "1.0"))
+    got = gateway(server, deny=["evil"]).get(url)
+    assert (got.refusal, got.body, got.packages) == ("package-not-allowed", b"", [])
+    assert gateway(server).get(url).body == server.paths[f"/debian/{filename}"]
+
+
+def test_a_name_that_tells_nothing_passes_beside_a_rule_about_another_package(server):
+    url = server.put(APT + "Search.deb", deb("search", "8.11.0"))
+    assert gateway(server, deny=["evil"]).get(url).packages[0].name == "search"
+    assert gateway(server, packages=["search"]).get(url, {"Range": "bytes=900-999"}).status == 200
+    server.put(url, b"no control data" * 20)
+    assert gateway(server, deny=["evil"]).get(url).refusal == "package-not-allowed"
+    closed = gateway(server, packages=["other"])
+    assert (closed.get(url).refusal, closed.sent) == ("package-not-allowed", [])
+
+
+@pytest.mark.parametrize("compression", ["gz", "xz", "zst", ""])
+def test_the_recorded_version_has_the_epoch_that_the_files_name_lacks(server, compression):
+    server.put(DEB, deb("g++", "4:14.2~rc1-3+b1", compression))
+    [package] = gateway(server, packages=["g++ (>= 14.1)"]).get(DEB).packages
+    assert package.version == "4:14.2~rc1-3+b1"
+
+
+def test_a_damaged_package_passes_unchanged_as_its_name_says(server):
+    rng = random.Random(3)
+    for _ in range(200):
+        data = bytearray(deb("g++", "1.0", rng.choice(["gz", "xz", "zst", ""]))[:1500])
+        data[rng.randrange(300)] = rng.randrange(256)
+        server.put(DEB, bytes(data[: rng.randrange(100, 1500)]))
+        got = gateway(server).get(DEB)
+        assert (got.refusal, len(got.packages)) == (None, 1)
+        assert sha256(got.body) == got.packages[0].sha256
