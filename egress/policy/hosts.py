@@ -27,6 +27,8 @@ def parse_host(text: str | bytes) -> Host:
     if len(name) > MAX_NAME_LENGTH:
         raise ValueError(f"a host name has at most {MAX_NAME_LENGTH} characters")
     if not _NAME.fullmatch(name):
+        if any(len(label) > 63 for label in name.split(".")):
+            raise ValueError("a host name has at most 63 characters between dots")
         raise ValueError("a host name is letters, digits and hyphens, with single dots between")
     if _NUMBER.fullmatch(name.rpartition(".")[2]):
         return _ipv4(name)

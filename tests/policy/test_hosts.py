@@ -105,3 +105,9 @@ def test_the_index_keys_and_overlap_agree_with_matching():
         for other in patterns:
             shared = any(pattern_covers(other, host) for host in covered)
             assert patterns_overlap(one, other) == shared, (one, other)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("x" * 64 + ".test", 63), ("ab." * 102 + "com", 253)])
+def test_a_name_that_is_too_long_is_told_its_limit(name, limit):
+    with pytest.raises(ValueError, match=f"at most {limit} characters"):
+        parse_host(name)
