@@ -12,7 +12,7 @@ from egress.registries.section import Reply
 MEDIA_TYPE = b"application/vnd.git-lfs+json"
 AGENT = b"git-lfs/3.0-egress"
 
-_Count = Annotated[int, Meta(ge=0, lt=2**63)]
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Ref(Struct):
@@ -77,7 +77,8 @@ class BatchAnswer(Struct, omit_defaults=True):
 def told(decision: Decision) -> str:
     text = f"Egress refused this request ({decision.reason}): {decision.message}"
     if decision.fix:
-        return f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
+        # On a line of its own, since git-lfs goes on where a message ends.
+        return f"{text.removesuffix('.')}. To allow it, add to the policy:\n{decision.fix}\n"
     return text
 
 

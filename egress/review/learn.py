@@ -109,7 +109,7 @@ def _kept(policy: Policy, sections: Policy, shunned: set[str | None]) -> Policy:
         for each in policy.registries
         if (each.credential or "").startswith(f"EGRESS_{each.ecosystem.upper()}_LOGIN")
     }
-    implied = {entry.credential for entry in (*policy.git, *policy.registries)}
+    implied = {e.credential for e in policy.git} | {r.credential for r in policy.registries}
     pinned = {host: at for host, at in policy.upstream.hosts.items() if host not in shunned}
     return structs.replace(
         policy,

@@ -1,5 +1,6 @@
 """What another policy would have made of one past attempt. The gateway's own Judge decides."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -85,6 +86,8 @@ class Rejudge:
         old, new = routes
         if request and _was_offered(record, request, old):
             return self._lfs_transfer(entry, request, new)
+        if request and is_lfs_transfer(request) and new.decision.reason == Reason.PATH_NOT_ALLOWED:
+            new = self._route_of_its_batch(request) or new
         ruling = self._by_rules(entry, old, new, brought)
         if ruling.decision == "allow":
             ruling = self._after_rules(entry, old, new)
@@ -105,6 +108,20 @@ class Rejudge:
             if listed and (request.method == "GET" or (each.push and not self._scans_for_more)):
                 return past(entry)
         return unknown("what the LFS server offered")
+
+    def _route_of_its_batch(self, transfer: Request) -> Route | None:
+        """An entry of `git` would have let it through if it may fetch, or push, that repository."""
+        service = "upload" if transfer.method == "GET" else "receive"
+        repository = re.split(r"/(?:info/lfs|gitlab-lfs)/", transfer.path)[0]
+        refs = structs.replace(
+            transfer,
+            method="GET",
+            path=f"{repository}/info/refs",
+            query=f"service=git-{service}-pack",
+            has_body=False,
+        )
+        route = self._judge.route(refs)
+        return route if isinstance(route, Listed) else None
 
     def _routes(self, record: Record, request: Request | None) -> tuple[Route, Route] | None:
         if request:
