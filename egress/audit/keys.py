@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from egress.audit.folder import user_directory
+from egress.audit.folder import runs_directory, user_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 
@@ -67,7 +67,7 @@ def user_key() -> Ed25519PrivateKey:
         raise EgressError(
             f"Cannot keep the signing key in {path}: {error.strerror}. "
             "Set XDG_CONFIG_HOME to a folder that you can write to. If all of your home folder "
-            "is read-only, set XDG_STATE_HOME too."
+            f"is read-only, set XDG_STATE_HOME too, for {runs_directory().parent}."
         ) from None
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None

@@ -110,6 +110,8 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     bytes_up: Amount = 0
     bytes_down: Amount = 0
     ms: float | None = None
+    document: bool = False
+    """The origin answered with JSON, HTML or an event stream."""
     notice: str | None = None
     # package
     ecosystem: str | None = None

@@ -72,7 +72,7 @@ def _parts(text: str) -> tuple[str | None, str, str]:
                 if kind.lower() == "deb":
                     return "apt", name.rpartition("/")[2], version
                 return kind.lower(), name, version
-    elif requirement := _REQUIREMENT.fullmatch(text):
+    elif requirement := _REQUIREMENT.fullmatch(text.partition(";")[0].rstrip()):
         return None, requirement[1], requirement[2].strip()
     raise _unreadable(text)
 

@@ -1,18 +1,25 @@
 """Tells the traffic that could have been a package or a push without the log saying so."""
 
+import re
+
 from egress.review.entries import Entry
 
 # How a record's `rule` begins for an entry of `registries` or `git`.
 _SECTIONS = ("registries.", "{repo:")
+_PACKAGE_FILE = re.compile(
+    r"(?:\.(?:whl|egg|tgz|tar(?:\.\w+)?|zip|u?deb|rpm|apk|crate|gem|jar|nupkg|conda)|/download)$"
+)
 
 
 def may_hide_package(entry: Entry) -> bool:
-    """Any download under a plain rule could be one: a package's URL can look like any other."""
+    """A package's URL can look like any other, so only a page or an API's answer is ruled out."""
     record, response = entry.record, entry.response
     if not _is_under_plain_rule(entry) or record.method not in ("GET", None):
         return False
     if response is None:
         return True
+    if response.document and not _PACKAGE_FILE.search(record.path or ""):
+        return False
     return response.bytes_down > 0 if response.status is None else response.status // 100 == 2
 
 

@@ -34,6 +34,7 @@ def matches(*packages):
         ("pytest<9.1", "pytest<9"),
         ("pytest==9.0.*", "pytest==9.1.*"),
         ("PyTest[dev] >=9, !=9.0.1", "pytest>=9,!=9.0.2"),
+        ("pytest>=9 ; python_version>'3'", "pytest<9; os_name=='posix'"),
         ("pytest~=9.0", "pytest~=8.0"),
         ("pytest@9.0.2", "pytest@9.0"),
         ("packaging==26.0.0", "packaging==26.0.1"),
