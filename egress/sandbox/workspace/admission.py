@@ -9,9 +9,11 @@ from typing import BinaryIO
 from egress.audit.folder import LOG_NAME, RunFolder
 from egress.policy.model import Policy
 from egress.sandbox.workspace.changes import STAGE
+from egress.sandbox.workspace.ignored import cache_of
 from egress.sandbox.workspace.patterns import Patterns
+from egress.sandbox.workspace.published import Published
 from egress.sandbox.workspace.secrets import Secrets, is_installed
-from egress.sandbox.workspace.tree import in_git
+from egress.sandbox.workspace.tree import ancestors, in_git
 from egress.sandbox.workspace.work_tree import WorkTree
 
 
@@ -21,6 +23,10 @@ class LeftOut(Exception):
 
 class LooksSecret(LeftOut):
     """A guess, which `sandbox.files.keep` overrules."""
+
+
+class BuiltWithToken(LooksSecret):
+    """It may yet turn out to be a sample, which a committed or published file holds too."""
 
 
 class Ignored(Exception):
@@ -35,7 +41,10 @@ class Doubt(Enum):
 
 
 class Admission:
-    def __init__(self, policy: Policy, secrets: Secrets, own: Path, private: set[str]) -> None:
+    def __init__(
+        self, source: Path, policy: Policy, secrets: Secrets, own: Path, private: set[str]
+    ) -> None:
+        self._published = Published(source)
         self._secrets, self._own, self._private = secrets, str(own), private
         self._skips_ignored = policy.sandbox.ignored == "skip"
         self._keep = Patterns(policy.sandbox.keep)
@@ -76,7 +85,8 @@ class Admission:
             raise LeftOut("the policy reads a credential from it")
         if doubt and not leads_to_kept:
             tracked = tree.tracked_folders if is_folder else tree.tracked
-            if not tree.is_whole or path not in tracked:
+            is_known = tree.is_whole and path in tracked
+            if not is_known and (is_folder or not self._published.has(path, os.lstat(real))):
                 raise LooksSecret("its name is that of a secret")
         return doubt
 
@@ -89,14 +99,27 @@ class Admission:
         held = self._secrets.by_content(path, start)
         if not held and not doubt:
             return
+        if self._published.has(path, os.fstat(file.fileno())):
+            self._secrets.note_samples(start)
+            return
         if (committed := tree.committed(path)) is not None:
             # Git may have changed the ends of the lines in checking it out.
             content = os.pread(file.fileno(), 2 * len(committed) + 1, 0).replace(b"\r\n", b"\n")
             if content == (committed := committed.replace(b"\r\n", b"\n")):
+                self._secrets.note_samples(start)
                 return
             held = self._secrets.by_content(path, start, committed)
-        if doubt or held:
-            raise LooksSecret("its name is that of a secret" if doubt else f"it holds {held}")
+        if doubt:
+            raise LooksSecret("its name is that of a secret")
+        if held and not _is_built(path, tree):
+            raise LooksSecret(f"it holds {held}")
+        if held and not self._secrets.holds_only_samples(start):
+            raise BuiltWithToken(f"it holds {held}")
+
+
+def _is_built(path: str, tree: WorkTree) -> bool:
+    is_output = any(up.endswith(".egg-info") or up in tree.ignored for up in ancestors(path))
+    return is_output or bool(cache_of(path))
 
 
 def is_run(path: Path) -> bool:

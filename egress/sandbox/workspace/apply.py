@@ -10,6 +10,7 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.sandbox.workspace import transaction
 from egress.sandbox.workspace.changes import Change, Changes, State, Store, is_folder
+from egress.sandbox.workspace.ignored import cache_of
 from egress.sandbox.workspace.tree import (
     in_turn,
     is_mount_point,
@@ -17,9 +18,6 @@ from egress.sandbox.workspace.tree import (
     parent_of,
     state_at,
 )
-
-_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
-"""They hold no work. One that the user's own tools have written in since stays as it is."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,9 @@ def plan(changes: Changes) -> Plan:
             conflicts[path] = why
         else:
             steps[path] = replace(change, before=now)  # A folder's mode may differ.
-    if busy := {wanted[path].ignored for path in conflicts if _is_cache(wanted[path].ignored)}:
-        rest = tuple(change for change in changes.changes if change.ignored not in busy)
+    # A cache that the user's own tools have written in since stays as it is.
+    if busy := {cache_of(path) for path in conflicts if wanted[path].ignored} - {None}:
+        rest = tuple(c for c in changes.changes if not c.ignored or cache_of(c.path) not in busy)
         return plan(replace(changes, changes=rest))
     # Deepest first: a folder that holds something of the user's stays, and so do those above it.
     for path, change in reversed(list(steps.items())):
@@ -60,10 +59,6 @@ def plan(changes: Changes) -> Plan:
                 if change.after:
                     conflicts[path] = "it is a folder with files that are to stay"
     return Plan(root, tuple(steps.values()), tuple(sorted(conflicts.items())))
-
-
-def _is_cache(ignored: str | None) -> bool:
-    return ignored is not None and ignored.rpartition("/")[2] in _CACHES
 
 
 def _conflict(

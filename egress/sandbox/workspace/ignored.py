@@ -17,6 +17,12 @@ from egress.sandbox.workspace.git import GitFailed, temporary_repository
 from egress.sandbox.workspace.tree import CHUNK, ancestors, in_git, open_below
 
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+
+
+def cache_of(path: str) -> str | None:
+    """The folder, if the path is in a tool's cache. Those hold no one's work."""
+    return next((up for up in (path, *ancestors(path)) if up.rpartition("/")[2] in _CACHES), None)
 
 
 def find_ignored(

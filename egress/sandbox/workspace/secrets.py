@@ -1,7 +1,7 @@
 """What stays out of the copy: files that look like secrets, and tokens in git's own files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from egress.credentials.secret import Secret
 from egress.leaks.formats import holds_secret
@@ -52,6 +52,14 @@ class Secrets:
 
     def __init__(self, secrets: Mapping[str, Secret]) -> None:
         self.credentials = Credentials(secrets)
+        self._samples: set[bytes] = set()
+
+    def note_samples(self, data: bytes) -> None:
+        """The workload gets this content, so what a build made of it need not be left out."""
+        for name, token in _tokens(data):
+            # Different keys begin alike.
+            if not name.endswith("private-key") or b"-----END" in token:
+                self._samples.add(token)
 
     def by_name(self, path: str) -> bool:
         name = folded(path)
@@ -61,10 +69,14 @@ class Secrets:
         """What it holds that looks like a secret, and that its committed version does not."""
         if path.rpartition("/")[2] in _CLIENT_FILES and _CLIENT_LOGIN.search(data):
             return "a login"
-        for hit in standard_tokens().search(data):
-            if data[hit.start : hit.end].replace(b"\r\n", b"\n") not in committed:
-                return f"what looks like a secret ({hit.name})"
+        for name, token in _tokens(data):
+            if token not in committed:
+                return f"what looks like a secret ({name})"
         return None
+
+    def holds_only_samples(self, data: bytes) -> bool:
+        tokens = {token for _, token in _tokens(data)}
+        return bool(tokens) and tokens <= self._samples
 
     def clean_git_text(self, data: bytes) -> bytes:
         lines = without_logins(data).splitlines(keepends=True)
@@ -74,6 +86,11 @@ class Secrets:
 
     def _holds_any(self, data: bytes) -> bool:
         return bool(self.credentials.in_bytes(data) or holds_secret(data))
+
+
+def _tokens(data: bytes) -> Iterator[tuple[str, bytes]]:
+    for hit in standard_tokens().search(data):
+        yield hit.name, data[hit.start : hit.end].replace(b"\r\n", b"\n")
 
 
 def is_installed(path: str) -> bool:

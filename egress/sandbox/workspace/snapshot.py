@@ -20,6 +20,7 @@ from egress.policy.model import Policy
 from egress.sandbox.workspace import hazards, linked
 from egress.sandbox.workspace.admission import (
     Admission,
+    BuiltWithToken,
     Doubt,
     Ignored,
     LeftOut,
@@ -28,6 +29,7 @@ from egress.sandbox.workspace.admission import (
 )
 from egress.sandbox.workspace.baseline import Baseline, stamp
 from egress.sandbox.workspace.changes import State, Store, write_json
+from egress.sandbox.workspace.ignored import cache_of
 from egress.sandbox.workspace.repositories import Repositories
 from egress.sandbox.workspace.secrets import Secrets, is_git_text
 from egress.sandbox.workspace.tree import CHUNK, folded, in_git, open_file, permissions, remove
@@ -68,7 +70,7 @@ def snapshot(
     if store.path.exists():
         raise EgressError(f"{folder.path} already holds a workspace. Use a new run folder.")
     judge = Secrets(secrets)
-    admission = Admission(policy, judge, folder.path.resolve(), {str(path) for path in private})
+    admission = Admission(source, policy, judge, folder.path.resolve(), set(map(str, private)))
     try:
         copier = _Copier(source, store, owner, policy, judge, admission)
         copier.run()
@@ -142,6 +144,7 @@ class _Copier:
         self._store.copy.mkdir(mode=0o755)
         self._give(self._store.copy)
         pending = [self._enter("", _entries(str(self._source)), None, None)]
+        undecided = []
         while pending:
             folder = pending.pop()
             for name, real in folder.entries.items():
@@ -151,11 +154,17 @@ class _Copier:
                         pending.append(below)
                 except Ignored:
                     folder.tree.note_ignore_file(f"{path}/")
+                except BuiltWithToken:
+                    undecided.append((path, real, folder))
                 except LeftOut as why:
-                    self.baseline.left_out.append(path)
-                    self.has_guessed |= isinstance(why, LooksSecret)
-                    if str(why):
-                        self.notices.append(f"Left {path!r} out of the workspace: {why}.")
+                    self._leave_out(path, why)
+        for path, real, folder in undecided:
+            try:
+                self._copy(path, real, folder)
+            except LeftOut as why:
+                # A tool's cache is only made again, and that is no edit to something left out.
+                if not cache_of(path):
+                    self._leave_out(path, why)
         repositories = Repositories(
             self._store, self.baseline, self._secrets.credentials, self._give
         )
@@ -165,6 +174,12 @@ class _Copier:
         for path, state in self.baseline.states.items():
             if state.kind == "file":
                 self.baseline.stamps[path] = stamp(os.lstat(f"{self._copy_root}/{path}"))
+
+    def _leave_out(self, path: str, why: LeftOut) -> None:
+        self.baseline.left_out.append(path)
+        self.has_guessed |= isinstance(why, LooksSecret)
+        if str(why):
+            self.notices.append(f"Left {path!r} out of the workspace: {why}.")
 
     def _enter(
         self, prefix: str, entries: dict[str, str], tree: WorkTree | None, doubt: Doubt | None

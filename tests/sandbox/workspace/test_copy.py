@@ -141,6 +141,42 @@ def test_a_tracked_file_is_copied_unless_it_holds_a_secret_that_is_new(space, th
     assert " D " not in space.workload("git status --porcelain")
 
 
+def test_what_a_build_made_of_a_committed_sample_is_copied_and_can_be_made_again(space):
+    build = """mkdir -p a.egg-info __pycache__; (cat README; echo $RANDOM) > a.egg-info/PKG-INFO
+        (head -c -1 README; echo z$RANDOM) > __pycache__/a.pyc"""
+    space.user(f"{SAMPLES}; {build}; echo $OTHER > a.egg-info/mine", T=token(), OTHER=token())
+    space.run(build.replace("$RANDOM", "box"))
+    assert space.notices.count("Left ") == 1
+    assert "'a.egg-info/mine'" in space.notices
+    assert space.egress("apply", "--yes").exit_code == 0
+    assert space.user("tail -1 a.egg-info/PKG-INFO") == "box\n"
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [
+        "touch -d 2024-05-01 README tests/key edited PKG-INFO",
+        "touch -d 2024-05-01 README tests/key edited Cargo.toml.orig",
+        "touch -d '1985-10-26 08:15 UTC' README tests/key edited",
+        "mkdir a.egg-info; printf 'README\\ntests/key\\nedited\\n' > a.egg-info/SOURCES.txt; "
+        "touch -d 2024-04-01 README tests/key; touch -d 2024-05-01 PKG-INFO",
+    ],
+    ids=["hatch", "cargo", "npm", "setuptools"],
+)
+def test_a_source_archive_keeps_its_samples_and_not_what_the_user_added(space, packed):
+    values = {name: token() for name in "ABCDE"}
+    space.user(
+        f"""mkdir tests; echo $A > README; echo $B > tests/key; {packed}
+        echo $C > edited; echo $D > tests/new; echo $E > tests/old
+        touch -d 2020-01-01 tests/old""",
+        **values,
+    )
+    space.start()
+    assert {name for name, value in values.items() if value.encode() in everything(space)} == {
+        *"AB"
+    }
+
+
 def test_in_a_part_of_a_repository_tracked_samples_and_ignore_rules_count(space):
     space.user("git init -q; mkdir app; echo /app/out > .gitignore")
     space.user('echo "e.g. $T" > app/README; git add .; git commit -qm 1; touch app/out', T=token())
