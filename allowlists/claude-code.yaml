@@ -8,6 +8,10 @@ allow:
     paths:
       - /api/claude_code/settings  # the organisation's managed settings
       - /api/claude_code/policy_limits  # and its restrictions
+  - host: api.anthropic.com  # its check of the connection; at a first start it exits if this fails
+    methods: [GET, HEAD]
+    paths: [/api/hello]
+  - {host: platform.claude.com, methods: [GET, HEAD], paths: [/v1/oauth/hello]}  # the same check
 
 credentials:
   CLAUDE_CODE_OAUTH_TOKEN:  # a subscription's long-lived token

@@ -3,6 +3,10 @@
 allow:
   - {host: github.com, methods: [GET, HEAD]}  # pages, lists of refs, links to downloads
   - {host: github.com, methods: [POST], paths: [/*/*/git-upload-pack]}  # a fetch is a POST
+  - host: github.com  # asking where Git LFS objects are is a POST
+    methods: [POST]
+    paths: [/*/*.git/info/lfs/objects/batch]
+  - {host: github-cloud.githubusercontent.com, methods: [GET, HEAD]}  # Git LFS objects
   - {host: api.github.com, methods: [GET, HEAD]}  # REST; GraphQL can write, so it is left out
   - {host: codeload.github.com, methods: [GET, HEAD]}  # source archives
   - {host: raw.githubusercontent.com, methods: [GET, HEAD]}  # single files

@@ -1,5 +1,6 @@
 """What `egress check` warns of in a policy that is valid."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -37,8 +38,8 @@ _OPEN_TO_ANYONE = {
 _PUBLISHERS = {
     HostPattern(host): what for what, hosts in _OPEN_TO_ANYONE.items() for host in hosts.split()
 }
-# These are POSTs that only read.
-_READING_POSTS = ("/git-upload-pack", "/paths-info/*")
+# The ends of POSTs that only read.
+_READING_POST = re.compile(r"/(git-upload-pack|info/lfs/objects/batch|paths-info/[^/]+)\Z")
 
 
 class Risk(Struct, frozen=True):
@@ -49,15 +50,18 @@ class Risk(Struct, frozen=True):
 
 def policy_risks(policy: Policy) -> list[Risk]:
     denied = {rule.host: rule for rule in policy.deny if _whole_host(rule)}
+    denied_paths = {(rule.host, path) for rule in policy.deny for path in rule.paths}
     risks = [
         Risk(code, rule.source, message)
         for rule in policy.allow
-        for code, message in _of_rule(rule, denied)
+        for code, message in _of_rule(rule, denied, denied_paths)
     ]
     return [*risks, *_of_credentials(policy), *_of_sections(policy), *_of_settings(policy)]
 
 
-def _of_rule(rule: Rule, denied: dict[HostPattern, Rule]) -> Iterator[tuple[str, str]]:
+def _of_rule(
+    rule: Rule, denied: dict[HostPattern, Rule], denied_paths: set[tuple[HostPattern, str]]
+) -> Iterator[tuple[str, str]]:
     if denied and (deny := _denied_whole(rule, denied)):
         yield "never-applies", f"{rule.text} allows nothing: {deny.source} denies {deny.text}."
         return
@@ -67,7 +71,7 @@ def _of_rule(rule: Rule, denied: dict[HostPattern, Rule]) -> Iterator[tuple[str,
     elif covers_anyones_name(rule.host):
         message = f"{rule.host} covers names that anyone can register. List the hosts you need."
         yield "public-suffix", message
-    elif what := _publishes(rule):
+    elif what := _publishes(rule, denied_paths):
         message = f"{rule.text} can write to a host where anyone can publish {what}"
         yield "open-upload", f"{message}. Narrow it with methods: [GET, HEAD], or with paths."
     if rule.protocol in ("tcp", "tls"):
@@ -91,8 +95,9 @@ def _denied_whole(rule: Rule, denied: dict[HostPattern, Rule]) -> Rule | None:
     return next((denied[pattern] for pattern in patterns if pattern in denied), None)
 
 
-def _publishes(rule: Rule) -> str | None:
-    if not can_write(rule) or (rule.paths and not any(map(_wide_write, rule.paths))):
+def _publishes(rule: Rule, denied_paths: set[tuple[HostPattern, str]]) -> str | None:
+    wide = (_wide_write(path, (rule.host, f"/api{path}") in denied_paths) for path in rule.paths)
+    if not can_write(rule) or (rule.paths and not any(wide)):
         return None
     if is_wildcard(rule.host):
         return next(
@@ -102,9 +107,10 @@ def _publishes(rule: Rule) -> str | None:
     return next((_PUBLISHERS[pattern] for pattern in patterns if pattern in _PUBLISHERS), None)
 
 
-def _wide_write(path: str) -> bool:
+def _wide_write(path: str, denied_in_api: bool) -> bool:
     """Whether it reaches beyond one owner, whose name would be among its first fixed segments."""
-    if path.endswith(_READING_POSTS) and "**" not in path:
+    # After a **, that end could also be the name of a file that the API writes.
+    if (end := _READING_POST.search(path)) and (denied_in_api or "**" not in path[: end.start()]):
         return False
     fixed = [segment for segment in path.partition("*")[0].split("/") if segment]
     generic = {"api", "v1", "v3", "v4", "repos", "projects", "user", "gists", "snippets", "graphql"}

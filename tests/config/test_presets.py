@@ -17,6 +17,7 @@ GEMINI = "generativelanguage.googleapis.com"
 def reach(name):
     policy = load_preset(name)
     yield from (f"{name} allows {rule.text}" for rule in policy.allow)
+    yield from (f"{name} denies {rule.text}" for rule in policy.deny)
     for binding in policy.credentials:
         hosts = " ".join(rule.text for rule in binding.hosts)
         places = " ".join(place.name for place in binding.places)
@@ -32,9 +33,14 @@ def test_no_presets_reach_has_changed():
 @pytest.mark.parametrize("name", preset_names())
 def test_a_preset_grants_only_hosts_and_draws_no_warning(name):
     policy = load_preset(name)
-    rest = replace(policy, allow=(), credentials=(), files=())
+    rest = replace(policy, allow=(), deny=(), credentials=(), files=())
     assert rest == Policy(sandbox=SandboxSettings(env=policy.sandbox.env))
     assert policy_risks(policy) == []
+
+
+def test_a_fetch_at_any_depth_draws_a_warning_unless_the_api_is_denied():
+    rule = {"host": "gitlab.com", "methods": ["POST"], "paths": ["/**/git-upload-pack"]}
+    assert [r.code for r in policy_risks(policy_from({"allow": [rule]}, Path()))] == ["open-upload"]
 
 
 @pytest.mark.parametrize("name", preset_names())
@@ -57,6 +63,47 @@ def test_each_rule_of_a_preset_gives_its_reason(name):
             "gitlab",
             "POST gitlab.com/a/b/c.git/git-upload-pack",
             "POST gitlab.com/api/v4/projects/1/repository/files/a.git/git-upload-pack",
+        ),
+        (
+            "gitlab",
+            f"POST gitlab.com{'/group' * 20}/c.git/git-upload-pack",
+            "POST gitlab.com/a/b/-/create/main/c.git/git-upload-pack",
+        ),
+        (
+            "gitlab",
+            "POST gitlab.com/a/api/c.git/info/lfs/objects/batch",
+            "POST gitlab.com/api/v4/projects/1/repository/files/a.git%2Fgit-upload-pack",
+        ),
+        (
+            "gitlab",
+            "POST gitlab.com/a/b/c/d/e/git-upload-pack",
+            "POST gitlab.com/API//v4/projects/1/repository/files/git-upload-pack",
+        ),
+        ("gitlab", "cdn.artifacts.gitlab-static.net/a/b.zip", "POST gitlab.com/api/v4/jobs/1"),
+        (
+            "gitlab",
+            "storage.googleapis.com/gitlab-gprd-artifacts/ab/artifacts.zip",
+            "storage.googleapis.com/gitlab-gprd-anyones/x",
+        ),
+        (
+            "github",
+            "POST github.com/a/b.git/info/lfs/objects/batch",
+            "PUT github-cloud.githubusercontent.com/x",
+        ),
+        ("claude-code", "api.anthropic.com/api/hello", "POST api.anthropic.com/api/hello"),
+        (
+            "claude-code",
+            "platform.claude.com/v1/oauth/hello",
+            "POST platform.claude.com/v1/oauth/token",
+        ),
+        *(
+            ("huggingface", f"POST huggingface.co/api/{asks}", f"POST huggingface.co/api/{writes}")
+            for asks, writes in [
+                ("models/gpt2/paths-info/main", "models/ann/paths-info/commit/main"),
+                ("datasets/squad/paths-info/refs%2Fpr%2F1", "models/ann/paths-info/commit%2Fv1"),
+                ("models/gpt2/paths-info/607a30d783df", "models/ann/paths-info/discussions"),
+                ("models/a/b/paths-info/refs%2Fpr%2F1", "models/a/b/paths-info/..%2Fcommit%2Fx"),
+            ]
         ),
         ("gitlab", "gitlab.com/api/v4/projects/a%2Fb", "POST gitlab.com/api/v4/snippets"),
         ("anthropic", "POST api.anthropic.com/v1/messages", "POST api.anthropic.com/v1/files"),
