@@ -48,6 +48,7 @@ class Rejudge:
         self._old, self._new = old, new
         self._old_judge, self._judge = Judge(old), Judge(new)
         self._same_git = _unsourced(old.git) == _unsourced(new.git)
+        self._same_refs = _unwaived(old.git) == _unwaived(new.git)
         self._same_registries = {
             f"registries.{kind}": _unsourced(r for r in old.registries if r.ecosystem == kind)
             == _unsourced(r for r in new.registries if r.ecosystem == kind)
@@ -166,7 +167,7 @@ class Rejudge:
             listing = old.listing if isinstance(old, Listed) else None
             return self._pushes.ruling(brought, listing, route.listing, past(entry))
         if route.reads_body and isinstance(route, Listed):
-            if not self._same_git:
+            if not self._same_refs:
                 return unknown("the refs in the request's body")
             if entry.reason == Reason.REF_NOT_ALLOWED:
                 return past(entry)
@@ -337,3 +338,9 @@ def _allows_foreign(policy: Policy, decision: Decision) -> bool:
 def _unsourced(entries: Iterable[Registry | Repository]) -> set[object]:
     """Without what has no bearing on a decision."""
     return {structs.replace(entry, source="", credential=None) for entry in entries}
+
+
+def _unwaived(entries: Iterable[Repository]) -> set[object]:
+    """Only what decides which refs may change."""
+    writable = (each for each in entries if each.push or each.force or each.delete)
+    return {(each.url, each.push, each.force, each.delete) for each in writable}

@@ -1,7 +1,9 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from egress.leaks.finding import Finding
 from tests.audit.runs import Recording, egress, found
 
 API = "allow: [api.test]\n"
@@ -14,6 +16,13 @@ FILE = {"host": "cdn.test", "path": "/six-1.0.tar.gz", "rule": "registries.pypi"
 LEAK = {"reason": "leak", "findings": [found()], **POST}
 SECRET = {"reason": "leak", "findings": [found(kind="credential")], **POST}
 RECORD = "leaks: {action: record}\n"
+RULE = "allow: [{host: api.test, leaks: {%s}}]"
+PRINT = "sha256:1f3a9c0e5b7d2468"
+JWT = Finding("pattern", "jwt", "body", "plain", "blocked", fingerprint=PRINT)
+TOKEN = {"reason": "leak", "findings": [JWT], **POST}
+WAIVED = {"findings": [replace(JWT, outcome="ignored")], **POST}
+NPM = "registries: {npm: {url: 'https://api.test/'%s}}"
+AUDIT = {"path": "/-/npm/v1/security/advisories/bulk", "rule": "registries.npm", **POST}
 
 # name: (the run's policy, the attempt, another policy, its decision if that differs)
 CASES = {
@@ -99,6 +108,44 @@ CASES = {
         PYPI % "" + "deny: [cdn.test]",
         "deny denied-by-rule",
     ),
+    "a format is waived": (API, TOKEN, API + "leaks: {ignore: [jwt]}", "allow"),
+    "a token is waived on a rule": (API, TOKEN, RULE % f"ignore: ['{PRINT}']", "allow"),
+    "another token is waived": (API, TOKEN, RULE % f"ignore: ['sha256:{'0' * 16}']", None),
+    "a waiver goes": (RULE % "ignore: [jwt]", WAIVED, API, "deny leak"),
+    "a waiver on a repository": (
+        GIT % "x",
+        TOKEN | PUSH,
+        GIT.replace("}", ", leaks: {ignore: [jwt]}}") % "x",
+        "allow",
+    ),
+    "no waiver covers a dummy": (API + KEY, LEAK, API + KEY + "leaks: {ignore: [jwt]}", None),
+    "an issuer is trusted": (API, TOKEN, RULE % "tokens_from: [login.test]", "unknown"),
+    "an issuer goes": (RULE % "tokens_from: [login.test]", {}, API, "unknown"),
+    "a wildcard within a label": (
+        API,
+        {"host": "a.api.test"},
+        "allow: ['b*.api.test']",
+        "deny host-not-allowed",
+    ),
+    "the addresses of a VPN go": (
+        API + "upstream: {addresses: [198.18.0.0/15]}",
+        {"address": "198.18.0.1"},
+        API,
+        "deny private-address",
+    ),
+    "npm's audit goes": (NPM % ", audit: true", AUDIT, NPM % "", "deny registry-read-only"),
+    "npm's audit comes": (
+        NPM % "",
+        AUDIT | {"reason": "registry-read-only"},
+        NPM % ", audit: true",
+        "allow",
+    ),
+    "an exception to the minimum age goes": (
+        PYPI % ", min_age: 7d, min_age_except: [six]",
+        FILE,
+        PYPI % ", min_age: 7d",
+        "unknown",
+    ),
     "folded in a flood": (
         "",
         {"reason": "host-not-allowed", "host": None, "folded": True},
@@ -143,3 +190,36 @@ def test_no_tcp_rule_would_let_a_udp_packet_out(tmp_path):
     (tmp_path / "new.yaml").write_text("allow: tcp://db.test:5432")
     result = egress("replay", run.seal().path, "--policy", tmp_path / "new.yaml")
     assert ("tcp://" in result.stdout, "udp://" in result.stdout) == (True, False)
+
+
+FORCE = "git: [{repo: 'https://api.test/a/b', push: [x], force: [x]}]"
+
+
+@pytest.mark.parametrize(
+    ("old", "pushes", "new", "expected"),
+    [
+        (GIT % "x", ["created"], GIT % "'*'", []),
+        (GIT % "x", ["created"], GIT % "y", ["deny"]),
+        (GIT % "x", ["moved"], GIT % "'*'", []),
+        (FORCE, ["moved"], GIT % "x", ["unknown"]),
+        (FORCE, ["created", "moved"], GIT % "x", []),
+        (GIT % "x", ["refused"], FORCE, ["allow"]),
+        (GIT % "x", ["refused"], GIT % "'*'", []),
+    ],
+)
+def test_a_push_is_judged_by_its_refs(tmp_path, old, pushes, new, expected):
+    run = Recording(old)
+    for id, how in enumerate(pushes, 1):
+        if how == "refused":
+            run.refused("api.test", reason="ref-not-allowed", **PUSH)
+        else:
+            run.opened(**PUSH)
+        ids = {"old": ("0" if how == "created" else "1") * 40, "new": "2" * 40}
+        where = {"repo": "https://api.test/a/b", "ref": "refs/heads/x"}
+        run.log.write("push", id=id, **where, **ids, accepted=how != "refused")
+        if how != "refused":
+            run.closed(id)
+    run.seal()
+    (tmp_path / "new.yaml").write_text(new)
+    result = json.loads(egress("replay", "--policy", tmp_path / "new.yaml", "--json").stdout)
+    assert [change["now"] for change in result["changes"]] == expected
