@@ -39,11 +39,12 @@ class BodyScan:
             return redact_body(body, hits, self._type)
         if len(names) > 1 or names[0] not in COMPRESSORS or not (content := self._unpacked(body)):
             return None
-        wanted = {(hit.kind, hit.name) for hit in hits}
+        wanted = {(hit.kind, hit.name, hit.text) for hit in hits}
         try:
-            inside = [h for h in self._scanner.scan_body(content) if (h.kind, h.name) in wanted]
+            found = self._scanner.scan_body(content)
         except Uninspectable:
             return None
+        inside = [hit for hit in found if (hit.kind, hit.name, hit.text) in wanted]
         redacted = redact_body(content, inside, self._type)
         return None if redacted is None else COMPRESSORS[names[0]](redacted)
 

@@ -1,5 +1,6 @@
 """Turns hits into findings and, where the action says so, a refusal."""
 
+import json
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -79,7 +80,7 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
     leaks = [hit for hit in hits if hit.kind != "foreign"]
     if not leaks:
         message = f"The request's {hits[0].where} holds a credential not bound to this host."
-        return _refusal(Reason.FOREIGN_CREDENTIAL, message, hits[0], terms)
+        return _refusal(Reason.FOREIGN_CREDENTIAL, message, hits[0], terms, [])
     # What no waiver can lift is named first.
     hit = min(leaks, key=lambda hit: (hit.kind == "pattern", _vagueness(hit)))
     message = f"The request's {hit.where} holds {_WHAT[hit.kind].format(hit.name)}"
@@ -89,11 +90,11 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
         message += f", disguised ({hit.encoding})"
     if terms.action == "redact" and not terms.refused:
         message += ", where it cannot be redacted"
-    return _refusal(Reason.LEAK, f"{message}.", hit, terms)
+    return _refusal(Reason.LEAK, f"{message}.", hit, terms, leaks)
 
 
-def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms) -> Decision:
-    """With the narrowest line that would let the hit out, if any would."""
+def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms, leaks: list[Hit]) -> Decision:
+    """With the narrowest line that would let the hit out, if any would. A waiver is for all."""
     fix = None
     if hit.issuer:
         message += f" {hit.issuer} issued it in this run."
@@ -102,7 +103,8 @@ def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms) -> Decision:
     elif hit.kind == "foreign":
         fix = "leaks: {foreign_credentials: allow}"
     elif hit.kind == "pattern" and not terms.refused:
-        fix = f'leaks: {{ignore: ["{hit.fingerprint}"]}}'
+        fingerprints = list(dict.fromkeys(each.fingerprint for each in leaks))
+        fix = f"leaks: {{ignore: {json.dumps(fingerprints[:MAX_FINDINGS])}}}"
     return Decision(reason=reason, message=message, fix=fix)
 
 

@@ -8,6 +8,7 @@ import zlib
 from contextlib import closing, suppress
 
 import pytest
+import yaml
 from websockets.exceptions import ConnectionClosed
 
 from tests.leaks import matrix, ordinary, samples
@@ -216,3 +217,37 @@ def test_budgets_bound_what_cannot_be_recognised(start, origin):
     assert uploads == [None, None, "budget-exceeded"]
     assert [gateway.request("GET", second).refusal for _ in range(4)][2:] == uploads[1:]
     assert len(origin.requests) == 5
+
+
+@pytest.mark.parametrize("place", ["top", "rule"])
+def test_a_refusals_line_waives_that_token_where_it_is_put(proxy, origin, place):
+    rules = [{"host": host, "port": origin.port} for host in ("b.test", "api.test")]
+    here, elsewhere = origin.url("b.test"), origin.url("api.test", f"/?t={TOKEN.decode()}")
+    strict = proxy({"allow": rules})
+    answer, record = strict.request("POST", here, body=TOKEN), strict.wait_for_record("request")
+    assert record["findings"][0]["fingerprint"] in answer.text
+    assert origin.received_nothing()
+
+    policy = {"allow": rules, "leaks": {"action": "stop" if place == "top" else "block"}}
+    scope = policy if place == "top" else rules[0]
+    scope["leaks"] = scope.get("leaks", {}) | yaml.safe_load(record["fix"])["leaks"]
+    gateway = proxy(policy)
+    assert gateway.request("POST", here, body=TOKEN).status == 200
+    assert gateway.request("GET", elsewhere).refusal == (None if place == "top" else "leak")
+    assert gateway.request("POST", here, body=samples.checksummed("npm_")).refusal == "leak"
+    assert [request.body for request in origin.requests if request.body] == [TOKEN]
+    waived = gateway.stop().records("request")[0]["findings"]
+    assert waived == [record["findings"][0] | {"outcome": "ignored"}]
+    assert gateway.records("end")[0]["totals"]["leaks"] == (1 if place == "top" else 2)
+    assert TOKEN.decode() not in gateway.log
+
+
+def test_what_cannot_be_inspected_is_refused_with_its_cause(start, origin):
+    gateway, body = start("record"), b"harmless"
+    for layers in range(1, 5):
+        origin.forget()
+        body, headers = gzip.compress(body), {"Content-Encoding": ", ".join(["gzip"] * layers)}
+        answer = gateway.request("POST", origin.url("b.test"), headers, body)
+        assert len(origin.requests) == (layers < 4)
+    assert answer.refusal == "uninspectable"
+    assert "its Content-Encoding has more than 3 layers" in answer.text
