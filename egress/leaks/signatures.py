@@ -2,6 +2,7 @@
 
 import bz2
 import lzma
+import re
 import struct
 import sys
 import zlib
@@ -36,13 +37,11 @@ _SIGNED = (
     rb"|\x78[\x01\x9c\xda]|\x78\x5e[ -~]{0,8}[\x00-\x08\x0e-\x1f\x80-\xc1]"
 )
 # Brotli has no signature. This is how its compressor starts a short stream, after text or
-# a byte order mark.
-_BROTLI = (
-    rb"(?:[ -~\r\n]{6}|^[ -~\r\n]{1,5}|\x00{6}|\xff\xff|\xff\xfe|\xfe\xff)"
-    rb"[\x1b\x1f][\x00-\xff][\x00-\x3f]"
-)
+# a byte order mark. It leaves out `ESC [` and a digit, with which terminals are given colours.
+_BROTLI_START = rb"(?:(?:\x1f[\x00-\xff]|\x1b[^\[])[\x00-\x3f]|\x1b\[[\x00-\x2f])"
+_BROTLI = rb"(?:[ -~\r\n]{6}|^[ -~\r\n]{1,5}|\x00{6}|\xff\xff|\xff\xfe|\xfe\xff)" + _BROTLI_START
 _WRAPPED = rb"H4sI|UEsDB|KLUv/"  # gzip, zip and zstd in base64
-MAY_BE_PACKED = b"|".join((_SIGNED, _WRAPPED, rb"[\x1b\x1f][\x00-\xff][\x00-\x3f]"))
+MAY_BE_PACKED = b"|".join((_SIGNED, _WRAPPED, _BROTLI_START))
 """Without the text before brotli, since counting that would halve the speed on all text."""
 
 _MAGIC = re2.compile(b"|".join((_SIGNED, _BROTLI)), regex_options())
@@ -61,6 +60,7 @@ def find_containers(
 ) -> Iterator[tuple[int, Container | None]]:
     """None for a false start, which costs time too."""
     magic = _ANY_MAGIC if wrapped else _MAGIC
+    failed: int | None = None
     while match := magic.search(data, start):
         at, end = match.span()
         start = at + 1
@@ -68,7 +68,20 @@ def find_containers(
             at, start = end - 3, max(start, end - 3)
         # A PNG's pixels are not text, and a screenshot's unpack like a bomb.
         pixels = data[max(0, at - 4) : at] == b"IDAT"
-        yield at, None if pixels else _open(data[at : at + HEADER])
+        container = None if pixels else _open(data[at : at + HEADER])
+        yield at, container
+        if container is None and failed is not None:
+            start = max(start, _end_of_repeats(data, failed, at) - 2 * HEADER)
+        failed = None if container else at
+
+
+def _end_of_repeats(data: bytes, first: int, second: int) -> int:
+    """One colour, or one number, may look like a signature. It fails the same way every time."""
+    period = second - first
+    if not 0 < period <= HEADER or not data.startswith(data[first : first + HEADER], second):
+        return second
+    match = re.compile(rb"(?s)(.{%d})\1*+" % period).match(data, first)
+    return match.end() if match else second
 
 
 def _open(head: bytes) -> Container | None:

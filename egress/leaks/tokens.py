@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from statistics import fmean
 
 import re2
 
@@ -14,6 +15,12 @@ _STRAY = 4
 """Letters beside a token that do not hide it: a length byte, or the `n` of an escaped newline."""
 _BLOB = 40
 _AROUND = 700
+_PIXELS = 24
+"""Bytes on either side of a token that tell whether it is part of an image."""
+_LARGEST_STEP = 32
+"""Less than from a space or a line break to a letter."""
+_USUAL_STEP = 9
+"""Between random letters and digits it is about 25, and between capitals and digits 13."""
 _ALNUM = re.compile(rb"[A-Za-z0-9]*")
 _BASE64URL = re.compile(rb"[\w-]*")
 _KEY_REST = re.compile(
@@ -114,8 +121,26 @@ def _counts(form: Format, data: bytes, start: int, end: int) -> bool:
             return False
         if sum(_length(_BASE64URL, side) for side in sides) >= _BLOB:
             return False
+        if _is_among_pixels(data, start, end):
+            return False
     before, after = data[max(0, start - _AROUND) : start], data[end : end + _AROUND]
     return not (form.public and form.public(before, after)) and form.verify(data[start:end])
+
+
+def _is_among_pixels(data: bytes, start: int, end: int) -> bool:
+    """Whether it and what surrounds it change only by small steps, in up to four channels.
+
+    A photograph's shades can spell a short prefix and then stay among the letters.
+    """
+    if start < _PIXELS or end + _PIXELS > len(data):
+        return False
+    values = data[start - _PIXELS : min(end, start + _AROUND) + _PIXELS]
+    for channels in range(1, 5):
+        steps = [abs(a - b) for a, b in zip(values, values[channels:], strict=False)]
+        usual = max(fmean(steps), fmean(steps[_PIXELS:-_PIXELS]))
+        if max(steps) <= _LARGEST_STEP and usual <= _USUAL_STEP:
+            return True
+    return False
 
 
 def _length(run: re.Pattern[bytes], text: bytes) -> int:

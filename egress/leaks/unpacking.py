@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.leaks.containers import HEADER, Brotli, Container
-from egress.leaks.effort import ATTEMPT, MAX_CONTAINERS, MAX_RATIO, SALVAGING, Effort
+from egress.leaks.effort import ATTEMPT, FALSE_START, MAX_CONTAINERS, MAX_RATIO, SALVAGING, Effort
 from egress.leaks.hit import Hit, Uninspectable, check_count
 from egress.leaks.signatures import find_containers
 
@@ -143,7 +143,7 @@ class Unpacker:
             start = max(self._searched - base, len(data) - new - HEADER, 0)
             for at, container in find_containers(data, start, wrapped=not last):
                 if container is None:
-                    self._effort.decode(ATTEMPT)
+                    self._effort.decode(FALSE_START)
                     continue
                 self.open(container, base + at)
                 hits += self._advance(self._open[-1], data, base, last)

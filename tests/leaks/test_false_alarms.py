@@ -3,13 +3,18 @@ import gzip
 import io
 import random
 import re
+import string
 import tarfile
 import zipfile
+import zlib
 
+import numpy as np
 import pytest
 
-from tests.leaks import ordinary
-from tests.leaks.samples import BLOCK, BOUND, DUMMY, make_inspector, post, request
+from egress.leaks.formats import holds_secret
+from tests.leaks import corpus, matrix, ordinary
+from tests.leaks.samples import BLOCK, BOUND, DUMMY, TOKEN, chars, make_inspector, post, request
+from tests.leaks.shapes import EXAMPLES
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +99,35 @@ def test_an_archive_that_unpacks_to_more_than_is_free_is_not_a_bomb(inspector):
 def test_long_host_names_pass_and_stay_readable(inspector, host):
     assert inspector.inspect_text(host.encode(), "dns") == ()
     assert inspector.mask(host) == host
+
+
+@pytest.mark.parametrize("colour", [(104, 102, 97), (114, 55, 98), (74, 74, 74), (115, 107, 48)])
+def test_shades_that_spell_a_token_pass_and_a_token_among_them_does_not(inspector, colour):
+    pixels = np.random.default_rng(0).normal(colour, 3, (300_000, 3)).astype("uint8").tobytes()
+    assert post(inspector, pixels).refusal is None
+    for name in ("huggingface-token", "aws-access-key", "replicate-token"):
+        body = b"%s=%s;%s" % (pixels[:99], EXAMPLES[name].encode(), pixels[:99])
+        assert [finding.name for finding in post(inspector, body).findings] == [name]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("\0" * 40, "\0" * 40), (" " * 40, " " * 40), ("A=1;SHOP_AWS_ACCESS_KEY_ID=", ";AWS_ID=" * 4)],
+)
+def test_a_key_among_padding_or_capitals_is_not_taken_for_pixels(before, after):
+    keys = ("AKIA" + chars(16, string.ascii_uppercase + "234567", seed) for seed in range(2000))
+    assert [key for key in keys if not holds_secret(f"{before}{key}{after}".encode())] == []
+
+
+@pytest.mark.parametrize("unit", [b"x\1", b"x\1\0\0", b"x\x9cZ", b"PK\3\4", b"ok, ok\x1b[0m"])
+def test_a_repeated_signature_passes_and_hides_no_stream_that_follows(inspector, unit):
+    assert post(inspector, unit * 200_000).refusal is None
+    packed = zlib.compress(matrix.padded(TOKEN))
+    for count in (*range(40), 5000):
+        assert post(inspector, unit * count + packed + unit * count).refusal, count
+
+
+def test_a_lzma_zip_is_read(inspector):
+    for content, reason in ((b"harmless", None), (TOKEN, "leak")):
+        archive = corpus.zipped({"notes": matrix.padded(content)}, zipfile.ZIP_LZMA)
+        assert getattr(post(inspector, archive).refusal, "reason", None) == reason
