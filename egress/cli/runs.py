@@ -4,6 +4,7 @@ import click
 import msgspec
 
 from egress.cli import flags
+from egress.cli.integrity import warn
 from egress.review import runs
 from egress.review.query import Query, choose_runs, parse_since
 
@@ -43,11 +44,13 @@ def command(
         since=parse_since(since),
         tasks=tasks,
     )
-    folders = choose_runs((), every=True, query=query)
-    rows = [runs.row(folder) for folder in folders if runs.matches(folder, query)]
+    folders, altered = runs.search(choose_runs((), every=True, query=query), query)
+    rows = [runs.row(folder) for folder in folders]
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(rows)))
     elif rows:
         click.echo("\n".join(runs.table(rows)))
     else:
         click.echo("No runs yet." if query == Query() else "No run matches.", err=True)
+    for verdict in altered:
+        warn(verdict, " It may match or not, whatever is listed.")

@@ -28,6 +28,8 @@ class Entry(Struct, gc=False):
     response_line: bytes = b""
     about: Record | None = None
     """For a package, a push or a stray finding: its request."""
+    again: bool = False
+    """Its findings only repeat an earlier attempt's. `LeakCount.marking` sets it."""
 
     @classmethod
     def of(cls, line: bytes, record: Record, about: Record | None = None) -> "Entry":

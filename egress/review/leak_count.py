@@ -1,7 +1,7 @@
 """Counts leak attempts. A chat client resends its whole history, and with it the same finding."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from egress.audit.folder import RunFolder
 from egress.audit.record import Found, Record
@@ -18,7 +18,7 @@ def identity(attempt: Record, findings: Iterable[Found]) -> tuple[object, ...]:
 
 
 class LeakCount:
-    """The same findings, sent to the same place in one run, are one attempt seen several times."""
+    """An attempt whose findings have all been sent to that place in its run is a repeat."""
 
     def __init__(self) -> None:
         self.seen = 0
@@ -37,17 +37,23 @@ class LeakCount:
     def attempts(self) -> int:
         return self.outcomes.total()
 
+    def marking(self, ended: Iterable[Entry]) -> Iterator[Entry]:
+        """Before any filter or sorting, since the order decides which attempt is the repeat."""
+        for entry in ended:
+            entry.again = self.add(entry)
+            yield entry
+
     def add(self, entry: Entry) -> bool:
         """Whether it repeats an earlier attempt."""
         if not entry.findings:
             return False
         self.seen += entry.record.count
-        key = hash(identity(entry.about or entry.record, entry.findings))
-        if key in self._known:
+        keys = {hash(identity(entry.about or entry.record, [found])) for found in entry.findings}
+        if keys <= self._known:
             return True
         # Each piece of a value is another part of it.
         is_piece = any(found.is_piece for found in entry.findings)
         if not is_piece and len(self._known) < _MOST_REMEMBERED:
-            self._known.add(key)
+            self._known |= keys
         self.outcomes[tuple(text.by_outcome(entry.findings))] += 1
         return False

@@ -10,7 +10,7 @@ from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
 from egress.audit.reader import follow_lines, is_live, parse
 from egress.audit.record import UNREADABLE, Record
-from egress.audit.verify import Verdict, Verification
+from egress.audit.verify import Verdict, Verification, verify
 from egress.review import describe
 from egress.review.entries import Entry, Joiner, in_order, join
 from egress.review.leak_count import LeakCount
@@ -21,7 +21,7 @@ _LABELS = {"leak": "LEAK", UNREADABLE: "DAMAGED"}
 _COLOURS = {"leak": "1;31", UNREADABLE: "1;31", "refused": "33", "cut": "33", "failed": "35"}
 
 
-def as_text(entry: Entry, *, with_run: bool, colour: bool, again: bool) -> str:
+def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
     record, response = entry.record, entry.response
     verdict = describe.verdict(entry)
     line = f"{describe.subject(entry)}  {describe.detail(entry)}"
@@ -33,7 +33,7 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool, again: bool) -> str:
         line += "  (by the gateway)"
     if record.count != 1:
         line += f"  ({record.count:,} times)"
-    if again:
+    if entry.again:
         line += "  (the same leak again)"
     label = _LABELS.get(verdict, verdict).ljust(8)
     if colour and verdict in _COLOURS:
@@ -69,7 +69,6 @@ class Listing:
         self._query, self._json, self._with_run, self._colour = query, json, with_run, colour
         self._verbatim = not query.tests() and json
         self._keys = own_keys()
-        self._leaks = LeakCount()
         self.altered: list[Verdict] = []
         """Of the logs that have been listed to their ends."""
 
@@ -78,7 +77,8 @@ class Listing:
         if self._verbatim:
             yield from verbatim(records)
         else:
-            yield from self._lines(in_order(self._query.select(join(records))), self._leaks)
+            marked = LeakCount().marking(join(records))
+            yield from self._lines(in_order(self._query.select(marked)))
         if records.verdict.status == "altered":
             self.altered.append(records.verdict)
 
@@ -99,12 +99,13 @@ class Listing:
             yield list(self._lines(self._query.select(ready)))
         unseen = [e for e in joiner.finish() if shown.get(e.record.seq) != len(e.findings)]
         yield list(self._lines(self._query.select(unseen)))
+        if (verdict := verify(folder, self._keys)).status == "altered":
+            self.altered.append(verdict)
 
-    def _lines(self, chosen: Iterable[Entry], leaks: LeakCount | None = None) -> Iterator[str]:
+    def _lines(self, chosen: Iterable[Entry]) -> Iterator[str]:
         if self._json:
             return (as_json(entry) for entry in chosen if entry.record.event != UNREADABLE)
-        style = {"with_run": self._with_run, "colour": self._colour}
-        return (as_text(each, **style, again=bool(leaks and leaks.add(each))) for each in chosen)
+        return (as_text(each, with_run=self._with_run, colour=self._colour) for each in chosen)
 
 
 def _arrivals(folder: RunFolder) -> Iterator[list[bytes]]:

@@ -1,14 +1,16 @@
 """`egress runs`: one row a run."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
+from egress.audit.keys import own_keys
 from egress.audit.reader import first_record, is_live, last_record
 from egress.audit.record import UNREADABLE, Record, Totals
-from egress.review.entries import entries
+from egress.audit.verify import Verdict, Verification
+from egress.review.entries import entries, join
 from egress.review.leak_count import LeakCount
 from egress.review.query import Query
 from egress.review.text import safe, shorten
@@ -31,14 +33,22 @@ class Row(Struct, frozen=True):
     """Repeats of one leak attempt included."""
 
 
-def matches(folder: RunFolder, query: Query) -> bool:
-    """For a host, only what got through counts, unless refusals or leaks are asked for."""
+def search(folders: Iterable[RunFolder], query: Query) -> tuple[list[RunFolder], list[Verdict]]:
+    """The runs that match, and the verdicts on the altered ones, whose silence proves nothing.
+
+    For a host, only what got through counts, unless refusals or leaks are asked for.
+    """
     if not query.tests():
-        return True
-    chosen = query.select(entries(folder))
-    if query.hosts and not (query.denied or query.leaks):
-        return any(entry.let_out for entry in chosen)
-    return any(True for _ in chosen)
+        return list(folders), []
+    only_let_out = query.hosts and not (query.denied or query.leaks)
+    found, altered, keys = [], [], own_keys()
+    for folder in folders:
+        records = Verification(folder, keys)
+        if sum(entry.let_out or not only_let_out for entry in query.select(join(records))):
+            found.append(folder)
+        if records.verdict.status == "altered":
+            altered.append(records.verdict)
+    return found, altered
 
 
 def row(folder: RunFolder) -> Row:

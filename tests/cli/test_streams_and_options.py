@@ -105,6 +105,13 @@ def test_an_output_file_keeps_its_mode_and_its_links(tmp_path):
     assert own.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_search_names_the_altered_log_that_may_have_matched():
+    folder = altered_run()
+    for command in (["runs"], ["log", "--all"], ["log", "--follow"]):
+        result = egress(*command, "--host", "api.test")
+        assert (result.stdout, f"run {folder.path.name}: altered" in result.stderr) == ("", True)
+
+
 @pytest.mark.parametrize("form", ["csv", "ocsf", "cyclonedx"])
 def test_an_altered_log_is_not_exported_whoever_signed_it(form, monkeypatch, tmp_path):
     whole, altered = Recording(), altered_run()

@@ -55,14 +55,17 @@ def recorded(folder):
         story.findings |= {_told(host, finding) for finding in findings}
         if leaks := {json.dumps(f) for f in findings if f["outcome"] != "ignored"}:
             story.leaks_seen += 1
-            distinct.add((host, first.get("has_body") or first.get("path"), frozenset(leaks)))
+            placed = {(host, first.get("has_body") or first.get("path"), leak) for leak in leaks}
+            story.leaks += not placed <= distinct
+            distinct |= placed
         story.requests += count * (first["event"] == "request")
         story.refused += count * bool(first.get("reason") or last.get("reason"))
         if last["event"] == "response":
             story.sent[host] += last["bytes_up"]
             download = (first["method"], last["status"], first["by"]) == ("GET", 200, "workload")
-            story.plain_downloads |= download and not first["rule"].startswith("registries.")
-    story.leaks = len(distinct)
+            page = last.get("document") and not first["path"].endswith(".tar.gz")
+            plain = download and not first["rule"].startswith("registries.")
+            story.plain_downloads |= plain and not page
     return story
 
 

@@ -10,6 +10,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from packageurl import PackageURL
 
+from egress.audit.documents import is_document
 from egress.review.export_ocsf import OCSF_VERSION
 from tests.audit.runs import HOSTILE, Recording, egress, found
 
@@ -123,6 +124,27 @@ def test_a_private_packages_purl_names_its_registry_and_a_log_cut_short_is_incom
     purl = PackageURL.from_string(json.loads(document)["components"][0]["purl"])
     assert purl.qualifiers == {"repository_url": "https://index.test/simple"}
     assert json.loads(document)["compositions"] == [{"aggregate": "incomplete"}]
+
+
+@pytest.mark.parametrize(
+    ("path", "content_type", "complete"),
+    [
+        ("/v1/orders", b"application/vnd.api+json; charset=utf-8", True),
+        ("/guide/", b"Text/HTML", True),
+        ("/blobs/7", b"application/octet-stream", False),
+        ("/blobs/7", b"application/jsonl+zip", False),
+        ("/blobs/7", None, False),
+        ("/gear-1.0.tar.gz", b"text/html", False),
+    ],
+)
+def test_under_a_plain_rule_only_a_page_or_an_apis_answer_leaves_the_sbom_complete(
+    path, content_type, complete
+):
+    run = Recording()
+    run.allowed("api.test", path, response={"document": is_document(content_type)})
+    run.seal()
+    assert ("compositions" not in json.loads(exported("cyclonedx"))) == complete
+    assert ("No packages" in egress("report", "--json").stdout) == complete
 
 
 def test_a_run_with_no_downloads_has_a_valid_empty_sbom():

@@ -108,6 +108,16 @@ def test_a_run_that_was_cut_short_is_counted_and_said_to_be_so(runs):
     ]
 
 
+def test_a_history_that_grows_and_is_trimmed_leaks_anew_only_with_a_new_finding():
+    run = Recording()
+    for names in ("A", "A", "AB", "AB", "B", "BC", "AC"):
+        run.allowed(has_body=True, findings=[found("redacted", name=name) for name in names])
+    run.seal(leaks=7)
+    again = ["leak again" in line for line in egress("log", "--leaks").stdout.splitlines()]
+    assert again == [False, True, False, True, True, False, True]
+    assert "3 attempts, 3 redacted, seen 7 times" in egress("report", "--json").stdout
+
+
 def test_the_workloads_text_stays_text():
     run = Recording(task=HOSTILE, start={"command": [HOSTILE]}).everything_in(HOSTILE)
     run.seal()
