@@ -29,6 +29,8 @@ class Attempt:
         self.let_out = False
         self.over = False
         self.status: int | None = None
+        self.document = False
+        """The answer is an API's or a web page, so no package."""
         self.bytes_up = 0
         self.bytes_down = 0
 
@@ -95,6 +97,8 @@ class Attempt:
         run = self._run
         run.totals.add_traffic(self._host or "", self.bytes_up, self.bytes_down)
         more: dict[str, object] = {"notice": notice} if notice else {}
+        if self.document:
+            more["document"] = True
         if cut:
             run.totals.refusals += 1
             more |= {"message": cut.message, "fix": cut.fix}

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from egress.audit.documents import is_document
 from egress.gateway.attempt import Attempt
 from egress.gateway.inbound import DROPPED, Incoming, ask_for_readable, scrub_headers
 from egress.gateway.outbound import SMALL_BODY, Outbound
@@ -12,7 +13,7 @@ from egress.gateway.side_work import both
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.leaks.inspector import Terms
-from egress.policy.headers import Headers, tokens, without
+from egress.policy.headers import Headers, header, tokens, without
 from egress.policy.request import Request
 from egress.registries.section import Route
 
@@ -135,6 +136,7 @@ class Transfer:
         response = await self._final_head()
         outbound.release()
         self._attempt.status = response.status
+        self._attempt.document = is_document(header(response.headers, b"content-type"))
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
         incoming = Incoming(self._scrubbing, self._route, response, self._swapped)
