@@ -25,7 +25,7 @@ from .repairs.events import (
     ResponseTrailers,
 )
 from .repairs.http1 import Http1Server
-from .repairs.http2 import Http2Server
+from .repairs.http2 import NEEDS_HTTP1, Http2Server
 from .session import Session
 from .websocket import WebSocket
 
@@ -206,7 +206,8 @@ class ClientStream(Exchange):
         last = self._origin
         if last:
             last.abort()
-        self._origin = origin = OriginStream(self._pool, target, self.session.http2)
+        http2 = self.session.http2 and not (last and last.fault == NEEDS_HTTP1)
+        self._origin = origin = OriginStream(self._pool, target, http2)
         await origin.open(method, path, headers, has_body, fresh=bool(last and last.dropped))
         return origin
 

@@ -2,7 +2,7 @@
 
 import re
 
-from egress.policy.headers import Headers, named_by_connection, tokens, without
+from egress.policy.headers import Headers, named_by_connection, replaced, tokens, without
 
 # RFC 9110 section 7.6.1. The fields that Connection names go as a message comes in, not here: a
 # client could otherwise remove one after the gateway had judged the request with it.
@@ -67,6 +67,9 @@ def mended(headers: Headers) -> Headers:
         headers = without(headers, {b"connection", *named_by_connection(headers)})
         headers += ((b"Connection", options),)
     if b"transfer-encoding" in names:
+        if set(tokens(headers, b"transfer-encoding")) == {b"chunked"}:
+            # An application and the server in front of it may each say so.
+            headers = replaced(headers, *CHUNKED)
         return without(headers, (b"content-length",))
     return _with_one_length(headers) if b"content-length" in names else headers
 

@@ -26,7 +26,7 @@ from .repairs.events import (
     RequestTrailers,
     ResponseHeaders,
 )
-from .repairs.http2 import UNPROCESSED
+from .repairs.http2 import NEEDS_HTTP1, UNPROCESSED
 from .tls import TlsChannel
 from .websocket import WebSocket
 
@@ -159,8 +159,9 @@ class OriginStream(Exchange):
             # Under TLS 1.3 the handshake has ended before the origin looks for it.
             return self.error(f"{fault}; {wants_a_certificate(self._target)}")
         lost = self._reused and session.closed and (session.http2 or not session.spoke)
-        self.dropped = fault == UNPROCESSED or (lost and not self._timed_out)
-        return Dropped(str(error), fault == UNPROCESSED) if self.dropped else error
+        unprocessed = fault in (UNPROCESSED, NEEDS_HTTP1)
+        self.dropped = unprocessed or (lost and not self._timed_out)
+        return Dropped(str(error), unprocessed) if self.dropped else error
 
     def _watch_for_a_stall(self, seconds: float) -> None:
         self._watch = asyncio.get_running_loop().call_later(seconds, self._check_for_a_stall)

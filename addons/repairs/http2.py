@@ -29,6 +29,8 @@ from .events import (
 
 UNPROCESSED = "it turned the request down without processing it"
 """The failure after which any request may be sent again (RFC 9113 section 8.7)."""
+NEEDS_HTTP1 = "it takes this request only over HTTP/1.1"
+"""The failure after which it is to be sent again in that version (RFC 9113 section 7)."""
 
 _LARGEST_WINDOW = 2**31 - 1
 _FAULTS: dict[type, str] = {
@@ -194,7 +196,8 @@ class Http2Client(_Http2, _http2.Http2Client):
             else:
                 # Stock would blame the client.
                 self.forget(event.stream_id)
-                yield _failure(event.stream_id, "it reset the stream")
+                older = event.error_code == h2.errors.ErrorCodes.HTTP_1_1_REQUIRED
+                yield _failure(event.stream_id, NEEDS_HTTP1 if older else "it reset the stream")
         for stream_id in unprocessed:
             self.forget(stream_id)
             yield _failure(stream_id, UNPROCESSED)

@@ -90,6 +90,8 @@ class Outcome:
         own_form = self.route.refusal(told)
         if own_form and own_form.status == 200:
             await self._outbound.discard()
+        elif told.retry_after:
+            own_form = None
         await self._reply(own_form or replies.refusal(self._request, told))
 
     async def failed(self, failure: UpstreamFailure) -> None:

@@ -34,4 +34,6 @@ class Room:
         self._freed.set()
 
     def _free(self, origin: Origin) -> int:
-        return min(MAX_HELD_BYTES - self._total, MAX_HELD_FOR_ONE_ORIGIN - self._by_origin[origin])
+        """An origin gets half of what the others leave, so that several cannot take it all."""
+        own = self._by_origin[origin]
+        return min((MAX_HELD_BYTES - self._total + own) // 2, MAX_HELD_FOR_ONE_ORIGIN) - own

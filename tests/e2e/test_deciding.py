@@ -205,10 +205,11 @@ def test_an_http2_upload_of_unknown_length_reaches_an_http1_origin_as_one_reques
     assert (request.target, request.body) == ("/upload", body)
 
 
-def test_text_in_an_alpn_name_does_not_reach_the_origin(gateway, server):
-    with gateway.tls("example.com", server.port, alpn=["in-alpn", "http/1.1"]) as connection:
+def test_text_in_an_alpn_name_does_not_reach_the_origin(proxy, origin):
+    gateway = proxy({"allow": [f"example.com:{origin.port}"]})
+    with gateway.tls("example.com", origin.port, alpn=["in-alpn", "http/1.1"]) as connection:
         assert send(connection, "GET", "/", [("Host", "example.com")]) == (200, None)
-    assert (server.connections[-1].alpn, b"in-alpn" in server.raw) == ("http/1.1", False)
+    assert (origin.connections[-1].alpn, b"in-alpn" in origin.raw) == ("http/1.1", False)
 
 
 def test_a_redirect_is_decided_afresh(gateway, server):

@@ -14,10 +14,9 @@ from egress.gateway import exchange, grants, outbound, resolver
 from egress.gateway.messages import Answer, Grant
 from egress.gateway.replies import MAX_MESSAGE
 from egress.gateway.resolver import look_up
-from egress.gateway.transfer import MAX_WATCHED_BODY
 from egress.leaks import body as body_scan
-from egress.leaks import hit, issued
-from egress.leaks.effort import FREE_IN_A_HEAD, MAX_CONTAINERS, MAX_LAYERS
+from egress.leaks import hit, issued, transcripts
+from egress.leaks.effort import FREE_DECLARED, FREE_IN_A_HEAD, MAX_CONTAINERS, MAX_LAYERS
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.policy.decision import Decision
 from egress.policy.headers import header
@@ -92,7 +91,8 @@ def test_a_head_may_unpack_to_its_free_share_and_a_hundred_times_its_size(rig):
 
 def test_a_body_may_unpack_to_its_free_share_and_a_hundred_times_its_size(rig):
     gateway, megabyte = rig(POLICY), gzip.compress(bytes(2**20))
-    sent = [gateway.send("api.test", parts=[megabyte * n]) for n in (32, 40)]
+    coding, free = ((b"Content-Encoding", b"gzip"),), FREE_DECLARED >> 20
+    sent = [gateway.send("api.test", "/", [megabyte * n], coding) for n in (free, free * 5 // 4)]
     assert ([each.refusal for each in sent], len(gateway.dials)) == ([None, "uninspectable"], 1)
 
 
@@ -275,7 +275,7 @@ def sent_back(gateway, token):
 @pytest.mark.parametrize("more", [0, 1])
 def test_a_token_issued_in_too_long_an_answer_cannot_be_sent_back(rig, monkeypatch, more):
     gateway, token = rig(POLICY), checksummed("ghs_", 1)
-    issue(gateway, monkeypatch, token, MAX_WATCHED_BODY + more)
+    issue(gateway, monkeypatch, token, transcripts.MOST_READ_AT_ONCE + more)
     assert (bool(sent_back(gateway, token).refusal), len(gateway.dials)) == (more, 2 - more)
 
 
