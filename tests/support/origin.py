@@ -126,6 +126,7 @@ class Origin:
     async def _serve(self, reader, writer, tls):
         connection = Connection(tls)
         self.connections.append(connection)
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         async def read():
             data = await reader.read(2**18)
