@@ -4,35 +4,66 @@ import os
 import selectors
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from egress.config.text_files import marked_encoding, read_bytes
 from egress.credentials.secret import Secret
+from egress.credentials.strength import is_unlike
 from egress.errors import EgressError
 from egress.policy.limits import MAX_COMMAND_SECONDS, MAX_PROTECTED_BYTES, MAX_SECRET_BYTES
 from egress.policy.model import Origin, Policy
 
 _NOT_FOUND = 127
+_NO_VALUE = (b"null", b"none", b"nil", b"undefined", b"false", b"{}", b"[]", b'""', b"<no value>")
+# A pipe from Egress ends without a line only if Egress has died, and then the group is killed.
+_WATCHED = """exec 3<&0 </dev/null
+( (read -r _ <&3 || kill -KILL 0) >/dev/null & )
+exec /bin/sh -c "$1" 3<&-"""
 
 
-def read_secret(origin: Origin, name: str) -> Secret:
+def read_secret(origin: Origin, name: str, stop: threading.Event | None = None) -> Secret:
+    """Setting `stop` ends a command that is still running."""
     try:
-        value = _without_mark(_read(origin, MAX_SECRET_BYTES)).rstrip(b"\r\n")
-        if not value.strip():
+        # Servers drop the spaces round a header's value, so an echo would come back without them.
+        value = _trimmed(_without_mark(_read(origin, MAX_SECRET_BYTES, stop)))
+        if not value:
             raise ValueError(f"{_describe(origin)} is empty")
         if any(byte in value for byte in (b"\n", b"\r", b"\0")):
             raise ValueError(f"{_describe(origin)} has more than one line, and a credential is one")
+        if origin.kind == "command" and value.lower() in _NO_VALUE:
+            raise ValueError("its command printed a word for no value. Run it yourself to see why")
     except ValueError as error:
         raise EgressError(f"The credential {name} cannot be read: {error}.") from None
-    # Servers drop the spaces round a header's value, so an echo would come back without them.
-    return Secret(value.strip(b" \t"))
+    return Secret(value)
+
+
+def read_again(origin: Origin, name: str, first: Secret, stop: threading.Event) -> Secret:
+    """A credential's next value. What would be taken for one is scrubbed from then on."""
+    secret = read_secret(origin, name, stop)
+    if is_unlike(secret.reveal(), first.reveal()):
+        cause = f"{_describe(origin)} is unlike its first value, and may be an error message"
+        raise EgressError(f"The credential {name} cannot be read: {cause}.")
+    return secret
+
+
+def _trimmed(value: bytes) -> bytes:
+    text = value.decode(errors="surrogateescape").removesuffix("\x1a").strip()
+    return text.encode(errors="surrogateescape")
 
 
 def read_protected(policy: Policy) -> dict[str, Secret]:
-    """By `env:NAME` or `file:PATH`."""
-    return {f"{each.kind}:{each.value}": read_to_protect(each) for each in policy.leaks.protect}
+    """By `env:NAME` or `file:PATH`, as the gateway is to index them."""
+    if not policy.leaks.protect:
+        return {}
+    from egress.config.protected_files import ProtectedData  # Most runs need not load it.
+
+    data = ProtectedData()
+    for origin in policy.leaks.protect:
+        data.add(origin, read_to_protect(origin))
+    return data.parts
 
 
 def read_to_protect(origin: Origin) -> Secret:
@@ -51,9 +82,9 @@ def _describe(origin: Origin) -> str:
     return f"the {'variable' if origin.kind == 'env' else 'file'} {origin.value}"
 
 
-def _read(origin: Origin, limit: int) -> bytes:
+def _read(origin: Origin, limit: int, stop: threading.Event | None = None) -> bytes:
     if origin.kind == "command":
-        return _run(origin, limit)
+        return _run(origin, limit, stop or threading.Event())
     if origin.kind == "env":
         if origin.value not in os.environ:
             raise ValueError(f"the variable {origin.value} is not set. Export it first")
@@ -70,14 +101,13 @@ def _without_mark(data: bytes) -> bytes:
     return data.decode(encoding, "replace").encode() if encoding else data
 
 
-def _run(origin: Origin, limit: int) -> bytes:
+def _run(origin: Origin, limit: int, stop: threading.Event) -> bytes:
     """In a group of its own, so that a time-out ends all of it, and Ctrl-C stays the workload's."""
     try:
         process = subprocess.Popen(
-            origin.value,
-            shell=True,
+            ["/bin/sh", "-c", _WATCHED, "sh", origin.value],
             cwd=origin.folder or None,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
@@ -87,8 +117,12 @@ def _run(origin: Origin, limit: int) -> bytes:
     deadline = time.monotonic() + MAX_COMMAND_SECONDS
     with process:
         try:
-            output = _output(process, limit, deadline)
-            status = process.wait(deadline - time.monotonic())
+            output = _output(process, limit, deadline, stop)
+            status = process.wait(0)
+            # What it left running, such as an agent that keeps the key, may stay.
+            assert process.stdin
+            with suppress(OSError):
+                os.write(process.stdin.fileno(), b"\n")
         except subprocess.TimeoutExpired:
             raise ValueError(f"its command did not end within {MAX_COMMAND_SECONDS} s") from None
         finally:
@@ -101,17 +135,21 @@ def _run(origin: Origin, limit: int) -> bytes:
     return output
 
 
-def _output(process: "subprocess.Popen[bytes]", limit: int, deadline: float) -> bytes:
+def _output(
+    process: "subprocess.Popen[bytes]", limit: int, deadline: float, stop: threading.Event
+) -> bytes:
     """Until the command ends: an agent that it started may keep the pipe open for ever."""
     assert process.stdout
     output = b""
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not stop.is_set():
             ended = process.poll() is not None
             if selector.select(0 if ended else 0.1):
                 if not (chunk := os.read(process.stdout.fileno(), limit)):
-                    break
+                    selector.unregister(process.stdout)
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.1)
                 if len(output := output + chunk) > limit:
                     raise ValueError(f"its command printed more than {limit // 1024} KiB")
             elif ended:

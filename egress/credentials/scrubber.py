@@ -25,7 +25,8 @@ _SAMPLES = 12
 _START = 4
 """Where binary data pauses, this many of a secret's first bytes make its tail wait."""
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f\xc0\xc1\xf5-\xff]|(?<![\x80-\xff])[\x80-\xbf]")
-_GLANCE = 64
+_GLANCE, _FRAME_END = 64, 1024
+"""So much of a chunk's start, and of its end, tells whether the stream is binary."""
 _FRAMED_TYPES = (b"application/grpc", b"application/connect+")
 
 
@@ -147,7 +148,8 @@ class Scrubber:
 
     def _looks_binary(self, chunk: bytes) -> bool:
         last = (self._held or self._before)[-1:]  # A chunk may start inside a character.
-        return bool(_BINARY.search(last + chunk[:_GLANCE], len(last)))
+        at_start = _BINARY.search(last + chunk[:_GLANCE], len(last))
+        return bool(at_start or _BINARY.search(chunk, max(1, len(chunk) - _FRAME_END)))
 
     def _release(self, replacements: Replacements, data: bytes, upto: int) -> bytes:
         given = data

@@ -5,19 +5,47 @@ import re
 _ENOUGH_BITS = 36
 _ALWAYS_STRONG = 20
 _LETTERS = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
+_DISGUISED_PASSWORD = re.compile(rb"(?i)p[a@4][s$5]{2}w[o0]rd")
+_COUNTING = re.compile(rb"0?123(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?")
 # Rough guesses at what one character tells. They only have to sort words from random text.
 _IN_A_WORD, _DIGIT, _SEPARATOR, _OTHER = 2, 3.3, 2, 5.5
 
 
 def is_weak(value: bytes) -> bool:
-    """Whether it is short, a word or two, or a small number."""
+    """Whether it is short, a word or two, or a small number; or a login made of two such."""
+    user, colon, password = value.partition(b":")
+    if colon and _LETTERS.fullmatch(user) and is_weak(user) and b":" not in password:
+        return is_weak(password)
+    value = _COUNTING.sub(b"1", _DISGUISED_PASSWORD.sub(b"password", value))
     if len(value) >= _ALWAYS_STRONG:
         return False
-    in_words = sum(len(run) for run in _LETTERS.findall(value) if _reads_as_words(run.lower()))
+    in_words = _in_words(value)
     digits, separators = _count(value, b"0123456789"), _count(value, b" -_.")
     others = len(value) - in_words - digits - separators
     bits = in_words * _IN_A_WORD + digits * _DIGIT + separators * _SEPARATOR + others * _OTHER
     return bits < _ENOUGH_BITS
+
+
+def is_unlike(value: bytes, first: bytes) -> bool:
+    """Whether a credential's next value is more likely a placeholder or an error message."""
+    signs = (is_weak, _is_text, _is_mostly_words, lambda each: len(each) * 4 < min(len(first), 64))
+    return any(sign(value) and not sign(first) for sign in signs)
+
+
+def _is_text(value: bytes) -> bool:
+    is_markup = value[:1] + value[-1:] in (b"{}", b"[]", b"<>", b'""')
+    return is_markup or len(value.split()) > 1
+
+
+def _is_mostly_words(value: bytes) -> bool:
+    """With breaks between them: a run of random letters may have vowels enough to pass for one."""
+    words = [run for run in _LETTERS.findall(value) if len(run) <= 14]
+    in_words = sum(len(run) for run in words if _reads_as_words(run.lower()))
+    return in_words * 10 >= (len(value) - _count(value, b" -_.:")) * 9
+
+
+def _in_words(value: bytes) -> int:
+    return sum(len(run) for run in _LETTERS.findall(value) if _reads_as_words(run.lower()))
 
 
 def _reads_as_words(letters: bytes) -> bool:

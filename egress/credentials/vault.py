@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from egress.credentials import places
 from egress.credentials.dummies import make_dummy
 from egress.credentials.paths import in_path
-from egress.credentials.scrubber import Replacements, Scrubber, Scrubbing
+from egress.credentials.scrubber import Replacements, Scrubbing
 from egress.credentials.secret import Secret
 from egress.credentials.spellings import has_weak_part, spellings
 from egress.credentials.strength import is_weak
@@ -132,7 +132,7 @@ class Vault:
         A weak value is also an ordinary word, so only the hosts that know it are searched for it.
         """
         own = frozenset(n for n in self._weak if n == added or self.is_bound_to(n, host))
-        return self._scrubbing(own)
+        return Scrubbing(partial(self._current, own) if self._versions else None)
 
     def is_bound_to(self, name: str, host: Host) -> bool:
         rules = (rule for each in self.bindings if each.name == name for rule in each.hosts)
@@ -142,20 +142,6 @@ class Vault:
         """Whether the whole value is an ordinary word, and this is none of its hosts."""
         weak = name in self._weak and all(is_weak(each.reveal()) for each in self._versions[name])
         return weak and not self.is_bound_to(name, host)
-
-    @property
-    def keeps_length(self) -> bool:
-        return self._scrubbing(self._weak).keeps_length
-
-    def scrubber(self, content_type: bytes | None = None) -> Scrubber | None:
-        return self._scrubbing(self._weak).scrubber(content_type) if self._versions else None
-
-    def scrub(self, data: bytes) -> bytes:
-        """Of every credential, weak ones too."""
-        return self._scrubbing(self._weak).scrub(data)
-
-    def _scrubbing(self, weak: frozenset[str]) -> Scrubbing:
-        return Scrubbing(partial(self._current, weak) if self._versions else None)
 
     def _find_weak(self) -> frozenset[str]:
         pairs = self.secrets()

@@ -8,16 +8,9 @@ from contextlib import suppress
 from msgspec import structs
 
 from egress.credentials.bodies import HoldsCredential, Scrubbed, Unchanged
-from egress.credentials.compression import (
-    MOST_LAYERS,
-    READABLE,
-    CompressionError,
-    Decompressor,
-    codings_in,
-)
+from egress.credentials.compression import MOST_LAYERS, READABLE, CompressionError, codings_in
 from egress.credentials.scrubber import Scrubbing
 from egress.credentials.unlabelled import Unlabelled
-from egress.credentials.vault import Vault
 from egress.gateway.wire import Response, UpstreamFailure
 from egress.leaks.transcripts import Transcript
 from egress.policy.decision import Reason, refuse
@@ -64,7 +57,7 @@ def ask_for_readable(headers: Headers) -> Headers:
     return headers
 
 
-def scrub_headers(scrubbing: Scrubbing | Vault, headers: Headers) -> Headers:
+def scrub_headers(scrubbing: Scrubbing, headers: Headers) -> Headers:
     text = b"\n".join([part for pair in headers for part in pair])
     if scrubbing.scrub(text) == text:
         return headers
@@ -295,88 +288,6 @@ class Incoming:
             return
         held, self._held, self._body.may_change = self._held, None, True
         yield b"".join(held)[: self._held_cleared]
-
-
-class Inbound:
-    """The stages are: the route's own reader, undoing the encoding, and scrubbing."""
-
-    def __init__(self, vault: Vault, route: Route, response: Response, swapped: bool) -> None:
-        self._vault = vault
-        headers, self._download = route.incoming(response.status, response.headers)
-        self._scrubber = vault.scrubber(header(headers, b"content-type"))
-        self._unlabelled = Unlabelled(vault._scrubbing(vault._weak)) if swapped else None
-        self._rewrites = bool(self._download and self._download.rewrites)
-        self.may_refuse = self._download is not None
-        self._decoder: Decompressor | None = None
-        if response.has_body:
-            headers = self._plan_body(response, headers, swapped)
-        headers = without(headers, DROPPED)
-        if response.status == 101:
-            headers += ((b"Connection", b"Upgrade"),)
-        phrase = response.phrase
-        if self._scrubber:
-            headers, phrase = scrub_headers(vault, headers), vault.scrub(phrase)
-        self.response = Response(response.status, phrase, headers, response.has_body)
-
-    def _plan_body(self, response: Response, headers: Headers, swapped: bool) -> Headers:
-        content = _codings(response.headers, b"content-encoding")
-        transfer = _codings(response.headers, b"transfer-encoding")
-        if swapped and _codings(headers, b"grpc-encoding"):
-            raise _unreadable("compressed gRPC messages")
-        if transfer or (content and (self._scrubber or self._rewrites)):
-            codings = content + transfer
-            if response.status != 206 and all(coding in READABLE for coding in codings):
-                self._decoder = Decompressor(", ".join(codings))
-                return without(headers, (b"content-encoding", b"content-length"))
-            if swapped or transfer or self._rewrites:
-                # The encoding's name is the origin's text, which could be an echo.
-                partial = response.status == 206
-                raise _unreadable("part of an encoded body" if partial else "an unknown encoding")
-        if self._rewrites or (self._scrubber and not self._vault.keeps_length):
-            return without(headers, (b"content-length",))
-        return headers
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        parts: Iterable[bytes]
-        if self._download and self._rewrites:
-            parts = map(self._download.feed, self._decoded((chunk,)))
-        else:
-            parts = self._decoded((self._download.feed(chunk) if self._download else chunk,))
-        return self._scrubbed(parts)
-
-    def finish(self) -> Iterator[bytes]:
-        if self._download and not self._rewrites:
-            yield from self._scrubbed(self._decoded(self._download.finish()))
-        if self._decoder:
-            try:
-                self._decoder.finish()
-            except CompressionError as error:
-                raise UpstreamFailure(str(error)) from None
-        if self._download and self._rewrites:
-            yield from self._scrubbed(self._download.finish())
-        if self._unlabelled:
-            yield from self._scrubbed((self._unlabelled.finish(),))
-        if self._scrubber and (rest := self._scrubber.finish()):
-            yield rest
-
-    def _decoded(self, parts: Iterable[bytes]) -> Iterator[bytes]:
-        if self._decoder is None:
-            yield from parts
-            return
-        try:
-            for part in parts:
-                yield from self._decoder.feed(part)
-        except CompressionError as error:
-            raise UpstreamFailure(str(error)) from None
-
-    def _scrubbed(self, parts: Iterable[bytes]) -> Iterator[bytes]:
-        for part in parts:
-            if self._unlabelled:
-                part = self._unlabelled.feed(part)
-            if self._scrubber:
-                part = self._scrubber.feed(part)
-            if part:
-                yield part
 
 
 def _codings(headers: Headers, name: bytes) -> list[str]:

@@ -1,6 +1,7 @@
 """Folding drops case and everything but ASCII letters and digits, so one match sees through
 a change of case, separators, line wrapping and UTF-16."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -10,6 +11,13 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 _LOWER = bytes(range(256)).lower()
 _DROPPED = bytes(c for c in range(256) if not bytes([c]).isalnum())
 _KEPT = bytes(bytes([c]).isalnum() for c in range(256))
+_ASCII_DROPPED = bytes(c for c in _DROPPED if c < 0x80)
+_KEPT_WITH_LETTERS = _KEPT[:0x80] + b"\1" * 0x80
+# Spaces and punctuation beyond ASCII, and the few letters whose lower case has another length.
+_NOT_LETTERS = re.compile(
+    "[\x80-\xbf\xd7\xf7\u0130\u023a\u023e\u060c\u061b\u1e9e\u2000-\u2bff\u2c62-\u2c7f"
+    "\u3000-\u3003\u3008-\u301f\ua78d\ua7aa-\ua7dc\ufeff-\uff0f\uff1a-\uff20\uff5b-\uff65]"
+)
 _BLOCK = 256
 _SLICE = 64 * 1024
 _AT_ONCE = 512 * 1024
@@ -23,11 +31,27 @@ def fold(data: bytes) -> bytes:
     return data.translate(_LOWER, _DROPPED)
 
 
+def fold_letters(data: bytes) -> bytes:
+    """As `fold`, but the letters of every script stay."""
+    return lowered(data).translate(_LOWER, _ASCII_DROPPED)
+
+
+def lowered(data: bytes) -> bytes:
+    """UTF-8 in lower case and with ASCII's spaces for other punctuation, at equal length."""
+    if data.isascii():
+        return data
+    text = data.decode(errors="surrogateescape")
+    text = _NOT_LETTERS.sub(lambda mark: " " * len(mark[0].encode()), text)
+    return text.lower().replace("\u03c2", "\u03c3").encode(errors="surrogateescape")
+
+
 class Unfolder:
     """Finds the place in the data of a place in its folded form. Made only after a match."""
 
-    def __init__(self, data: bytes) -> None:
-        self._kept = kept = data.translate(_KEPT)
+    def __init__(self, data: bytes, letters: bool = False) -> None:
+        """With `letters`, for the form that `fold_letters` gives."""
+        kept = lowered(data).translate(_KEPT_WITH_LETTERS) if letters else data.translate(_KEPT)
+        self._kept = kept
         counts = (kept.count(1, at, at + _BLOCK) for at in range(0, len(kept), _BLOCK))
         self._before = [0, *accumulate(counts)]
 

@@ -119,16 +119,10 @@ class Inspector:
             self._mask_later([Field("host", data, hits)], [])
         return findings
 
-    def watches(self, request: Request) -> bool:
-        """Whether the response's body may issue a token. Its headers always may."""
-        return request.method == "POST" or "token" in request.path or self.foreign.watches(request)
-
     def listen(self, request: Request, headers: Headers) -> Transcript | None:
         """Notes what a response's head issues, and gives what takes its body if that is text."""
-        return self._returning.listen(request, headers, self.watches(request))
-
-    def note_response(self, request: Request, headers: Headers, body: bytes) -> None:
-        self._issued.note(request, headers, body)
+        is_login = request.method == "POST" or "token" in request.path
+        return self._returning.listen(request, headers, is_login or self.foreign.watches(request))
 
     def mask(self, text: str) -> str:
         return self._masker.mask(text)

@@ -9,7 +9,7 @@ from egress.leaks.documents import Documents
 from egress.leaks.folding import fold
 from egress.leaks.hit import LONG_PIECE
 from egress.leaks.known import SHORTEST, Known, KnownValues
-from egress.leaks.protect import read_protected
+from egress.leaks.protect import PART, read_protected
 from egress.leaks.randomness import looks_random, share_of_words
 
 
@@ -19,10 +19,10 @@ class Targets:
         entries = {name: read_protected(name, each.reveal()) for name, each in protected.items()}
         self._values = [value for entry in entries.values() for value in entry.values]
         # A file's lines and runs are partial matches, so no real credential may be in them.
-        files = [(name, entry.document) for name, entry in entries.items() if entry.document]
         for _, real in self._real():
-            files = [(name, text.replace(real, b"\n" * len(real))) for name, text in files]
-        self.documents = Documents(files)
+            for entry in entries.values():
+                entry.document = entry.document.replace(real, b"\n" * len(real))
+        self.documents = Documents((n.partition(PART)[0], each) for n, each in entries.items())
 
     def known(self) -> KnownValues:
         """Real credentials come last, so a refresh does not renumber the values with pieces."""

@@ -6,10 +6,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.config.protected_files import ProtectedData
 from egress.config.sources import read_secret, read_to_protect
 from egress.config.unsafe import refuse_unsafe
 from egress.errors import EgressError
-from egress.leaks.protect import left_out
+from egress.leaks.protect import PART, left_out
 from egress.policy.model import Binding, Policy, Registry, Repository
 from egress.policy.units import format_duration, format_size
 from egress.review.policy_risks import Risk, policy_risks
@@ -30,14 +31,7 @@ class Checked(Struct, frozen=True):
 def check_policy(policy: Policy) -> Checked:
     refuse_unsafe(policy)
     warnings, missing = policy_risks(policy), list(_missing(policy))
-    for origin in policy.leaks.protect:
-        name = f"{origin.kind}:{origin.value}"
-        try:
-            notes = left_out(name, read_to_protect(origin).reveal())
-        except EgressError as error:
-            missing.append(str(error))
-        else:
-            warnings += (Risk("protect-left-out", name, note) for note in notes)
+    warnings += _unprotected(policy, missing)
     warnings += _refused_mounts(policy)
     return Checked(True, summarise(policy), warnings, missing)
 
@@ -151,6 +145,23 @@ def _missing(policy: Policy) -> Iterator[str]:
     paths += [("sandbox.mounts", mount.source) for mount in policy.sandbox.mounts]
     paths += [("sandbox.workspace", policy.sandbox.workspace or "/")]
     yield from (f"{path} ({key}) does not exist." for key, path in paths if not Path(path).exists())
+
+
+def _unprotected(policy: Policy, missing: list[str]) -> Iterator[Risk]:
+    """Raises EgressError, as a run does, for what is here and cannot be indexed."""
+    data = ProtectedData()
+    for origin in policy.leaks.protect:
+        try:
+            content = read_to_protect(origin)
+        except EgressError as error:
+            if origin.kind == "file" and Path(origin.value).is_file():
+                raise
+            missing.append(str(error))
+        else:
+            data.add(origin, content)
+    for name, part in data.parts.items():
+        for note in left_out(name, part.reveal()):
+            yield Risk("protect-left-out", name.partition(PART)[0], note)
 
 
 def _refused_mounts(policy: Policy) -> Iterator[Risk]:

@@ -45,6 +45,12 @@ def logins(key):
     }
 
 
+def respond(inspector, asked, headers, body):
+    transcript = inspector.listen(asked, (*headers, (b"Content-Type", b"application/json")))
+    transcript.add(body)
+    transcript.end()
+
+
 def send(inspector, fields, terms=BLOCK, host=BOUND):
     return post(inspector, terms=terms, host=host, **{"body": b"", **fields})
 
@@ -118,25 +124,25 @@ def test_what_a_host_issued_may_go_back_to_it(key):
         (((b"Location", b"/upload?token=" + key),), b""),
     ]:
         inspector = make_inspector()
-        inspector.note_response(request("elsewhere.example.com"), headers, body)
+        respond(inspector, request("elsewhere.example.com"), headers, body)
         assert send(inspector, {"headers": {b"Cookie": b"session=" + key}}).refusal
-        inspector.note_response(request(BOUND), headers, body)
+        respond(inspector, request(BOUND), headers, body)
         assert [each for each in logins(key) if send(inspector, each).refusal] == []
 
 
 def test_a_cookie_for_a_domain_may_go_to_its_hosts():
     inspector, cookie = make_inspector(), {"headers": {b"Cookie": b"s=" + KEY}}
     issued = ((b"set-cookie", b"s=%s; Domain=example.com" % KEY),)
-    inspector.note_response(request("attacker.test"), issued, b"")
+    respond(inspector, request("attacker.test"), issued, b"")
     assert send(inspector, cookie).refusal
-    inspector.note_response(request("login.example.com"), issued, b"")
+    respond(inspector, request("login.example.com"), issued, b"")
     assert send(inspector, cookie).refusal is None
 
 
 def test_text_that_a_host_only_stores_is_not_issued_and_a_dummy_never_is():
     inspector = make_inspector()
     body = json.dumps({"content": KEY.decode(), "token": DUMMY.decode()}).encode()
-    inspector.note_response(request(BOUND), (), body)
+    respond(inspector, request(BOUND), (), body)
     assert send(inspector, {"headers": {b"X-Api-Key": KEY}}).refusal
     assert send(inspector, {"body": DUMMY}).refusal
 
@@ -153,7 +159,7 @@ def test_a_binding_narrowed_by_path_still_guards_the_whole_host():
 
 def test_an_issued_token_does_not_shield_a_foreign_one_beside_it():
     inspector = make_inspector()
-    inspector.note_response(request(BOUND), (), b'{"token": "%s"}' % JWT)
+    respond(inspector, request(BOUND), (), b'{"token": "%s"}' % JWT)
     assert send(inspector, {"query": f"x={JWT.decode()}&token={KEY.decode()}"}).refusal
 
 
@@ -163,5 +169,5 @@ def test_a_key_that_a_host_only_repeats_was_not_issued():
         inspector = make_inspector()
         assert send(inspector, fields).refusal is None
         fields.pop("body", None)
-        inspector.note_response(request(BOUND, **fields), (), body)
+        respond(inspector, request(BOUND, **fields), (), body)
         assert send(inspector, {"headers": {b"X-Api-Key": KEY}}).refusal

@@ -45,7 +45,7 @@ def test_check_is_told_what_was_left_out_and_never_a_value():
     assert [note.partition(",")[0] for note in notes[:-1]] == names
     assert "1 line" in notes[-1]
     assert left_out("env:X", b"true") == ["its value, which is too short or too ordinary"]
-    assert left_out("file:/a.txt", b"yes\n" + CUSTOMERS)[0].startswith("2 of its 201 lines")
+    assert left_out("file:/a.txt", b"yes\n" + CUSTOMERS)[0].startswith("1 of its 200 lines")
 
 
 def test_ordinary_values_of_an_env_file_may_be_sent():

@@ -65,4 +65,7 @@ def in_the_head(body):
     assert post(inspector(), b"", path="/", query=text, headers=headers).refusal
     assert TOKEN.decode() not in inspector().mask(text)
     inspector().inspect_text(body, "dns")
-    inspector().note_response(request(host="issuer.test"), ((b"Set-Cookie", body),), body)
+    issued = ((b"Set-Cookie", body), (b"Content-Type", b"application/json"))
+    transcript = inspector().listen(request(host="issuer.test"), issued)
+    transcript.add(body)
+    transcript.end()

@@ -6,7 +6,7 @@ import re
 from egress.credentials.compression import CompressionError, Decompressor
 from egress.credentials.wrapping import NARROWEST, is_wrapped
 from tests.fuzz.inputs import choose, pieces
-from tests.leaks.samples import REAL, make_vault
+from tests.leaks.samples import BOUND, REAL, make_vault
 from tests.support.routes import COMPRESSORS
 
 WORDS = [REAL[:9], REAL[-9:], b"\0\0\0\0\x10", b"\x1f\x8b\x08", b"(\xb5/\xfd", b"\\u00", b"%5F"]
@@ -22,8 +22,8 @@ def seeds():
 
 
 @functools.cache
-def vault():
-    return make_vault()
+def scrubbing():
+    return make_vault().scrubbing(BOUND)
 
 
 def unpacked(encoding, parts):
@@ -46,13 +46,13 @@ def check(data):
     if kind in COMPRESSORS:
         assert unpacked(kind, [body]) == unpacked(kind, pieces(body))
         return
-    scrubber = vault().scrubber(kind)
+    scrubber = scrubbing().scrubber(kind)
     scrubbed = b"".join([*map(scrubber.feed, pieces(body)), scrubber.finish()])
     if kind == b"application/json":
         # A stream is not held at the end of a short line, or events would be late. A whole body
         # with wrapped text in it is searched across those too.
         if not (is_wrapped(body) and SHORT_LINE.search(body)):
-            assert scrubbed == vault().scrub(body)
+            assert scrubbed == scrubbing().scrub(body)
         assert REAL not in scrubbed
     else:
         assert len(scrubbed) == len(body)
