@@ -2,8 +2,11 @@
 
 import re
 
+from egress.leaks.randomness import share_of_words
+
 _ENOUGH_BITS = 36
 _ALWAYS_STRONG = 20
+_LONGEST_WORD = 12
 _LETTERS = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _DISGUISED_PASSWORD = re.compile(rb"(?i)p[a@4][s$5]{2}w[o0]rd")
 _COUNTING = re.compile(rb"0?123(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?")
@@ -28,13 +31,17 @@ def is_weak(value: bytes) -> bool:
 
 def is_unlike(value: bytes, first: bytes) -> bool:
     """Whether a credential's next value is more likely a placeholder or an error message."""
-    signs = (is_weak, _is_text, _is_mostly_words, lambda each: len(each) * 4 < min(len(first), 64))
+    if len(value.split()) > len(first.split()) or (_is_markup(value) and not _is_markup(first)):
+        return True
+    # Random letters may read as words by chance, but an error seldom has a token's very length.
+    if len(value) == len(first):
+        return False
+    signs = (is_weak, _is_mostly_words, lambda each: len(each) * 4 < min(len(first), 64))
     return any(sign(value) and not sign(first) for sign in signs)
 
 
-def _is_text(value: bytes) -> bool:
-    is_markup = value[:1] + value[-1:] in (b"{}", b"[]", b"<>", b'""')
-    return is_markup or len(value.split()) > 1
+def _is_markup(value: bytes) -> bool:
+    return value[:1] + value[-1:] in (b"{}", b"[]", b"<>", b'""')
 
 
 def _is_mostly_words(value: bytes) -> bool:
@@ -50,6 +57,8 @@ def _in_words(value: bytes) -> int:
 
 def _reads_as_words(letters: bytes) -> bool:
     hexadecimal = not letters.strip(b"abcdef")
+    if len(letters) > _LONGEST_WORD and share_of_words(letters) < 1:
+        return False
     return not hexadecimal and _count(letters, b"aeiouy") * 5 >= len(letters)
 
 

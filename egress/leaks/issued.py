@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
 from msgspec import Struct
 
-from egress.leaks.logins import cookie_values, document_of, is_login_header
+from egress.leaks.logins import cookie_values, document_of, is_login_header, login_values
 from egress.leaks.memo import Memo
 from egress.leaks.tokens import standard_tokens
 from egress.leaks.verdict import Terms
@@ -123,8 +123,8 @@ def _in_headers(request: Request, headers: Headers) -> Iterator[tuple[Source, by
         elif name == b"link":
             for url in _LINK.findall(value):
                 yield from _in_url(request, url.decode("latin-1"))
-        elif is_login_header(name) and name not in (b"cookie", b"authorization"):
-            yield Source(request.host), value
+        elif is_login_header(name) and name != b"cookie":
+            yield from ((Source(request.host), each) for each in login_values(value, []))
 
 
 def _is_own(source: Source) -> bool:
@@ -147,7 +147,7 @@ def _in_url(request: Request, text: str) -> Iterator[tuple[Source, bytes]]:
         source = Source(request.host, url=(url.hostname or "", url.path or "/"))
     except ValueError:
         return
-    for parameter in re.split("[&;]", url.query.partition("{")[0]):
+    for parameter in re.split("[&;]", f"{url.query.partition('{')[0]}&{url.fragment}"):
         value = unquote_to_bytes(parameter.partition("=")[2].encode(errors="replace"))
         if len(value) >= _SHORTEST_IN_A_URL:
             yield source, value
@@ -174,7 +174,7 @@ def _in_fields(document: object, depth: int) -> Iterator[bytes]:
 
 
 def _urls(value: object, name: str, depth: int) -> Iterator[str]:
-    """Likewise, only fields named as URLs."""
+    """Only in fields named as URLs: any other text may be what a stranger stored there."""
     if isinstance(value, str):
         if "?" in value and value.startswith(("http", "ws", "/")) and _URL_FIELD.fullmatch(name):
             yield value

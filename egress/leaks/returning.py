@@ -31,9 +31,9 @@ class Returning:
         """Notes a response's head, and gives what takes its body if that is text."""
         self._issued.note(request, headers, b"")
         kind = header(headers, b"content-type") or b""
-        if not (request.websocket or _TEXT.search(kind)):
+        if not (request.websocket or not kind or _TEXT.search(kind)):
             return None
-        may_issue = watched and _MAY_ISSUE.search(kind)
+        may_issue = watched and (not kind or _MAY_ISSUE.search(kind))
         read = partial(self._issued.note, request, ()) if may_issue else None
         encoding = (header(headers, b"content-encoding") or b"").decode("latin-1")
         try:

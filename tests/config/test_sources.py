@@ -1,16 +1,30 @@
+import fcntl
+import subprocess
+import sys
+import threading
+from random import Random
+
 import pytest
 
 from egress.config import sources
 from egress.config.policy_file import policy_from
-from egress.config.sources import read_protected, read_secret
+from egress.config.sources import read_again, read_protected, read_secret
+from egress.credentials.secret import Secret
+from egress.credentials.strength import is_unlike
 from egress.errors import EgressError
 from egress.policy.model import Origin
+from tests.credentials.samples import BASE62, VALUES
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize(
-    "content", [b"s3cret", b"s3cret\n", "s3cret\r\n".encode("utf-16"), b"\xef\xbb\xbfs3cret \n\n"]
+    "content",
+    [
+        *(b"s3cret", b"s3cret\n", "s3cret\r\n".encode("utf-16"), b"\xef\xbb\xbfs3cret \n\n"),
+        *(b"s3cret\n   ", b"\n \ts3cret\r\n \t\r\n", "s3cret\n\xa0\n".encode(), b"s3cret\r\n\x1a"),
+    ],
 )
-def test_a_files_final_newline_and_byte_order_mark_are_not_part_of_the_secret(tmp_path, content):
+def test_blank_lines_and_a_byte_order_mark_are_not_part_of_the_secret(tmp_path, content):
     (tmp_path / "key").write_bytes(content)
     assert read_secret(Origin("file", str(tmp_path / "key")), "KEY").reveal() == b"s3cret"
 
@@ -40,6 +54,7 @@ def test_a_process_that_a_command_leaves_behind_is_not_waited_for(monkeypatch, t
         (Origin("env", "EGRESS_TEST_BLANK"), "EGRESS_TEST_BLANK is empty"),
         (Origin("file", "/no/such/key"), "/no/such/key: no such file"),
         (Origin("command", "true"), "output is empty"),
+        (Origin("command", "echo null"), "a word for no value"),
         (Origin("command", "echo s3cret; echo s3cret >&2; exit 3"), "status 3"),
         (Origin("command", "echo s3cret; echo more"), "more than one line"),
         (Origin("command", "no-such-program s3cret"), "was not found"),
@@ -61,6 +76,75 @@ def test_a_command_that_hangs_is_ended(monkeypatch):
     monkeypatch.setattr(sources, "MAX_COMMAND_SECONDS", 0.2)
     with pytest.raises(EgressError, match="did not end"):
         read_secret(Origin("command", "sleep 600"), "KEY")
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        *(
+            "null",
+            "None",
+            "true",
+            "0",
+            "401",
+            "-",
+            "N/A",
+            "expired",
+            "Unauthorized",
+            "[object Object]",
+        ),
+        *(
+            '{"error":"invalid_grant"}',
+            "ERROR: please log in again",
+            "<html></html>",
+            "Bearer null",
+        ),
+        *("InvalidClientTokenId", "token_refresh_failed_please_retry", "ExpiredTokenException"),
+    ],
+)
+@pytest.mark.parametrize("first", ["github", "hex", "jwt", "with its scheme"])
+def test_a_value_unlike_the_first_is_a_failed_refresh(monkeypatch, output, first):
+    monkeypatch.setenv("OUTPUT", output)
+    command = Origin("command", 'echo "$OUTPUT"')
+    with pytest.raises(EgressError, match=r"unlike its first value|a word for no value"):
+        read_again(command, "KEY", Secret(VALUES[first]), threading.Event())
+
+
+@pytest.mark.parametrize("alphabet", [BASE62, BASE62[:10], BASE62[36:], "0123456789abcdef"])
+def test_another_random_token_is_a_good_refresh(alphabet):
+    chance = Random(10)
+    for _ in range(2000):
+        prefix, size = chance.choice(["", "Bearer ", "shop_live_"]), chance.randint(16, 80)
+        sizes = size, size + chance.randrange(20) * (size > 40)
+        first, later = (prefix + "".join(chance.choices(alphabet, k=each)) for each in sizes)
+        assert not is_unlike(later.encode(), first.encode()), (first, later)
+
+
+@pytest.mark.parametrize("ending", ["stop.set()", "os._exit(0)", "os.kill(os.getpid(), 9)"])
+def test_a_hung_command_ends_with_egress_however_that_ends(tmp_path, ending):
+    program = f"""if True:
+        import os, sys, threading
+        from egress.config.sources import read_secret
+        from egress.policy.model import Origin
+        stop = threading.Event()
+        origin = Origin("command", "flock lock sh -c 'touch begun; sleep 300' | cat", sys.argv[1])
+        threading.Thread(target=read_secret, args=(origin, "KEY", stop)).start()
+        input()
+        {ending}"""
+
+    def is_running():
+        with (tmp_path / "lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdin=subprocess.PIPE) as host:
+        wait_for((tmp_path / "begun").exists, "the command to begin")
+        assert is_running()
+        host.communicate(b"\n", timeout=50)
+    wait_for(lambda: not is_running(), "the command to end")
 
 
 def test_protected_content_is_read_whole_and_must_be_there(tmp_path):

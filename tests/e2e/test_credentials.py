@@ -270,6 +270,18 @@ def test_a_command_is_run_again_after_its_ttl_and_the_dummy_stays(proxy, origin,
         assert gateway.request("POST", origin.url("api.test"), body=real).refusal == "leak"
 
 
+def test_a_refresh_that_prints_no_credential_leaves_the_last_one_in_use(proxy, origin, tmp_path):
+    command = f"command:cd {tmp_path}; test -e ran && echo expired || echo $FIRST; touch ran"
+    entry = {"from": command, "ttl": "1s", "hosts": ["api.test"]}
+    policy = {"allow": [f"api.test:{origin.port}"], "credentials": {"SHORT": entry}}
+    gateway = proxy(policy, env={"FIRST": REAL})
+    wait_for(lambda: "its last value stays in use" in gateway.stderr, "the failed refresh")
+    headers = {"X-Api-Key": gateway.dummy("SHORT")}
+    response = gateway.request("POST", origin.url("api.test", "/echo"), headers, "expired")
+    assert response.json()["body"] == "expired"
+    assert origin.requests[-1].header("x-api-key") == REAL
+
+
 def test_each_run_has_a_dummy_of_its_own_in_the_tokens_shape(proxy, dummy):
     another = proxy({"credentials": {"TOKEN": {"hosts": ["api.test"]}}}, env={"TOKEN": REAL})
     dummies = {dummy, another.dummy("TOKEN"), REAL}
