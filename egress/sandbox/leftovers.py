@@ -1,9 +1,11 @@
 """Removing what a run made in the engine: at its end, or later if it was killed."""
 
 import shutil
+import subprocess
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from docker.errors import NotFound
@@ -32,6 +34,24 @@ def remove_objects(engine: Engine, lease: Path) -> None:
         list(pool.map(engine.remove, [found["Id"] for found in engine.created(label)]))
         networks = engine.api.networks(filters={"label": label})
         list(pool.map(remove_network, [found["Id"] for found in networks]))
+
+
+@contextmanager
+def copying_in(lease: Lease, folder: RunFolder) -> Iterator[None]:
+    """Half a copy is of no use, and may hold secrets yet. It goes at once if we are killed."""
+    (lease.path / WORKSPACE_NOTE).symlink_to(folder.path)
+    # A shell waits for its input to close.
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r x || rm -rf "$0"', Store(folder).path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as remover:
+        try:
+            yield
+        finally:
+            remover.communicate(b"done\n")
 
 
 def sweep(engine: Engine) -> list[str]:

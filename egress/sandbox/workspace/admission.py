@@ -10,7 +10,7 @@ from egress.audit.folder import LOG_NAME, RunFolder
 from egress.policy.model import Policy
 from egress.sandbox.workspace.changes import STAGE
 from egress.sandbox.workspace.ignored import cache_of
-from egress.sandbox.workspace.patterns import Patterns
+from egress.sandbox.workspace.patterns import Patterns, from_top
 from egress.sandbox.workspace.published import Published
 from egress.sandbox.workspace.secrets import Secrets, is_installed
 from egress.sandbox.workspace.tree import ancestors, in_git
@@ -47,8 +47,8 @@ class Admission:
         self._published = Published(source)
         self._secrets, self._own, self._private = secrets, str(own), private
         self._skips_ignored = policy.sandbox.ignored == "skip"
-        self._keep = Patterns(policy.sandbox.keep)
-        self._hide = Patterns(policy.sandbox.hide, names_anywhere=True)
+        self._keep = Patterns(from_top(policy.sandbox.keep, source))
+        self._hide = Patterns(from_top(policy.sandbox.hide, source), names_anywhere=True)
         self._credential_files = {
             os.path.realpath(binding.origin.value)
             for binding in policy.credentials

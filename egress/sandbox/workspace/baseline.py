@@ -10,6 +10,8 @@ from egress.errors import EgressError
 from egress.sandbox.workspace.changes import State, Store
 
 Stamp = tuple[int, int, int]
+HOST_ONLY = "/not-in-the-sandbox"
+"""In the copy, this comes before the target of a virtual environment's link into root's home."""
 
 
 class IgnoreRules(Struct):

@@ -11,7 +11,7 @@ from pathlib import Path
 from egress.audit.folder import RunFolder, runs_directory
 from egress.errors import EgressError
 from egress.sandbox.workspace import commits, hazards
-from egress.sandbox.workspace.baseline import Baseline, read_baseline, stamp
+from egress.sandbox.workspace.baseline import HOST_ONLY, Baseline, read_baseline, stamp
 from egress.sandbox.workspace.changes import (
     SPECIAL,
     Bundle,
@@ -28,7 +28,7 @@ from egress.sandbox.workspace.contents import store_contents
 from egress.sandbox.workspace.git import REF_FILE, GitFailed, Scratch, git_directories
 from egress.sandbox.workspace.ignored import find_ignored
 from egress.sandbox.workspace.linked import pointed_inside
-from egress.sandbox.workspace.patterns import Patterns
+from egress.sandbox.workspace.patterns import Patterns, from_top
 from egress.sandbox.workspace.tree import (
     ancestors,
     folded,
@@ -136,7 +136,7 @@ class _Collector:
         """Whatever was copied in also comes back."""
         if not self._baseline.skips_ignored:
             return set()
-        keep = Patterns(self._baseline.keep)
+        keep = Patterns(from_top(self._baseline.keep, self._baseline.source))
         kept = {path for path in ignored if path in self._baseline.states or keep.covers(path)}
         return ignored.keys() - kept - {folder for path in kept for folder in ancestors(path)}
 
@@ -185,7 +185,9 @@ class _Collector:
         if stat.S_ISDIR(info.st_mode):
             return State("folder", permissions(info))
         if stat.S_ISLNK(info.st_mode):
-            return State("link", target=os.readlink(at))  # noqa: PTH115 - exactly as written
+            target, before = os.readlink(at), self._baseline.states.get(path)  # noqa: PTH115 - as written
+            is_ours = before and before.kind == "link" and target == HOST_ONLY + before.target
+            return before if is_ours else State("link", target=target)
         if info.st_size > self._room:
             self._skipped[path] = "the changes are larger than the disk limit"
             return None

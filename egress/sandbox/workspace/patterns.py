@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 _ANY_FOLDERS = "**"
 
@@ -26,6 +27,14 @@ class Patterns:
         """Whether a pattern spells out this folder's name, and so means it or something in it."""
         name = folder.rpartition("/")[2]
         return any(name in each and _positions(each, folder) for each in self._patterns)
+
+
+def from_top(texts: Iterable[str], workspace: str | Path) -> tuple[str, ...]:
+    """Absolute paths into the workspace become relative. Any other leading slash is its top."""
+    return tuple(
+        f"./{Path(text).relative_to(workspace)}" if Path(text).is_relative_to(workspace) else text
+        for text in texts
+    )
 
 
 def _parse(text: str, names_anywhere: bool) -> list[str]:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from os.path import lexists
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from egress.errors import EgressError
 from egress.sandbox.workspace.changes import ENVIRONMENT, Change, Changes
 from egress.sandbox.workspace.ignored import ENVIRONMENT_MARKS
-from egress.sandbox.workspace.patterns import Patterns
+from egress.sandbox.workspace.patterns import Patterns, from_top
 from egress.sandbox.workspace.tree import ancestors
 
 
@@ -18,7 +17,12 @@ def select(
     changes: Changes, only: Sequence[str] = (), exclude: Sequence[str] = (), *, ignored: bool = True
 ) -> Changes:
     """An ignored folder or a virtual environment that `only` names counts as any other folder."""
-    only, exclude = ([_from_top(text, changes) for text in texts] for texts in (only, exclude))
+    for text in (*only, *exclude):
+        if not text or ".." in text.split("/"):
+            raise EgressError(
+                f"{text!r} is not a path in the workspace. Give one from its top, such as src/**."
+            )
+    only, exclude = from_top(only, changes.source), from_top(exclude, changes.source)
     wanted, unwanted = Patterns(only), Patterns(exclude, names_anywhere=True)
     paths = [*(change.path for change in changes.changes), *(path for path, _ in changes.skipped)]
     for text in only:
@@ -55,11 +59,6 @@ def select(
         changes=tuple(chosen[path] for path in sorted(chosen)),
         skipped=tuple(entry for entry in changes.skipped if is_chosen(entry[0])),
     )
-
-
-def _from_top(text: str, changes: Changes) -> str:
-    path = Path(text)
-    return f"./{path.relative_to(changes.source)}" if path.is_relative_to(changes.source) else text
 
 
 def _environments(changes: Changes) -> Callable[[str], bool]:

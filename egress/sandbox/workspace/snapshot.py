@@ -27,7 +27,7 @@ from egress.sandbox.workspace.admission import (
     LooksSecret,
     is_run,
 )
-from egress.sandbox.workspace.baseline import Baseline, stamp
+from egress.sandbox.workspace.baseline import HOST_ONLY, Baseline, stamp
 from egress.sandbox.workspace.changes import State, Store, write_json
 from egress.sandbox.workspace.ignored import cache_of
 from egress.sandbox.workspace.repositories import Repositories
@@ -211,7 +211,7 @@ class _Copier:
                 raise
             raise LeftOut(f"it cannot be read ({error.strerror})") from None
         if link is not None:
-            target.symlink_to(link)
+            target.symlink_to(HOST_ONLY + link if _is_roots_python(Path(real), link) else link)
             state = State("link", target=link)
             # Hooks are often links to scripts in the work tree.
             if why := hazards.link_warning(path):
@@ -304,6 +304,11 @@ class _Copier:
             # Only root can. For anyone else, the other owner is the container's root.
             with suppress(PermissionError):
                 os.lchown(path, *self._owner)
+
+
+def _is_roots_python(link: Path, target: str) -> bool:
+    """An image's /root is shut. uv replaces an environment whose Python is gone, but not that."""
+    return target.startswith("/root/") and os.path.lexists(link.parent.parent / "pyvenv.cfg")
 
 
 def _entries(path: str) -> dict[str, str]:

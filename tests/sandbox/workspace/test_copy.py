@@ -209,6 +209,13 @@ def test_keep_overrules_a_guess_but_not_a_credential_and_hide_overrules_all(spac
     assert [change.path for change in collect(space.folder).changes.changes] == ["certs/dev.key"]
 
 
+@pytest.mark.parametrize("glob", ["notes", "notes/", "/notes", "notes/**", "{top}/notes/**"])
+def test_a_folder_can_be_hidden_by_any_spelling_of_its_path(space, glob):
+    space.user("mkdir notes; touch notes/a code")
+    space.start(settings(hide=(glob.format(top=space.source),)))
+    assert files_in(space) == {"code"}
+
+
 def test_links_are_copied_as_links_and_special_files_not_at_all(space):
     space.user("echo private > $OUTSIDE/file; ln -s $OUTSIDE out; ln -s $OUTSIDE/file f; mkfifo p")
     space.start()

@@ -69,6 +69,11 @@ def test_a_pattern_that_matches_nothing_is_an_error(built):
     assert applied(built, "--yes", "--only", "code", "--only", "coed", status=2) == set()
 
 
+@pytest.mark.parametrize("glob", ["", "../code"])
+def test_a_pattern_that_is_no_path_in_the_workspace_is_an_error(built, glob):
+    assert applied(built, "--yes", "--exclude", glob, status=2) == set()
+
+
 def test_a_conflict_in_ignored_files_names_the_way_round_it(built):
     built.user("echo mine > dist/a")
     assert "--no-ignored" in built.egress("apply", "--yes").stderr
@@ -80,6 +85,12 @@ def test_an_environment_that_git_does_not_ignore_is_not_applied_either(space, us
     space.user(user)
     space.run("mkdir -p env; echo box | tee env/pyvenv.cfg env/x code")
     assert applied(space, "--yes") == {"code"}
+
+
+def test_an_environments_python_in_roots_home_is_absent_in_the_copy_and_no_change(space):
+    space.user("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /root/py .venv/bin/python")
+    summary = space.run("readlink .venv/bin/python | grep -v ^/root")
+    assert str(summary) == "Workspace: no changes."
 
 
 def test_with_skip_ignored_files_go_neither_way(space):
