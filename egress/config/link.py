@@ -1,12 +1,14 @@
 """The host's end of the channel to a gateway, in a container or in a child process."""
 
 import getpass
+import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Literal
+from functools import partial
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -18,11 +20,14 @@ from egress.gateway.messages import (
     Finish,
     Halted,
     Launch,
+    Note,
+    Noted,
     Notice,
     Outcome,
     Question,
     Ready,
     Refresh,
+    Withdrawn,
     decode,
     encode,
 )
@@ -35,6 +40,14 @@ REFRESH_AT = 0.8
 RETRY_SECONDS = 10
 
 Choice = Literal["once", "run", "no"]
+
+
+class Asker(Protocol):
+    """Puts the gateway's questions, which come one at a time, to a person. Neither call waits."""
+
+    def ask(self, question: Question, answer: Callable[[Choice], None]) -> None: ...
+
+    def withdraw(self, question: int) -> None: ...
 
 
 def user_name() -> str:
@@ -51,17 +64,18 @@ class Link:
         write: Callable[[bytes], object],
         prepared: Prepared,
         on_halt: Callable[[Halted], None],
-        ask: Callable[[Question], Choice] | None = None,
+        asker: Asker | None = None,
     ) -> None:
         """`reader` gives the gateway's standard output, in pieces of any size."""
         self._reader = reader
         self._write = write
         self._prepared = prepared
         self._on_halt = on_halt
-        self._ask = ask
+        self._asker = asker
         self._writing = threading.Lock()
-        self._asking = threading.Lock()
-        self._latest_question = 0
+        self._numbers = itertools.count(1)
+        self._noted: dict[int, Noted] = {}
+        self._news = threading.Condition()
         self._ready: Ready | None = None
         self._answered = threading.Event()
         self._finishing = threading.Event()
@@ -79,6 +93,19 @@ class Link:
             if binding.ttl:
                 _in_background(self._keep_fresh, binding, binding.ttl)
         return self._ready
+
+    def record(
+        self, event: Literal["exec", "exit", "file"], fields: dict[str, object]
+    ) -> int | None:
+        """Returns once the record is in the log, with the id that an `exec` was given."""
+        number = next(self._numbers)
+        self._send(Note(number, event, fields))
+        with self._news:
+            self._news.wait_for(lambda: number in self._noted or self._gone.is_set())
+            noted = self._noted.pop(number, None)
+        if not (noted and noted.written):
+            raise EgressError("the log takes no more records, so nothing more is done.")
+        return noted.id
 
     def finish(self, outcome: Outcome, status: int | None, message: str | None = None) -> None:
         """Returns once the gateway has sealed the log and gone."""
@@ -106,14 +133,21 @@ class Link:
                     case Ready():
                         self._ready = notice
                         self._answered.set()
-                    case Question():
-                        self._latest_question = notice.id
-                        _in_background(self._put, notice)
+                    case Question() if self._asker:
+                        self._asker.ask(notice, partial(self._answer, notice.id))
+                    case Withdrawn() if self._asker:
+                        self._asker.withdraw(notice.question)
+                    case Noted():
+                        with self._news:
+                            self._noted[notice.number] = notice
+                            self._news.notify_all()
                     case Halted():
                         self._halt(notice)
         except Exception:  # However the channel broke, the gateway can no longer be trusted to run.
             pass
-        self._gone.set()
+        with self._news:
+            self._gone.set()
+            self._news.notify_all()
         if not self._finishing.is_set():
             self._halt(Halted("failed", "the gateway died, and with it every way out"))
 
@@ -125,12 +159,8 @@ class Link:
             if self._ready:
                 _in_background(self._on_halt, halted)
 
-    def _put(self, question: Question) -> None:
-        with self._asking:
-            # The gateway asks one at a time, so an earlier question has timed out.
-            if question.id == self._latest_question:
-                choice = self._ask(question) if self._ask else "no"
-                self._send(Answer(question.id, choice, user_name()))
+    def _answer(self, question: int, choice: Choice) -> None:
+        self._send(Answer(question, choice, user_name()))
 
     def _keep_fresh(self, binding: Binding, ttl: float) -> None:
         pause, failing = ttl * REFRESH_AT, False

@@ -92,7 +92,7 @@ class Question(Struct, frozen=True, tag=True):
 
 
 class Withdrawn(Struct, frozen=True, tag=True):
-    """The question is closed: answered, timed out, settled by a grant, or its client has gone."""
+    """A question needs no answer: it timed out, a grant settled it, or its client has gone."""
 
     question: int
 

@@ -64,6 +64,8 @@ class _Service:
         self._loop = asyncio.get_running_loop()
         self._finish: asyncio.Future[Finish | None] = self._loop.create_future()
         self._sockets: dict[Path, asyncio.AbstractServer] = {}
+        self._unfinished: set[int] = set()
+        """The ids of the `exec` records that have no `exit` yet."""
 
     async def live(
         self, start_engine: Callable[[Gateway], Awaitable[Ready]], commands: BinaryIO
@@ -110,6 +112,9 @@ class _Service:
             with suppress(LogUnwritable):
                 run.log.checkpoint()
             return 1
+        with suppress(Refused):
+            for number in sorted(self._unfinished):
+                run.record("exit", id=number, status=None, error="the sandbox ended first")
         if halted:
             finish = structs.replace(finish, outcome=halted.outcome, message=halted.message)
         try:
@@ -145,11 +150,15 @@ class _Service:
     def _record(self, note: Note) -> Noted:
         if self._finish.done():
             return Noted(note.number, written=False)
-        fields = note.fields | ({"id": next(self._run.ids)} if note.event == "exec" else {})
+        fields = note.fields | ({"id": next(self._run.ids)} if note.event != "exit" else {})
         try:
-            self._run.record(note.event, **fields)
+            self._run.record(note.event, False, **fields)
         except Refused:
             return Noted(note.number, written=False)
+        if note.event == "exec":
+            self._unfinished.add(fields["id"])
+        elif note.event == "exit":
+            self._unfinished.discard(fields["id"])
         return Noted(note.number, written=True, id=fields.get("id"))
 
     async def _listen(self, path: Path, handler: Handler) -> None:

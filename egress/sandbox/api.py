@@ -11,13 +11,14 @@ from egress.audit.folder import RunFolder
 from egress.audit.record import Record
 from egress.errors import EgressError
 from egress.sandbox.assembly import Plan
-from egress.sandbox.commands import Commands, Result
+from egress.sandbox.commands import Commands, Result, Underway
 from egress.sandbox.images import say
 from egress.sandbox.perimeter import KILLED
 from egress.sandbox.run import Ending, Run
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
 from egress.sandbox.single import Single
 from egress.sandbox.streams import STDERR, STDOUT
+from egress.sandbox.transfers import Transfers
 
 
 class SandboxEnded(EgressError):
@@ -69,13 +70,18 @@ class Sandbox:
             notify=notify,
         )
         self._run: Run[Single] | None = None
+        self._underway = Underway()
         self._starting = threading.Lock()
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        # By its type alone: an exception's text may quote anything of the host's.
+        if self._run and _is_failure(error):
+            why = f"the program that held the sandbox raised {type(error).__name__}"
+            self._run.halt("failed", why)
         self.close()
 
     def start(self) -> Self:
@@ -88,10 +94,8 @@ class Sandbox:
             except BaseException as error:
                 run.abort(error)
                 raise
-            parts = run.parts
-            self._commands = Commands(
-                parts.engine, parts.lease, parts.workload, parts.tripwire.id, parts.own_image
-            )
+            self._commands = Commands(run.parts, self._underway)
+            self._transfers = Transfers(run.parts, self._underway)
             self._run = run
             threading.Thread(target=self._outlive, args=(run,), daemon=True).start()
         return self
@@ -144,16 +148,23 @@ class Sandbox:
         )
         if result.status == KILLED:
             self._started.check_perimeter()
+        if result.status == KILLED or self._started.ran_out_of_time():
             self._check_alive()
         return result
 
-    def write_file(self, path: str, content: bytes | str, *, mode: int = 0o644) -> None:
-        """Makes the file, and any folders above it, as the workload's own."""
+    def write_file(self, path: str, content: bytes | str, *, mode: int | None = None) -> None:
+        """Writes as the workload would, through links, and makes any folders above the file.
+
+        Without `mode`, a file that exists keeps its own and a new one has 0o644.
+        """
+        if mode is not None and mode not in range(0o10000):
+            raise EgressError(f"mode is a number up to 0o7777, such as 0o755, not {mode!r}.")
         data = content.encode() if isinstance(content, str) else content
-        self._while_alive(lambda: self._started.parts.workload.write(path, data, mode))
+        self._while_alive(lambda: self._transfers.write(path, data, mode))
 
     def read_file(self, path: str, *, limit: int = 256 * 2**20) -> bytes:
-        return self._while_alive(lambda: self._started.parts.workload.read(path, limit))
+        """Reads what the workload may read."""
+        return self._while_alive(lambda: self._transfers.read(path, limit))
 
     def events(self, *, follow: bool = False) -> Iterator[Record]:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
@@ -175,7 +186,7 @@ class Sandbox:
         except EgressError as error:
             run.halt("failed", str(error))
         finally:
-            self._commands.abandon()
+            self._underway.abandon()
 
     def _check_alive(self) -> None:
         if ending := self.ending:
@@ -190,3 +201,9 @@ class Sandbox:
                 self._started.check_perimeter()
             self._check_alive()
             raise
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    if isinstance(error, SystemExit):
+        return bool(error.code)
+    return error is not None and not isinstance(error, GeneratorExit)

@@ -7,29 +7,31 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from egress.audit.folder import RunFolder
 from egress.errors import EgressError
-from egress.gateway.messages import Halted, Network, Question
+from egress.gateway.messages import Halted, Network
 from egress.policy.hosts import is_wildcard
 from egress.policy.model import Policy
 from egress.sandbox import leftovers, loans, networks, perimeter
-from egress.sandbox.disk import DiskWatch, VolumeSizes
+from egress.sandbox.disk import VolumeSizes
 from egress.sandbox.engine import Engine
 from egress.sandbox.files import Entry, ImageContent
 from egress.sandbox.host_ports import HostPort
 from egress.sandbox.inside.addresses import following
+from egress.sandbox.inside.usage import tree_size
 from egress.sandbox.lease import Lease
+from egress.sandbox.limits import Watched
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.networks import Internal
 from egress.sandbox.perimeter import PROXY_PORT, Attached, GatewayContainer, TripwireContainer
 
 # What reads keys and credentials is imported later, while the engine is at work.
 if TYPE_CHECKING:
-    from egress.config.link import Choice, Link
+    from egress.config.link import Asker, Link
 
 DEATH_NOTICED_SECONDS = 2
 
@@ -43,7 +45,7 @@ class Plan:
     command: Sequence[str] | None = None
     """The workload's one command; empty for the image's own. None: it waits for `exec`."""
     terminal: bool = False
-    ask: Callable[[Question], "Choice"] | None = None
+    asker: "Asker | None" = None
     ask_seconds: float | None = None
 
 
@@ -89,6 +91,11 @@ class Assembly(ABC):
 
     @abstractmethod
     def kill(self) -> None: ...
+
+    def record(self, event: Literal["exec", "exit", "file"], **fields: object) -> int | None:
+        """Returns once the record is in the log, with the id that an `exec` was given."""
+        assert self.link
+        return self.link.record(event, fields)
 
     def cause_of(self, error: EgressError) -> EgressError:
         """When the engine goes or a container is killed, the step that fails is any at all."""
@@ -171,14 +178,25 @@ class Assembly(ABC):
         self._perimeter.append(self.tripwire)
         return self.tripwire
 
-    def _watch_disk(
-        self, containers: Callable[[], list[str]], folders: list[str], volumes: Iterable[str] = ()
+    def _measure(
+        self,
+        label: str,
+        folders: Iterable[str],
+        volumes: Iterable[str] = (),
+        helper: str | None = None,
     ) -> None:
-        sizes = VolumeSizes(self.engine, self.lease, self.own_image)
-        self._closers.append(sizes.close)
-        limit = self.plan.policy.sandbox.limits.disk
-        self.disk = DiskWatch(
-            self.engine, sizes, containers=containers, folders=folders, volumes=volumes, limit=limit
+        """Notes what the limits apply to: the containers with that label, and what they write."""
+        limits, usage_labels = self.plan.policy.sandbox.limits, self.lease.labels("usage")
+        self.watched = Watched(
+            label=label,
+            tripwire=self.tripwire.id,
+            helper=helper,
+            own_image=self.own_image,
+            usage_labels=usage_labels,
+            folders={folder: tree_size(folder) for folder in folders},
+            volumes=VolumeSizes(self.engine, usage_labels, self.own_image).of(volumes),
+            disk=limits.disk,
+            timeout=limits.timeout,
         )
 
     def _repoint_apt(self, content: ImageContent) -> dict[str, Entry]:
@@ -219,7 +237,7 @@ class Assembly(ABC):
             ),
             ask_seconds=plan.ask_seconds,
         )
-        self.link = Link(gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.ask)
+        self.link = Link(gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.asker)
         with self.prepared.folder.starting():
             try:
                 self._ca_pem = self.link.start(launch).ca_pem

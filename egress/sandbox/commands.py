@@ -3,21 +3,20 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from egress.errors import EgressError
+from egress.sandbox import helper
 from egress.sandbox.engine import Engine, explained
-from egress.sandbox.images import python
-from egress.sandbox.lease import Lease
-from egress.sandbox.perimeter import CONFINED
+from egress.sandbox.inside.processes import MARKER
+from egress.sandbox.single import Single
 from egress.sandbox.streams import STDERR, STDOUT, Streams
-from egress.sandbox.workload import NOT_FOUND, NOT_RUNNABLE, ROOT_CAPABILITIES, Workload, cannot_run
+from egress.sandbox.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
 
 TIMED_OUT = 124
 KEPT_BYTES = 64 * 2**20
-MARKER = "EGRESS_COMMAND"
 
 Listener = Callable[[bytes], object]
 
@@ -42,20 +41,33 @@ class Result:
         return self.stdout.decode(errors="replace")
 
 
-class Commands:
-    def __init__(
-        self, engine: Engine, lease: Lease, workload: Workload, tripwire: str, own_image: str
-    ) -> None:
-        self._engine, self._lease, self._workload = engine, lease, workload
-        self._tripwire, self._own_image = tripwire, own_image
-        self._underway: set[Streams] = set()
-        self._gone = threading.Event()
+class Underway:
+    """The streams that are open into a sandbox. The engine may never close them by itself."""
+
+    def __init__(self) -> None:
+        self._streams: set[Streams] = set()
+        self.gone = threading.Event()
 
     def abandon(self) -> None:
-        """The container has ended. The engine may never close its commands' streams by itself."""
-        self._gone.set()
-        for streams in self._underway.copy():
+        """The container has ended."""
+        self.gone.set()
+        for streams in self._streams.copy():
             streams.close()
+
+    @contextmanager
+    def holding(self, streams: Streams) -> Iterator[None]:
+        self._streams.add(streams)
+        try:
+            if self.gone.is_set():
+                streams.close()
+            yield
+        finally:
+            self._streams.discard(streams)
+
+
+class Commands:
+    def __init__(self, parts: Single, underway: Underway) -> None:
+        self._parts, self._underway = parts, underway
 
     def run(
         self,
@@ -66,45 +78,77 @@ class Commands:
         timeout: float | None,
         listeners: Mapping[int, Listener | None],
     ) -> Result:
-        marker = f"{MARKER}={os.urandom(8).hex()}"
-        with explained("start a command"):
-            job = self._engine.api.exec_create(
-                self._workload.id,
-                list(command),
-                stdin=data is not None,
-                environment=[*(f"{name}={value}" for name, value in env.items()), marker],
-                workdir=folder and self._workload.absolute(folder),
-            )["Id"]
-        streams = Streams(self._engine.hijack(f"/exec/{job}/start", {"Detach": False}))
+        """It is in the log before it starts, and how it ended follows."""
+        parts, workload = self._parts, self._parts.workload
+        folder = workload.absolute(folder) if folder else workload.folder
+        number = parts.record("exec", command=command, user=workload.account.name, path=folder)
+        began, marker = time.monotonic(), f"{MARKER}={os.urandom(8).hex()}"
+
+        def record_exit(status: int | None, error: str | None) -> None:
+            ms = round((time.monotonic() - began) * 1000, 1)
+            with suppress(EgressError):  # The log is being sealed, and the gateway writes it.
+                parts.record("exit", id=number, status=status, ms=ms, error=error)
+
+        parts.helper.tell(f"begin {marker}")
+        try:
+            with explained("start a command"):
+                job = parts.engine.api.exec_create(
+                    workload.id,
+                    list(command),
+                    stdin=data is not None,
+                    environment=[*(f"{name}={value}" for name, value in env.items()), marker],
+                    workdir=folder,
+                )["Id"]
+            result = self._attend(job, marker, data, timeout, listeners)
+        except BaseException as error:
+            ours = isinstance(error, EgressError)
+            record_exit(None, str(error) if ours else f"killed after {type(error).__name__}")
+            raise
+        finally:
+            parts.helper.tell(f"end {marker}")
+        late = f"it ran past its time-out of {timeout:g}s" if result.timed_out else None
+        record_exit(result.status, late)
+        return result
+
+    def _attend(
+        self,
+        job: str,
+        marker: str,
+        data: bytes | None,
+        timeout: float | None,
+        listeners: Mapping[int, Listener | None],
+    ) -> Result:
+        engine = self._parts.engine
+        streams = Streams(engine.hijack(f"/exec/{job}/start", {"Detach": False}))
         expired = threading.Event()
+
+        def kill() -> None:
+            if not self._underway.gone.is_set():
+                helper.stop(engine, self._parts.helper.id, marker)
 
         def expire() -> None:
             expired.set()
             try:
-                self._kill(marker)
+                kill()
             finally:
                 streams.close()
 
         timer = threading.Timer(timeout, expire) if timeout is not None else None
-        self._underway.add(streams)
         try:
-            if timer:
-                timer.start()
-            if self._gone.is_set():
-                streams.close()
-            if data is not None:
-                threading.Thread(target=_feed, args=(streams, data), daemon=True).start()
-            kept, truncated = _collect(streams, listeners)
-            status = self._status(job, expired)
+            with self._underway.holding(streams):
+                if timer:
+                    timer.start()
+                if data is not None:
+                    threading.Thread(target=_feed, args=(streams, data), daemon=True).start()
+                kept, truncated = _collect(streams, listeners)
+                status = await_status(engine, job, self._underway, expired)
         except BaseException:
-            if not self._gone.is_set():
-                self._kill(marker)
+            kill()
             raise
         finally:
             if timer:
                 timer.cancel()
                 timer.join()
-            self._underway.discard(streams)
             streams.close()
         stdout, stderr = bytes(kept[STDOUT]), bytes(kept[STDERR])
         # The engine reports a command that it could not start as if the command had said so.
@@ -114,39 +158,21 @@ class Commands:
             stdout, stderr = b"", f"{failure}\n".encode() if failure else stdout
         return Result(status, stdout, stderr, status == TIMED_OUT and expired.is_set(), truncated)
 
-    def _status(self, job: str, expired: threading.Event) -> int:
-        """A command may close its output and go on."""
-        pause = 0.001
-        while not expired.is_set():
-            if self._gone.is_set():
-                raise EgressError("the sandbox has ended.")
-            with explained("ask how a command ended"):
-                state = self._engine.api.exec_inspect(job)
-            if not state["Running"] and state["ExitCode"] is not None:
-                return int(state["ExitCode"])
-            time.sleep(pause := min(pause * 2, 0.25))
-        return TIMED_OUT
 
-    def _kill(self, marker: str) -> None:
-        """From a container of our own, as the workload's may have no `kill`, or no room for it."""
-        account = self._workload.account
-        host: dict[str, object] = {"NetworkMode": "none", "PidMode": f"container:{self._tripwire}"}
-        # Root's commands may have changed user, and only these let root see and end them.
-        host |= {"CapAdd": ["KILL", *ROOT_CAPABILITIES] if account.uid == 0 else []}
-        with suppress(EgressError), explained("stop a command"):  # Then the sandbox has ended.
-            container = self._engine.create(
-                None,
-                image=self._own_image,
-                Cmd=python("stop", marker),
-                User=f"{account.uid}:{account.gid}",
-                Labels=self._lease.labels("stop"),
-                host=CONFINED | host | {"ReadonlyRootfs": True, "Memory": 2**27, "PidsLimit": 8},
-            )
-            try:
-                self._engine.api.start(container)
-                self._engine.api.wait(container, timeout=60)
-            finally:
-                self._engine.remove(container)
+def await_status(
+    engine: Engine, job: str, underway: Underway, expired: threading.Event | None = None
+) -> int:
+    """A command may close its output and go on."""
+    pause = 0.001
+    while not (expired and expired.is_set()):
+        if underway.gone.is_set():
+            raise EgressError("the sandbox ended first")
+        with explained("ask how a command ended"):
+            state = engine.api.exec_inspect(job)
+        if not state["Running"] and state["ExitCode"] is not None:
+            return int(state["ExitCode"])
+        time.sleep(pause := min(pause * 2, 0.25))
+    return TIMED_OUT
 
 
 def _feed(streams: Streams, data: bytes) -> None:

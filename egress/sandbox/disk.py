@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 
 from docker.errors import NotFound
@@ -11,7 +11,6 @@ from egress.errors import EgressError
 from egress.sandbox.engine import Engine, bind, explained
 from egress.sandbox.images import python
 from egress.sandbox.inside.usage import tree_size
-from egress.sandbox.lease import Lease
 from egress.sandbox.perimeter import CONFINED
 from egress.sandbox.streams import Streams
 
@@ -28,8 +27,8 @@ class VolumeSizes:
     The engine's own answer sizes everything on the machine, and for one caller at a time.
     """
 
-    def __init__(self, engine: Engine, lease: Lease, image: str) -> None:
-        self._engine, self._lease, self._image = engine, lease, image
+    def __init__(self, engine: Engine, labels: dict[str, str], image: str) -> None:
+        self._engine, self._labels, self._image = engine, labels, image
         self._creating = threading.Lock()
         self._closed = False
 
@@ -59,7 +58,7 @@ class VolumeSizes:
                 image=self._image,
                 Cmd=python("usage", *(mount["Target"] for mount in mounts)),
                 User="0:0",
-                Labels=self._lease.labels("usage"),
+                Labels=self._labels,
                 host=CONFINED | host,
             )
         errors = bytearray()
@@ -83,17 +82,19 @@ class DiskWatch:
         sizes: VolumeSizes,
         *,
         containers: Callable[[], list[str]],
-        folders: Sequence[str],
-        volumes: Iterable[str] = (),
+        folders: Mapping[str, int],
+        volumes: Mapping[str, int],
         limit: int,
     ) -> None:
-        """`containers` gives their ids as they are now. `volumes` may hold something already."""
+        """`containers` gives their ids as they are now. The sizes are those before the run."""
         self._engine, self._sizes, self._containers, self._limit = engine, sizes, containers, limit
-        self._folders = {folder: tree_size(folder) for folder in folders}
-        self._volumes = sizes.of(volumes)
+        self._folders, self._volumes = folders, volumes
 
-    def watch(self, over: threading.Event, on_excess: Callable[[int], None]) -> None:
-        used, cost, failures = 0, 0.0, 0
+    def watch(
+        self, over: threading.Event, on_excess: Callable[[int], None], *, at_once: bool = False
+    ) -> None:
+        """`at_once` is for a workload that has been running already, and may have no room left."""
+        used, cost, failures = self._limit if at_once else 0, 0.0, 0
         while True:
             pause = min((self._limit - used) / FASTEST_WRITE, LONGEST_PAUSE)
             if over.wait(max(0 if failures else pause, SHORTEST_PAUSE, cost)):

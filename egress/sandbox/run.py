@@ -1,14 +1,23 @@
 """One run's life: it starts, something ends it, its log is sealed, and nothing is left."""
 
+import os
+import subprocess
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
+
+import msgspec
+from msgspec.structs import replace
 
 from egress.errors import EgressError
 from egress.gateway.messages import Outcome
-from egress.policy.units import format_duration, format_size
+from egress.sandbox import standby
 from egress.sandbox.assembly import Assembly
+from egress.sandbox.limits import LimitWatch
 from egress.sandbox.workload import CannotRun
 
 STATUS = {"stopped": 123, "timeout": 124, "failed": 125}
@@ -27,7 +36,9 @@ class Ending:
 class Run[Parts: Assembly]:
     def __init__(self, parts: Parts) -> None:
         """Builds everything, and does not yet start the workload."""
-        self._limits = parts.plan.policy.sandbox.limits
+        self._limits: LimitWatch | None = None
+        self._standby: subprocess.Popen[bytes] | None = None
+        self._verdict = str(parts.lease.path / "verdict")
         self._deciding, self._closing = threading.Lock(), threading.Lock()
         self._over = threading.Event()
         self._started = self._closed = False
@@ -48,24 +59,27 @@ class Run[Parts: Assembly]:
         self._started = True
         if self.ending:
             self.parts.kill()
-        for job in (self._watch_clock, self._watch_disk):
-            threading.Thread(target=job, daemon=True).start()
+        self._watch_limits()
 
     def halt(self, outcome: Outcome, message: str) -> None:
         """Ends the workload now. The first reason given is the one that is told."""
-        if self._decide(Ending(outcome, STATUS[outcome], message)) and self._started:
+        if self._end(outcome, message) and self._started:
             self.parts.kill()
 
     def abort(self, error: BaseException) -> None:
         told = isinstance(error, EgressError | KeyboardInterrupt) and str(error)
-        why = told or type(error).__name__
-        self._decide(Ending("failed", STATUS["failed"], why))
+        self._end("failed", told or type(error).__name__)
         self.close()
 
     def check_perimeter(self) -> None:
         """A workload that was killed may have died with the tripwire, or with the gateway."""
         if not self.parts.tripwire.flush() and not self._over.wait(CAUSE_SECONDS):
             self.halt("failed", "the tripwire died, and the workload with it")
+
+    def ran_out_of_time(self) -> bool:
+        if ending := self._standbys_ending():
+            self._decide(ending)
+        return self.ending is not None and self.ending.outcome == "timeout"
 
     def note_death(self) -> None:
         """A workload that only waits for commands has ended, and we may not have asked for it."""
@@ -81,6 +95,7 @@ class Run[Parts: Assembly]:
                 try:
                     self._seal(Ending("exited", status, message))
                 finally:
+                    self._stop_watching()
                     self.parts.dismantle()
                 self._collect()
         return self.ending or Ending("exited", status, message)
@@ -102,7 +117,9 @@ class Run[Parts: Assembly]:
         self._decide(exited)
         link, ending = self.parts.link, self.ending or exited
         if link:
-            link.finish(ending.outcome, ending.status, ending.message)
+            # A workload that only waits for commands has no status of its own.
+            closed = ending.outcome == "exited" and self.parts.plan.command is None
+            link.finish(ending.outcome, None if closed else ending.status, ending.message)
             if (halted := link.halted) and ending.outcome == "exited":
                 self.ending = Ending(halted.outcome, STATUS[halted.outcome], halted.message)
 
@@ -112,24 +129,57 @@ class Run[Parts: Assembly]:
 
             self.changes = str(collect(self.parts.prepared.folder))
 
+    def _end(self, outcome: Outcome, message: str) -> bool:
+        return self._decide(Ending(outcome, STATUS[outcome], message))
+
     def _decide(self, ending: Ending) -> bool:
         with self._deciding:
             first = self.ending is None
-            self.ending = self.ending or ending
+            self.ending = self.ending or self._standbys_ending() or ending
         self._over.set()
         return first
 
-    def _watch_clock(self) -> None:
-        if not self._over.wait(min(self._limits.timeout, threading.TIMEOUT_MAX)):
-            limit = format_duration(self._limits.timeout)
-            self.halt("timeout", f"the run reached its time limit of {limit} (see --timeout)")
+    def _watch_limits(self) -> None:
+        """Here, and in another process that takes over whenever this one is suspended."""
+        parts = self.parts
+        watched = replace(parts.watched, deadline=time.monotonic() + parts.watched.timeout)
+        command = [sys.executable, "-P", "-m", standby.__name__, self._verdict]
+        self._standby = subprocess.Popen(
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._beat(msgspec.json.encode(watched) + b"\n")
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+        self._limits = LimitWatch(
+            parts.engine, watched, decide=self._end, kill=parts.kill, notify=parts.plan.notify
+        )
+        self._limits.start(self._over)
 
-    def _watch_disk(self) -> None:
-        def on_excess(used: int) -> None:
-            sizes = f"{format_size(used)}, past its disk limit of {format_size(self._limits.disk)}"
-            self.halt("stopped", f"the workload has written {sizes} (see --disk)")
+    def _keep_beating(self) -> None:
+        while not self._closed:
+            self._beat(b".")
+            time.sleep(standby.BEAT_SECONDS)
 
+    def _beat(self, data: bytes) -> None:
+        with suppress(OSError, ValueError):
+            if self._standby and self._standby.stdin:
+                self._standby.stdin.write(data)
+
+    def _stop_watching(self) -> None:
+        """No container is made after this, so the cleaning up finds them all."""
+        if self._limits:
+            self._limits.sizes.close()
+        if self._standby:
+            with self._standby:
+                self._standby.kill()
+
+    def _standbys_ending(self) -> Ending | None:
         try:
-            self.parts.disk.watch(self._over, on_excess)
-        except Exception as error:  # A limit that nobody watches is none.
-            self.halt("failed", f"the workload's disk use could not be measured ({error!r})")
+            outcome, _, message = os.readlink(self._verdict).partition(" ")  # noqa: PTH115
+        except OSError:
+            return None
+        return Ending(cast("Outcome", outcome), STATUS[outcome], message)

@@ -12,7 +12,9 @@ from egress.sandbox import leftovers, loans
 from egress.sandbox.account import STAND_IN, Account, choose_account
 from egress.sandbox.assembly import Assembly, defaults_for, placed_files
 from egress.sandbox.files import ImageContent, put
+from egress.sandbox.helper import Helper
 from egress.sandbox.images import Images
+from egress.sandbox.lease import LABEL
 from egress.sandbox.mounts import check_for_credentials, check_mounts, unreadable
 from egress.sandbox.networks import Internal
 from egress.sandbox.workload import Workload
@@ -43,6 +45,8 @@ class Single(Assembly):
         later(self._create_tripwire, network).result()
         granting = later(self._grant_files, account)
         later(self.tripwire.start).result()
+        if plan.command is None:
+            self._starting_helper = later(self._start_helper)
 
         def create_workload() -> None:
             # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
@@ -62,6 +66,12 @@ class Single(Assembly):
 
     def kill(self) -> None:
         self.workload.signal(signal.SIGKILL)
+
+    def _start_helper(self) -> Helper:
+        self.helper = Helper(self.engine, self.lease, self.own_image, self.tripwire.id)
+        self._closers.append(self.helper.streams.close)
+        self.helper.start()
+        return self.helper
 
     def _grant_files(self, account: Account) -> None:
         settings, due = self.plan.policy.sandbox, []
@@ -121,7 +131,8 @@ class Single(Assembly):
             put(self.engine, self.workload.id, self._apt_lists)
         folders = [mount.source for mount in settings.mounts if mount.writable]
         folders += [str(self.workspace)] if self.workspace else []
-        self._watch_disk(lambda: [self.workload.id], folders)
+        helper = self._starting_helper.result().id if plan.command is None else None
+        self._measure(f"{LABEL}={self.lease.path}", folders, helper=helper)
 
     def _publish(self, network: Internal) -> None:
         self.workload.provide(self._client_files())

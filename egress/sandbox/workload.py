@@ -15,6 +15,7 @@ from egress.sandbox import files
 from egress.sandbox.account import HOME, Account
 from egress.sandbox.engine import Engine, bind, explained
 from egress.sandbox.files import Entry
+from egress.sandbox.inside.processes import KEEPER
 from egress.sandbox.keeper import keeper
 from egress.sandbox.lease import Lease
 from egress.sandbox.mounts import CLIENT_FILES, WORKSPACE
@@ -22,7 +23,6 @@ from egress.sandbox.perimeter import CONFINED
 
 ROOT_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID")
 """What apt and dpkg need under `--user root`. None of them reaches the network."""
-KEEPER = "keeper"
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
@@ -93,8 +93,8 @@ class Workload:
             mounts.append(bind(self._client_files / placed[target], target))
         process: dict[str, Any] = {"Cmd": list(command or ()), "OpenStdin": True, "StdinOnce": True}
         if command is None:
-            self.provide({KEEPER: keeper()}, mode=0o755)
-            process = {"Entrypoint": [f"{CLIENT_FILES}/{KEEPER}"], "Cmd": []}
+            self.provide({posixpath.basename(KEEPER): keeper()}, mode=0o755)
+            process = {"Entrypoint": [KEEPER], "Cmd": []}
         self.id = engine.create(
             lease.name("workload"),
             image=image,
@@ -138,25 +138,6 @@ class Workload:
     def ran_out_of_memory(self) -> bool:
         with explained("ask how the workload ended"):
             return bool(self._engine.api.inspect_container(self.id)["State"]["OOMKilled"])
-
-    def write(self, path: str, content: bytes, mode: int) -> None:
-        path = self.absolute(path)
-        owner = (self.account.uid, self.account.gid)
-        entries = {path: Entry(content, mode, *owner)}
-        folder = posixpath.dirname(path)
-        while folder != "/" and not files.exists(self._engine, self.id, folder):
-            entries = {folder: Entry(None, 0o755, *owner), **entries}
-            folder = posixpath.dirname(folder)
-        files.put(self._engine, self.id, entries, into=folder)
-
-    def read(self, path: str, limit: int) -> bytes:
-        path = self.absolute(path)
-        found = files.get(self._engine, self.id, path, limit)
-        if path not in found:
-            raise EgressError(f"there is no file {path} in the sandbox.")
-        if len(found[path]) > limit:
-            raise files.too_large(path, limit)
-        return found[path]
 
     def absolute(self, path: str) -> str:
         return "/" + posixpath.normpath(posixpath.join(self.folder, path)).lstrip("/")

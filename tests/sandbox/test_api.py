@@ -1,5 +1,6 @@
 """The Python API."""
 
+import hashlib
 import io
 import os
 import subprocess
@@ -82,6 +83,52 @@ class TestOneSandbox:
         with pytest.raises(EgressError, match="larger than"):
             box.read_file("/tmp/d/large", limit=99_999)
 
+    def test_files_have_only_the_workloads_rights(self, box):
+        box.exec("ln -s /usr/bin/curl to-curl; ln -s /root/.profile to-roots; mkfifo pipe")
+        for path in ("/usr/bin/curl", "to-curl", "/usr/new/file", "/etc/egress/ca.pem", "pipe"):
+            with pytest.raises(EgressError, match="cannot write"):
+                box.write_file(path, "spoiled")
+        for path in ("to-roots", "/proc/1/root/etc/passwd"):
+            with pytest.raises(EgressError, match="Permission denied"):
+                box.read_file(path)
+        assert box.exec("curl --version").ok
+        refused = [e for e in box.events() if e.path == "/usr/bin/curl"]
+        assert [(e.sha256, "Permission denied" in e.error) for e in refused] == [(None, True)]
+
+    def test_a_write_that_finds_no_room_says_so_also_in_the_log(self, box):
+        with pytest.raises(EgressError, match="No space left"):
+            box.write_file("/dev/shm/large", bytes(70 * 2**20))
+        assert box.exec("rm /dev/shm/large").ok
+        assert [bool(e.error) for e in box.events() if e.path == "/dev/shm/large"] == [False, True]
+
+    def test_a_rewritten_file_keeps_its_mode_and_its_links(self, box):
+        box.exec("mkdir -p w/deep; cd w; echo old text > f; chmod 750 f; ln f hard; ln -s $PWD/f s")
+        box.exec("ln -s w/deep down")
+        box.write_file("down/../s", "new")
+        box.write_file("w/fresh", data := os.urandom(3 * 10**6))
+        seen = box.exec("cd w; cat hard; stat -c ' %a %F' f s fresh").text
+        assert seen == "new 750 regular file\n 777 symbolic link\n 644 regular file\n"
+        assert box.read_file("w/fresh") == data
+
+    def test_commands_and_files_are_on_the_record(self, box):
+        before = len(list(box.events()))
+        box.write_file("/tmp/noted", "text")
+        box.exec(["grep", "other", "/tmp/noted"])
+        box.read_file("/tmp/noted")
+        events = [e for e in list(box.events())[before:] if e.event != "checkpoint"]
+        wrote, began, ended, read = events
+        digest = hashlib.sha256(b"text").hexdigest()
+        for event, direction in ((wrote, "write"), (read, "read")):
+            assert (event.path, event.direction, event.sha256) == ("/tmp/noted", direction, digest)
+        assert (began.command, began.user) == (("grep", "other", "/tmp/noted"), "egress")
+        assert (ended.event, ended.id, ended.status) == ("exit", began.id, 1)
+
+    @pytest.mark.parametrize("start", ["", "env -i"])
+    def test_a_background_process_may_print(self, box, start):
+        chatty = "until [ -e $0 ]; do echo a; sleep 0.01; done; seq 99999; seq 99999 >&2; rm $0"
+        assert box.exec(f"{start} sh -ec '{chatty}' /tmp/go & yes | head -1").ok
+        assert box.exec("touch /tmp/go; while [ -e /tmp/go ]; do sleep 0.1; done", timeout=60).ok
+
     def test_threads_each_get_their_own_answer(self, box):
         with ThreadPoolExecutor(8) as pool:
             answers = pool.map(lambda n: box.exec(["echo", str(n)]).text, range(16))
@@ -114,16 +161,43 @@ def test_an_image_with_no_shell_works_and_closing_seals_the_log(bare_image, upli
     with Sandbox(image=bare_image, uplink=uplink) as box:
         followed = box.events(follow=True)
         assert box.exec(["/wait"], timeout=1).timed_out
-        box.write_file("/data/note", "kept")
-        assert box.read_file("/data/note") == b"kept"
+        box.write_file("/dev/shm/data/note", "kept")
+        assert box.read_file("/dev/shm/data/note") == b"kept"
         assert box.read_file("/etc/passwd")
         assert box.ending is None
     assert box.ending == egress.Ending("exited", 0)
-    assert [event.event for event in followed][-1] == "end"
+    assert [(event.event, event.status) for event in followed][-1] == ("end", None)
     assert cli.egress("verify", box.run_dir).status == 0
     assert remains() == []
     with pytest.raises(SandboxEnded, match="closed"):
         box.exec(["/wait"])
+
+
+@pytest.mark.docker
+def test_an_exception_is_how_the_run_ended_and_root_has_roots_rights(uplink):
+    def give_up(_):
+        raise ValueError("a private text")
+
+    with pytest.raises(ValueError, match="private"), Sandbox(user="root", uplink=uplink) as box:  # noqa: PT012
+        box.write_file("/usr/bin/new", box.read_file("/etc/passwd"))
+        with pytest.raises(EgressError, match="Permission denied"):
+            box.read_file("/proc/1/root/etc/passwd")
+        box.exec("echo up; sleep 600", on_stdout=give_up)
+    *_, ended, end = (e for e in box.events() if e.event != "checkpoint")
+    assert (ended.status, ended.error) == (None, "killed after ValueError")
+    assert (end.outcome, end.status, box.ending.outcome) == ("failed", 125, "failed")
+    assert end.message.endswith("raised ValueError")
+    assert cli.egress("verify", box.run_dir).status == 0
+
+
+@pytest.mark.docker
+def test_at_the_time_limit_commands_get_sigterm(uplink):
+    heard = []
+    script = "trap 'sleep 1; echo saved; exit 0' TERM; while :; do sleep 0.1; done"
+    box = Sandbox(limits={"timeout": "4s"}, uplink=uplink)
+    with box, pytest.raises(SandboxEnded, match="time limit"):
+        box.exec(script, on_stdout=heard.append)
+    assert (heard, box.ending.outcome) == ([b"saved\n"], "timeout")
 
 
 @pytest.mark.docker

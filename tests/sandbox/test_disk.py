@@ -27,7 +27,12 @@ def watch(tmp_path, failures):
         return []
 
     watching = disk.DiskWatch(
-        None, Unmeasured(), containers=containers, folders=[str(tmp_path)], limit=10**4
+        None,
+        Unmeasured(),
+        containers=containers,
+        folders={str(tmp_path): 0},
+        volumes={},
+        limit=10**4,
     )
     watching.watch(threading.Event(), excess.append)
     return excess

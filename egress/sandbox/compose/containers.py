@@ -25,10 +25,7 @@ class Containers:
     def __init__(self, engine: Engine, lease: Lease) -> None:
         self._engine = engine
         self._killed = threading.Event()
-        self._label = f"{LEASE_LABEL}={lease.path}"
-
-    def ids(self) -> list[str]:
-        return [each["Id"] for each in self._all()]
+        self.label = f"{LEASE_LABEL}={lease.path}"
 
     def kill(self) -> None:
         self._killed.set()
@@ -52,7 +49,7 @@ class Containers:
                     deadline = time.monotonic() + RESTART_SECONDS
 
     def _all(self) -> list[dict[str, Any]]:
-        return _services(self._engine, self._label)
+        return _services(self._engine, self.label)
 
 
 def runs_of(engine: Engine, project: str) -> dict[str, Path]:

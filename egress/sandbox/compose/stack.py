@@ -165,7 +165,7 @@ class Stack(Assembly):
             for notice in unreadable(self._mounts(service), account.uid, account.gid):
                 self.plan.notify(f"service {service.name}: {notice}")
         named = {mount.source for service in self._services for mount in service.volumes.named}
-        self._watch_disk(self.containers.ids, sorted(folders), named)
+        self._measure(self.containers.label, folders, named)
 
     def _hand_over(self, network: Internal, own_files: dict[str, list[Mount]]) -> None:
         """Writes the client files, and the project as Compose is to start it."""
