@@ -24,7 +24,7 @@ from egress.policy.units import format_duration, parse_duration
 def command(run: str, rule: str, seconds: float | None) -> None:
     """Allow a host or a URL in a live run.
 
-    The grant is recorded with your name. It never overrides a deny rule or a finding.
+    The grant is recorded with your name. It never overrides a deny rule, a budget or a finding.
 
     \b
     Example:
@@ -32,6 +32,7 @@ def command(run: str, rule: str, seconds: float | None) -> None:
     """
     if rule in preset_names():
         raise click.UsageError(f"{rule} is a preset. A live run takes one host or URL at a time.")
-    send_grant(find_run(run).path, Grant("approve", rule, user_name(), seconds))
+    note = send_grant(find_run(run).path, Grant("approve", rule, user_name(), seconds))
     span = "the rest of the run" if seconds is None else format_duration(seconds)
-    click.echo(f"egress: approved {rule} for {span}", err=True)
+    said = f"added {rule} for {span}, but {note}" if note else f"approved {rule} for {span}"
+    click.echo(f"egress: {said}", err=True)

@@ -45,7 +45,7 @@ LIMITS = ("cpus", "memory", "pids", "disk", "timeout")
 @click.option(
     "--tty/--no-tty", "-t/-T", default=None, help="A terminal.  [default: if we have one]"
 )
-@click.option("--ask", is_flag=True, help="Ask before refusing an unlisted host.")
+@click.option("--ask", is_flag=True, help="Ask before refusing a host. Ctrl-] answers.")
 @click.option(
     "--ask-timeout", default="60s", show_default=True, metavar="TIME", help="Then refuse."
 )

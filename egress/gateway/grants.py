@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from msgspec import structs
 
 from egress.errors import EgressError
-from egress.gateway.messages import Answer, Grant, Question
+from egress.gateway.messages import Answer, Grant, Question, Withdrawn
 from egress.gateway.run import Run
 from egress.policy.conflicts import check_protocols
 from egress.policy.decision import Refused
-from egress.policy.hosts import patterns_overlap
+from egress.policy.hosts import pattern_covers, patterns_overlap
 from egress.policy.model import Host, Rule
 from egress.policy.request import Request
 from egress.policy.rules import Rules
@@ -29,7 +29,8 @@ class Grants:
         self._run = run
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._numbers = itertools.count(1)
-        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self._asked: dict[int, tuple[Request, asyncio.Future[Answer | None]]] = {}
+        """The open question, if any. None in place of its answer: a grant has settled it."""
         self._one_at_a_time = asyncio.Lock()
         self._waiting = 0
         self._declined: set[str] = set()
@@ -44,8 +45,13 @@ class Grants:
             raise EgressError(
                 "--for is above zero and at most 365d. Leave it out for the whole run."
             )
-        self._approve(_approved_rule(grant.rule, grant.user), grant.user, grant.seconds)
-        return None
+        rule = _approved_rule(grant.rule, grant.user)
+        note = self._check_budgets(rule)
+        self._approve(rule, grant.user, grant.seconds)
+        for request, waiting in self._asked.values():
+            if self._run.judge.route(request).decision.allowed and not waiting.done():
+                waiting.set_result(None)
+        return note
 
     async def ask(self, request: Request) -> Route | None:
         """The route that a person's answer opens, if any."""
@@ -62,8 +68,8 @@ class Grants:
         return None
 
     def answer(self, answer: Answer) -> None:
-        if (waiting := self._answers.get(answer.question)) and not waiting.done():
-            waiting.set_result(answer)
+        if (asked := self._asked.get(answer.question)) and not asked[1].done():
+            asked[1].set_result(answer)
 
     async def _ask(self, request: Request) -> Route | None:
         run = self._run
@@ -73,13 +79,17 @@ class Grants:
         would_help = run.judge.route(request, only=parse_rule(text, "--ask")).decision.allowed
         if text in self._declined or not would_help:
             return None
-        number = next(self._numbers)
-        self._answers[number] = asyncio.get_running_loop().create_future()
+        number, answer = next(self._numbers), None
+        self._asked[number] = (request, asyncio.get_running_loop().create_future())
         run.notify(Question(number, f"{request.method} {request.url}", text))
         try:
-            answer = await self._answers[number]
+            answer = await self._asked[number][1]
         finally:
-            del self._answers[number]
+            del self._asked[number]
+            if answer is None:
+                run.notify(Withdrawn(number))
+        if answer is None:
+            return run.judge.route(request)
         if answer.choice == "no":
             if len(self._declined) < MAX_DECLINED:
                 self._declined.add(text)
@@ -106,6 +116,20 @@ class Grants:
         if seconds is not None:
             loop = asyncio.get_running_loop()
             self._timers[rule.text] = loop.call_later(seconds, self._withdraw, rule.text)
+
+    def _check_budgets(self, rule: Rule) -> str | None:
+        """Every matching rule's budget applies. Gives a spent one that bars a part of `rule`."""
+        note = None
+        for each in self._run.judge.allow:
+            if each.port != rule.port or not patterns_overlap(each.host, rule.host):
+                continue
+            if not (why := self._run.budgets.spent(each)):
+                continue
+            spent = f"the budget of {each.text} ({each.source}) is spent, and no grant lifts it"
+            if _covers(each, rule):
+                raise EgressError(f"{rule.text} would still be refused: {spent}. {why}")
+            note = f"{spent}. {why}"
+        return note
 
     def _check_not_denied(self, rule: Rule) -> None:
         whole_hosts = [r for r in self._run.launch.policy.deny if not (r.paths or r.methods)]
@@ -170,6 +194,14 @@ class Grants:
             self._run.record("grant", action=action, rule=rule, user=user, until=until)
         except Refused as refused:
             raise EgressError(str(refused)) from None
+
+
+def _covers(wide: Rule, narrow: Rule) -> bool:
+    return (
+        pattern_covers(wide.host, Host(narrow.host))
+        and not wide.methods
+        and wide.paths in ((), narrow.paths)
+    )
 
 
 def _approved_rule(text: str, user: str) -> Rule:

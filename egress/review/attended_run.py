@@ -19,26 +19,31 @@ from egress.sandbox.single import Single
 
 def tell(text: str) -> None:
     with suppress(OSError):  # A closed terminal must not end a run.
-        print(f"egress: {text}", file=sys.stderr, flush=True)
+        # While the workload has the terminal, a newline alone does not go back to the margin.
+        end = "\r\n" if sys.stderr.isatty() else "\n"
+        print(f"egress: {text}", end=end, file=sys.stderr, flush=True)
 
 
 def run_attended(plan: Plan, *, fail_on: str | None, summary: Path | None) -> int:
     """Gives the status to exit with."""
     check_summary(summary)
     with ExitStack() as stack:
+        prompt = None
         if plan.ask_seconds:
             from egress.review.prompt import Prompt
 
-            prompt = Prompt(plan.ask_seconds)
+            prompt = Prompt()
             stack.callback(prompt.close)
-            plan = replace(plan, ask=prompt.ask)
+            plan = replace(plan, asker=prompt)
         interrupt_on_signals()
         try:
             run = Run(Single(plan))
             folder = run.parts.prepared.folder
             watch = stack.enter_context(Watch(folder))
             watch.newline = "\r\n" if plan.terminal and sys.stderr.isatty() else "\n"
-            ending = attend(run, terminal=plan.terminal, notify=tell)
+            if prompt:
+                prompt.run = run.parts.prepared.run
+            ending = attend(run, terminal=plan.terminal, notify=tell, overlay=prompt)
         except Interrupted as interruption:
             tell(str(interruption))
             return interruption.status

@@ -5,12 +5,15 @@ import select
 import signal
 import termios
 import threading
+import time
 import tty
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import FrameType
+from typing import Protocol
 
 from egress.errors import EgressError
+from egress.sandbox.limits import GRACE_SECONDS
 from egress.sandbox.perimeter import KILLED
 from egress.sandbox.run import Ending, Run
 from egress.sandbox.single import Single
@@ -19,10 +22,25 @@ from egress.sandbox.workload import CannotRun, Workload
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-GRACE_SECONDS = 10
+REDRAW_SECONDS = 0.1
 
-screen = threading.Lock()
-"""Held while a person is asked something: the workload neither draws nor gets the keys."""
+
+class Overlay(Protocol):
+    """Something of ours that shares the terminal with the workload."""
+
+    redraw: Callable[[], None]
+    """Set by the console. It has the workload draw its screen anew."""
+
+    def filter_keys(self, keys: bytes) -> bytes:
+        """Gives those that are the workload's."""
+
+    def showing(self, output: bytes) -> AbstractContextManager[None]:
+        """Around writing the workload's output to the terminal."""
+
+    def listen(self) -> None:
+        """Reads the keys itself from now on, as none is the workload's."""
+
+    def close(self) -> None: ...
 
 
 class Interrupted(KeyboardInterrupt):
@@ -45,7 +63,13 @@ def interrupt_on_signals() -> None:
     _handle(ENDING_SIGNALS, interrupt)
 
 
-def attend(run: Run[Single], *, terminal: bool, notify: Callable[[str], None]) -> Ending:
+def attend(
+    run: Run[Single],
+    *,
+    terminal: bool,
+    notify: Callable[[str], None],
+    overlay: Overlay | None = None,
+) -> Ending:
     """Starts the workload, stays with it until it ends, and closes the run."""
     workload = run.parts.workload
     try:
@@ -56,9 +80,13 @@ def attend(run: Run[Single], *, terminal: bool, notify: Callable[[str], None]) -
                 run.start()
                 signals.deliver()
                 if terminal:
-                    _follow_size(run)
-                threading.Thread(target=_pass_input, args=(streams,), daemon=True).start()
-                _pass_output(streams, run)
+                    _follow_size(run, overlay)
+                _in_background(_pass_input, streams, overlay)
+                try:
+                    _pass_output(streams, run, overlay)
+                finally:
+                    if overlay:
+                        overlay.close()
         finally:
             streams.close()
         status = workload.wait()
@@ -84,7 +112,7 @@ class _Signals:
         _handle(ENDING_SIGNALS + PASSED_SIGNALS, lambda n, _: os.write(self._arrived, bytes([n])))
 
     def deliver(self) -> None:
-        threading.Thread(target=self._deliver, daemon=True).start()
+        _in_background(self._deliver)
 
     def _deliver(self) -> None:
         while True:
@@ -131,39 +159,50 @@ def _raw(terminal: bool) -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def _follow_size(run: Run[Single]) -> None:
-    def resize() -> None:
+def _in_background(job: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=job, args=arguments, daemon=True).start()
+
+
+def _follow_size(run: Run[Single], overlay: Overlay | None) -> None:
+    def resize(fewer_rows: int = 0) -> None:
         with suppress(OSError):
-            run.parts.workload.resize(*os.get_terminal_size(1))
+            columns, rows = os.get_terminal_size(1)
+            run.parts.workload.resize(columns, max(rows - fewer_rows, 0))
+
+    def redraw() -> None:
+        """A full-screen program draws everything anew only when its size has really changed."""
+        resize(fewer_rows=1)
+        time.sleep(REDRAW_SECONDS)
+        resize()
 
     resize()
-    signal.signal(signal.SIGWINCH, lambda *_: threading.Thread(target=resize, daemon=True).start())
+    signal.signal(signal.SIGWINCH, lambda *_: _in_background(resize))
+    if overlay:
+        overlay.redraw = lambda: _in_background(redraw)
 
 
-def _pass_input(streams: Streams) -> None:
+def _pass_input(streams: Streams, overlay: Overlay | None) -> None:
+    typed = os.isatty(0)
+    if overlay and not typed:
+        _in_background(overlay.listen)
     with suppress(OSError):
-        while not os.isatty(0) or _in_foreground():
+        while not typed or _in_foreground():
             select.select([0], [], [])
-            with screen:
-                if not select.select([0], [], [], 0)[0]:
-                    continue
-                data = os.read(0, 65536)
-            if not data:
+            if not (data := os.read(0, 65536)):
                 break
-            streams.write(data)
+            streams.write(overlay.filter_keys(data) if overlay and typed else data)
     streams.end_input()
+    if overlay and typed:
+        overlay.listen()
 
 
-def _pass_output(streams: Streams, run: Run[Single]) -> None:
+def _pass_output(streams: Streams, run: Run[Single], overlay: Overlay | None) -> None:
     closed = set()
     for descriptor, piece in streams:
         if descriptor in closed:
             continue
         try:
-            if os.isatty(descriptor):
-                with screen:
-                    _write_all(descriptor, piece)
-            else:
+            with overlay.showing(piece) if overlay and os.isatty(descriptor) else nullcontext():
                 _write_all(descriptor, piece)
         except BrokenPipeError:
             # The reader has left, as `head` does.

@@ -92,3 +92,17 @@ def test_revoke_takes_any_spelling_and_says_what_still_reaches_the_host(proxy, o
     assert gateway.request("DELETE", origin.url("api.test")).refusal == "method-not-allowed"
     assert origin.received_nothing()
     assert gateway.request("GET", origin.url("api.test")).status == 200
+
+
+@pytest.mark.parametrize("budget", [{"max_upload": "1kB"}, {"max_rate": "1/h"}])
+def test_approving_a_host_whose_budget_is_spent_says_so(proxy, origin, budget):
+    rule = f"api.test:{origin.port}"
+    gateway = proxy({"allow": [{"host": rule, **budget}]})
+    assert gateway.request("GET", origin.url("api.test")).status == 200
+    assert gateway.request("POST", origin.url("api.test"), body=b"x" * 2000).refusal
+    same = egress("approve", gateway.folder, rule)
+    assert (same.status, "would still be refused" in same.stderr) == (2, True), same.stderr
+    assert gateway.records("grant") == []
+    wider = egress("approve", gateway.folder, f"*:{origin.port}")
+    assert (wider.status, "is spent" in wider.stderr) == (0, True), wider.stderr
+    assert "approved" not in same.stderr + wider.stderr

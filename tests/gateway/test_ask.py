@@ -3,7 +3,7 @@ import secrets
 
 import pytest
 
-from egress.gateway.messages import Answer, Question
+from egress.gateway.messages import Answer, Grant, Question, Withdrawn
 
 
 def answering(gateway, choice, host="docs.test", **options):
@@ -39,7 +39,27 @@ def test_an_answer_holds_for_as_long_as_it_says(rig, choice, dials, questions):
 def test_no_answer_in_time_is_a_refusal(rig):
     gateway = rig({}, ask_seconds=0.05)
     assert answering(gateway, None).refusal == "host-not-allowed"
-    assert (len(gateway.notices), gateway.dials) == (1, [])
+    assert (gateway.notices[1:], gateway.dials) == ([Withdrawn(1)], [])
+
+
+@pytest.mark.parametrize("granted", [True, False])
+def test_a_question_is_withdrawn_when_a_grant_settles_it_or_its_client_goes(rig, granted):
+    gateway = rig({}, ask_seconds=60)
+    grants = gateway.gateway.grants
+
+    async def story():
+        task = asyncio.create_task(gateway.gateway.serve(gateway.client("docs.test")))
+        while not gateway.notices:
+            await asyncio.sleep(0.001)
+        grants.apply(Grant("approve", "docs.test" if granted else "other.test", "ada"))
+        if not granted:
+            task.cancel()
+        await task
+        grants.answer(Answer(1, "run", "ada"))
+
+    gateway.run(story())
+    assert (gateway.notices[1:], len(gateway.dials)) == ([Withdrawn(1)], granted)
+    assert len(gateway.records("grant")) == 1
 
 
 def test_findings_and_deny_rules_are_never_put_to_a_person(rig, monkeypatch):

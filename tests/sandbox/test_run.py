@@ -11,8 +11,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.sandbox.support import remains, running
+from tests.sandbox.support import inspect, remains, running
 from tests.support.cli import EGRESS, egress, execute, read_records, write_policy
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.docker
 
@@ -72,7 +73,33 @@ def test_a_time_out_is_124_and_the_workspaces_changes_come_back(tmp_path):
     assert run.status == 124
     assert "time limit of 5s" in run.stderr
     assert not (tmp_path / "project" / "notes.txt").exists()
-    assert "+work" in egress("diff").stdout
+    assert "+work" in egress("diff", cwd=tmp_path / "project").stdout
+    assert remains() == []
+
+
+def test_the_time_limit_warns_and_lets_the_workload_finish_up(uplink):
+    script = "trap 'sleep 1; echo saved; exit 0' TERM; while :; do sleep 0.1; done"
+    run = egress("run", "--timeout", "2s", "--uplink", uplink, "--", "sh", "-c", script)
+    assert (run.status, run.stdout) == (124, "saved\n")
+    assert "gets SIGTERM" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "script", "status"),
+    [
+        (["--timeout", "3s"], "exec sleep 600", 124),
+        (["--disk", "5MB"], "sleep 1; head -c 8000000 /dev/urandom > /tmp/large; sleep 600", 123),
+    ],
+)
+def test_the_limits_hold_while_we_are_suspended(tmp_path, uplink, flags, script, status):
+    with running(tmp_path / "run", f"echo up; {script}", "--uplink", uplink, *flags) as process:
+        process.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(lambda: not inspect(process.run_id, "workload")["State"]["Running"])
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert process.wait(120) == status
+    assert flags[0] in read_records(process.folder, "end")[0]["message"]
     assert remains() == []
 
 
@@ -120,10 +147,9 @@ class Terminal:
         os.write(self.descriptor, text.encode())
 
     def answer(self, key):
-        """The question ignores keys for a moment, so the key is pressed until it is heard."""
-        self.expect("[n]o: ")
-        while not select.select([self.descriptor], [], [], 0.8)[0]:
-            self.type(key)
+        self.type("\x1d")
+        self.expect("then Enter: ")
+        self.type(f"{key}\r")
 
 
 @contextmanager
@@ -159,10 +185,17 @@ def test_a_shell_at_a_terminal_has_its_size_its_ctrl_c_and_its_questions(
         terminal.type("\x03")
         terminal.expect("$ ")
         terminal.type("curl -s https://attacker.test/\r")
+        terminal.expect("Press Ctrl-]")
+        for key in "echo please run $((6 * 9))\r":
+            terminal.type(key)
+            terminal.expect(key)
         terminal.answer("n")
-        terminal.expect("$ ")
+        terminal.expect("please run 54")
+        terminal.type("curl -s -m 3 https://gone.test/\r")
+        terminal.expect("about gone.test is withdrawn")
         assert origin.received_nothing()
         terminal.type("\x15curl -s -w '=%{http_code}' https://api.test/\r")
+        terminal.expect("Press Ctrl-]")
         terminal.answer("o")
         terminal.expect("ok=200")
         terminal.type("\x15exit 5\r")
