@@ -12,6 +12,7 @@ from msgspec import structs
 
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
+from egress.config.clients import env_file
 from egress.config.find_registries import ImageFiles, find_registries
 from egress.config.policy_dump import dump_policy
 from egress.config.private_mirrors import with_private_mirrors
@@ -76,10 +77,9 @@ class Prepared:
     def publish(self, ca_pem: str, env: Mapping[str, str]) -> None:
         """`env` appears last and whole: whoever waits for it can start at once."""
         partial = self.folder.env.with_suffix(".partial")
-        lines = (f"{name}={value}\n" for name, value in {**env, **self.dummies}.items())
         with self.folder.starting():
             self.folder.ca.write_text(ca_pem)
-            partial.write_text("".join(lines))
+            partial.write_text(env_file({**env, **self.dummies}))
             partial.replace(self.folder.env)
 
 

@@ -30,11 +30,16 @@ def test_a_signal_seals_the_log(proxy, origin, number):
     assert stat.S_IMODE(gateway.folder.stat().st_mode) == 0o700
 
 
-def test_a_shell_can_source_the_settings(proxy, origin):
-    gateway = proxy({"allow": [f"api.test:{origin.port}"]})
-    script = f"set -ae; . {gateway.folder}/env; curl -sS {origin.url('api.test')}"
-    done = gateway.run("sh", "-c", script, env=dict.fromkeys(gateway.env))
-    assert (done.stdout, done.stderr) == ("ok", "")
+@pytest.mark.parametrize("name", ["plain", "R&D files", 'it\'s $HOME;`x` (1) \\ "é"'])
+def test_a_shell_can_source_the_settings(ca, origin, tmp_path, name):
+    (tmp_path / name).mkdir()
+    with RunningProxy(tmp_path / name, ca, {"allow": [f"api.test:{origin.port}"]}) as gateway:
+        script = f'set -ae; . "$0"; curl -sS {origin.url("api.test")}'
+        done = gateway.run(
+            "sh", "-c", script, gateway.folder / "env", env=dict.fromkeys(gateway.env)
+        )
+        assert (done.stdout, done.stderr) == ("ok", "")
+        assert f"HTTPS_PROXY={gateway.url}\n" in (gateway.folder / "env").read_text()
 
 
 def test_the_real_value_is_only_in_the_gateways_memory(proxy):

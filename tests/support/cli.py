@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ def read_records(folder, event=None, **fields):
 
 
 def read_env(folder):
-    return dict(line.split("=", 1) for line in (Path(folder) / "env").read_text().splitlines())
+    return dict(word.split("=", 1) for word in shlex.split((Path(folder) / "env").read_text()))
 
 
 @dataclass
