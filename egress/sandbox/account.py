@@ -1,13 +1,10 @@
 """Who the workload runs as: never root unless asked, and someone whose files are the user's."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from egress.audit.folder import user_directory
 from egress.errors import EgressError
 from egress.policy.model import SandboxSettings
 from egress.sandbox.files import ImageContent
@@ -56,16 +53,7 @@ def _owner_of_files(settings: SandboxSettings) -> str | None:
 
 
 def _look_up(user: str, content: ImageContent) -> Account:
-    """Remembered by image id, as reading an image costs as much as starting it."""
-    name = f"{content.id.partition(':')[2]}-{user.encode().hex()}.json"
-    memo = user_directory("XDG_CACHE_HOME", ".cache") / "accounts" / name
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(memo.read_bytes(), type=Account)
-    account = _read_account(user, content)
-    with suppress(OSError):
-        memo.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        memo.write_bytes(msgspec.json.encode(account))
-    return account
+    return content.remembered("accounts", user, Account, lambda: _read_account(user, content))
 
 
 def _read_account(user: str, content: ImageContent) -> Account:

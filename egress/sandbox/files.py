@@ -1,14 +1,20 @@
 """Files into and out of a container, through the engine, so its image needs no tools."""
 
+import base64
 import io
+import json
 import posixpath
 import tarfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+import msgspec
 from docker.errors import APIError, NotFound
 
+from egress.audit.folder import user_directory
 from egress.errors import EgressError
 from egress.sandbox.engine import Engine, explained
 
@@ -25,24 +31,39 @@ class Entry(NamedTuple):
     gid: int = 0
 
 
-def put(engine: Engine, container: str, entries: Mapping[str, Entry], into: str = "/") -> None:
+def outside(targets: Iterable[str], entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Those that are in none of these mounts. The engine writes through one, to the host."""
+    mounted = list(targets)
+    return {
+        path: entry
+        for path, entry in entries.items()
+        if not any(map(PurePosixPath(path).is_relative_to, mounted))
+    }
+
+
+def put(engine: Engine, container: str, entries: Mapping[str, Entry]) -> None:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path, entry in entries.items():
-            member = tarfile.TarInfo(posixpath.relpath(path, into))
+            member = tarfile.TarInfo(posixpath.relpath(path, "/"))
             member.type = tarfile.DIRTYPE if entry.content is None else tarfile.REGTYPE
             member.mode, member.uid, member.gid = entry.mode, entry.uid, entry.gid
             member.size, member.mtime = len(entry.content or b""), int(time.time())
             archive.addfile(member, io.BytesIO(entry.content or b""))
     with explained(f"write {', '.join(entries)} in the sandbox"):
-        engine.api.put_archive(container, into, packed.getvalue())
+        engine.api.put_archive(container, "/", packed.getvalue())
 
 
-def exists(engine: Engine, container: str, path: str) -> bool:
+def resolve(engine: Engine, container: str, path: str) -> str | None:
+    """The path itself, or if it is a link, where that leads. None if nothing is at `path`."""
     api = engine.api
     url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
     with explained(f"look for {path} in the sandbox"):
-        return api.head(url, params={"path": path}).ok
+        reply = api.head(url, params={"path": path})
+    if not reply.ok:
+        return None
+    status = json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
+    return str(status["linkTarget"] or path)
 
 
 def too_large(path: str, limit: int) -> EgressError:
@@ -96,7 +117,22 @@ class ImageContent:
         return get(self._engine, self._opened(), path, MAX_SETTINGS_BYTES)
 
     def has(self, path: str) -> bool:
-        return exists(self._engine, self._opened(), path)
+        return self.resolve(path) is not None
+
+    def resolve(self, path: str) -> str | None:
+        return resolve(self._engine, self._opened(), path)
+
+    def remembered[T](self, kind: str, key: str, type: type[T], find: Callable[[], T]) -> T:
+        """Kept by the image's id, as reading an image costs as much as starting it."""
+        name = f"{self.id.partition(':')[2]}-{key.encode().hex()}.json"
+        memo = user_directory("XDG_CACHE_HOME", ".cache") / kind / name
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(memo.read_bytes(), type=type)
+        found = find()
+        with suppress(OSError):
+            memo.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            memo.write_bytes(msgspec.json.encode(found))
+        return found
 
     def close(self) -> None:
         if self._container:

@@ -3,21 +3,25 @@
 import os
 import signal
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.sandbox import leftovers, loans
-from egress.sandbox.account import STAND_IN, Account, choose_account
+from egress.sandbox.account import HOME, STAND_IN, Account, choose_account
 from egress.sandbox.assembly import Assembly, defaults_for, placed_files
-from egress.sandbox.files import ImageContent, put
+from egress.sandbox.files import Entry, ImageContent, put
 from egress.sandbox.helper import Helper
 from egress.sandbox.images import Images
 from egress.sandbox.lease import LABEL
 from egress.sandbox.mounts import check_for_credentials, check_mounts, unreadable
 from egress.sandbox.networks import Internal
 from egress.sandbox.workload import Workload
+
+if TYPE_CHECKING:
+    from egress.sandbox.system_files import Survey
 
 
 class Single(Assembly):
@@ -37,7 +41,7 @@ class Single(Assembly):
         self._prepare(content)
         check_for_credentials(settings.mounts, self.prepared.secrets)
         self._apt_lists = self._repoint_apt(content)
-        later(content.close)
+        surveying = later(_survey, content, account)
         network = creating.result()
         gateway = later(self._start_gateway, network)
         # In the pool, which an interruption waits for: else the engine could finish making
@@ -57,8 +61,10 @@ class Single(Assembly):
         workload = later(create_workload)
         self._connect(gateway.result(), network, content.id, on_halt)
         workload.result()
+        settling = later(self._settle_in, surveying.result())
         self._publish(network)
         self.tripwire.await_armed(self._check_not_killed)
+        settling.result()
         later(self._sweep)
 
     def start(self) -> None:
@@ -134,6 +140,26 @@ class Single(Assembly):
         helper = self._starting_helper.result().id if plan.command is None else None
         self._measure(f"{LABEL}={self.lease.path}", folders, helper=helper)
 
+    def _settle_in(self, image: "Survey") -> None:
+        """In one step, as each costs the start a tenth of a second."""
+        from egress.sandbox.system_files import additions, bundles, home_files
+
+        account, ca_pem, entries = self.workload.account, self._ca_pem, {}
+        if account.home == HOME:
+            entries[HOME] = Entry(None, 0o755, account.uid, account.gid)
+        if account.passwd:
+            entries["/etc/passwd"] = Entry(account.passwd.encode(), 0o644)
+        entries |= additions(image, ca_pem) | bundles(image, ca_pem)
+        self.workload.add_files(entries | home_files(image, ca_pem, account))
+
     def _publish(self, network: Internal) -> None:
         self.workload.provide(self._client_files())
         self.prepared.publish(self._ca_pem, self._client_env(network))
+
+
+def _survey(content: ImageContent, account: Account) -> "Survey":
+    """The last that is read of the image."""
+    from egress.sandbox.system_files import survey  # Slow to import, so while the gateway starts.
+
+    with closing(content):
+        return survey(content, account)

@@ -12,7 +12,7 @@ from docker.errors import APIError
 from egress.errors import EgressError
 from egress.policy.model import SandboxSettings
 from egress.sandbox import files
-from egress.sandbox.account import HOME, Account
+from egress.sandbox.account import Account
 from egress.sandbox.engine import Engine, bind, explained
 from egress.sandbox.files import Entry
 from egress.sandbox.inside.processes import KEEPER
@@ -106,7 +106,7 @@ class Workload:
             host=_confinement(settings, account, tripwire) | {"Mounts": mounts},
             **process,
         )
-        self._settle_in([mount["Target"] for mount in mounts])
+        self._mounted = [mount["Target"] for mount in mounts]
 
     def provide(self, content: Mapping[str, bytes], mode: int = 0o644) -> None:
         """Puts files in the workload's read-only folder of settings."""
@@ -142,16 +142,9 @@ class Workload:
     def absolute(self, path: str) -> str:
         return "/" + posixpath.normpath(posixpath.join(self.folder, path)).lstrip("/")
 
-    def _settle_in(self, mounted: list[str]) -> None:
-        account, entries = self.account, {}
-        if account.home == HOME:
-            entries[HOME] = Entry(None, 0o755, account.uid, account.gid)
-        if account.passwd:
-            entries["/etc/passwd"] = Entry(account.passwd.encode(), 0o644)
-        # The engine writes through mounts, and what is mounted is the host's.
-        for path in list(entries):
-            if any(os.path.commonpath([path, target]) == target for target in mounted):
-                del entries[path]
+    def add_files(self, wanted: Mapping[str, Entry]) -> None:
+        """To the container's own, before it starts, as far as its image and its mounts let us."""
+        entries = files.outside(self._mounted, wanted)
         try:
             if entries:
                 files.put(self._engine, self.id, entries)

@@ -41,6 +41,14 @@ NEXT = "urllib.request.urlopen('https://HOST/next')"
 CLIENTS = {
     "curl": Client("curl -sS --fail-with-body https://HOST/hello"),
     "curl over plain HTTP": Client("curl -sS --fail-with-body http://HOST/hello"),
+    "curl with no variables": Client("env -i curl -sS --fail-with-body https://HOST/hello"),
+    "wget with no variables": Client("env -i wget -O - https://HOST/hello"),
+    "go with no variables": Client("env -i /usr/local/bin/go-fetch https://HOST/hello"),
+    "micromamba": Client(
+        "micromamba search -r $(mktemp -d) --override-channels -c https://HOST/conda hello",
+        "hello-1.0-0",
+        "403",
+    ),
     "wget": Client("wget -O - https://HOST/hello"),
     "git": Client("git ls-remote https://HOST/shop.git", "refs/heads/main"),
     "pip": Client(
@@ -175,6 +183,7 @@ def serve_clients(origin, keys):
 
     wheel = "/hello-1.0-py3-none-any.whl"
     version = {"name": "hello", "version": "1.0.0", "dist": {}}
+    conda = {"name": "hello", "version": "1.0", "build": "0", "build_number": 0, "depends": []}
     replies = {
         "*": Reply(status=404),
         "/hello": Reply("hello"),
@@ -188,6 +197,7 @@ def serve_clients(origin, keys):
             {"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
         ),
         "/apt/./Packages": Reply("Package: hello\nVersion: 1.0\nArchitecture: all\n"),
+        "/conda/noarch/repodata.json": json_reply({"packages": {"hello-1.0-0.tar.bz2": conda}}),
         "/cargo/config.json": json_reply({"dl": "https://api.test/dl", "api": "https://api.test"}),
         "/api/v1/crates": json_reply(
             {"crates": [{"name": "hello", "max_version": "1.0.0"}], "meta": {"total": 1}}

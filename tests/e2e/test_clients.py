@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import secrets
+import shutil
 import socket
 import time
 import uuid
@@ -45,7 +46,8 @@ def box(ca, portal, clients_image, tmp_path_factory):
     for name, key in KEYS.items():
         (scratch / name).write_text(key)
     path = write_policy(scratch, policy, ca, portal.address)
-    with Sandbox(path, image=clients_image, uplink=portal.network) as box:
+    micromamba = f"{shutil.which('micromamba')}:/usr/local/bin/micromamba"
+    with Sandbox(path, image=clients_image, mounts=[micromamba], uplink=portal.network) as box:
         yield box
 
 
@@ -104,6 +106,20 @@ def test_a_client_reaches_a_listed_host_and_is_refused_another(box, portal, orig
     assert {request.host for request in origin.requests} == {"api.test"}
 
 
+OWN_BUNDLE = "import certifi, requests; requests.get('https://HOST/', verify=certifi.where())"
+
+
+def test_a_client_that_rejects_the_ca_and_an_srv_lookup_are_explained(box, portal, origin):
+    portal.serve(origin)
+    origin.forget()
+    assert not run(box, ["env", "-i", *python(OWN_BUNDLE)], "api.test")[0]
+    rejected = wait_for(lambda: read_records(box.run_dir, "connection", decision="deny"))
+    assert "does not trust the run's CA" in rejected[-1]["message"]
+    assert origin.received_nothing()
+    assert run(box, "dig +short SRV _mongodb._tcp.HOST", "api.test") == (True, "")
+    assert "mongodb://" in read_records(box.run_dir, "dns", type="SRV", listed=False)[-1]["notice"]
+
+
 GRPC_CLIENT = f"""
 import grpc, queue
 outgoing = queue.Queue()
@@ -160,7 +176,7 @@ def test_an_image_with_no_home_folder_and_no_ca_bundle_works(
     docker("build", "-q", "--network=none", "--label", LABEL, "-t", tag, "-", input=recipe)
     portal.serve(origin)
     script = """set -e
-        curl -sS https://api.test/hello
+        env -i curl -sS https://api.test/hello
         git config --global user.name Agent
         git ls-remote https://api.test/shop.git
         python3 -c "import urllib.request as u; print(u.urlopen('https://api.test/hello').read())"

@@ -244,15 +244,21 @@ def test_an_allowed_name_sent_to_another_address_never_gets_there(box, far, port
     assert far.received_nothing()
 
 
-def test_localhost_is_the_workloads_own(box):
+@pytest.mark.parametrize(
+    "name",
+    ["localhost", "app.localhost", "0.0.0.0", "127.0.0.2", "$(hostname)", "$(hostname -i)"],
+)
+def test_the_workloads_own_server_is_reached_directly(box, name):
     source = """
-        import http.server, subprocess, threading
-        server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+        import http.server, subprocess, sys, threading, urllib.request
+        server = http.server.HTTPServer(("", 0), http.server.SimpleHTTPRequestHandler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        subprocess.run(["curl", "-sS", f"http://localhost:{server.server_port}/"])
+        url = f"http://{subprocess.getoutput('echo ' + sys.argv[1])}:{server.server_port}/"
+        print(urllib.request.urlopen(url).read(), subprocess.check_output(["curl", "-fsS", url]))
     """
-    assert "Directory listing" in python(box, source)
-    assert not read_records(box.run_dir, "request", host="localhost")
+    before = read_records(box.run_dir, "request")
+    assert python(box, source, name).count("<title>Directory listing") == 2
+    assert read_records(box.run_dir, "request") == before
 
 
 def test_the_workload_sees_no_key_policy_log_or_credential(box, far):

@@ -190,6 +190,8 @@ def test_root_can_install_a_package_but_not_touch_the_network_or_the_tripwire(up
     """
     with Sandbox(user="root", uplink=uplink) as box:
         assert box.exec(["sh", "-ec", script]).text.endswith("installed\n")
+        anew = "update-ca-certificates --fresh; env -i curl -sS https://attacker.test/"
+        assert "host-not-allowed" in box.exec(["sh", "-ec", anew]).text
         status = box.exec("grep CapEff /proc/self/status").text
         assert int(status.split()[1], 16) == 0b11001011  # CHOWN, DAC_OVERRIDE, FOWNER, SETxID
         assert not box.exec("ls /proc/1/root/").ok

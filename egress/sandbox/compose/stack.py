@@ -24,10 +24,11 @@ from egress.sandbox.compose.program import Compose
 from egress.sandbox.compose.service import Service
 from egress.sandbox.compose.settings import Settings, check_settings, local_names
 from egress.sandbox.compose.volumes import check_nesting, check_volumes, read_volumes
-from egress.sandbox.files import ImageContent
+from egress.sandbox.files import Entry, ImageContent, outside
 from egress.sandbox.images import Images
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
 from egress.sandbox.networks import Internal
+from egress.sandbox.system_files import Survey, additions, bundles, survey
 from egress.sandbox.workload import provide
 
 CARRIED_OVER = ("version", "volumes", "secrets", "configs")
@@ -63,7 +64,8 @@ class Stack(Assembly):
         network = self._begin_networks()
         self._prepare(self._services[0].content)
         self._check_for_credentials()
-        own_files = {service.name: self._own_files(service) for service in self._services}
+        apt_lists = {s.name: self._repoint_apt(s.content) for s in self._services}
+        surveys = {s.name: survey(s.content, s.account) for s in self._services}
         for service in self._services:
             later(service.content.close)
         gateway = later(self._start_gateway, network.result())
@@ -72,6 +74,9 @@ class Stack(Assembly):
         ids = " ".join(dict.fromkeys(service.content.id for service in self._services))
         self._connect(gateway.result(), network.result(), ids, on_halt)
         self._grant_mounts()
+        own_files = {
+            s.name: self._own_files(s, surveys[s.name], apt_lists[s.name]) for s in self._services
+        }
         self._hand_over(network.result(), own_files)
         self.tripwire.await_armed(self._check_not_killed)
         later(self._sweep)
@@ -195,10 +200,14 @@ class Stack(Assembly):
         placed = [Mount(str(folder / name), path) for path, name in placed_files(policy).items()]
         return [Mount(str(folder), CLIENT_FILES), *placed]
 
-    def _own_files(self, service: Service) -> list[Mount]:
+    def _own_files(self, service: Service, image: Survey, lists: dict[str, Entry]) -> list[Mount]:
         """What a sandbox writes into its container. Compose makes these, so they are mounted."""
-        lists = self._repoint_apt(service.content)
-        files = {path: entry.content or b"" for path, entry in lists.items()}
+        settings = additions(image, self._ca_pem)
+        if service.account.uid:  # Root may run update-ca-certificates, which fails on a mount.
+            settings |= bundles(image, self._ca_pem)
+        mounts = (*self._mounts(service), *service.volumes.files, *service.volumes.named)
+        settings = outside((mount.target for mount in mounts), settings)
+        files = {path: entry.content or b"" for path, entry in (lists | settings).items()}
         if service.account.passwd:
             files["/etc/passwd"] = service.account.passwd.encode()
         folder = self.lease.folder(f"service-{service.name}")

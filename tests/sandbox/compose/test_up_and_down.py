@@ -65,6 +65,9 @@ def test_services_are_contained_from_up_until_a_plain_down(any_project, portal, 
     allowed = 'curl -sS -H "Authorization: $HEADER" https://api.test/; echo "$PRICE" | tee ~/kept'
     assert project.shell("agent", allowed).stdout == "ok$5\n"
     assert [r.header("authorization") for r in origin.requests] == [f"Bearer {real}"]
+    for service in ("agent", "web"):
+        assert project.shell(service, "env -i curl -sS https://api.test/").stdout == "ok"
+    assert project.shell("web", "update-ca-certificates").status == 0
     neighbour = "curl -fsS --retry 30 --retry-connrefused --retry-delay 1 http://web:8000/"
     assert "Directory listing" in project.shell("agent", neighbour).stdout
 
@@ -73,6 +76,7 @@ def test_services_are_contained_from_up_until_a_plain_down(any_project, portal, 
     assert not found["Config"]["User"].startswith("0:")
     limits = [found["HostConfig"][key] for key in ("Memory", "PidsLimit", "CapDrop")]
     assert limits == [200 * 2**20, 1024, ["ALL"]]
+    assert found["HostConfig"]["LogConfig"]["Type"] == "json-file"
     project.shell("agent", 'echo "$TOKEN" > /tmp/control')
     assert places_of(found["Id"], [real, dummy]) == {real: set(), dummy: PARTS}
     ours = [container(start["run"], role) for role in ("gateway", "tripwire")]
