@@ -13,7 +13,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from egress.config.prepare import Prepared
-from egress.config.sources import read_secret
+from egress.config.sources import read_again
 from egress.errors import EgressError
 from egress.gateway.messages import (
     Answer,
@@ -164,12 +164,14 @@ class Link:
 
     def _keep_fresh(self, binding: Binding, ttl: float) -> None:
         pause, failing = ttl * REFRESH_AT, False
+        first = self._prepared.secrets[binding.name]
         while not self._finishing.wait(pause) and not self._gone.is_set():
             try:
-                self._send(Refresh(binding.name, read_secret(binding.origin, binding.name)))
+                secret = read_again(binding.origin, binding.name, first, self._finishing)
+                self._send(Refresh(binding.name, secret))
                 pause, failing = ttl * REFRESH_AT, False
             except EgressError as error:
-                if not failing:
+                if not failing and not self._finishing.is_set():
                     print(f"egress: {error} (its last value stays in use)", file=sys.stderr)
                 pause, failing = min(pause, RETRY_SECONDS), True
 
