@@ -85,14 +85,14 @@ class Single(Assembly):
         if settings.workspace:
             from egress.sandbox.workspace.snapshot import snapshot
 
-            (self.lease.path / leftovers.WORKSPACE_NOTE).symlink_to(self.prepared.folder.path)
-            copy = snapshot(
-                Path(settings.workspace),
-                self.prepared.folder,
-                owner=(os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid),
-                policy=self.prepared.policy,
-                secrets=self.prepared.secrets,
-            )
+            with leftovers.copying_in(self.lease, self.prepared.folder):
+                copy = snapshot(
+                    Path(settings.workspace),
+                    self.prepared.folder,
+                    owner=(os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid),
+                    policy=self.prepared.policy,
+                    secrets=self.prepared.secrets,
+                )
             self.workspace = copy.path.resolve()
             for notice in copy.left_out:
                 self.plan.notify(notice)
