@@ -247,3 +247,26 @@ def test_an_index_on_the_hosts_loopback_is_reached_as_a_host_port(pypiserver, ru
     assert run.status == 0, run.stderr
     assert [record["name"] for record in run.records("package")] == ["good"]
     assert "evil is denied" in run.stderr
+
+
+def test_uv_finds_its_lock_file_up_to_date_when_the_index_has_a_final_slash(
+    origin, portal, run_sandboxed, clients_image, tmp_path
+):
+    index = PythonIndex().serve_on(origin)
+    index.add("good", "1.0")
+    portal.forward(8443, origin.port)
+    url = "https://index.test:8443/simple/"
+    index.projects["good"][0]["url"] = "https://index.test:8443/packages/good-1.0-py3-none-any.whl"
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.12"\n'
+        'dependencies = ["good"]\n'
+    )
+    policy = {
+        "registries": {"pypi": {"url": url}},
+        "sandbox": {"image": clients_image, "workspace": str(tmp_path)},
+    }
+    lock = f"uv lock -q --default-index {url} && cat uv.lock"
+    (tmp_path / "uv.lock").write_text(run_sandboxed(policy, "sh", "-c", lock).stdout)
+    assert f'registry = "{url}"' in (tmp_path / "uv.lock").read_text()
+    run = run_sandboxed(policy, "uv", "sync", "--locked")
+    assert (run.status, len(run.records("package"))) == (0, 1), run.stderr
