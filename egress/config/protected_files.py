@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import unicodedata
 import warnings
 import zipfile
 import zlib
@@ -117,9 +118,18 @@ def _indexable(path: str, content: bytes) -> list[bytes]:
         text = decode_text(content, path)
         if "\0" in text:
             raise ValueError("it is not UTF-8 text. Save it as UTF-8")
-        if b"\0" in content or marked_encoding(content):
-            return [text.encode()]
+        recoded = b"\0" in content or marked_encoding(content)
+        return [text.encode() if recoded else content, *_composed(text)]
     return [content]
+
+
+def _composed(text: str) -> Iterator[bytes]:
+    """Lines with accents stored apart from their letters, again as most programs write them."""
+    if not unicodedata.is_normalized("NFC", text):
+        lines = text.split("\n")
+        chosen = (line for line in lines[2:] if not unicodedata.is_normalized("NFC", line))
+        # The first lines show a table's layout.
+        yield unicodedata.normalize("NFC", "\n".join([*lines[:2], *chosen])).encode()
 
 
 def _is_text(path: Path, content: bytes) -> bool:

@@ -29,6 +29,11 @@ def is_weak(value: bytes) -> bool:
     return bits < _ENOUGH_BITS
 
 
+def is_plain_word(value: bytes) -> bool:
+    """Names of hosts and packages hold such a word, and to refuse or mask it would give it away."""
+    return value.isalpha() and is_weak(value)
+
+
 def is_unlike(value: bytes, first: bytes) -> bool:
     """Whether a credential's next value is more likely a placeholder or an error message."""
     if len(value.split()) > len(first.split()) or (_is_markup(value) and not _is_markup(first)):

@@ -138,10 +138,10 @@ class Vault:
         rules = (rule for each in self.bindings if each.name == name for rule in each.hosts)
         return any(pattern_covers(rule.host, host) for rule in rules)
 
-    def is_weak_away_from(self, name: str, host: Host) -> bool:
+    def is_weak_away_from(self, name: str, host: Host | None) -> bool:
         """Whether the whole value is an ordinary word, and this is none of its hosts."""
         weak = name in self._weak and all(is_weak(each.reveal()) for each in self._versions[name])
-        return weak and not self.is_bound_to(name, host)
+        return weak and not (host and self.is_bound_to(name, host))
 
     def _find_weak(self) -> frozenset[str]:
         pairs = self.secrets()

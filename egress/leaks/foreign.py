@@ -57,7 +57,7 @@ class Foreign:
             for field in fields
             for hit in field.hits
             if hit.kind != "pattern" and not hit.piece and terms.outcome(hit) == "blocked"
-            if not is_ordinary_word(self._vault, request, hit)
+            if not is_ordinary_word(self._vault, request.host, hit)
         }
         if terms.vouched:
             excused.add("query")

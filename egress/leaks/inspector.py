@@ -17,7 +17,7 @@ from egress.leaks.issued import Issued
 from egress.leaks.logins import Login
 from egress.leaks.masking import Masker, masked
 from egress.leaks.pieces import Pieces
-from egress.leaks.returning import Returning
+from egress.leaks.returning import Returning, is_ordinary_word
 from egress.leaks.scanner import Scanner
 from egress.leaks.signatures import is_packed
 from egress.leaks.stream import StreamScan
@@ -110,7 +110,7 @@ class Inspector:
             hits = (self._scanner.scan_name if is_name else self._scanner.scan)(data)
         except Uninspectable:
             return ()
-        if not hits:
+        if not (hits := [hit for hit in hits if not is_ordinary_word(self._vault, None, hit)]):
             return ()
         for hit in hits:
             hit.where = where

@@ -21,7 +21,7 @@ from egress.leaks.tables import Table
 RUN = 64
 """Any run of this many bytes of a protected file is a finding."""
 PART = "\0"
-"""In an entry's name, it comes before the number of a workbook's sheet."""
+"""In an entry's name, it comes before the number of a further part, such as a sheet."""
 
 # A longer file under another name than `.env` is data, and is found by its lines and rows.
 _LARGEST_SETTINGS, _MOST_SETTINGS = 256 * 2**10, 1000

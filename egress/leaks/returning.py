@@ -13,6 +13,7 @@ from egress.leaks.issued import Issued, Source, trusts
 from egress.leaks.transcripts import MOST_READ_AT_ONCE, Transcript, Transcripts
 from egress.leaks.verdict import Terms
 from egress.policy.headers import Headers, header
+from egress.policy.model import Host
 from egress.policy.request import Request
 
 _TEXT = re.compile(rb"(?i)text/|json|xml|urlencoded|jwt|yaml|pem")
@@ -43,7 +44,7 @@ class Returning:
 
     def leaving(self, request: Request, terms: Terms, hits: list[Hit]) -> list[Hit]:
         """The hits that count. A token that another host sent gets that host as its `issuer`."""
-        hits = [hit for hit in hits if not is_ordinary_word(self._vault, request, hit)]
+        hits = [hit for hit in hits if not is_ordinary_word(self._vault, request.host, hit)]
         if not any(hit.kind == "pattern" for hit in hits):
             return hits
         hits = [hit for hit in hits if not self._returns(request, terms, hit)]
@@ -72,6 +73,6 @@ class Returning:
                             self._issued.add(hit.text, Source(host, as_login=False))
 
 
-def is_ordinary_word(vault: Vault, request: Request, hit: Hit) -> bool:
+def is_ordinary_word(vault: Vault, host: Host | None, hit: Hit) -> bool:
     """The workload never held a credential, so a weak one on another host is there by chance."""
-    return hit.kind == "credential" and vault.is_weak_away_from(hit.name, request.host)
+    return hit.kind == "credential" and vault.is_weak_away_from(hit.name, host)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from egress.credentials.dummies import encoded_login, public_prefix
 from egress.credentials.secret import Secret
+from egress.credentials.strength import is_plain_word, is_weak
 from egress.credentials.vault import Vault
 from egress.leaks.documents import Documents
 from egress.leaks.folding import fold
@@ -19,7 +20,7 @@ class Targets:
         entries = {name: read_protected(name, each.reveal()) for name, each in protected.items()}
         self._values = [value for entry in entries.values() for value in entry.values]
         # A file's lines and runs are partial matches, so no real credential may be in them.
-        for _, real in self._real():
+        for real in (value for _, value in self._real() if not is_weak(value)):
             for entry in entries.values():
                 entry.document = entry.document.replace(real, b"\n" * len(real))
         self.documents = Documents((n.partition(PART)[0], each) for n, each in entries.items())
@@ -38,7 +39,7 @@ class Targets:
         for name, secret in self._vault.secrets():
             value = secret.reveal()
             found += [(name, each) for each in (value, encoded_login(value)) if each]
-        return [(name, value) for name, value in found if len(value) >= SHORTEST]
+        return [each for each in found if len(each[1]) >= SHORTEST and not is_plain_word(each[1])]
 
 
 def _has_pieces(value: bytes) -> bool:

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import random
+import unicodedata
 import zipfile
 
 import openpyxl
@@ -137,6 +138,12 @@ def test_the_header_and_other_peoples_rows_are_no_secret(protecting, name):
 @pytest.mark.parametrize("rows", [people(CYRILLIC), NAMES_ONLY, people("αβγδεζηθικλμνξοπρστυ")])
 def test_rows_in_other_scripts_are_found_in_another_case_and_layout(protecting, rows):
     assert passing(protecting("rows.csv", as_csv(rows).encode()), rows) == []
+
+
+def test_rows_stored_with_separate_accents_are_found_with_joined_ones(protecting):
+    rows = [[row[1], row[4]] for row in people("äéñöüçdklmr")]
+    stored = unicodedata.normalize("NFD", as_csv(rows))
+    assert passing(protecting("rows.csv", stored.encode()), rows) == []
 
 
 def test_redacting_a_row_leaves_its_object_valid(protecting):

@@ -9,6 +9,7 @@ import zlib
 import pytest
 
 from tests.leaks import ordinary
+from tests.leaks.samples import BOUND, make_inspector, post
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 from tests.support.routes import COMPRESSORS, Reply
@@ -27,7 +28,7 @@ def origin(ca):
 @pytest.fixture(scope="module")
 def gateway(ca, origin, tmp_path_factory):
     policy = {
-        "allow": [f"{host}:{origin.port}" for host in (*HOSTS, "db.test")],
+        "allow": [f"{host}:{origin.port}" for host in (*HOSTS, "db.test", "postgres.test")],
         "credentials": {name: {"hosts": [f"{name.lower()}.test"]} for name in ("API", "DB", "PIN")},
     }
     env = {"API": REAL, "DB": "postgres", "PIN": "x7K!q"}
@@ -71,6 +72,22 @@ def test_a_weak_value_is_an_ordinary_word_on_other_hosts(gateway, origin, host):
     assert_as_stored(get(gateway, origin, host, stored(TEXT)), TEXT, None)
     sent = gateway.request("POST", origin.url(host, "/postgres"), body="apt install postgres")
     assert (sent.status, origin.requests[-1].body) == (200, b"apt install postgres")
+
+
+def test_a_weak_value_in_a_name_is_no_finding_and_is_logged_as_it_is(gateway, origin):
+    assert gateway.request("GET", origin.url("postgres.test", "/postgresql-16.deb")).status == 200
+    assert gateway.request("GET", origin.url("postgres.example")).refusal != "leak"
+    records = gateway.records("request")[-2:]
+    assert [each["host"] for each in records] == ["postgres.test", "postgres.example"]
+    assert records[0]["path"] == "/postgresql-16.deb"
+    assert not any(each["findings"] for each in records)
+
+
+def test_a_weak_value_with_digits_is_a_leak_only_on_its_own_host():
+    inspector = make_inspector(real=b"password123")
+    assert post(inspector, b"password123", host=BOUND).refusal.reason == "leak"
+    assert post(inspector, b"password123").findings == ()
+    assert inspector.inspect_text(b"password123.example", "dns") == ()
 
 
 def test_a_weak_value_is_scrubbed_on_its_own_host(gateway, origin):
