@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-LANES = {"leak": "Leak attempts", "refused": "Refused", "allowed": "Allowed"}
+LANES = {"leak": "Leaks seen", "refused": "Refused", "allowed": "Allowed"}
 BARS = 100
 
 # How much of an RFC 3339 time is kept: down to 10 ms, a second, 10 s, a minute ... a year.
