@@ -123,6 +123,8 @@ def _supply(digest: Digest) -> Answer:
             f"Egress does not know whether downloads from {plural(len(unidentified), 'host')} "
             "were packages: a plain allow rule let them through, not a registries entry."
         )
+    elif not all(run.end for run in digest.runs):
+        note = "A log has no end record, so it may not tell all."
     items = (
         *((f"{p.ref}", "pushed" if p.accepted else "not accepted") for p in digest.pushes),
         *((f"{name} {version}", f"{kind}") for kind, name, version in packages),

@@ -15,7 +15,10 @@ from egress.review import describe
 from egress.review.entries import Entry, Joiner, in_order, join
 from egress.review.leak_count import LeakCount
 from egress.review.query import Query
-from egress.review.text import safe, size
+from egress.review.text import safe, shorten, size
+
+LONGEST_COMMAND = 2000
+"""`--json` and the exports give all that was recorded."""
 
 _LABELS = {"leak": "LEAK", UNREADABLE: "DAMAGED"}
 _COLOURS = {"leak": "1;31", UNREADABLE: "1;31", "refused": "33", "cut": "33", "failed": "35"}
@@ -24,7 +27,10 @@ _COLOURS = {"leak": "1;31", UNREADABLE: "1;31", "refused": "33", "cut": "33", "f
 def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
     record, response = entry.record, entry.response
     verdict = describe.verdict(entry)
-    line = f"{describe.subject(entry)}  {describe.detail(entry)}"
+    subject = describe.subject(entry)
+    if record.command:
+        subject = shorten(subject, LONGEST_COMMAND)
+    line = f"{subject}  {describe.detail(entry)}"
     if response and response.event == "response" and not record.unused:
         line += f"  {size(response.bytes_up)} up, {size(response.bytes_down)} down"
     if record.credentials:

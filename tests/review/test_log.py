@@ -118,6 +118,15 @@ def test_a_history_that_grows_and_is_trimmed_leaks_anew_only_with_a_new_finding(
     assert "3 attempts, 3 redacted, seen 7 times" in egress("report", "--json").stdout
 
 
+def test_a_long_command_is_shortened_before_its_status_and_is_whole_as_json():
+    run = Recording()
+    run.log.write("exec", id=1, command=["x" * 100] * 900 + ["last"], user="1000")
+    run.log.write("exit", id=1, status=3)
+    _, line = egress("log").stdout.splitlines()
+    assert (len(line) < 2100, line.endswith("exited 3, as 1000")) == (True, True)
+    assert '"last"' in egress("log", "--json").stdout
+
+
 def test_the_workloads_text_stays_text():
     run = Recording(task=HOSTILE, start={"command": [HOSTILE]}).everything_in(HOSTILE)
     run.seal()

@@ -12,7 +12,7 @@ from egress.leaks.finding import Finding
 from egress.review.terminal import Watch, print_summary
 from tests.audit.runs import Recording
 from tests.review.story import NAMES, check_every_view, recorded
-from tests.support.routes import Reply
+from tests.support.routes import Reply, json_reply
 
 KINDS = dict(zip(NAMES, ("dummy", "protected", "pattern"), strict=True))
 
@@ -124,6 +124,8 @@ def test_of_a_real_gateway_whose_records_agree_with_the_origin(seed, proxy, orig
     for name in chance.sample(["gear", "cog"], seed):
         for path in (f"/simple/{name}/", f"/packages/{name}-1.0-py3-none-any.whl"):
             assert gateway.request("GET", origin.url("index.test", path)).status == 200
+    origin.routes["/orders"] = lambda _: json_reply({"orders": 3})
+    assert gateway.request("GET", origin.url("strict.test", "/orders")).status == 200
     if seed < 2:
         assert gateway.request("GET", origin.url("strict.test", "/cog-2.0.tar.gz")).status == 200
 
