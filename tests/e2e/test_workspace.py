@@ -23,7 +23,7 @@ def test_changes_and_commits_come_back_only_when_applied(run_sandboxed, tmp_path
     )
     script = """test ! -e .env; cat .git/config; echo new > 'café au lait'; rm gone
         git switch -qc fix
-        git -c user.name=A -c user.email=a@example.com commit -qam second
+        git commit -qam second
         mkdir shut; echo x > shut/tool; chmod 100 shut/tool; chmod 0 shut; mkfifo pipe
         echo x > .git/hooks/pre-commit"""
     run = run_sandboxed({}, "sh", "-ec", script, flags=["--workspace", tmp_path])

@@ -90,6 +90,11 @@ class Admission:
                 raise LooksSecret("its name is that of a secret")
         return doubt
 
+    def has_unwanted_name(self, path: str) -> bool:
+        """For a file that is not in the folder, but in a stash."""
+        is_secret = self._secrets.by_name(path) and not is_installed(path)
+        return self._hide.covers(path) or (is_secret and not self._keep.covers(path))
+
     def by_content(
         self, path: str, start: bytes, file: BinaryIO, tree: WorkTree, doubt: Doubt | None
     ) -> None:

@@ -2,10 +2,12 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from egress.sandbox.workspace.changes import Change, Changes, Store
+from egress.sandbox.workspace.git import GitFailed, run_git
 from egress.sandbox.workspace.secrets import without_logins
 from egress.sandbox.workspace.tree import ancestors, in_git, open_below, remove
 
@@ -36,18 +38,22 @@ def store_contents(store: Store, changes: Changes) -> None:
 
 
 def read_original(source: str, change: Change) -> bytes | None:
-    """From the user's folder. None if it is large, or has changed there since."""
+    """From the user's folder or their latest commit. None if it is large, or in neither now."""
     before = change.before
     if not before or before.kind != "file" or before.size > MAX_COMPARED_BYTES:
         return None
-    try:
-        with open_below(Path(source), change.path) as file:
-            content = file.read(MAX_COMPARED_BYTES if in_git(change.path) else before.size + 1)
-    except OSError:
-        return None
-    if in_git(change.path):
-        content = without_logins(content)
-    return content if hashlib.sha256(content).hexdigest() == before.sha256 else None
+    versions = _users_versions(Path(source), change, before.size)
+    return next((v for v in versions if hashlib.sha256(v).hexdigest() == before.sha256), None)
+
+
+def _users_versions(source: Path, change: Change, size: int) -> Iterator[bytes]:
+    content = b""
+    with suppress(OSError), open_below(source, change.path) as file:
+        content = file.read(MAX_COMPARED_BYTES if in_git(change.path) else size + 1)
+    yield without_logins(content) if in_git(change.path) else content
+    if not change.ignored:
+        with suppress(OSError, GitFailed):
+            yield run_git("cat-file", "blob", f"HEAD:./{change.path}", cwd=source)
 
 
 def _keep_original(store: Store, source: str, change: Change) -> None:

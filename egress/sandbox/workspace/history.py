@@ -1,13 +1,14 @@
 """Rebuilds a repository in the copy before the workload starts: whole, and with no credential."""
 
-from collections.abc import Collection, Iterator
+import os
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from egress.sandbox.workspace.commits import resolve
 from egress.sandbox.workspace.credential_search import commits_with
 from egress.sandbox.workspace.git import REF_FILE, Scratch
-from egress.sandbox.workspace.tree import files_below, remove
+from egress.sandbox.workspace.tree import ancestors, files_below, remove
 
 _REF_PLACES = ("refs", "packed-refs", "reftable", "logs")
 
@@ -31,6 +32,22 @@ def opened(git_dir: Path, place: Path, objects: Path | None = None) -> Iterator[
 def take_borrowed(scratch: Scratch, git_dir: Path) -> None:
     """For a `clone --reference`: the objects that it uses, and no others of the lender's."""
     _replace_objects(scratch, git_dir, _reachable(scratch, git_dir, "--all", "--reflog"))
+
+
+def only_in_stashes(scratch: Scratch, is_unwanted: Callable[[str], bool]) -> dict[str, str]:
+    """The paths, by object id, of the unwanted files that a stash holds and no other ref does."""
+    if not resolve(scratch, "refs/stash"):
+        return {}
+    stashes = scratch.git("rev-list", "--walk-reflogs", "refs/stash") or b"refs/stash\n"
+    others = ("--exclude=refs/stash", "--all")
+    listing = scratch.git(*_OBJECTS, "--stdin", "--not", *others, stdin=stashes)
+    pairs = [line.partition(" ")[::2] for line in os.fsdecode(listing).split("\n")]
+    folders = {folder for _, path in pairs for folder in ancestors(path)}
+    found = {oid: path for oid, path in pairs if path and path not in folders and is_unwanted(path)}
+    # `--not` takes away only what the stashes' parents hold.
+    for line in scratch.git(*_OBJECTS, *others).split(b"\n") if found else ():
+        found.pop(line.partition(b" ")[0].decode(), None)
+    return found
 
 
 def drop_objects(scratch: Scratch, git_dir: Path, unwanted: Collection[str]) -> bool:

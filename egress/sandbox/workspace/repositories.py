@@ -21,11 +21,13 @@ class Repositories:
         store: Store,
         baseline: Baseline,
         credentials: Credentials,
+        is_unwanted: Callable[[str], bool],
         give: Callable[[Path], None],
     ) -> None:
         self.notices: list[str] = []
         self._copy, self._scratch = store.copy, store.path / "scratch.git"
         self._baseline, self._credentials, self._give = baseline, credentials, give
+        self._is_unwanted = is_unwanted
 
     def prepare(self, borrowers: Mapping[str, Path]) -> None:
         """`borrowers` are the git directories with alternates, each with the user's `objects`."""
@@ -66,8 +68,23 @@ class Repositories:
                 f"Left stashes, reflogs and any branch that leads to a credential out of the copy "
                 f"of {directory!r}: {where}."
             )
-        if lender or found:
+        if self._drop_stashed_secrets(directory) or lender or found:
             self._read_again(directory)
+
+    def _drop_stashed_secrets(self, directory: str) -> bool:
+        """`git stash -u` puts away the very files that are left out of the copy."""
+        git_dir, top = self._copy / directory, directory.removesuffix(".git")
+        if not any((git_dir / name).exists() for name in ("logs/refs/stash", "reftable")):
+            return False
+        with history.opened(git_dir, self._scratch) as scratch:
+            found = history.only_in_stashes(scratch, lambda path: self._is_unwanted(top + path))
+            if not found or not history.drop_objects(scratch, git_dir, found):
+                return False
+        self.notices.append(
+            f"Left stashes and reflogs out of the copy of {directory!r}: "
+            f"a stash holds {min(found.values())!r}."
+        )
+        return True
 
     def _leave_out(self, directory: str, why: str) -> None:
         path = directory or "objects"  # The workspace is itself a bare repository.

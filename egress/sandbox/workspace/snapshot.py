@@ -166,7 +166,11 @@ class _Copier:
                 if not cache_of(path):
                     self._leave_out(path, why)
         repositories = Repositories(
-            self._store, self.baseline, self._secrets.credentials, self._give
+            self._store,
+            self.baseline,
+            self._secrets.credentials,
+            self._admission.has_unwanted_name,
+            self._give,
         )
         repositories.prepare(self._borrowers)
         self.git_notices += repositories.notices

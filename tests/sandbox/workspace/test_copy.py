@@ -216,6 +216,13 @@ def test_a_folder_can_be_hidden_by_any_spelling_of_its_path(space, glob):
     assert files_in(space) == {"code"}
 
 
+def test_history_can_be_hidden(space):
+    space.user("git init -q; touch code; git add .; git commit -qm first")
+    summary = space.run("touch new", settings(hide=(".git",)))
+    assert set(space.left) == {"code", "new"}
+    assert [change.path for change in summary.changes.changes] == ["new"]
+
+
 def test_links_are_copied_as_links_and_special_files_not_at_all(space):
     space.user("echo private > $OUTSIDE/file; ln -s $OUTSIDE out; ln -s $OUTSIDE/file f; mkfifo p")
     space.start()

@@ -77,7 +77,7 @@ def all_objects(space):
 @pytest.mark.parametrize(
     ("script", "named"),
     [
-        ("echo K=$T > .env; git stash -qu; git stash apply -q", "'.env' in commit"),
+        ("echo K=$T > k; git stash -qu; git stash apply -q", "'k' in commit"),
         ("echo $T > file; git stash -q; echo b > file; git stash -q; git gc -q", "'file' in com"),
         ("git switch -qc old; echo $T > k; git add k; git commit -qm 2; git switch -q -", "'k' in"),
         ("echo $T > k; git add k; git commit -qm 2; git reset -q --hard @~", "'k' in commit"),
@@ -115,6 +115,23 @@ def test_a_history_that_holds_a_credential_is_left_out_and_the_commit_named(spac
     space.start(SHOP=REAL)
     assert set(space.tree(space.copy)) == {"file"}
     assert f"commit {commit[:12]} holds the credential SHOP" in space.notices
+    assert str(collect(space.folder)) == "Workspace: no changes."
+
+
+@pytest.mark.parametrize(("name", "stashes"), [("app/.env", 0), ("app/notes", 2)])
+def test_stashes_are_left_out_if_one_holds_a_file_with_a_secrets_name(space, name, stashes):
+    space.user(
+        f"""git init -q; {FIRST}; mkdir app; echo $T > {name}; git stash -qu
+        echo b > file; git stash -q; git gc -q""",
+        T=REAL,
+    )
+    space.start()
+    assert (
+        len(space.workload("git fsck --full 2>&1 >/dev/null; git stash list").splitlines())
+        == stashes
+    )
+    assert (REAL in all_objects(space)) == bool(stashes)
+    assert (f"a stash holds {name!r}" in space.notices) == (not stashes)
     assert str(collect(space.folder)) == "Workspace: no changes."
 
 

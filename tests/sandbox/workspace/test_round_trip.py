@@ -99,6 +99,15 @@ def test_a_conflict_changes_nothing_inside_or_outside(space, workload, user):
     assert (space.tree(), space.tree(space.outside)) == before
 
 
+def test_a_committed_file_that_the_user_edits_during_the_run_still_has_a_short_diff(space):
+    space.user("git init -q; seq 1000 > file; git add .; git commit -qm first")
+    space.start()
+    space.workload("echo theirs >> file")
+    space.user("echo mine >> file")
+    collect(space.folder)
+    assert space.egress("diff").stdout.endswith("@@\n 998\n 999\n 1000\n+theirs\n")
+
+
 def test_the_users_other_edits_are_kept(space):
     space.user("echo old | tee a b")
     space.run("echo theirs > a")
