@@ -2,7 +2,7 @@
 
 import re
 
-from egress.leaks.randomness import share_of_words
+from egress.credentials.randomness import share_of_words
 
 _ENOUGH_BITS = 36
 _ALWAYS_STRONG = 20

@@ -9,7 +9,7 @@ from zlib import crc32
 import re2
 from msgspec import Struct
 
-from egress.leaks.randomness import looks_random
+from egress.credentials.randomness import looks_random
 
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _PLACEHOLDER = re.compile(

@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct, field
 
+from egress.credentials.randomness import looks_random
 from egress.leaks.folding import fold
 from egress.leaks.known import SHORTEST
-from egress.leaks.randomness import looks_random
 from egress.leaks.settings import (
     Setting,
     inner_secrets,

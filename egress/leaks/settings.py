@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from egress.credentials.randomness import looks_random, share_of_words
 from egress.leaks.known import SHORTEST
-from egress.leaks.randomness import looks_random, share_of_words
 
 # As shells, cmd, PowerShell, Dockerfiles, YAML and JSON write it, commented out or not.
 _ASSIGNMENT = re.compile(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from egress.credentials.dummies import encoded_login, public_prefix
+from egress.credentials.randomness import looks_random, share_of_words
 from egress.credentials.secret import Secret
 from egress.credentials.strength import is_plain_word, is_weak
 from egress.credentials.vault import Vault
@@ -11,7 +12,6 @@ from egress.leaks.folding import fold
 from egress.leaks.hit import LONG_PIECE
 from egress.leaks.known import SHORTEST, Known, KnownValues
 from egress.leaks.protect import PART, read_protected
-from egress.leaks.randomness import looks_random, share_of_words
 
 
 class Targets:

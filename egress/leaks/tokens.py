@@ -7,9 +7,9 @@ from statistics import fmean
 
 import re2
 
+from egress.credentials.randomness import looks_random
 from egress.leaks.formats import FORMATS, KEY_GAP, Format, regex_options
 from egress.leaks.hit import Hit, Uninspectable
-from egress.leaks.randomness import looks_random
 
 _STRAY = 4
 """Letters beside a token that do not hide it: a length byte, or the `n` of an escaped newline."""
