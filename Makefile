@@ -14,7 +14,7 @@ demo: install
 
 test: install lint
 	sh scripts/system-packages.sh tests/system-packages.txt
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
