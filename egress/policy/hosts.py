@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv6Address
 from egress.policy.model import Host, HostPattern
 
 MAX_NAME_LENGTH = 253
+MAX_LABEL_LENGTH = 63
 PRIVATE_DOMAINS = ("test", "internal", "local", "corp", "lan", "example")
 """Top-level domains in which nobody can register a name."""
 _MAX_SPELLING_LENGTH = 4 * MAX_NAME_LENGTH
@@ -27,8 +28,8 @@ def parse_host(text: str | bytes) -> Host:
     if len(name) > MAX_NAME_LENGTH:
         raise ValueError(f"a host name has at most {MAX_NAME_LENGTH} characters")
     if not _NAME.fullmatch(name):
-        if any(len(label) > 63 for label in name.split(".")):
-            raise ValueError("a host name has at most 63 characters between dots")
+        if any(len(label) > MAX_LABEL_LENGTH for label in name.split(".")):
+            raise ValueError(f"a host name has at most {MAX_LABEL_LENGTH} characters between dots")
         raise ValueError("a host name is letters, digits and hyphens, with single dots between")
     if _NUMBER.fullmatch(name.rpartition(".")[2]):
         return _ipv4(name)
