@@ -19,6 +19,9 @@ class Published:
         for mark in _MARKS:
             with suppress(OSError):
                 self._packed_at = (source / mark).lstat().st_mtime_ns
+        if self._packed_at == 0:  # Flit dates only the file that it adds 1970.
+            with suppress(OSError):
+                self._packed_at = (source / "pyproject.toml").lstat().st_mtime_ns
         for place in ("*.egg-info", "src/*.egg-info") if self._packed_at is not None else ():
             for listing in source.glob(f"{place}/SOURCES.txt"):
                 with suppress(OSError), open_file(listing) as file:
@@ -28,6 +31,8 @@ class Published:
         """Setuptools lists its files. The other tools give them all one time, in whole seconds."""
         if self._packed_at is None:
             return info.st_mtime_ns == _NPM_TIME
+        if path in _MARKS:
+            return True
         if self._listed:
             return path in self._listed and info.st_mtime_ns <= self._packed_at
         is_unpacked = info.st_mtime_ns % 10**9 == 0 and info.st_mtime + 60 < info.st_ctime

@@ -156,12 +156,13 @@ def test_what_a_build_made_of_a_committed_sample_is_copied_and_can_be_made_again
     "packed",
     [
         "touch -d 2024-05-01 README tests/key edited PKG-INFO",
+        "touch -d 2024-05-01 README tests/key edited pyproject.toml; touch -d @0 PKG-INFO",
         "touch -d 2024-05-01 README tests/key edited Cargo.toml.orig",
         "touch -d '1985-10-26 08:15 UTC' README tests/key edited",
         "mkdir a.egg-info; printf 'README\\ntests/key\\nedited\\n' > a.egg-info/SOURCES.txt; "
         "touch -d 2024-04-01 README tests/key; touch -d 2024-05-01 PKG-INFO",
     ],
-    ids=["hatch", "cargo", "npm", "setuptools"],
+    ids=["hatch", "flit", "cargo", "npm", "setuptools"],
 )
 def test_a_source_archive_keeps_its_samples_and_not_what_the_user_added(space, packed):
     values = {name: token() for name in "ABCDE"}
@@ -175,6 +176,15 @@ def test_a_source_archive_keeps_its_samples_and_not_what_the_user_added(space, p
     assert {name for name, value in values.items() if value.encode() in everything(space)} == {
         *"AB"
     }
+
+
+def test_an_archives_metadata_is_copied_with_the_sample_that_it_quotes(space):
+    space.user(
+        "mkdir a.egg-info; echo README > a.egg-info/SOURCES.txt; echo $T | tee README > PKG-INFO",
+        T=token(),
+    )
+    space.start()
+    assert "Left " not in space.notices
 
 
 def test_in_a_part_of_a_repository_tracked_samples_and_ignore_rules_count(space):
