@@ -71,7 +71,8 @@ def callouts(folder: RunFolder, changes: Changes) -> Iterator[str]:
         yield f"  The files are kept in {safe(str(copy))}."
     for bundle in changes.bundles:
         refs = ", ".join(safe(ref.removeprefix("refs/heads/")) for ref in bundle.refs[:MAX_NAMED])
-        yield f"{bundle.commits:,} new commit{'s' * (bundle.commits != 1)} on {refs}. To fetch:"
+        commits = f"{bundle.commits:,} new commit{'s' * (bundle.commits != 1)} on"
+        yield f"{commits if bundle.commits else 'New tags:'} {refs}. To fetch:"
         yield f"  {safe(fetch_command(folder, changes, bundle))}"
 
 
@@ -90,10 +91,16 @@ def grouped(entries: Iterable[tuple[str, str]]) -> Iterator[str]:
 def fetch_command(folder: RunFolder, changes: Changes, bundle: Bundle) -> str:
     repository = Path(changes.source, bundle.repository)
     file = str(Store(folder).path / bundle.file)
-    refs = "+refs/heads/*:refs/remotes/egress/*"
+    refs = ["+refs/heads/*:refs/remotes/egress/*" if bundle.commits else "refs/tags/*:refs/tags/*"]
+    if any(ref.startswith("refs/notes/") for ref in bundle.refs):
+        refs.append("+refs/notes/*:refs/notes/egress/*")
     # A submodule's new commits are in its own bundle, and not at its remote.
     options = ("--no-tags", "--no-recurse-submodules")
-    fetch = shlex.join(["git", "-C", str(repository), "fetch", *options, file, refs])
+    fetch = shlex.join(["git", "-C", str(repository), "fetch", *options, file, *refs])
+    if bundle.lfs:
+        objects = shlex.quote(str(Store(folder).path / bundle.lfs / "lfs"))
+        where = ("rev-parse", "--path-format=absolute", "--git-common-dir")
+        fetch += f' && cp -Rf {objects} "$({shlex.join(["git", "-C", str(repository), *where])})"'
     if bundle.known:
         return fetch
     # Without one there, git would fetch into whichever repository lies above it.

@@ -58,6 +58,8 @@ class Bundle(Struct, frozen=True):
     commits: int
     known: bool = True
     """False for a repository that the workload made."""
+    lfs: str = ""
+    """The folder beside `file` whose `lfs` has the new objects of Git LFS, if there are any."""
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -163,7 +165,8 @@ def _check(changes: Changes) -> None:
     paths = [change.path for change in changes.changes]
     if paths != sorted(set(paths)) or not Path(changes.source).is_absolute():
         raise ValueError("its paths are out of order")
-    for path in (*paths, *(bundle.file for bundle in changes.bundles)):
+    stored = [name for each in changes.bundles for name in (each.file, each.lfs or each.file)]
+    for path in (*paths, *stored):
         if "\0" in path or {"", ".", ".."} & set(path.split("/")):
             raise ValueError(f"{path!r} is not a path in the workspace")
     for change in changes.changes:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from egress.audit.folder import RunFolder, runs_directory
 from egress.errors import EgressError
 from egress.sandbox.workspace import commits, hazards
@@ -58,6 +60,7 @@ class ChangeSummary:
         numbers = {
             "git-ignored path": len({change.ignored for change in found.changes} - {None}),
             "new commit": sum(bundle.commits for bundle in found.bundles),
+            "new tag": sum(len(bundle.refs) for bundle in found.bundles if not bundle.commits),
             "warning": sum(1 for change in plain if change.warning or change.withheld),
             "skipped path": len(found.skipped),
         }
@@ -222,7 +225,9 @@ class _Collector:
             git_directories(files).items(), key=lambda d: (len(d[0]), d[0])
         ):
             same = {name for name in inside if f"{directory}/{name}" in untouched}
-            refs = set(filter(REF_FILE.fullmatch, inside))
+            refs = [
+                n for n in inside if REF_FILE.fullmatch(n) or commits.WORKTREE_HEAD.fullmatch(n)
+            ]
             if all(name in same or self._is_as_before(f"{directory}/{name}") for name in refs):
                 continue
             tried += 1
@@ -263,9 +268,14 @@ class _Collector:
                 _open_up(source / name)
             scratch = Scratch(place, source)
             commits.fill(scratch, source, files, same)
-            repository = self._work_tree(directory)
+            new = [name for name in files if f"{directory}/{name}" not in self._baseline.states]
+            commits.take_lfs_objects(scratch, source, new)
+            worktrees = commits.detached_worktrees(scratch, source, set(files) - same)
             old = self._baseline.tips.get(directory, [])
-            made = commits.bundle(scratch, old, repository, place.with_name(f"commits{tag}.bundle"))
+            target = place.with_name(f"commits{tag}.bundle")
+            if made := commits.bundle(scratch, old, worktrees, self._work_tree(directory), target):
+                lfs = commits.keep_lfs_objects(scratch, target.with_suffix(".lfs"))
+                made = replace(made, lfs=lfs)
         except (GitFailed, OSError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise

@@ -61,6 +61,50 @@ def test_every_new_stash_comes_back_and_none_of_the_users(space):
     ]
 
 
+@pytest.mark.parametrize(
+    ("work", "ref"),
+    [
+        ("git worktree add -q --detach $OUTSIDE/w; cd $OUTSIDE/w; {}", "egress/egress-worktree"),
+        ("{}; git tag v1; git reset -q --hard @~", "egress/egress-tagged"),
+        ("{}; git tag -am release v1; git reset -q --hard @~", "egress/egress-tagged"),
+        ("git switch -q --detach; {}; git tag v1", "egress/egress-detached"),
+        ("{}; git tag v1; git branch -m work; git commit -qm 3 --allow-empty", "egress/work"),
+    ],
+)
+def test_a_commit_comes_back_on_one_branch_whatever_holds_it(space, work, ref):
+    space.user(f"git init -q; {FIRST}; git worktree add -q --detach $OUTSIDE/users")
+    space.run(work.format("echo b > file; git commit -qam second"))
+    fetch(space)
+    assert space.user("git branch -r").split() == [ref]
+    assert space.user(f"git show {ref}:file; git tag") == "b\n"
+
+
+def test_an_annotated_tag_on_an_old_commit_comes_back(space):
+    space.user(f"git init -q; {FIRST}; git tag -am old v0")
+    assert "1 new tag" in str(space.run("git tag -am 'the release' v1"))
+    fetch(space)
+    assert space.user("git tag -l --format='%(subject)'") == "old\nthe release\n"
+
+
+def test_notes_come_back_beside_the_users(space):
+    space.user(f"git init -q; {FIRST}; git notes add -m mine")
+    space.run("git notes add -fm reviewed")
+    fetch(space)
+    assert space.user("git notes show; git notes --ref egress/commits show") == "mine\nreviewed\n"
+
+
+def test_commits_with_large_files_can_be_checked_out(space):
+    space.user(f"git init -q; git lfs install --local; git lfs track '*.bin'; {FIRST}")
+    forged = f".git/lfs/objects/00/00/{'0' * 64}"
+    space.run(
+        "git switch -qc work; echo weights > a.bin; git add .; git commit -qm 2; git switch -q -\n"
+        f"mkdir -p $(dirname {forged}); echo other > {forged}"
+    )
+    fetch(space)
+    assert space.user("git merge -q egress/work; cat a.bin") == "weights\n"
+    assert not (space.source / forged).exists()
+
+
 LIBRARY = f"(cd $OUTSIDE; git init -q; {FIRST})"
 ADD = "git -c protocol.file.allow=always submodule -q add $OUTSIDE vendor/lib; git commit -qm lib"
 
