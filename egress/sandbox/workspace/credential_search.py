@@ -7,12 +7,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO
 from urllib.parse import quote
 
 from egress.audit.folder import user_directory
 from egress.credentials.secret import Secret
 from egress.credentials.strength import is_weak
+from egress.sandbox.workspace.archives import is_archive, unpacked
 from egress.sandbox.workspace.git import REF_FILE, GitFailed, Scratch, temporary_repository
 from egress.sandbox.workspace.tree import CHUNK, files_below, open_file
 
@@ -42,6 +43,18 @@ class Credentials:
         while size and (chunk := stream.read(min(size, CHUNK))):
             found = found or self.in_bytes(tail + chunk)
             size, tail = size - len(chunk), chunk[-self._longest :]
+        return found
+
+    def in_archive(self, file: BinaryIO) -> str | None:
+        """If the file is one, as a backup of the project is. Its position stays."""
+        if not self or not is_archive(os.pread(file.fileno(), 8, 0)):
+            return None
+        position, found, tail = file.tell(), None, b""
+        for piece in unpacked(file):
+            if found := self.in_bytes(tail + piece):
+                break
+            tail = piece[-self._longest :]
+        file.seek(position)
         return found
 
     def in_objects(self, git_dir: Path) -> dict[str, str]:
@@ -89,7 +102,7 @@ def find_credential(root: Path, secrets: Mapping[str, Secret]) -> str | None:
             size = os.fstat(file.fileno()).st_size
             is_binary = b"\0" in os.pread(file.fileno(), 8000, 0)
             limit = min(size, MAX_BINARY_BYTES) if is_binary else size
-            if name := credentials.in_stream(file, limit):
+            if name := credentials.in_stream(file, limit) or credentials.in_archive(file):
                 return f"{str(path)!r} holds the credential {name}"
         if path.name == "HEAD" and (where := _in_history(path.parent, credentials)):
             return f"in the git history of {str(path.parent)!r}, {where}"

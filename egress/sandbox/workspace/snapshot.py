@@ -224,6 +224,8 @@ class _Copier:
             with file:
                 start = self._start_of(file, path)
                 self._check_for_credentials(path, start)
+                if name := self._secrets.credentials.in_archive(file):
+                    raise LeftOut(f"a file in it holds the credential {name}")
                 self._admission.by_content(path, start, file, folder.tree, doubt)
                 state = self._copy_file(file, start, path, info)
         else:

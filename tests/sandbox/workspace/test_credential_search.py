@@ -1,6 +1,7 @@
 """The search that mounts and the copy share."""
 
 import base64
+import gzip
 import json
 import secrets
 from urllib.parse import quote
@@ -8,6 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from egress.credentials.secret import Secret
+from egress.sandbox.workspace.archives import MAX_UNPACKED_BYTES
 from egress.sandbox.workspace.collect import collect
 from egress.sandbox.workspace.credential_search import find_credential
 from tests.sandbox.workspace.test_commits import ADD, FIRST, WORK
@@ -68,6 +70,45 @@ def test_a_credential_that_a_file_spells_another_way_is_left_out(space, spell):
     (space.source / "other").write_bytes(spell(f"ann:{secrets.token_hex(13)}"))
     space.start(SHOP=value)
     assert set(space.tree(space.copy)) == {"other"}
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        "gzip -c .env",
+        "tar cz .env large",
+        "tar c large .env | bzip2",
+        "tar c large .env | xz",
+        "python3 -m zipfile -c z large .env; cat z; rm z",
+        "tar cz .env large | head -c -1000",
+    ],
+    ids=["gz", "tar.gz", "tar.bz2", "tar.xz", "zip", "cut"],
+)
+def test_a_backup_that_holds_a_credential_is_left_out_and_another_is_whole(space, pack):
+    space.user(
+        f"seq 300000 > large; pack() {{ echo K=$1 > .env; {pack}; }}\n"
+        "pack $T > holds; pack nothing > other; rm .env large",
+        T=REAL,
+    )
+    space.start(SHOP=REAL)
+    assert space.tree(space.copy) == {"other": space.tree()["other"]}
+    assert "a file in it holds the credential SHOP" in space.notices
+    assert "holds' holds the credential SHOP" in find_credential(space.source, SHOP)
+    assert find_credential(space.source / "other", SHOP) is None
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_an_archive_is_unpacked_only_up_to_the_limit(tmp_path, beyond):
+    content = REAL.encode().rjust(MAX_UNPACKED_BYTES + beyond)
+    (tmp_path / "data.gz").write_bytes(gzip.compress(content, 1))
+    assert bool(find_credential(tmp_path / "data.gz", SHOP)) != beyond
+
+
+@pytest.mark.parametrize("start", [b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"])
+def test_a_file_that_only_begins_like_an_archive_is_copied(space, start):
+    (space.source / "odd").write_bytes(start + b"no archive" * 9)
+    space.start(SHOP=REAL)
+    assert space.tree(space.copy) == space.tree()
 
 
 def all_objects(space):
