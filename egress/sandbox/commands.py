@@ -81,6 +81,8 @@ class Commands:
         """It is in the log before it starts, and how it ended follows."""
         parts, workload = self._parts, self._parts.workload
         folder = workload.absolute(folder) if folder else workload.folder
+        command = list(map(parts.with_dummies, command))
+        env = {name: parts.with_dummies(str(value), name) for name, value in env.items()}
         number = parts.record("exec", command=command, user=workload.account.name, path=folder)
         began, marker = time.monotonic(), f"{MARKER}={os.urandom(8).hex()}"
 

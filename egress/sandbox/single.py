@@ -73,6 +73,18 @@ class Single(Assembly):
     def kill(self) -> None:
         self.workload.signal(signal.SIGKILL)
 
+    def with_dummies(self, text: str, variable: str = "") -> str:
+        """A word of a command, or a variable's value, as the workload may have it."""
+        from egress.sandbox.real_values import with_dummies  # Slow to import, like `prepare`.
+
+        safe = with_dummies(text, self.prepared.secrets, self.prepared.dummies, variable=variable)
+        if safe != text:
+            self.plan.notify(
+                f"{variable or 'the command'} held a credential's real value. "
+                "The workload gets the dummy in its place."
+            )
+        return safe
+
     def _start_helper(self) -> Helper:
         self.helper = Helper(self.engine, self.lease, self.own_image, self.tripwire.id)
         self._closers.append(self.helper.streams.close)
@@ -130,7 +142,7 @@ class Single(Assembly):
             placed=placed_files(self.prepared.policy),
             workspace=self.workspace,
             folder=(config.get("WorkingDir") or "/") if settings.image else account.home,
-            command=plan.command,
+            command=plan.command and list(map(self.with_dummies, plan.command)),
             terminal=plan.terminal,
         )
         if self._apt_lists:

@@ -209,3 +209,12 @@ def test_a_command_under_way_when_the_gateway_dies_says_why(uplink):
         )
     assert (box.ending.outcome, box.ending.status) == ("failed", 125)
     assert remains() == []
+
+
+@pytest.mark.docker
+def test_a_real_credential_in_a_command_or_its_variables_arrives_as_its_dummy(uplink, monkeypatch):
+    monkeypatch.setenv("KEY", real := os.urandom(16).hex())
+    with Sandbox({"credentials": {"KEY": {"hosts": ["api.test"]}}}, uplink=uplink) as box:
+        seen = box.exec(f"echo $KEY $OTHER {real}", env={"OTHER": real}).text.split()
+    assert seen == [seen[0]] * 3
+    assert real not in seen

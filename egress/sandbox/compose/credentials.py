@@ -7,11 +7,10 @@ from typing import Any
 
 from egress.config.prepare import Prepared
 from egress.errors import EgressError
+from egress.sandbox import real_values
 from egress.sandbox.compose.settings import Settings
 
 FREE_TEXT = ("environment", "command", "entrypoint", "healthcheck", "labels", "content")
-SHORTEST_WITHIN = 8
-"""A shorter credential could be part of any text by chance, so it counts only as a whole value."""
 LARGEST_FILE = 2**20
 
 
@@ -29,22 +28,24 @@ def check_files(files: Iterable[Path], sources: list[Path], prepared: Prepared) 
         content = file.read_bytes()
         for name, secret in prepared.secrets.items():
             real = secret.reveal()
-            if real == content.strip() or (len(real) >= SHORTEST_WITHIN and real in content):
+            if real == content.strip() or (real_values.is_distinctive(real) and real in content):
                 raise EgressError(
                     f"{file} holds the real {name}, and a service would see that file. "
                     "Take it out of the file, or mount something narrower."
                 )
 
 
-def _swap(value: Any, prepared: Prepared) -> Any:
+def _swap(value: Any, prepared: Prepared, name: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _swap(item, prepared) for key, item in value.items()}
+        return {key: _swap(item, prepared, key) for key, item in value.items()}
     if isinstance(value, list):
         return [_swap(item, prepared) for item in value]
     if isinstance(value, str):
-        for name, secret in prepared.secrets.items():
-            real, dummy = os.fsdecode(secret.reveal()), prepared.dummies[name]
-            for spelling in (real.replace("$", "$$"), real):
-                if len(real) >= SHORTEST_WITHIN or value == spelling:
-                    value = value.replace(spelling, dummy.replace("$", "$$"))
+        return real_values.with_dummies(
+            value, prepared.secrets, prepared.dummies, variable=name, spell=_escaped
+        )
     return value
+
+
+def _escaped(text: str) -> str:
+    return text.replace("$", "$$")
