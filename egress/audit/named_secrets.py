@@ -22,7 +22,7 @@ _SECRET_NAME = re.compile(
     r"|\b(?:pass|passin|passout|storepass|keypass|pw|pwd|sig|hmac|jwt|otp|pin|pat|auth|bearer"
     r"|cookie|assertion|creds|userpass|tempauth)$"
 )
-_IDLE_LAST_WORD = re.compile(r" (?:value|string|text|confirm|confirmation|again|v)$")
+_IDLE_LAST_WORD = re.compile(r" (?:value|string|text|confirm|confirmation|again|hint|v)$")
 """`token_value` and `token_v2` hold what `token` does."""
 _SECRET_IF_RANDOM = re.compile(r"key$|\b(?:code|ticket|session|sid|hash|(?:app|secret) ?id)$")
 _RANDOM = re.compile(r"(?=[^0-9]*[0-9]|.*[a-z][A-Z]{2})(?!.*\.\w{1,5}$)[\w.~%+/=-]{16,}")
@@ -34,6 +34,7 @@ _PARAMETER = re.compile(r"(?<=[?&;#])([\w.%\[\]-]++)=([^&;#\s\"'<>]++)")
 _QUERY_PARAMETER = re.compile(r"(?<![^&])((?:[^&=?]*+\?)?([\w.%\[\]-]++)=)([^&]++)")
 _NESTED = re.compile(r"%(?:25)*3[ADad]|[?@=]")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
+_LOGIN_IN_DSN = re.compile(r"((?:[\w.-]++=)?[\w.-]++:).+(@(?:tcp|unix)\(.*)")
 
 _SHELL_WORD = re.compile(r"""(?:[^\s'"\\;|&]|\\.|'[^']*+'|"(?:[^"\\]|\\.)*+")++|[;|&\n]""", re.S)
 _QUOTED = re.compile(r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)\"""", re.S)
@@ -41,12 +42,12 @@ _ESCAPED_IN_QUOTES = re.compile(r'\\(["\\$`])')
 _SEPARATORS = frozenset((*";|&\n<>", ">>", "<<<"))
 _REFERENCE = re.compile(r"(?:\w+ )?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\}|\([a-z]+(?: .*\))?)")
 _ASSIGNMENT = re.compile(r"([\w.:/@-]+)=(?!=)(.+)", re.S)
-_HEADER = re.compile(r"((?:-H|[\w.-]+=)?([\w-]+): ?)(.+)")
+_HEADER = re.compile(r"((?:-H|[\w.-]+=)?/?([\w-]+): ?)(.+)")
 _LITERAL = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?P<quote>\\?["'])"""
     r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
 )
-_READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)")
+_READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)|\bsudo -S\b|\bchpasswd\b")
 _ECHOED = re.compile(r"(\b(?:echo|printf) |<<< ?)([^|\n]*[^|\s])")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
 _USER_FLAG = re.compile(r"-[a-zA-Z]*[uU]|--user|--proxy-user|--creds")
@@ -58,6 +59,8 @@ _PASSWORD_FLAGS = {
     **dict.fromkeys(("zip", "unzip", "sqlcmd"), "-P"),
     **dict.fromkeys(("redis-cli", "http", "https"), "-a"),
     "enc": "-k",
+    "curl": "-b",
+    **dict.fromkeys(("op", "bw"), "--session"),
 }
 _JOINED_PASSWORD_FLAGS = dict.fromkeys(("mysql", "mysqldump", "mysqladmin", "mariadb", "7z"), "-p")
 
@@ -137,7 +140,7 @@ class _Command:
             yield MASK
         for flag in (self._flag, self._joined_flag):
             if flag and word.startswith(flag) and word != flag:
-                yield flag + MASK
+                yield flag + "=" * word.startswith(f"{flag}=") + MASK
         if (
             before == "-p"
             and self._has_user
@@ -152,6 +155,10 @@ class _Command:
             flag, login = "-u", word.removeprefix("-u")
         if _USER_FLAG.fullmatch(flag) and re.fullmatch(r"[^:\s]*:(?!//|\d+$).+", login):
             yield word.removesuffix(login) + _login(login)
+        if flag in ("-U", "--user") and re.fullmatch(r"[^%:\s]+%.+", login):  # Samba's way.
+            yield f"{word.partition('%')[0]}%{MASK}"
+        if dsn := _LOGIN_IN_DSN.fullmatch(word):
+            yield dsn[1] + MASK + dsn[2]
         if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
             yield header[1] + MASK
         if _SCRIPT_FLAG.fullmatch(before) and " " in word:

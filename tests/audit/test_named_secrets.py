@@ -28,6 +28,7 @@ RANDOM = random.Random(1).randbytes(12).hex()
         "token_v2={}",
         "password_confirmation={}",
         "sessionKey={}",
+        "id_token_hint={}",
     ],
 )
 def test_only_the_value_of_a_secret_parameter_is_masked(query):
@@ -87,6 +88,12 @@ COMMANDS = [
     "git -c 'http.extraHeader=Authorization: {}' fetch",
     """python -c "connect(user='ada', password='{}')" """,
     "java -Ddb.password={} Main",
+    "curl -b {} https://a.test",
+    "op read --session {} op://a/b",
+    "bw get password shop --session={}",
+    "smbclient -U ada%{} //a.test/share",
+    "xfreerdp /password:{}",
+    "migrate '--dsn=ada:{}@tcp(db)/shop'",
 ]
 
 
