@@ -45,6 +45,7 @@ _LOOPBACK = (
     # urllib, httpx and wget read no ranges, so the usual other addresses are spelled out.
     *(f"127.0.0.{last}" for last in range(2, 11)),
     "127.0.1.1",
+    *("localhost.", "ip6-localhost", "ip6-loopback"),
 )
 _SPECIAL_TO_A_SHELL = re.compile(r"""[\s|&;<>()$`\\"'~]""")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")

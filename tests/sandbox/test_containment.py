@@ -246,7 +246,10 @@ def test_an_allowed_name_sent_to_another_address_never_gets_there(box, far, port
 
 @pytest.mark.parametrize(
     "name",
-    ["localhost", "app.localhost", "0.0.0.0", "127.0.0.2", "$(hostname)", "$(hostname -i)"],
+    [
+        *("localhost", "localhost.", "app.localhost", "0.0.0.0", "127.0.0.2"),
+        *("$(hostname)", "$(hostname -i)"),
+    ],
 )
 def test_the_workloads_own_server_is_reached_directly(box, name):
     source = """
