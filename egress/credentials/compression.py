@@ -114,24 +114,24 @@ _LAYERS: dict[str, Callable[[], _Layer]] = {
 READABLE = frozenset({*_LAYERS, "identity"})
 # At a member's end the libraries copy all unread input, so many tiny members need small slices.
 _SLICE = 16 * 1024
-# Servers and object stores put these in Content-Encoding, and send the body as it is.
+# Clients, servers and object stores put these in Content-Encoding, and send the body as it is.
 _NO_CODING = re.compile(
     r"|identity|(?:aws-)?chunked|none|null|false|no|off|raw|binary|[78]-?bit|base64|plain|text"
+    r"|amz-1\.0"
     r"|\w+/(?!.*(?:zip|zstd|compress))[\w.+-]+"
     r"|(?:charset=)?(?:utf-?8|(?:us-)?ascii|iso-?8859-\d+|latin-?1|(?:windows-|cp)125\d)"
 )
 
 
 def codings_in(header: str) -> list[str]:
-    """The names in a response's header that change its bytes."""
+    """The names in a Content-Encoding that change the body's bytes."""
     names = (name.strip() for name in header.lower().split(","))
     return [name.replace("x-gzip", "gzip") for name in names if not _NO_CODING.fullmatch(name)]
 
 
 class Decompressor:
     def __init__(self, encoding: str) -> None:
-        names = [name.strip() for name in encoding.lower().split(",")]
-        names = [name for name in names if name not in ("", "identity")]
+        names = codings_in(encoding)
         if len(names) > MOST_LAYERS:
             raise CompressionError(f"its Content-Encoding has more than {MOST_LAYERS} layers")
         if not READABLE.issuperset(names):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from egress.credentials import places
+from egress.credentials.compression import codings_in
 from egress.credentials.dummies import make_dummy
 from egress.credentials.paths import in_path
 from egress.credentials.scrubber import Replacements, Scrubbing
@@ -186,7 +187,7 @@ class Vault:
 
 
 def _is_encoded(request: Request) -> bool:
-    return (header(request.headers, b"content-encoding") or b"identity").lower() != b"identity"
+    return bool(codings_in((header(request.headers, b"content-encoding") or b"").decode("latin-1")))
 
 
 def _places_by_kind(binding: Binding) -> dict[str, set[str]]:

@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from egress.credentials.compression import CompressionError, Decompressor
-from egress.leaks.containers import codings
+from egress.credentials.compression import CompressionError, Decompressor, codings_in
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.redaction import COMPRESSORS, redact_body
 from egress.leaks.scanner import Scanner
@@ -34,7 +33,7 @@ class BodyScan:
 
     def redact(self, body: bytes, hits: list[Hit]) -> bytes | None:
         """None if it cannot be done without breaking the body."""
-        names = codings(self._encoding)
+        names = codings_in(self._encoding)
         if not names:
             return redact_body(body, hits, self._type)
         if len(names) > 1 or names[0] not in COMPRESSORS or not (content := self._unpacked(body)):

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import brotli
 
-from egress.credentials.compression import CompressionError, Decompressor
+from egress.credentials.compression import CompressionError, Decompressor, codings_in
 from egress.leaks.effort import FREE_DECLARED, FREE_UNPACKED
 from egress.leaks.hit import Uninspectable
 from egress.leaks.runs import from_base64
@@ -283,7 +283,7 @@ class Declared(Container):
     free = FREE_DECLARED
 
     def __init__(self, encoding: str) -> None:
-        super().__init__("+".join(_CODINGS.get(each, each) for each in codings(encoding)[::-1]))
+        super().__init__("+".join(_CODINGS.get(each, each) for each in codings_in(encoding)[::-1]))
         try:
             self._state = Decompressor(encoding)
         except CompressionError as cause:
@@ -294,8 +294,3 @@ class Declared(Container):
             yield from self._state.feed(data)
         except CompressionError as cause:
             raise Uninspectable(f"{cause}, though its Content-Encoding says so") from None
-
-
-def codings(encoding: str) -> list[str]:
-    names = [each.strip() for each in encoding.lower().split(",")]
-    return [name for name in names if name not in ("", "identity")]

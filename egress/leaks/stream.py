@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from egress.leaks.containers import Declared, codings
+from egress.credentials.compression import codings_in
+from egress.leaks.containers import Declared
 from egress.leaks.effort import Allowance
 from egress.leaks.finding import Finding
 from egress.leaks.hit import Hit, Uninspectable
@@ -170,4 +171,4 @@ class StreamScan:
 def declared_in(headers: Headers) -> Declared | None:
     """Raises Uninspectable for a Content-Encoding that cannot be read."""
     encoding = (header(headers, b"content-encoding") or b"").decode("latin-1")
-    return Declared(encoding) if codings(encoding) else None
+    return Declared(encoding) if codings_in(encoding) else None

@@ -194,6 +194,15 @@ def test_a_large_upload_keeps_its_length_under_redact(gateway, origin, tmp_path,
     assert (seen.body == body, PASSWORD.encode() in seen.body) == (not secret, False)
 
 
+@pytest.mark.parametrize("label", ["none", "UTF-8", "binary", "amz-1.0"])
+def test_an_upload_under_a_label_that_changes_no_byte_is_scanned_and_sent(gateway, origin, label):
+    url, headers = origin.url("api.test", "/up"), {"Content-Encoding": label}
+    for body, arrives in (("plain words", b"plain words"), (f"a {PASSWORD}", b"a [REDACTED]")):
+        assert gateway.request("PUT", url, headers, body).status == 200
+        seen = origin.requests[-1]
+        assert (seen.header("content-encoding"), seen.body) == (label, arrives)
+
+
 def test_slow_uploads_hold_up_no_other_request(gateway, origin, connect):
     for _ in range(40):
         slow = connect(origin.port, host="slow.test")
