@@ -10,16 +10,27 @@ _LONGEST_WORD = 12
 _LETTERS = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _DISGUISED_PASSWORD = re.compile(rb"(?i)p[a@4][s$5]{2}w[o0]rd")
 _COUNTING = re.compile(rb"0?123(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?")
+# Defaults and placeholders are strung together from these, as in `my-secret-pw`.
+_PLACEHOLDER = re.compile(
+    rb"(?i)(?:(?:a|admin|and|api|change|default|demo|dev|development|dummy|example|fake|here|in"
+    rb"|insecure|is|jwt|key|local|long|me|my|needed|no|not|pass|password|please|postgres|production"
+    rb"|pw|real|replace|required|root|secret|sk|super|test|testing|this|token|top|very|your)"
+    rb"[-_ ]?){2,10}"
+)
+_NO_TOKEN = re.compile(rb"\w+://.*|[~.]?(?:/[a-z._-]+){2,}|[\d:.TZ+-]+|(.)\1+")
+"""A URL, a path, a time or a number, or a mask."""
 # Rough guesses at what one character tells. They only have to sort words from random text.
 _IN_A_WORD, _DIGIT, _SEPARATOR, _OTHER = 2, 3.3, 2, 5.5
 
 
 def is_weak(value: bytes) -> bool:
-    """Whether it is short, a word or two, or a small number; or a login made of two such."""
+    """Whether it is short, a word or two, a placeholder or a small number; or two as a login."""
     user, colon, password = value.partition(b":")
     if colon and _LETTERS.fullmatch(user) and is_weak(user) and b":" not in password:
         return is_weak(password)
     value = _COUNTING.sub(b"1", _DISGUISED_PASSWORD.sub(b"password", value))
+    if _PLACEHOLDER.fullmatch(value):
+        return True
     if len(value) >= _ALWAYS_STRONG:
         return False
     in_words = _in_words(value)
@@ -38,11 +49,18 @@ def is_unlike(value: bytes, first: bytes) -> bool:
     """Whether a credential's next value is more likely a placeholder or an error message."""
     if len(value.split()) > len(first.split()) or (_is_markup(value) and not _is_markup(first)):
         return True
+    if _NO_TOKEN.fullmatch(value) and not (_NO_TOKEN.fullmatch(first) or _may_be_digits(first)):
+        return True
     # Random letters may read as words by chance, but an error seldom has a token's very length.
     if len(value) == len(first):
         return False
     signs = (is_weak, _is_mostly_words, lambda each: len(each) * 4 < min(len(first), 64))
     return any(sign(value) and not sign(first) for sign in signs)
+
+
+def _may_be_digits(first: bytes) -> bool:
+    """Whether another value like it could have no letter, by chance."""
+    return len(first) <= 32 and not first.lower().strip(b"0123456789abcdef")
 
 
 def _is_markup(value: bytes) -> bool:

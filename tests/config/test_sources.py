@@ -100,6 +100,8 @@ def test_a_command_that_hangs_is_ended(monkeypatch):
             "Bearer null",
         ),
         *("InvalidClientTokenId", "token_refresh_failed_please_retry", "ExpiredTokenException"),
+        *("https://login.test/device?code=A1B2", "2026-01-01T00:00:00Z", "/home/me/.cache/token"),
+        *("1767225600000", "*" * 40),
     ],
 )
 @pytest.mark.parametrize("first", ["github", "hex", "jwt", "with its scheme"])

@@ -5,7 +5,8 @@ from tests.credentials.samples import VALUES
 
 WEAK = (
     "postgres admin minioadmin changeme mysecretpassword password123 P@ssw0rd 123456789012 8080 "
-    "postgres:postgres minioadmin:minioadmin admin:password123 test-key"
+    "postgres:postgres minioadmin:minioadmin admin:password123 test-key my-secret-pw "
+    "sk-no-key-required development-secret your-super-secret-and-long-postgres-password"
 )
 
 
