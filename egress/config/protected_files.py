@@ -19,7 +19,7 @@ from egress.config.text_files import decode_text, marked_encoding
 from egress.credentials.compression import zstd
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.leaks.protect import PART, settings_in
+from egress.leaks.protect import PART, passwords_in, settings_in
 from egress.policy.limits import MAX_PROTECTED_BYTES
 from egress.policy.model import Origin
 
@@ -40,7 +40,7 @@ _COMPRESSED: dict[bytes | tuple[bytes, ...], Callable[[io.BytesIO], Any]] = {
     b"\x28\xb5\x2f\xfd": zstd.open,
 }
 # Their rows or text would leave unseen, once a program had read them out.
-_UNREAD = {
+_UNREAD: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\x03\x04": "a zip archive or a document other than .xlsx",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office document",
     b"%PDF-": "a PDF",
@@ -51,15 +51,23 @@ _UNREAD = {
     b"PGDMP": "a PostgreSQL archive",
     b"\x89HDF": "an HDF5 file",
     b"\x93NUMPY": "a NumPy array",
+    (b"\x80\x04\x95", b"\x80\x05\x95"): "a pickle",
     b"7z\xbc\xaf": "a 7z archive",
     b"Rar!\x1a": "a RAR archive",
     b"\x04\x22\x4d\x18": "LZ4 data",
-    b"\x1f\x8b\x08": "compressed twice",
+    b"\x5d\0\0": "bare LZMA data",
+    b"\x1f\x9d\x90": "in the format of `compress`",
+    b"\xff\x06\0\0sNaPpY": "Snappy data",
+    **dict.fromkeys(_COMPRESSED, "compressed twice"),
 }
 _UNREAD_SUFFIXES = {".br": "brotli data", ".pkl": "a pickle", ".pickle": "a pickle"}
 _TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".env", ".json", ".jsonl", ".sql"}
 _CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r\f\x1a\x1b")
 _LONGEST_KEY = 128
+# Hive and others put control characters between cells, and ASCII has one for a record's end.
+_AS_TABS_AND_LINES = bytes.maketrans(b"\x01\x1f\x1e", b"\t\t\n")
+_UNMARKED_UTF16 = re.compile(rb"(?:[^\0]\0){8}|(?:\0[^\0]){8}")
+_STRING = re.compile(rb"[ -~]{5,}")
 
 
 class ProtectedData:
@@ -89,8 +97,8 @@ class ProtectedData:
         _within(self._bytes, MAX_BYTES_TOGETHER, f"{MAX_BYTES_TOGETHER >> 20} MiB")
         self._lines += sum(1 for _ in _INDEXED_LINE.finditer(part))
         _within(self._lines, MAX_LINES_TOGETHER, f"{MAX_LINES_TOGETHER:,} lines")
-        values = (value for setting in settings_in(name, part)[0] for value in setting.secrets)
-        self._value_bytes += sum(map(len, values))
+        values = [value for setting in settings_in(name, part)[0] for value in setting.secrets]
+        self._value_bytes += sum(map(len, [*values, *set(passwords_in(part)).difference(values)]))
         most = MAX_VALUE_BYTES_TOGETHER
         _within(self._value_bytes, most, f"{most >> 10} KiB of secret values")
 
@@ -112,9 +120,16 @@ def _indexable(path: str, content: bytes) -> list[bytes]:
     kinds += filter(None, [_UNREAD_SUFFIXES.get(Path(path).suffix.lower())])
     if content[257:262] == b"ustar":
         kinds.append("a tar archive")
+    if _is_zlib(content):
+        kinds.append("bare zlib data")
+    if len(content) > _LONGEST_KEY and _is_plain(tabbed := content.translate(_AS_TABS_AND_LINES)):
+        content = content if marked_encoding(content) else tabbed
+    is_text = _is_text(Path(path), content)
+    if not is_text and _is_mostly_strings(content):
+        kinds.append("text in a binary format")
     if kinds:
         raise ValueError(f"it is {kinds[0]}. Protect its content as CSV or text files instead")
-    if _is_text(Path(path), content):
+    if is_text:
         text = decode_text(content, path)
         if "\0" in text:
             raise ValueError("it is not UTF-8 text. Save it as UTF-8")
@@ -134,10 +149,29 @@ def _composed(text: str) -> Iterator[bytes]:
 
 def _is_text(path: Path, content: bytes) -> bool:
     suffixes = {path.name.lower(), *map(str.lower, path.suffixes)}
-    if marked_encoding(content) and len(content) > _LONGEST_KEY:
-        return True
-    plain = len(content.translate(None, _CONTROLS)) == len(content)
-    return not _TEXT_SUFFIXES.isdisjoint(suffixes) or (plain and len(content) > _LONGEST_KEY)
+    wide = _UNMARKED_UTF16.match(content) and _is_plain(content[:4096].translate(None, b"\0\4"))
+    looks_so = marked_encoding(content) or wide or _is_plain(content)
+    return not _TEXT_SUFFIXES.isdisjoint(suffixes) or bool(looks_so and len(content) > _LONGEST_KEY)
+
+
+def _is_plain(content: bytes) -> bool:
+    return len(content.translate(None, _CONTROLS)) == len(content)
+
+
+def _is_mostly_strings(content: bytes) -> bool:
+    """As records in MessagePack, BSON or a pickle are. A key, a picture or a model is not."""
+    sample = content[: 2**20]
+    in_strings = sum(map(len, _STRING.findall(sample)))
+    return len(sample) > _LONGEST_KEY and in_strings * 3 > len(sample) * 2
+
+
+def _is_zlib(content: bytes) -> bool:
+    """Its signature is too short to go by, so it must unpack whole or to some length."""
+    unpacker = zlib.decompressobj()
+    try:
+        return len(unpacker.decompress(content, 2**16)) == 2**16 or unpacker.eof
+    except zlib.error:
+        return False
 
 
 def _unpacked(content: bytes) -> bytes:

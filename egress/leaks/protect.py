@@ -13,6 +13,7 @@ from egress.leaks.settings import (
     inner_secrets,
     is_ordinary,
     is_remark,
+    passwords_in_lines,
     read_settings,
     secrets_in_text,
 )
@@ -52,7 +53,16 @@ def read_protected(name: str, content: bytes) -> Protected:
     found = _read_plain(name, content)
     # Settings under another name: a value must not leave just because the rest of its line stays.
     found.values += _values(name, settings)
+    known = {value for _, value in found.values}
+    found.values += [(name, each) for each in passwords_in(content) if each not in known]
     return found
+
+
+def passwords_in(content: bytes) -> list[bytes]:
+    """Those in a script, or in a program's own kind of settings, such as `.netrc`."""
+    if len(content) > _LARGEST_SETTINGS:
+        return []
+    return [*dict.fromkeys(passwords_in_lines(content))][:_MOST_SETTINGS]
 
 
 def settings_in(name: str, content: bytes) -> tuple[list[Setting], list[bytes]]:
@@ -76,8 +86,7 @@ def _read_plain(name: str, content: bytes) -> Protected:
             return Protected(left_out=["its value, which is too short or too ordinary"])
         values = [(name, part) for part in dict.fromkeys([value, *inner_secrets(value)])]
         return Protected(values=values, document=value if len(value) > RUN else b"")
-    if header := Table(content).header:
-        content = re.sub(rb"(?<![^\r\n])%s(?![^\r\n])" % re.escape(header), b"", content)
+    content = Table(content).without_header()
     lines = [line for line in content.splitlines() if line.strip()]
     plain = sum(not is_distinctive(line) for line in lines)
     note = (

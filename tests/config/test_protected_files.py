@@ -6,12 +6,16 @@ import gzip
 import io
 import json
 import lzma
+import pickle
 import random
 import unicodedata
 import zipfile
+import zlib
 
+import msgspec
 import openpyxl
 import pytest
+import yaml
 
 from egress.config import protected_files
 from egress.config.policy_file import policy_from
@@ -67,6 +71,11 @@ def as_zip(content):
     return file.getvalue()
 
 
+def as_xml(form, around="<person>\n{}</person>\n"):
+    people = ("".join(map(form.format, HEADER, row)) for row in ROWS)
+    return f"<people>\n{''.join(map(around.format, people))}</people>".encode()
+
+
 TEXT = as_csv([HEADER, *ROWS])
 OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 FILES = {
@@ -81,6 +90,13 @@ FILES = {
     "rows.xlsx": as_workbook([HEADER, *ROWS[:20]], [["Older"], HEADER, *ROWS[20:]]),
     "rows.json": json.dumps(OBJECTS, indent=1).encode(),
     "rows.jsonl": "\n".join(map(json.dumps, OBJECTS)).encode(),
+    "unmarked.dat": TEXT.encode("utf-16-be"),
+    "hive.dat": as_csv([HEADER, *ROWS], delimiter="\x01").encode(),
+    "aligned.txt": "\n".join(("{:24}" * 5).format(*row) for row in [HEADER, *ROWS]).encode(),
+    "lists.json": json.dumps([HEADER, *ROWS]).encode(),
+    "rows.yaml": yaml.safe_dump({"people": OBJECTS}).encode(),
+    "elements.xml": as_xml("  <{0}>{1}</{0}>\n"),
+    "attributes.xml": as_xml(' {}="{}"', "<person{}/>\n"),
 }
 LAYOUTS = [
     ",".join,
@@ -140,6 +156,21 @@ def test_rows_in_other_scripts_are_found_in_another_case_and_layout(protecting, 
     assert passing(protecting("rows.csv", as_csv(rows).encode()), rows) == []
 
 
+def test_a_table_of_one_row_is_a_table(protecting):
+    assert passing(protecting("rows.csv", as_csv([HEADER, ROWS[0]]).encode()), ROWS[:1]) == []
+
+
+def test_a_header_in_another_language_is_no_secret(protecting):
+    header = ["Имя клиента", "Город проживания"]
+    inspector = protecting("rows.csv", as_csv([header, *NAMES_ONLY]).encode())
+    assert post(inspector, ",".join(header).encode()).findings == ()
+
+
+def test_a_binary_key_is_protected_by_its_runs(protecting):
+    key = random.Random(10).randbytes(1200)
+    assert post(protecting("key.der", key), key[500:600]).refusal.reason == "leak"
+
+
 def test_rows_stored_with_separate_accents_are_found_with_joined_ones(protecting):
     rows = [[row[1], row[4]] for row in people("äéñöüçdklmr")]
     stored = unicodedata.normalize("NFD", as_csv(rows))
@@ -178,6 +209,11 @@ def test_rows_are_found_whatever_the_tables_dialect(protecting):
         ("rows.zip", as_zip(TEXT), "a zip archive"),
         ("rows.db", b"SQLite format 3\0" + bytes(100), "an SQLite database"),
         ("rows.parquet", b"PAR1" + bytes(100), "a Parquet file"),
+        ("rows.lzma", lzma.compress(TEXT.encode(), lzma.FORMAT_ALONE), "bare LZMA data"),
+        ("rows.z", zlib.compress(TEXT.encode()), "bare zlib data"),
+        ("rows.xz", lzma.compress(FILES["rows.csv.bz2"]), "compressed twice"),
+        ("rows.msgpack", msgspec.msgpack.encode(OBJECTS), "text in a binary format"),
+        ("rows.bin", pickle.dumps(OBJECTS), "a pickle"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
