@@ -21,8 +21,8 @@ _RARER_METHODS = ("proppatch", "report", "purge", "list")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHORTEST_TOKEN = 20
-# Invisible parts of ordinary text: joiners and tags in emoji and in scripts, and the soft hyphen.
-_JOINERS = re.compile("[\xad\u200c\u200d\u2060\U000e0020-\U000e007f]")
+# Invisible parts of ordinary text: joiners, tags in emoji, marks of direction, the soft hyphen.
+_JOINERS = re.compile("[\xad\u200b-\u200f\u2060\U000e0020-\U000e007f]")
 _NAMED_PLACES: Final = ("query", "field", "message")
 _NUMBER_OR_TEXT = {"type": ["string", "number"]}
 

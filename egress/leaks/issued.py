@@ -29,8 +29,11 @@ _DEEPEST = 3
 _DEEPEST_URL = 8
 _FIELD = re.compile(r"(?i).{0,32}(?:token|jwt|session(?:_?id)?|api_?key|secret)")
 _MAY_HAVE_FIELD = (b"oken", b"jwt", b"JWT", b"ession", b"ey", b"ecret")
-_URL_FIELD = re.compile(r"(?i).{0,40}(?:ur[li]s?|href|location|links?|endpoint|next|upload)")
-_URL_HEADERS = (b"location", b"content-location", b"operation-location", b"x-goog-upload-url")
+_URL_FIELD = re.compile(
+    r"(?i).{0,40}(?:ur[li]s?|href|location|links?|endpoint|next|(?:up|down)load|target|destination"
+    r"|(?:tar|zip)ball)"
+)
+_URL_HEADER = re.compile(rb"(?:.*-)?(?:location|ur[li]|asyncoperation)")
 _LINK = re.compile(rb"<([^<>]*)>")
 _DOMAIN = re.compile(rb"(?i);\s*domain=\.?([\w.-]+)")
 
@@ -116,7 +119,7 @@ def _in_headers(request: Request, headers: Headers) -> Iterator[tuple[Source, by
         name = name.lower()
         if name == b"set-cookie":
             yield Source(request.host, _cookie_domain(request.host, value)), cookie_values(value)[0]
-        elif name in _URL_HEADERS:
+        elif _URL_HEADER.fullmatch(name):
             for source, each in _in_url(request, value.decode("latin-1")):
                 # A redirect within the host may hand over a session, for any later request.
                 yield Source(request.host) if source.url and _is_own(source) else source, each
@@ -182,5 +185,6 @@ def _urls(value: object, name: str, depth: int) -> Iterator[str]:
         for each in value:
             yield from _urls(each, name, depth - 1)
     elif isinstance(value, dict) and depth:
+        names_all = name.lower().endswith(("links", "urls"))
         for key, each in value.items():
-            yield from _urls(each, name if name.endswith(("links", "urls")) else key, depth - 1)
+            yield from _urls(each, name if names_all else key, depth - 1)

@@ -114,6 +114,9 @@ def _joined_deltas(text: bytes) -> bytes:
     for event in _EVENT.finditer(text):
         with suppress(ValueError, RecursionError):
             _gather(msgspec.json.decode(event[1]), (), fields)
+    if text.startswith(b"[{"):  # Gemini's stream, without `alt=sse`, is one array of its events.
+        with suppress(ValueError, RecursionError):
+            _gather(msgspec.json.decode(text), (), fields)
     texts = ("".join(parts) for parts in fields.values() if len(parts) > 1)
     return "\n\n".join(texts).encode(errors="replace")
 

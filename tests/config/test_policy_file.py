@@ -219,6 +219,7 @@ def test_a_list_item_with_nothing_after_its_dash_is_passed_over(tmp_path):
     ("typed", "meant"),
     [
         ("fix\xa0login", "fix login"),
+        ("\u05ea\u05e7\u05df\u200f CI\u200b", "\u05ea\u05e7\u05df\u200f CI\u200b"),
         ("fix\u202flogin\u3000now", "fix login now"),
         ("\U0001f469\u200d\U0001f4bb fix", "\U0001f469\u200d\U0001f4bb fix"),
         ("\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0645\u06cc\u200c\u0631\u0648\u0645"),

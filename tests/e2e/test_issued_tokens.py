@@ -147,6 +147,22 @@ def test_an_upload_url_that_the_host_gave_takes_the_upload(gateway, origin, ask,
     assert [request.body for request in origin.requests] == [b"built"]
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda url: json_reply({"partUrls": {"1": url}}),
+        lambda url: json_reply({"upload": {"destination": url}}),
+        lambda url: json_reply({"dist": {"tarball": url}}),
+        lambda url: Reply(headers={"x-upload-url": url}),
+        lambda url: Reply(headers={"azure-asyncoperation": url}),
+    ],
+)
+def test_a_url_is_given_under_many_names(gateway, origin, ask, answer):
+    url = origin.url("uploads.test", f"/assets?token={secrets.token_hex(16)}")
+    ask("forge.test", answer(url))
+    assert gateway.request("PUT", url, body="built").status == 200
+
+
 def test_a_url_in_text_that_the_host_only_stores_vouches_for_nothing(gateway, origin, ask):
     url = origin.url("uploads.test", f"/assets?token={secrets.token_hex(16)}")
     ask("forge.test", json_reply({"body": url}), "GET")
@@ -162,7 +178,14 @@ def streamed(thought):
     return Reply(map(str.encode, lines), headers={"content-type": "text/event-stream"})
 
 
-@pytest.mark.parametrize("answer", [streamed, lambda text: json_reply([{"thinking": text}])])
+def as_an_array(thought):
+    parts = ({"text": thought[at : at + 7]} for at in range(0, len(thought), 7))
+    return json_reply([{"candidates": [{"content": {"parts": [part]}}]} for part in parts])
+
+
+@pytest.mark.parametrize(
+    "answer", [streamed, as_an_array, lambda text: json_reply([{"thinking": text}])]
+)
 @pytest.mark.parametrize("make", [lambda seed: checksummed("ghp_", seed), private_key])
 def test_a_signed_thinking_block_goes_back_unchanged(gateway, origin, ask, answer, make):
     invented, pasted = make(secrets.token_hex()), make(secrets.token_hex())
