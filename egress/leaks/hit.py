@@ -44,6 +44,8 @@ class Hit(Struct, kw_only=True):
     """What a pattern matched, decoded. Of a private key, all its lines of base64 in a row."""
     issuer: str = ""
     """Another host that sent this token in this run."""
+    may_go_on: bool = False
+    """A token at the end of what has been unpacked so far."""
 
     @property
     def encoding(self) -> str:

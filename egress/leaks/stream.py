@@ -26,6 +26,7 @@ HOLD_PACKED = 160 * 1024
 _STEP = 1 << 20
 _AFTER_A_PAUSE = 1024
 _EDGE = 64
+_MOST_UNFINISHED = 256
 _FLUSHED = b"\0\0\xff\xff"  # deflate's sync flush
 
 
@@ -53,6 +54,8 @@ class StreamScan:
         content_type = header(headers or (), b"content-type") or b""
         self._frames = Frames() if is_framed(content_type) else None
         self._waiting: list[Hit] = []
+        self._unfinished: list[tuple[Hit, int]] = []
+        """Tokens in compressed data that may go on, each with how far the stream may leave."""
         try:
             declared = declared_in(headers or ())
         except Uninspectable as cause:
@@ -94,11 +97,29 @@ class StreamScan:
         hits = [hit for hit in (found if chunk else self._waiting + found) if self._is_new(hit)]
         self._waiting = [hit for hit in hits if self._can_wait(hit, until)]
         due = [hit for hit in hits if not self._can_wait(hit, until)]
+        is_paused = pause or until > max(self._released, size - HOLD_PACKED)
+        due = self._without_unfinished(due, len(chunk), is_paused)
+        until = max(self._released, min([until, *(limit for _, limit in self._unfinished)]))
         if hits := self._select(due, len(chunk)):
             until = self._act(hits, until, ended=until == size)
         count = until - self._released
         released, self._held, self._released = self._held[:count], self._held[count:], until
         return released
+
+    def _without_unfinished(self, hits: list[Hit], received: int, is_paused: bool) -> list[Hit]:
+        """A part of a token has another fingerprint than the whole, so it is not judged yet."""
+        size = self._sweep.size
+        due = [hit for hit in hits if not hit.may_go_on]
+        new = [(hit, size - received - HOLD_PACKED) for hit in hits if hit.may_go_on]
+        unfinished, self._unfinished = self._unfinished + new, []
+        for part, limit in unfinished:
+            if any(hit.name == part.name and hit.text.startswith(part.text) for hit in due):
+                continue
+            if is_paused or size - part.end > HOLD_PACKED or len(unfinished) > _MOST_UNFINISHED:
+                due.append(part)
+            else:
+                self._unfinished.append((part, limit))
+        return due
 
     def _is_new(self, hit: Hit) -> bool:
         return hit.end > self._released or not is_reachable(hit)

@@ -211,6 +211,9 @@ class _Found:
     def add(self, hits: list[Hit], cut_at: int | None) -> None:
         for hit in hits:
             # What a chunk's end cut short is seen whole with the next chunk.
-            if not (hit.piece and cut_at is not None and hit.end > cut_at - _EDGE):
-                self.hits.setdefault((hit.kind, hit.name, hit.piece, hit.text), hit)
+            at_edge = cut_at is not None and hit.end > cut_at - _EDGE
+            hit.may_go_on |= at_edge and hit.kind == "pattern"
+            if not (hit.piece and at_edge):
+                first = self.hits.setdefault((hit.kind, hit.name, hit.piece, hit.text), hit)
+                first.may_go_on &= hit.may_go_on
         check_count(len(self.hits))

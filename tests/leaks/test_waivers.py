@@ -2,11 +2,13 @@ import base64
 import gzip
 import json
 import re
+import zlib
 
 import pytest
 import yaml
 
 from egress.leaks.inspector import Terms
+from egress.leaks.stream import HOLD_PACKED
 from egress.policy.decision import Refused
 from tests.leaks import matrix
 from tests.leaks.samples import (
@@ -129,6 +131,33 @@ def test_a_waiver_holds_wherever_a_stream_is_cut(inspector, sample):
         stream = inspector.stream(request(), terms)
         assert stream.feed(body[:at]) + stream.feed(body[at:]) + stream.finish() == body
         assert [each.fingerprint for each in stream.take_findings()] == [*terms.ignore], at
+
+
+@each_sample
+def test_a_waiver_holds_wherever_a_compressed_stream_is_cut(inspector, sample):
+    terms, body = waiving(inspector, sample), gzip.compress(b"before\n" + sample + b"\nafter")
+    for at in range(len(body)):
+        stream = inspector.stream(request(), terms)
+        assert stream.feed(body[:at]) + stream.feed(body[at:]) + stream.finish() == body
+        assert [each.fingerprint for each in stream.take_findings()] == [*terms.ignore], at
+
+
+def test_a_token_at_the_end_of_what_is_unpacked_is_not_let_out_by_padding(inspector):
+    packer, nothing = zlib.compressobj(wbits=31), b"\0\0\0\xff\xff" * 20_000
+    start = packer.compress(b"before " + jwt()) + packer.flush(zlib.Z_SYNC_FLUSH)
+    stream, released = inspector.stream(request(), BLOCK), []
+    with pytest.raises(Refused, match="holds a secret"):
+        released.extend(map(stream.feed, (start + nothing * 3, *[nothing] * 3)))
+    assert not any(released)
+
+
+def test_a_compressed_stream_of_waived_tokens_keeps_flowing(inspector):
+    lines = (chars(40, seed=n).encode() + b" " + jwt() for n in range(5000))
+    body, released = gzip.compress(b" ".join(lines), 0), 0
+    stream = inspector.stream(request(), waiving(inspector, jwt()))
+    for at in range(0, len(body), 30_000):
+        released += len(stream.feed(body[at : at + 30_000]))
+    assert released > len(body) - 2 * HOLD_PACKED
 
 
 @each_sample
