@@ -6,6 +6,7 @@ import re
 import shlex
 import struct
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from egress.policy.model import DOCKER_HOST, Policy
@@ -67,6 +68,10 @@ def client_env(
     for settings in _section_settings(policy, folder):
         env |= settings.env
         git_config += settings.git_config
+    if policy.git and policy.sandbox.workspace:
+        from egress.config.git_remotes import remote_rewrites
+
+        git_config += remote_rewrites(Path(policy.sandbox.workspace), policy.git)
     if git_config:
         env["GIT_CONFIG_COUNT"] = str(len(git_config))
     for index, (key, value) in enumerate(git_config):

@@ -1,5 +1,7 @@
 """What the host's npm adds to `registries.npm`: the registries of scopes, and the aliases."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from egress.config.find_registries import ImageFiles, without_login
@@ -17,7 +19,7 @@ WithLogin = tuple[Registry, Secret | None]
 
 def find_scopes(entry: Registry) -> list[WithLogin]:
     """For an entry with `scopes` and no `url`."""
-    known = _host_scopes(entry)
+    known = _host_scopes(entry, lambda scope: scope in entry.scopes)
     if missing := [scope for scope in entry.scopes if scope not in known]:
         raise EgressError(
             f"registries.npm ({entry.source}): npm on this machine has no registry for "
@@ -30,7 +32,7 @@ def with_scopes(found: list[WithLogin], policy: Policy) -> list[WithLogin]:
     """A scope goes only to its own registry, which is added if the policy left the URL to us."""
     entries = [registry for registry, _ in found if registry.ecosystem == "npm"]
     named = {scope for registry in entries for scope in registry.scopes}
-    scopes = {s: known for s, known in _host_scopes(entries[0]).items() if s not in named}
+    scopes = _host_scopes(entries[0], lambda scope: scope not in named)
     open_ended = [r for r in policy.registries if r.ecosystem == "npm" and not (r.url or r.scopes)]
     urls = {_url(registry) for registry in entries}
     new = {scope: known for scope, known in scopes.items() if known[0] not in urls}
@@ -48,11 +50,22 @@ def with_scopes(found: list[WithLogin], policy: Policy) -> list[WithLogin]:
     return [(leaving(registry), login) for registry, login in found] + added
 
 
-def _host_scopes(entry: Registry) -> dict[str, tuple[str, Secret | None]]:
+def _host_scopes(
+    entry: Registry, is_wanted: Callable[[str], bool]
+) -> dict[str, tuple[str, Secret | None]]:
     scopes = {}
     for found in npm_scopes(HostMachine()):
-        url, in_url = without_login(entry, found.url)
-        scopes[(found.scope or "").lower()] = (url, in_url or found.login)
+        if not is_wanted(scope := (found.scope or "").lower()):
+            continue
+        try:
+            url, in_url = without_login(entry, found.url)
+        except EgressError:
+            raise EgressError(
+                f"registries.npm ({entry.source}): {scope}:registry in your npmrc is not an "
+                "http:// or https:// URL that Egress can read; mend it, or add an entry with its "
+                f'`url` and `scopes: ["{scope}"]`'
+            ) from None
+        scopes[scope] = (url, in_url or found.login)
     return scopes
 
 

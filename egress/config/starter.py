@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from egress.config.git_remotes import remote_url
 from egress.config.policy_file import policy_from
-from egress.config.starter_git import remote_url
 from egress.config.starter_registries import registry_lines
 from egress.errors import EgressError
 from egress.policy.flow import flow
@@ -61,7 +61,7 @@ def _headed(heading: str, lines: Iterator[str]) -> list[str]:
 
 def _git(project: Path, tell: Callable[[str], None]) -> Iterator[str]:
     try:
-        if not (url := remote_url(project)):
+        if not (url := remote_url(project, tell)):
             return
         policy_from({"git": url}, project)
     except (ValueError, EgressError) as error:

@@ -96,6 +96,8 @@ def test_init_says_which_file_it_cannot_write(project):
         ("ssh://git@ssh.github.com:443/acme/shop.git", "https://github.com/acme/shop"),
         ("ssh://git@altssh.gitlab.com:443/a/b/shop.git", "https://gitlab.com/a/b/shop"),
         ("ssh://git@git.example.com:7999/web/shop.git", "https://git.example.com/scm/web/shop"),
+        ("git@ssh.git.example.com:acme/shop", "https://git.example.com/acme/shop"),
+        ("git@ssh.test:acme/shop", "https://ssh.test/acme/shop"),
         ("work:acme/shop.git", "https://git.example.com/acme/shop"),
         ("git@github.com-work:acme/shop.git", "https://github.com/acme/shop"),
         ("unknown:acme/shop.git", None),
@@ -112,7 +114,9 @@ def test_an_ssh_remote_becomes_its_real_https_url_or_is_left_out_with_a_note(
     )
     add_remote(project, remote)
     assert [repository.url for repository in started(project).git] == [url] * bool(url)
-    assert ("the git remote is left out" in capsys.readouterr().out) == (url is None)
+    said = capsys.readouterr().out
+    assert ("the git remote is left out" in said) == (url is None)
+    assert ("is a guess" in said) == (":7999" in remote or "ssh.git.example" in remote)
 
 
 def test_what_git_ignores_stays_out_of_the_workspace(project):

@@ -116,6 +116,29 @@ def test_ssh_remotes_go_over_https(shell, remote):
     assert "refs/heads/main" in shell(f"git ls-remote {remote}").stdout
 
 
+@pytest.mark.parametrize(
+    ("remote", "works"),
+    [
+        ("work:acme/shop.git", True),
+        ("ssh://ann@git.test:2222/acme/shop", True),
+        ("git@ssh.git.test:acme/shop.git", True),
+        ("work:acme/docs.git", False),
+    ],
+)
+def test_the_workspaces_own_remote_goes_over_https_if_it_is_listed(
+    proxy, forge, shell, tmp_path, remote, works
+):
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text("Host work\n  HostName git.test\n")
+    shell(f"git init -q; git remote add upstream {remote}")
+    entry = {"repo": forge.url("acme/shop"), "credential": "GIT_TOKEN"}
+    policy = {"git": [entry], "sandbox": {"workspace": str(tmp_path)}}
+    gateway = proxy(policy, env={"GIT_TOKEN": TOKEN, "HOME": str(tmp_path)})
+    env = GIT_ENV | {"GIT_SSH_COMMAND": "false"}
+    done = gateway.run("git", "ls-remote", "upstream", env=env, cwd=tmp_path)
+    assert ("refs/heads/main" in done.stdout, forge.origin.received_nothing()) == (works, not works)
+
+
 def test_an_unlisted_repository_is_refused_and_git_says_why(shell, forge):
     said = shell("git clone $FORGE/acme/shop-private", ok=False).stderr
     assert "path-not-allowed" in said

@@ -25,6 +25,8 @@ def registry():
     for name in ("@acme/aged", "ranged", "locked", "evil"):
         registry.add(name, "1.0.0")
         registry.add(name, "2.0.0", days=1 if name == "@acme/aged" else 30)
+    for version, days in (("9.0.0", 30), ("9.1.0", 1)):
+        registry.add("pnpm", version, days=days, program=f"console.log('I am {version}')")
     changed = tarball({"package/package.json": '{"name": "swapped", "version": "1.0.0", "x": 1}'})
     registry.put(registry.add("swapped", "1.0.0"), changed)
     return registry
@@ -39,7 +41,7 @@ def shell(registry, ca, portal, clients_image, tmp_path_factory):
         "url": registry.url,
         "credential": "TOKEN",
         "lockfile": "./lock.json",
-        "packages": ["@acme/*", "ranged@^1", "evil"],
+        "packages": ["@acme/*", "ranged@^1", "evil", "pnpm"],
         "deny": ["evil"],
         "min_age": "7d",
     }
@@ -115,6 +117,13 @@ def test_npm_ci_gets_only_the_locked_file(shell, registry, name, status, refusal
     )
     assert (step.status, step.refusals) == (status, refusals), step.output
     assert bool(step.packages) == (status == 0)
+
+
+@pytest.mark.parametrize("wanted", ["pnpm@9.0.0", "pnpm@latest", "pnpm@9"])
+def test_corepack_gets_the_version_that_passes(shell, wanted):
+    step = shell(f"HOME=$PWD corepack {wanted} --version")
+    assert (step.status, step.refusals) == (0, set()), step.output
+    assert ("I am 9.0.0" in step.output, step.packages) == (True, {("pnpm", "9.0.0")})
 
 
 def test_a_refused_audit_does_not_break_an_install(shell):

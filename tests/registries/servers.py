@@ -146,9 +146,10 @@ class NpmRegistry(Server):
         super().__init__(url, files or url)
         self.documents = {}
 
-    def add(self, name, version, *, days=100):
+    def add(self, name, version, *, days=100, program=None):
         manifest = {"name": name, "version": version}
-        content = tarball({"package/package.json": json.dumps(manifest)})
+        files = {f"package/bin/{name}.cjs": program} if program else {}
+        content = tarball({"package/package.json": json.dumps(manifest)} | files)
         url = self.put(f"{self.files}{name}/-/{name.rpartition('/')[2]}-{version}.tgz", content)
         document = self.documents.setdefault(name, {"name": name, "versions": {}, "time": {}})
         dist = {"tarball": url, "integrity": integrity(content)}

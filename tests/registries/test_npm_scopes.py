@@ -104,6 +104,15 @@ def test_a_scope_that_npm_does_not_know_needs_its_url(host, server):
         gateway(server, {"scopes": ["acme"]})
 
 
+def test_a_scope_whose_url_cannot_be_read_is_named_with_a_fix_that_works(host, server):
+    host[NPMRC] = "@acme:registry=${UNSET}/npm/"
+    with pytest.raises(EgressError, match="@acme:registry in your npmrc"):
+        gateway(server, {"url": PUBLIC_NPM})
+    driver = gateway(server, [{"url": PUBLIC_NPM}, {"url": OURS, "scopes": ["@acme"]}])
+    driver.get(OURS + BILLING)
+    assert hosts(driver) == {"corp.test"}
+
+
 def test_a_runs_policy_keeps_scopes_and_aliases_on_a_machine_without_them(host, server):
     host[NPMRC] = f"@acme:registry={OURS}"
     recorded = yaml.safe_load(dump_policy(gateway(server, {"url": PUBLIC_NPM}).policy))
