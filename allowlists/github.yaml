@@ -10,6 +10,7 @@ allow:
   - {host: api.github.com, methods: [GET, HEAD]}  # REST; GraphQL can write, so it is left out
   - {host: codeload.github.com, methods: [GET, HEAD]}  # source archives
   - {host: raw.githubusercontent.com, methods: [GET, HEAD]}  # single files
+  - {host: media.githubusercontent.com, methods: [GET, HEAD]}  # those of them that are in LFS
   - {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}  # release files
   - {host: objects.githubusercontent.com, methods: [GET, HEAD]}  # release files, by older links
 

@@ -19,6 +19,7 @@ from egress.config.lock_entries import (
     check_format,
     index_url,
     pin_of,
+    text_of,
 )
 from egress.registries.hashes import from_integrity
 from egress.registries.npm_names import tarball_at
@@ -41,10 +42,29 @@ def read_npm(text: str, path: Path) -> Iterator[LockEntry]:
         for kind in _DEPENDENCIES:
             for name, specifier in entry.get(kind, {}).items():
                 wanted[name].add(specifier)
+    overrides = _override_urls(path.with_name("package.json"))
     for place, entry in packages.items():
         if _MODULES in place and not entry.get("link") and not _comes_inside(place, packages):
             installed_as = place.rpartition(_MODULES)[2]
-            yield _read(entry.get("name") or installed_as, entry, wanted[installed_as])
+            specifiers = wanted[installed_as] | overrides & {entry.get("resolved")}
+            yield _read(entry.get("name") or installed_as, entry, specifiers)
+
+
+def _override_urls(manifest: Path) -> set[str]:
+    """The lock file does not record `overrides`, and such a URL may be shaped like a registry's."""
+    try:
+        overrides = json.loads(text_of(manifest)).get("overrides") if manifest.is_file() else None
+    except (OSError, ValueError, AttributeError):
+        return set()
+    return set(_urls_in(overrides))
+
+
+def _urls_in(overrides: object) -> Iterator[str]:
+    if isinstance(overrides, dict):
+        for each in overrides.values():
+            yield from _urls_in(each)
+    elif isinstance(overrides, str) and overrides.startswith(_HTTP):
+        yield overrides
 
 
 def _flattened(parent: _Entry, above: str) -> Iterator[tuple[str, _Entry]]:

@@ -117,6 +117,17 @@ def test_a_shrinkwrap_file_comes_before_a_package_lock(init):
     assert "package-lock.json is not read: npm uses npm-shrinkwrap.json" in started.notes
 
 
+def test_an_overrides_url_is_no_registry_even_if_it_is_shaped_like_one(init):
+    lock = json.loads(npm_lock("pad"))
+    url = f"{SECOND}fork/-/fork-1.0.0.tgz"
+    lock["packages"]["node_modules/pad"]["dependencies"] = {"fork": "^1"}
+    lock["packages"]["node_modules/fork"] = {"version": "1.0.0", "resolved": url}
+    manifest = {"overrides": {"pad": {"fork": url}}}
+    started = init({"package-lock.json": json.dumps(lock), "package.json": json.dumps(manifest)})
+    assert started.pinned == [["pad"]]
+    assert "skipped fork, which comes from a direct URL" in started.notes
+
+
 def test_a_second_python_index_gets_its_own_entry(init):
     lock = uv_lock(("six", "1.0", INDEX, DIGEST), ("torch", "2.1.0+cpu", SECOND, None))
     started = init({"uv.lock": lock})
