@@ -19,7 +19,8 @@ from pathlib import Path
 
 from egress.errors import EgressError
 from egress.sandbox import leftovers  # noqa: F401 - so that no child imports it again
-from egress.sandbox.workspace.changes import STAGE
+from egress.sandbox.workspace.apply import undo_interrupted
+from egress.sandbox.workspace.changes import STAGE, read_changes
 from egress.sandbox.workspace.collect import collect
 from egress.sandbox.workspace.tree import remove
 from tests.sandbox.workspace.conftest import Workspace
@@ -170,6 +171,30 @@ def applying(trial, fault):
         trial.check_changes_can_be_had()
 
     return trial.at_each_step(trial.apply, fault, check)
+
+
+def undoing(trial, fault):
+    """The `apply` that follows a killed one, which had replaced some files and not others."""
+    space = trial.space
+    trial.work()
+    collect(space.folder)
+    before, after = outside_git(trial.before), trial.after
+    for step in itertools.count():
+        trial.interrupted(trial.apply, "kill", step)
+        if outside_git(space.tree()).get("edited") == after["edited"]:
+            break
+        space.egress("apply", input="n\n")
+    assert (space.source / STAGE).exists()
+
+    def undo():
+        undo_interrupted(read_changes(space.folder))
+
+    def check(_):
+        space.egress("apply", input="n\n")
+        assert outside_git(space.tree()) == before
+        trial.check_changes_can_be_had()
+
+    return trial.at_each_step(undo, fault, check)
 
 
 def output_larger_than_the_room(trial, _):

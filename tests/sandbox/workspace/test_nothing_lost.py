@@ -31,6 +31,11 @@ def test_nothing_is_lost_at_any_step(tmp_path, phase, fault):
     assert steps_tried(tmp_path, phase, fault) > 50
 
 
+@pytest.mark.parametrize("fault", ["kill", "full"])
+def test_nor_at_any_step_of_undoing_a_killed_apply(tmp_path, fault):
+    assert steps_tried(tmp_path, "undoing", fault) > 15
+
+
 def test_collecting_needs_no_room_for_a_second_copy_of_the_output(tmp_path):
     assert steps_tried(tmp_path, "output_larger_than_the_room", "none") == 1
 
