@@ -26,6 +26,8 @@ PART = "\0"
 
 # A longer file under another name than `.env` is data, and is found by its lines and rows.
 _LARGEST_SETTINGS, _MOST_SETTINGS = 256 * 2**10, 1000
+_MOST_PASSWORDS = 100
+"""In a file that is not settings. One with more is data, and is found by its lines and rows."""
 _ENV_NAME = re.compile(r"^\.env|^env(?:\.|$)|\.(?:flask)?env(?:\.|$)")
 _BOMS = ((b"\xef\xbb\xbf", "utf-8-sig"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
 
@@ -62,7 +64,7 @@ def passwords_in(content: bytes) -> list[bytes]:
     """Those in a script, or in a program's own kind of settings, such as `.netrc`."""
     if len(content) > _LARGEST_SETTINGS:
         return []
-    return [*dict.fromkeys(passwords_in_lines(content))][:_MOST_SETTINGS]
+    return [*dict.fromkeys(passwords_in_lines(content))][:_MOST_PASSWORDS]
 
 
 def settings_in(name: str, content: bytes) -> tuple[list[Setting], list[bytes]]:

@@ -78,23 +78,27 @@ _LOGIN = re.compile(
     re.VERBOSE,
 )
 # Passwords that only their place tells: after curl's `-u`, mysql's `-p` and redis-cli's `-a`, in a
-# line of .netrc or .pgpass, in XML and in PHP's `define`.
+# line of .pgpass, in XML and in PHP's `define`.
 _PLACED = re.compile(
     rb"""\bcurl\s(?:\S++\s){0,12}?(?:-u|--user)[ =]["']?[^\s:]++:([^\s"']++)
     | \b(?:mysql|mariadb)\w*+\s(?:\S++\s){0,12}?-p["']?([^\s"']++)
     | \bredis-cli\s(?:\S++\s){0,12}?-a\s["']?([^\s"']++)
-    | (?:^\s*+|\b(?:machine|login)\s\S++\s++)password\s++(\S++)(?=\s*+$|\s++(?:login|account)\s)
-    | ^[\w.*/-]++:(?:\d++|\*):[\w*-]++:[\w.@*-]++:(\S++)$
+    | ^[\w.*/-]++:(?:\d{4,5}+|\*):[\w*-]++:[\w.@*-]++:(\S++)$
     | <(?i:\w{0,32}password)>([^<]++)</
     | \bdefine\(\s*+["']\w{0,32}(?:PASSWORD|SECRET)["'],\s*+["']([^"']++)""",
     re.VERBOSE,
+)
+_NETRC = re.compile(
+    rb"(?m)^[ \t]*+(?:machine\s++\S++|default)\s++(?:(?:login|account)\s++\S++\s++){0,2}"
+    rb"password\s++(\S++)"
 )
 _LONGEST_LINE = 1024
 _URL_WITH_LOGIN = re.compile(rb"""\b[a-z][\w+]{0,30}://[^\s/@:]*+:[^\s/@]++@[^\s"']++""")
 _VARIABLE = re.compile(
     rb"\s*+(?:export |set |ENV )?[A-Z_]*(?:PASSWORD|SECRET|TOKEN|API_KEY)[A-Z_]*+(?:=| = [\"'])"
 )
-_EXPRESSION = re.compile(rb"[({\[`]|^[$%]")
+_EXPRESSION = re.compile(rb"(?i)[({\[`]|^[$%]|^[a-z_]+(?:_key|_token|secretkey)$")
+"""Code that gives a secret, or the name of a variable that holds one."""
 _NAMES_A_LOGIN = re.compile(rb"(?i)(?:^|_)(?:db|database|dsn|conn\w*|oracle|userid)(?:_|$)")
 _ORACLE_LOGIN = re.compile(rb"\w++/(\S+)@[\w.]++")
 _INNER = re.compile(
@@ -105,8 +109,8 @@ _INNER = re.compile(
 )
 _ENCLOSED = re.compile(rb"""'((?:[^'\\]|\\.)*+)'|"([^"]*+)"|\{([^}]*+)\}""")
 _ORDINARY = re.compile(
-    rb"localhost|password|postgres|change[-_]?(?:me|it)|secret|example|default|(?:dis|en)abled"
-    rb"|required|optional|bearer|undefined|your[-_ ][a-z_ -]+"
+    rb"localhost|passw(?:or)?d|postgres|change[-_]?(?:me|it)|secret|example|default"
+    rb"|(?:dis|en)abled|required|optional|bearer|undefined|your[-_ ][a-z_ -]+"
     rb"|development|production|staging|[\d.]+\.\d+(?::\d+)?|\$\{?\w+\}?|<.*>|(.)\1*|[~.]*/[\w./-]*"
     rb"|[\w./-]+\.(?:pem|key|crt|p12|pfx|jks|json|ya?ml|txt)",
     re.I,
@@ -154,6 +158,7 @@ def secrets_in_text(line: bytes) -> Iterator[bytes]:
 
 def passwords_in_lines(content: bytes) -> Iterator[bytes]:
     """In a file that is mostly something else. Code has `token = next_token`, so it takes more."""
+    yield from filter(is_password, _NETRC.findall(content))
     for line in content.splitlines():
         if len(line) > _LONGEST_LINE:
             continue

@@ -120,7 +120,10 @@ def test_a_password_in_another_kind_of_file_is_found_alone(name, text):
 def test_code_about_passwords_holds_none():
     code = "def login(user, password):\n    token = make_token(user)\n    secret = self.secret\n"
     code += "    send(user, password=password_hash)\n" + "    step()\n" * 9
+    code += 'SECRET_KEY = "SHOP_SECRET_KEY"\n'
     assert values(code, "file:/app/login.py") == []
+    schema = "create table users (\n  login varchar(20),\n  password varchar(255)\n);\n"
+    assert values(schema, "file:/app/dump.sql") == []
 
 
 @pytest.mark.parametrize(
