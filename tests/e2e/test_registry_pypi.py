@@ -212,7 +212,8 @@ def _listens(port):
 def test_with_pypiserver_the_user_is_told_what_pip_hides(pypiserver, portal, run_sandboxed):
     portal.forward(8080, pypiserver)
     entry = {"url": "http://index.test:8080/simple/", "packages": ["good<2"]}
-    script = "pip install -q --target /tmp/site good && ls /tmp/site; pip install -q evil"
+    script = """pip install -q --target /tmp/site good && ls /tmp/site
+        pip install -q evil; pip install -q good==2.0"""
     run = run_sandboxed({"registries": {"pypi": entry}}, "sh", "-c", script)
     assert (run.status, "good-1.0.dist-info" in run.stdout) == (1, True), run.stderr
     assert "No matching distribution" in run.stderr
