@@ -10,9 +10,10 @@ from egress.audit.folder import LOG_NAME, RunFolder
 from egress.policy.model import Policy
 from egress.sandbox.workspace.changes import STAGE
 from egress.sandbox.workspace.ignored import cache_of
+from egress.sandbox.workspace.known_samples import KnownSamples
 from egress.sandbox.workspace.patterns import Patterns, from_top
 from egress.sandbox.workspace.published import Published
-from egress.sandbox.workspace.secrets import Secrets, is_installed
+from egress.sandbox.workspace.secrets import LOGIN, Secrets, is_installed, tokens_in
 from egress.sandbox.workspace.tree import ancestors, in_git
 from egress.sandbox.workspace.work_tree import WorkTree
 
@@ -44,7 +45,7 @@ class Admission:
     def __init__(
         self, source: Path, policy: Policy, secrets: Secrets, own: Path, private: set[str]
     ) -> None:
-        self._published = Published(source)
+        self._published, self._known = Published(source), KnownSamples(source)
         self._secrets, self._own, self._private = secrets, str(own), private
         self._skips_ignored = policy.sandbox.ignored == "skip"
         self._keep = Patterns(from_top(policy.sandbox.keep, source))
@@ -105,6 +106,9 @@ class Admission:
         if not held and not doubt:
             return
         if self._published.has(path, os.fstat(file.fileno())):
+            self._known.add(self._secrets.note_samples(start))
+            return
+        if held != LOGIN and not doubt and self._known.cover(tokens_in(start)):
             self._secrets.note_samples(start)
             return
         if (committed := tree.committed(path)) is not None:

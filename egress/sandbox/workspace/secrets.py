@@ -45,6 +45,7 @@ _SECRET_SETTING = re.compile(
     # A header in any setting's value, such as an alias that calls curl.
     rb"|\s*[\w-]+\s*=.*(authorization|-token|api-key):"
 )
+LOGIN = "a login"
 
 
 class Secrets:
@@ -54,12 +55,16 @@ class Secrets:
         self.credentials = Credentials(secrets)
         self._samples: set[bytes] = set()
 
-    def note_samples(self, data: bytes) -> None:
+    def note_samples(self, data: bytes) -> set[bytes]:
         """The workload gets this content, so what a build made of it need not be left out."""
-        for name, token in _tokens(data):
+        samples = {
+            token
+            for name, token in _tokens(data)
             # Different keys begin alike.
-            if not name.endswith("private-key") or b"-----END" in token:
-                self._samples.add(token)
+            if not name.endswith("private-key") or b"-----END" in token
+        }
+        self._samples |= samples
+        return samples
 
     def by_name(self, path: str) -> bool:
         name = folded(path)
@@ -68,14 +73,14 @@ class Secrets:
     def by_content(self, path: str, data: bytes, committed: bytes = b"") -> str | None:
         """What it holds that looks like a secret, and that its committed version does not."""
         if path.rpartition("/")[2] in _CLIENT_FILES and _CLIENT_LOGIN.search(data):
-            return "a login"
+            return LOGIN
         for name, token in _tokens(data):
             if token not in committed:
                 return f"what looks like a secret ({name})"
         return None
 
     def holds_only_samples(self, data: bytes) -> bool:
-        tokens = {token for _, token in _tokens(data)}
+        tokens = tokens_in(data)
         return bool(tokens) and tokens <= self._samples
 
     def clean_git_text(self, data: bytes) -> bytes:
@@ -86,6 +91,10 @@ class Secrets:
 
     def _holds_any(self, data: bytes) -> bool:
         return bool(self.credentials.in_bytes(data) or holds_secret(data))
+
+
+def tokens_in(data: bytes) -> set[bytes]:
+    return {token for _, token in _tokens(data)}
 
 
 def _tokens(data: bytes) -> Iterator[tuple[str, bytes]]:

@@ -178,6 +178,18 @@ def test_a_source_archive_keeps_its_samples_and_not_what_the_user_added(space, p
     }
 
 
+def test_an_archives_edited_file_is_copied_again_unless_the_edit_adds_a_token(space):
+    sample, mine = token(), token()
+    space.user("echo $T | tee a_test.py > b_test.py; touch -d 2024-05-01 * PKG-INFO", T=sample)
+    space.run("echo pass >> a_test.py")
+    assert space.egress("apply", "--yes").exit_code == 0
+    space.user("echo $T >> b_test.py", T=mine)
+    space.start(at=space.top / "second")
+    assert (space.notices.count("Left "), "b_test.py" in space.notices) == (1, True)
+    assert sample.encode() in everything(space)
+    assert mine.encode() not in everything(space)
+
+
 def test_an_archives_metadata_is_copied_with_the_sample_that_it_quotes(space):
     space.user(
         "mkdir a.egg-info; echo README > a.egg-info/SOURCES.txt; echo $T | tee README > PKG-INFO",
