@@ -112,7 +112,8 @@ OWN_BUNDLE = "import certifi, requests; requests.get('https://HOST/', verify=cer
 def test_a_client_that_rejects_the_ca_and_an_srv_lookup_are_explained(box, portal, origin):
     portal.serve(origin)
     origin.forget()
-    assert not run(box, ["env", "-i", *python(OWN_BUNDLE)], "api.test")[0]
+    bare = ["env", "-i", "PATH=/usr/local/bin:/usr/bin"]
+    assert "CERTIFICATE_VERIFY_FAILED" in run(box, [*bare, *python(OWN_BUNDLE)], "api.test")[1]
     rejected = wait_for(lambda: read_records(box.run_dir, "connection", decision="deny"))
     assert "does not trust the run's CA" in rejected[-1]["message"]
     assert origin.received_nothing()
