@@ -11,6 +11,9 @@ OUTCOMES = ("sent", "redacted", "blocked", "ignored")
 _SUSPECT = re.compile(r"[^\x20-\x7e]")
 # Hangul fillers and the blank Braille pattern count as printable, and show nothing.
 _INVISIBLE = frozenset("\u115f\u1160\u3164\uffa0\u2800")
+_JOINER, _AS_EMOJI = "\u200d", "\ufe0f"
+_MOST_MARKS = 3
+"""On one letter. A pile of them would cover the lines above and below."""
 _SCHEME_PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80}
 
 _KINDS = {
@@ -33,7 +36,27 @@ def safe(text: str) -> str:
 def _spell_out(match: re.Match[str]) -> str:
     character = match[0]
     hidden = character in _INVISIBLE or unicodedata.category(character) in ("Mn", "Me")
-    return character if character.isprintable() and not hidden else ascii(character)[1:-1]
+    if (character.isprintable() and not hidden) or _is_spelling(match.string, match.start()):
+        return character
+    return ascii(character)[1:-1]
+
+
+def _is_spelling(text: str, at: int) -> bool:
+    """A vowel sign on a letter of its own script, as in Hindi or Thai, or a part of an emoji."""
+    character, before = text[at], text[max(0, at - _MOST_MARKS) : at]
+    if character == _AS_EMOJI:
+        return _is_emoji(before[-1:])
+    if character == _JOINER:
+        return _is_emoji(before.removesuffix(_AS_EMOJI)[-1:]) and _is_emoji(text[at + 1 : at + 2])
+    name = unicodedata.name(character, "")
+    if unicodedata.category(character) != "Mn" or "VARIATION" in name or "INHERENT" in name:
+        return False
+    bases = [each for each in before if not unicodedata.category(each).startswith("M")]
+    return bool(bases) and unicodedata.name(bases[-1], "").split()[:1] == name.split()[:1]
+
+
+def _is_emoji(text: str) -> bool:
+    return text > "\u2000" and text not in _INVISIBLE and unicodedata.category(text) in ("So", "Sk")
 
 
 def shorten(text: str, width: int) -> str:

@@ -19,6 +19,13 @@ def watched(run, capsys, newline="\n"):
 def test_safe_keeps_letters_and_spells_out_whatever_acts_or_hides():
     assert safe("bücher 日本 a\\b") == "bücher 日本 a\\b"
     assert safe("\x1b[2J\n\u202e\u200b\u0301\u3164") == r"\x1b[2J\n\u202e\u200b\u0301\u3164"
+
+
+def test_vowel_signs_and_joined_emoji_are_shown_only_where_they_belong():
+    for text in ("हिंदी में", "ที่นี่", "\U0001f469\U0001f3fd\u200d\U0001f4bb", "❤\ufe0f\u200d🔥"):
+        assert safe(text) == text
+    assert safe("a\u0e48 a\u200db a\ufe0f") == r"a\u0e48 a\u200db a\ufe0f"
+    assert safe("ท" + "\u0e48" * 5) == "ท" + "\u0e48" * 3 + r"\u0e48" * 2
     assert safe("".join(map(chr, range(sys.maxunicode + 1)))).isprintable()
 
 
