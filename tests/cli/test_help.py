@@ -68,7 +68,7 @@ def test_the_examples_work_on_a_real_run(tmp_path):
     policy = tmp_path / "policy.yaml"
     database = "{host: db.example.com, port: 5432, protocol: tcp, addresses: [10.20.0.0/16]}"
     policy.write_text(f"task: nightly\nallow: [docs.example.com, {database}]\n")
-    work = "echo new > file; curl -s https://attacker.test/"
+    work = "echo new > file; mkdir dist src; touch dist/a src/a; curl -s https://attacker.test/"
     assert egress("run", "--policy", policy, "--workspace", folder, "sh", "-c", work).status == 0
     run = find_run(None).path
     shutil.copytree(run, folder / "evidence/run")
