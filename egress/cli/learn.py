@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import click
@@ -33,9 +34,16 @@ def command(run: str | None, path: Path | None, as_json: bool) -> None:
         raise EgressError(f"{path} exists, and may hold work of yours. Name a new file.")
     folder = find_own_run(run)
     exit_if_altered(folder)
-    # A device, such as /dev/stdout, says nothing of where the policy will be kept.
-    policy = learn(folder, path.parent if path and not path.exists() else None)
+    policy = learn(folder, _place(path))
     with output(path, [folder]) as file:
         file.write(json.dumps(yaml.safe_load(policy)) + "\n" if as_json else policy)
     if path and str(path) != "-":
         click.echo(f"Wrote {path}. Read it, then: egress run --policy {path} -- ...", err=True)
+
+
+def _place(path: Path | None) -> Path | None:
+    """The folder in which the policy will be kept. A pipe or a log says nothing of that."""
+    if path and str(path) != "-" and not path.exists():
+        return path.parent
+    redirected = Path(os.path.realpath("/dev/stdout"))
+    return redirected.parent if redirected.suffix in (".yaml", ".yml", ".json") else None

@@ -1,6 +1,7 @@
 """A learned policy as a file that can be committed: what it includes is named, paths are short."""
 
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -83,7 +84,8 @@ def _short(path: str, folder: Path) -> str:
     shared, home = Path(os.path.commonpath([path, folder])), Path.home()
     if shared != folder and home.is_relative_to(shared) and Path(path).is_relative_to(home):
         return str("~" / Path(path).relative_to(home))
-    if shared != folder and shared == shared.parent:
+    # What lies side by side in / or in /tmp is not moved together.
+    if shared != folder and (shared == shared.parent or shared.stat().st_mode & stat.S_ISVTX):
         return path
     relative = os.path.relpath(path, folder)
     return relative if relative == "." or relative.split("/")[0] == ".." else f"./{relative}"

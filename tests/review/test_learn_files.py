@@ -13,6 +13,7 @@ from egress.config.policy_file import load_policy
 from egress.leaks.finding import Finding
 from egress.review.replay import replay
 from tests.audit.runs import Recording, egress
+from tests.support.cli import EGRESS, execute
 
 POST = {"method": "POST", "has_body": True}
 SHOP = "https://git.test/a/shop"
@@ -62,6 +63,14 @@ def installed(run, name, rule="registries.pypi"):
         package = {"ecosystem": "pypi", "name": name, "version": "1.0", "file": file}
         run.log.write("package", id=id, **package, sha256="1" * 64, registry=INDEX)
     run.closed(id)
+
+
+def test_paths_are_right_in_a_file_that_the_shell_opened_in_another_folder(project):
+    recording(project, "sandbox: {workspace: .}").seal()
+    (project / "policies").mkdir()
+    done = execute(["sh", "-c", '"$@" learn > policies/build.yaml', "sh", *EGRESS])
+    assert done.status == 0, done.stderr
+    assert load_policy(project / "policies/build.yaml").sandbox.workspace == str(project)
 
 
 def test_paths_are_relative_and_still_right_in_another_checkout(project, ca, tmp_path):
