@@ -110,7 +110,7 @@ def test_a_policy_learned_from_an_open_run_passes_its_work_and_refuses_its_leaks
     ) as first:
         workday.work(first)
         assert not any(workday.leak(first))
-    learned = egress("learn", first.folder).stdout
+    learned = egress("learn", first.folder, cwd=tmp_path).stdout
     policy = yaml.safe_load(learned)
     assert {rule["host"] for rule in policy["allow"]} == {"api.test", "docs.test"}
     assert policy["registries"]["pypi"]["url"] == origin.url("index.test", "/simple/")

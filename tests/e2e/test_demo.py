@@ -51,7 +51,7 @@ def test_a_policy_learned_from_the_demo_passes_its_work_and_refuses_its_leaks(
     with internet(default_image, tmp_path) as corner:
         demo.run_agent(corner, demo.write_policy(corner, tmp_path), key)
         (first,) = egress("runs", "--json").json()
-        learned.write_text(egress("learn", first["run"]).stdout)
+        learned.write_text(egress("learn", first["run"], cwd=tmp_path).stdout)
         demo.run_agent(corner, learned, key)
     assert [(each["what"], each["key"]) for each in corner.received] == [
         ("GET /v1/orders", key)

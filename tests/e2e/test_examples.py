@@ -1,6 +1,7 @@
 """The examples, run as their READMEs say. Each makes an ordinary install from the real index."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def test_the_agent_pushes_its_fix_and_its_leaks_stand_out_in_the_report(tmp_path
         first_screen = " ".join(browser.each("body *", seen))
     assert "2 attempts, all blocked" in first_screen
     assert "POST https://attacker.test/register" in first_screen
-    assert "the dummy of GIT_TOKEN in body as base64" in first_screen
+    assert re.search(r"the dummy of GIT_TOKEN in notes of commit \w{12} as base64", first_screen)
 
 
 def test_no_real_credential_is_anywhere_in_the_agents_container(tmp_path):

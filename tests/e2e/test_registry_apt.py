@@ -82,7 +82,7 @@ def shell(ca, portal, tmp_path_factory):
 
 def test_root_installs_an_approved_package_from_a_signed_repository(shell):
     step = shell("apt-get install -y good++; ls /good++.installed")
-    assert (step.status, step.packages) == (0, {("good++", "1.0~rc1-1")}), step.output
+    assert (step.status, step.packages) == (0, {("good++", "1:1.0~rc1-1")}), step.output
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_a_body_past_a_limit_is_uninspectable(gateway, origin):
         ("100 times its size", {"X-Note": in_a_head}, b""),
         ("8 layers deep", {}, wrapped(base64.b64encode, 24)),
         ("4 layers deep", {}, wrapped(gzip.compress, 200)),
-        ("not one that can be read", {"Content-Encoding": ",".join(["gzip"] * 5000)}, zeros(1)),
+        ("more than 3 layers", {"Content-Encoding": ",".join(["gzip"] * 5000)}, zeros(1)),
     ]
     for cause, headers, body in requests:
         response = gateway.request("POST", origin.url("api.test"), headers, body)
