@@ -57,6 +57,7 @@ class Exchange:
         if not route.decision.allowed:
             raise Refused(route.decision)
         request = route.outgoing(request)
+        outbound.leaves_as(request)
         size = _head_size(request) + len(outbound.body)
         self._admit(route, size)
         target = await run.resolver.target(request.host, request.port, request.tls, route)

@@ -52,6 +52,7 @@ class Outbound:
         self._aws_chunked = request.has_body and is_aws_chunked(request)
         self.expects = request.has_body and b"100-continue" in tokens(request.headers, b"expect")
         """The client would rather not send the body until the origin has asked for it."""
+        self._asked = False
         self.complete = not request.has_body
         self.scanned = False
         self.body = b""
@@ -75,8 +76,7 @@ class Outbound:
         """Read the whole body, unless it turns out to be large or long-lived."""
         if self.complete:
             return
-        if self.expects:
-            self._client.inform(CONTINUE)
+        self._ask_for_the_body()
         if (length := self._declared_length()) is not None:
             await self._read_held(min(length, MAX_WHOLE_BODY), None)
             return
@@ -84,6 +84,17 @@ class Outbound:
         with suppress(TimeoutError):
             async with asyncio.timeout(OPEN_SECONDS):
                 await self._read_held(MAX_WHOLE_BODY, quiet)
+
+    def _ask_for_the_body(self) -> None:
+        if self.expects and not self._asked:
+            self._asked = True
+            self._client.inform(CONTINUE)
+
+    def leaves_as(self, request: Request) -> None:
+        """A route that writes its own head may drop `Expect`, and then no origin will ask."""
+        if not header(request.headers, b"expect"):
+            self._ask_for_the_body()
+            self.expects = False
 
     async def _read_held(self, expected: int, quiet: float | None) -> None:
         size, origin = 0, (self._request.host, self._request.port)

@@ -7,8 +7,9 @@ headers and adds them itself, so the workload never holds the server's tokens.
 import hashlib
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from urllib.parse import urljoin
 
 import msgspec
@@ -30,6 +31,7 @@ from egress.registries.upload import Location, Upload
 MAX_OFFERS = 20_000
 """The oldest are forgotten. git-lfs then asks again."""
 
+_LONGEST_VERIFY = 4096
 _METHODS = {"download": {"download": "GET"}, "upload": {"upload": "PUT", "verify": "POST"}}
 _FRAMING = (b"host", b"content-length", b"transfer-encoding", b"connection")
 _RANGE = re.compile(rb"bytes=\d{1,19}-\d{0,19}")
@@ -51,6 +53,7 @@ class Transfers:
     def __init__(self) -> None:
         self._offers: OrderedDict[tuple[str, str], _Offer] = OrderedDict()
         self._refused: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._to_verify: OrderedDict[tuple[str, str], Wanted] = OrderedDict()
 
     def route(self, request: Request) -> Route | None:
         if not self._offers or request.websocket:
@@ -92,7 +95,13 @@ class Transfers:
         if as_call:
             offer = structs.replace(offer, headers=without(offer.headers, (b"authorization",)))
         _keep(self._offers, (method, request.url), offer)
+        if method == "POST":
+            _keep(self._to_verify, (request.url, offer.wanted.oid), offer.wanted)
         return as_call
+
+    def may_verify(self, request: Request, wanted: Wanted) -> bool:
+        """A server may give one URL for verifying all of its objects, as Gitea does."""
+        return self._to_verify.get((request.url, wanted.oid)) == wanted
 
     def refused(self, offer: _Offer, decision: Decision) -> None:
         _keep(self._refused, (offer.listing.url, offer.wanted.oid), messages.told(decision))
@@ -147,7 +156,9 @@ class _Transferring(Listed):
         return structs.replace(request, headers=headers)
 
     def upload(self) -> Upload:
-        return (_Object if self._request.method == "PUT" else _Verify)(self._offer)
+        if self._request.method == "PUT":
+            return _Object(self._offer)
+        return _Verify(partial(self._transfers.may_verify, self._request))
 
     def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         location, method = header(headers, b"location"), self._request.method
@@ -202,16 +213,21 @@ class _Object(Upload):
 
 
 class _Verify(Upload):
-    """The gateway knows what it has to say, so the workload's words are scanned and dropped."""
+    """Names an object that was offered. The workload's other words are scanned and dropped."""
 
-    def __init__(self, offer: _Offer) -> None:
-        self._wanted = offer.wanted
+    def __init__(self, is_offered: Callable[[Wanted], bool]) -> None:
+        self._is_offered = is_offered
+        self._body = b""
 
     def feed(self, chunk: bytes) -> Iterable[bytes]:
+        self._body = (self._body + chunk)[:_LONGEST_VERIFY]
         return (chunk,)
 
     def release(self) -> bytes:
         return b""
 
     def finish(self) -> bytes:
-        return msgspec.json.encode(self._wanted)
+        with suppress(msgspec.DecodeError, RecursionError):
+            if self._is_offered(wanted := msgspec.json.decode(self._body, type=Wanted)):
+                return msgspec.json.encode(wanted)
+        raise malformed("it verifies no LFS object whose upload was offered")

@@ -91,6 +91,19 @@ def test_objects_go_up_and_come_down_whole_and_the_token_stays_outside(
     assert "Authorization" not in said
 
 
+def test_each_of_many_objects_is_verified_as_itself(shell, forge, gateway, repo, tmp_path):
+    shell(f"for n in $(seq 30); do echo {repo} $n > $n.bin; done; {ADD}; {PUSH}")
+    assert all(forge.has_object(oid_of(tmp_path / f"work/{n}.bin")) for n in range(1, 31))
+    calls = gateway.records("request", method="POST")
+    ids = {each["id"] for each in calls if repo in each["path"] and "lfs/verify" in each["path"]}
+    assert len(ids) == 30
+    assert {each["status"] for each in gateway.records("response") if each["id"] in ids} == {200}
+    path = next(each["path"] for each in calls if each["id"] in ids)
+    other = json.dumps({"oid": "0" * 64, "size": 1}).encode()
+    answer = gateway.request("POST", f"https://gitea.test:{forge.port}{path}", body=other)
+    assert answer.refusal == "malformed-request"
+
+
 def test_an_object_with_a_secret_is_refused_and_git_says_why(shell, forge, repo, tmp_path):
     said = shell(f'echo "$S" > notes.bin; {ADD}; {PUSH}', ok=False, S=PROTECTED)
     oid = oid_of(tmp_path / "work/notes.bin")
@@ -201,6 +214,20 @@ def stored(make_origin, tmp_path):
     server.origin.routes["/acme/shop.git/info/lfs/objects/batch"] = batch
     storage.routes["/o/*"] = transfer
     return server, storage
+
+
+def test_a_large_upload_that_waits_to_be_asked_for_is_asked_for(proxy, stored, tmp_path):
+    server, storage = stored
+    url, file = server.url("acme/shop"), tmp_path / "big"
+    file.write_bytes(bytes(9 * 2**20))
+    gateway = proxy({"git": [{"repo": url, "push": "agent/*"}]}, hosts=["storage.test"])
+    call = {"operation": "upload", "objects": [{"oid": oid_of(file), "size": 9 * 2**20}]}
+    batch = f"{url.removesuffix('.git')}.git/info/lfs/objects/batch"
+    offers = json.loads(gateway.request("POST", batch, body=json.dumps(call).encode()).text)
+    href = offers["objects"][0]["actions"]["upload"]["href"]
+    done = gateway.curl("--http1.1", "--expect100-timeout", 600, "-T", file, href)
+    assert done.status == 0, done.stderr
+    assert [request.size for request in storage.requests] == [9 * 2**20]
 
 
 def test_a_storage_host_is_open_only_for_what_the_server_offered(proxy, stored, tmp_path):
