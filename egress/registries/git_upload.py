@@ -5,6 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Iterator
 
+from egress.leaks.stream import HOLD_PACKED
 from egress.policy.headers import header
 from egress.policy.request import Request
 from egress.registries.git_pack import PIECE
@@ -20,7 +21,7 @@ from egress.registries.git_wire import (
 from egress.registries.upload import PartEnd, Upload
 
 MAX_GUNZIPPED = 32 * 2**20
-HELD_BACK = 64 * 1024
+HELD_BACK = HOLD_PACKED
 """A server acts once it has a push's last byte, so the end waits for the scanner's last word."""
 
 # All that a fetch needs to say: gitprotocol-pack(5), -capabilities(5) and -v2(5).

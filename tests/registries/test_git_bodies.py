@@ -157,6 +157,14 @@ def test_the_end_of_a_push_is_held_until_the_body_has_ended():
     assert b"refs/heads/agent/x" in upload.finish()
 
 
+def test_a_push_holds_back_a_whole_block_of_zstd_which_the_scanner_cannot_read_before_its_end():
+    noise = random.Random(3).randbytes(400_000)
+    body = commands() + pack(entry(3, noise))
+    upload = route().upload()
+    list(upload.feed(body[:-1000]))
+    assert 0 < len(upload.release()) < len(body) - 1000 - 128 * 1024
+
+
 def test_the_empty_probe_passes_and_records_nothing():
     found = route()
     assert carry(found, FLUSH)[1] == FLUSH
