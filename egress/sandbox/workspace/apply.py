@@ -1,6 +1,7 @@
 """Takes a run's changes into the user's tree: all of them, or none."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from egress.sandbox.workspace import transaction
 from egress.sandbox.workspace.changes import Change, Changes, State, Store, is_folder
 from egress.sandbox.workspace.ignored import cache_of
 from egress.sandbox.workspace.tree import (
+    ancestors,
+    folded,
     in_turn,
     is_mount_point,
     never_written,
@@ -33,9 +36,12 @@ def plan(changes: Changes) -> Plan:
     wanted = {c.path: c for c in changes.changes if not c.withheld and not never_written(c.path)}
     steps: dict[str, Change] = {}
     conflicts: dict[str, str] = {}
+    spellings = Counter(map(folded, wanted))
     for path, change in wanted.items():
         try:
             now = state_at(root, path)
+            if now and spellings[folded(path)] > 1 and not _is_spelled_so(root, path):
+                now = None
             if now == change.after or (is_folder(now, change.after) and not change.before):
                 continue
             why = _conflict(root, change, now, wanted)
@@ -59,6 +65,15 @@ def plan(changes: Changes) -> Plan:
                 if change.after:
                     conflicts[path] = "it is a folder with files that are to stay"
     return Plan(root, tuple(steps.values()), tuple(sorted(conflicts.items())))
+
+
+def _is_spelled_so(root: Path, path: str) -> bool:
+    """Where case does not matter, a file that is renamed from `a` to `A` is found by both names."""
+    for each in reversed((path, *ancestors(path))):
+        with parent_of(root, each) as (folder, name):
+            if name not in os.listdir(folder):  # noqa: PTH208 - a descriptor, as in `plan`
+                return False
+    return True
 
 
 def _conflict(

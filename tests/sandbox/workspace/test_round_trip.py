@@ -11,8 +11,9 @@ import pytest
 
 from egress.policy.model import Policy
 from egress.review.hunks import hunks
+from egress.sandbox.workspace import apply
 from egress.sandbox.workspace.collect import collect
-from egress.sandbox.workspace.tree import remove
+from egress.sandbox.workspace.tree import remove, state_at
 
 KINDS = {
     "nothing": "true",
@@ -268,3 +269,16 @@ def test_damaged_content_is_not_applied(space):
 def test_a_run_that_has_not_ended_has_no_diff_yet(space):
     space.start()
     assert "have not been collected" in space.egress("diff").stderr
+
+
+def test_a_change_of_case_is_a_rename_where_case_does_not_matter(space, monkeypatch):
+    def ignoring_case(root, path):
+        names = {str(p.relative_to(root)).lower(): p.relative_to(root) for p in root.rglob("*")}
+        return state_at(root, str(names.get(path.lower(), path)))
+
+    space.user("mkdir Docs; echo a > Docs/a; echo b > readme")
+    space.run("mv Docs docs; mv readme README")
+    monkeypatch.setattr(apply, "state_at", ignoring_case)
+    for _ in range(2):
+        assert space.egress("apply", "--yes").exit_code == 0
+        assert space.user("grep -r . * | sort -f") == "docs/a:a\nREADME:b\n"
