@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from hashlib import sha256
 
 import msgspec
 
@@ -17,7 +18,7 @@ MOST_READ_AT_ONCE = 256 * 2**10
 """A response up to this size is also read as it ends, for the logins that it issues."""
 
 _CONTEXT = 256 * 2**10
-_OVERHEAD = 500
+_OVERHEAD = 800
 _DEEPEST = 8
 _EVENT = re.compile(rb"^(?:data: ?)?(\{.*\})\r?$", re.MULTILINE)
 
@@ -38,6 +39,8 @@ class Transcript:
         self._context = b""
         self._size = 0
         self._ended = False
+        self.key = object()
+        """Answers that are the same, as those to polling are, come to share one."""
 
     def add(self, chunk: bytes) -> None:
         self._size += len(chunk)
@@ -53,16 +56,21 @@ class Transcript:
         with self._store.lock:
             self._ended = True
             whole = len(self._unread) == self._size <= MOST_READ_AT_ONCE
-            body = bytes(self._unread) if whole and self._read else b""
-        if self._read and body:
-            self._read(_unpacked(Decompressor(self._codings), body, MOST_READ_AT_ONCE))
+            body = bytes(self._unread) if whole else b""
+            if body:
+                # Neither a decoder's memory nor the request is kept with it.
+                self._decoder = None
+                self._store.rekey(self, (self.host, self._codings, sha256(body).digest()))
+        read, self._read = self._read, None
+        if read and body:
+            read(_unpacked(Decompressor(self._codings), body, MOST_READ_AT_ONCE))
 
     def take(self) -> bytes:
         """What is new, after enough of the old for a token that began there."""
         new = bytes(self._unread)
-        text = self._context + (
-            _unpacked(self._decoder, new, MOST_OF_ONE) if self._decoder else new
-        )
+        if self._codings:
+            new = _unpacked(self._decoder or Decompressor(self._codings), new, MOST_OF_ONE)
+        text = self._context + new
         self.forget()
         self._context = b"" if self._ended else text[-_CONTEXT:]
         return text
@@ -74,24 +82,35 @@ class Transcript:
 class Transcripts:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._sizes: dict[Transcript, int] = {}
+        self._kept: OrderedDict[object, tuple[Transcript, int]] = OrderedDict()
         self._total = 0
 
     def keep(self, transcript: Transcript, size: int) -> None:
-        self._total += size - self._sizes.pop(transcript, 0)
-        self._sizes[transcript] = size
+        self._drop(transcript.key)
+        self._kept[transcript.key] = transcript, size
+        self._total += size
         while self._total > MOST_KEPT:
-            oldest = next(iter(self._sizes))
-            self._total -= self._sizes.pop(oldest)
+            oldest, _ = next(iter(self._kept.values()))
+            self._drop(oldest.key)
             oldest.forget()
+
+    def rekey(self, transcript: Transcript, key: object) -> None:
+        size = self._drop(transcript.key)
+        transcript.key = key
+        self.keep(transcript, size)
+
+    def _drop(self, key: object) -> int:
+        _, size = self._kept.pop(key, (None, 0))
+        self._total -= size
+        return size
 
     def unread(self, wanted: Callable[[str, int], bool]) -> Iterator[tuple[str, bytes]]:
         """Each host with a text of its, once. `wanted` is given a host and a size."""
         with self.lock:
-            chosen = [each for each, size in self._sizes.items() if wanted(each.host, size)]
+            chosen = [each for each, size in self._kept.values() if wanted(each.host, size)]
         for transcript in chosen:
             with self.lock:
-                self._total -= self._sizes.pop(transcript, 0)
+                self._drop(transcript.key)
                 text = transcript.take()
             yield transcript.host, text
             if joined := _joined_deltas(text):
