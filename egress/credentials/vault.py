@@ -75,9 +75,6 @@ class Vault:
                     break
         return tuple(found)
 
-    def reads_body(self, request: Request) -> bool:
-        return any(self._places[binding.name]["field"] for binding in self.bound(request))
-
     def blank(self, request: Request, body: bytes) -> tuple[Request, bytes]:
         """For the scanner: the dummies that `swap` would replace, as BLANK at equal length."""
         for binding in self.bound(request):
