@@ -15,6 +15,13 @@ from tests.support.proxy import RunningProxy
 USERS_CONFIG = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Each process must name the tests alike, and packed data holds the time when it was made."""
+    if isinstance(val, bytes | str) and len(val) > 60:
+        return argname
+    return argname if isinstance(val, bytes) and not val.isascii() else None
+
+
 def _isolate(patch, folder):
     # Image builds and real installs must still find the machine's package mirror.
     for client in ("pip", "uv"):
