@@ -2,7 +2,9 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -36,11 +38,11 @@ def plan(changes: Changes) -> Plan:
     wanted = {c.path: c for c in changes.changes if not c.withheld and not never_written(c.path)}
     steps: dict[str, Change] = {}
     conflicts: dict[str, str] = {}
-    spellings = Counter(map(folded, wanted))
+    spellings, names_in = Counter(map(folded, wanted)), cache(partial(_names_in, root))
     for path, change in wanted.items():
         try:
             now = state_at(root, path)
-            if now and spellings[folded(path)] > 1 and not _is_spelled_so(root, path):
+            if now and spellings[folded(path)] > 1 and not _is_spelled_so(path, names_in):
                 now = None
             if now == change.after or (is_folder(now, change.after) and not change.before):
                 continue
@@ -58,8 +60,7 @@ def plan(changes: Changes) -> Plan:
     # Deepest first: a folder that holds something of the user's stays, and so do those above it.
     for path, change in reversed(list(steps.items())):
         if is_folder(change.before) and not is_folder(change.after):
-            with parent_of(root, path + "/.") as (folder, _):
-                names = os.listdir(folder)  # noqa: PTH208 - a descriptor, so that no link counts
+            names = names_in(path)
             if any(f"{path}/{name}" not in steps for name in names) or is_mount_point(root / path):
                 del steps[path]
                 if change.after:
@@ -67,13 +68,15 @@ def plan(changes: Changes) -> Plan:
     return Plan(root, tuple(steps.values()), tuple(sorted(conflicts.items())))
 
 
-def _is_spelled_so(root: Path, path: str) -> bool:
+def _names_in(root: Path, path: str) -> set[str]:
+    with parent_of(root, f"{path or '.'}/.") as (folder, _):
+        return set(os.listdir(folder))  # noqa: PTH208 - a descriptor, so that no link counts
+
+
+def _is_spelled_so(path: str, names_in: Callable[[str], set[str]]) -> bool:
     """Where case does not matter, a file that is renamed from `a` to `A` is found by both names."""
-    for each in reversed((path, *ancestors(path))):
-        with parent_of(root, each) as (folder, name):
-            if name not in os.listdir(folder):  # noqa: PTH208 - a descriptor, as in `plan`
-                return False
-    return True
+    steps = (each.rpartition("/") for each in reversed((path, *ancestors(path))))
+    return all(name in names_in(folder) for folder, _, name in steps)
 
 
 def _conflict(
