@@ -230,6 +230,28 @@ def test_a_large_upload_that_waits_to_be_asked_for_is_asked_for(proxy, stored, t
     assert [request.size for request in storage.requests] == [9 * 2**20]
 
 
+def test_only_an_object_that_was_offered_is_verified(proxy, stored):
+    server, storage = stored
+    href, path = storage.url("storage.test", "/verify"), "/acme/shop.git/info/lfs/objects/batch"
+    first, second, other = ({"oid": digit * 64, "size": 1} for digit in "123")
+    offers = [each | {"actions": {"verify": {"href": href}}} for each in (first, second)]
+    kind = {"content-type": "application/vnd.git-lfs+json"}
+    server.origin.routes[path] = lambda _: Reply(json.dumps({"objects": offers}), 200, kind)
+    storage.routes["/verify"] = lambda _: Reply("")
+    listed = {"repo": server.url("acme/shop"), "push": "agent/*"}
+    gateway = proxy({"git": [listed]}, hosts=["storage.test"])
+
+    def post(url, value):
+        return gateway.request("POST", url, body=json.dumps(value).encode())
+
+    post(server.origin.url("git.test", path), {"operation": "upload", "objects": [first, second]})
+    for wrong in (other, first | {"size": 2}):
+        assert post(href, wrong).refusal == "malformed-request"
+    assert storage.received_nothing()
+    assert [post(href, each | {"note": "x"}).status for each in (first, second)] == [200, 200]
+    assert [json.loads(request.body) for request in storage.requests] == [first, second]
+
+
 def test_a_storage_host_is_open_only_for_what_the_server_offered(proxy, stored, tmp_path):
     server, storage = stored
     url = server.url("acme/shop")
