@@ -22,8 +22,14 @@ def test_chromium_trusts_what_the_database_holds(ca, origin, tmp_path, trusted):
     (folder / "cert9.db").write_bytes(nss.database(x509.load_pem_x509_certificate(pem.encode())))
     only_ours = "--host-resolver-rules=MAP api.test 127.0.0.1, MAP * ~NOTFOUND"
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", only_ours]
-    execute(["chromium", *flags, "--dump-dom", origin.url("api.test")], env={"HOME": tmp_path})
+    command = ["chromium", *flags, "--dump-dom", origin.url("api.test")]
+    # It drops its requests whenever the machine's interfaces change, as when a container starts.
+    for _ in range(20):
+        said = execute(command, env={"HOME": tmp_path}).stderr
+        if "ERR_NETWORK_CHANGED" not in said:
+            break
     assert bool(origin.requests) == trusted
+    assert ("ERR_CERT_AUTHORITY_INVALID" in said) != trusted
 
 
 def test_the_ca_has_the_name_that_openssl_looks_for():
