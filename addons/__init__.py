@@ -1,1 +1,1 @@
-"""The only code that imports mitmproxy: it carries bytes, and the gateway decides."""
+"""The only code that imports mitmproxy."""

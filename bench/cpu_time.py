@@ -12,15 +12,17 @@ LOOP = "sockets and the event loop"
 # A sample belongs to the innermost frame that is in one of these places.
 PARTS = {
     "/mitmproxy/": "mitmproxy's HTTP layers",
-    "/addons/repairs/": "mitmproxy's HTTP layers",
-    "/addons/tls.py": "TLS",
-    "/addons/channel.py": LOOP,
-    "/addons/__main__.py": LOOP,
-    "/addons/": "the engine's streams and pool",
+    "/addons/engine/repairs/": "mitmproxy's HTTP layers",
+    "/addons/engine/tls.py": "TLS",
+    "/addons/engine/channel.py": LOOP,
+    "/addons/engine/__main__.py": LOOP,
+    "/addons/engine/": "the engine's streams and pool",
     "/egress/audit/": "writing the log",
     "/egress/leaks/": "scanning",
     "/egress/credentials/": "swapping and scrubbing",
     "/egress/policy/": "deciding",
+    "/egress/judge.py": "deciding",
+    "/egress/compression.py": "swapping and scrubbing",
     "/egress/gateway/": "the request's path",
 }
 

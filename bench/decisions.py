@@ -5,10 +5,10 @@ from pathlib import Path
 from time import process_time
 
 from bench.rows import Row
-from egress.config.policy_file import policy_from
-from egress.gateway.judge import Judge
+from egress.judge import Judge
 from egress.policy.normalise import normalise
 from egress.policy.request import RawRequest
+from egress.policyfile.load import policy_from
 
 SIZES = {"50,000 rules": 50_000, "50 rules": 50}
 REQUESTS = 500

@@ -10,7 +10,7 @@ from unittest import mock
 
 from bench.rows import Row
 from egress import Sandbox
-from egress.sandbox.images import default_image
+from egress.backends.docker.images.catalog import default_image
 
 
 def measure(quick: bool) -> list[Row]:

@@ -4,7 +4,7 @@ FROM ${BASE}
 COPY egress /opt/egress/code/egress
 # The bundle holds the modules in the order in which a run needs them.
 RUN /opt/egress/bin/python -m compileall -q --invalidation-mode unchecked-hash /opt/egress/code \
-    && /opt/egress/bin/python -m egress.sandbox.inside.bundle --record \
-        egress.sandbox.inside.tripwire uvloop.loop egress.gateway egress.addons.engine \
-        egress.addons egress.registries
-CMD ["/opt/egress/bin/python", "-m", "egress.sandbox.inside.bundle", "egress.addons"]
+    && /opt/egress/bin/python -m egress.in_container.bundle --record \
+        egress.in_container.tripwire.program uvloop.loop egress.gateway \
+        egress.addons.engine.listeners egress.addons.engine egress.git egress.registries
+CMD ["/opt/egress/bin/python", "-m", "egress.in_container.bundle", "egress.addons.engine"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from egress import EgressError
-from egress.sandbox.images import default_image
+from egress.backends.docker.images.catalog import default_image
 
 from .internet import NAMES, Internet, internet
 

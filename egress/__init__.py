@@ -7,19 +7,19 @@ __all__ = ["EgressError", "Ending", "Record", "Result", "Sandbox", "SandboxEnded
 
 # Loaded on first use: every command, and the gateway, imports this package.
 _HOMES = {
-    "Ending": "egress.sandbox.run",
+    "Ending": "egress.backends.docker.run",
     "Record": "egress.audit.record",
-    "Result": "egress.sandbox.commands",
-    "Sandbox": "egress.sandbox.api",
-    "SandboxEnded": "egress.sandbox.api",
+    "Result": "egress.backends.docker.commands",
+    "Sandbox": "egress.api",
+    "SandboxEnded": "egress.api",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from egress.api import Sandbox, SandboxEnded
     from egress.audit.record import Record
-    from egress.sandbox.api import Sandbox, SandboxEnded
-    from egress.sandbox.commands import Result
-    from egress.sandbox.run import Ending
+    from egress.backends.docker.commands import Result
+    from egress.backends.docker.run import Ending
 else:
 
     def __getattr__(name: str) -> object:

@@ -71,9 +71,9 @@ def proxy(ca, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def default_image():
-    from egress.sandbox import images
+    from egress.backends.docker.images import catalog
 
-    return images.default_image()
+    return catalog.default_image()
 
 
 @pytest.fixture(scope="session")

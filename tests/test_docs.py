@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from egress.config.policy_file import load_policy
+from egress.policyfile.load import load_policy
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])

@@ -4,10 +4,10 @@ import click
 from msgspec.structs import replace
 
 from egress.cli import flags, selecting
-from egress.review.changes import callouts, grouped, listing
 from egress.review.text import plural, safe
-from egress.sandbox.workspace.apply import Plan, apply, plan, undo_interrupted
-from egress.sandbox.workspace.changes import Change, Changes, counts
+from egress.terminal.diff import callouts, grouped, listing
+from egress.workspace.apply import Plan, apply, plan, undo_interrupted
+from egress.workspace.changes import Change, Changes, counts
 
 MAX_LISTED = 40
 

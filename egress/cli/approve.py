@@ -4,11 +4,11 @@ import click
 
 from egress.audit.folder import find_run
 from egress.cli import completion
-from egress.config.link import user_name
-from egress.config.presets import preset_names
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
+from egress.launch.gateway_client import user_name
 from egress.policy.units import format_duration, parse_duration
+from egress.policyfile.presets import preset_names
 
 
 @click.command()

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from egress.config.policy_file import load_policy
-from egress.config.policy_keys import policy_schema
+from egress.authoring.check import check_lines, check_policy
 from egress.errors import EgressError
-from egress.review.policy_check import check_lines, check_policy
+from egress.policyfile.keys import policy_schema
+from egress.policyfile.load import load_policy
 
 
 @click.command()

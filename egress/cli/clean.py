@@ -24,15 +24,15 @@ def command(older_than: str | None, images: bool, as_json: bool) -> None:
       egress clean
       egress clean --older-than 30d --images
     """
-    from egress.sandbox.engine import Engine
-    from egress.sandbox.images import Images
-    from egress.sandbox.leftovers import remove_old_runs, sweep_in_turn
+    from egress.backends.docker.cleanup import remove_old_runs, sweep_in_turn
+    from egress.backends.docker.engine import DockerEngine
+    from egress.backends.docker.images.catalog import Images
 
     try:
         age = None if older_than is None else parse_duration(older_than)
     except ValueError as error:
         raise EgressError(f"--older-than: {error}") from None
-    engine = Engine()
+    engine = DockerEngine()
     removed = {
         "dead_runs": sweep_in_turn(engine),
         "run_folders": [] if age is None else remove_old_runs(age),

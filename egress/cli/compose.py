@@ -73,11 +73,11 @@ def up(
       egress compose up --policy ci.yaml --exit-code-from tests --fail-on deny
     """
     # Here, so that `egress --help` does not load the engine's client.
-    from egress.review import attended_compose
-    from egress.review.attended_run import tell
-    from egress.sandbox.assembly import Plan
-    from egress.sandbox.compose.program import Compose
+    from egress.backends.docker.compose.program import Compose
+    from egress.backends.docker.startup import Plan
     from egress.sandbox.settings import policy_for
+    from egress.terminal import compose as attended_compose
+    from egress.terminal.run import tell
 
     if detach and (fail_on or exit_code_from):
         raise click.UsageError("--fail-on and --exit-code-from wait for the end: leave out -d.")
@@ -109,7 +109,7 @@ def down(files: tuple[Path, ...], name: str | None, volumes: bool) -> None:
       egress compose down
       egress compose down -f agent.yaml --volumes
     """
-    from egress.review import attended_compose
-    from egress.sandbox.compose.program import Compose
+    from egress.backends.docker.compose.program import Compose
+    from egress.terminal import compose as attended_compose
 
     attended_compose.down(Compose(files, name), volumes=volumes)

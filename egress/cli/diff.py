@@ -4,7 +4,7 @@ import click
 
 from egress.cli import flags, selecting
 from egress.cli.streams import while_read
-from egress.review.changes import as_json, callouts, listing, patch
+from egress.terminal.diff import as_json, callouts, listing, patch
 
 
 @click.command()

@@ -17,7 +17,7 @@ def command(as_json: bool) -> None:
     Example:
       egress doctor
     """
-    from egress.sandbox.doctor import examine
+    from egress.backends.docker.doctor import examine
 
     checks = []
     for check in examine():

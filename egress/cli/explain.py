@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from egress.authoring.explain import explain, explanation_lines
 from egress.cli import flags
-from egress.config.policy_file import load_policy
-from egress.review.explanation import explain, explanation_lines
+from egress.policyfile.load import load_policy
 
 
 @click.command()

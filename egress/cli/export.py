@@ -9,9 +9,9 @@ from egress.cli import flags
 from egress.cli.integrity import ALTERED, unaltered, warn
 from egress.cli.streams import while_read
 from egress.review.entries import entries, in_order
-from egress.review.export_csv import write_csv
-from egress.review.export_cyclonedx import write_cyclonedx
-from egress.review.export_ocsf import write_ocsf
+from egress.review.export.csv import write_csv
+from egress.review.export.cyclonedx import write_cyclonedx
+from egress.review.export.ocsf import write_ocsf
 from egress.review.output import output
 from egress.review.query import runs_to_cover
 

@@ -27,7 +27,7 @@ def command(run: str | None, path: Path | None, as_json: bool) -> None:
     """
     import yaml
 
-    from egress.review.learn import learn
+    from egress.authoring.learn.policy import learn
     from egress.review.output import output
 
     if path and path.is_file():

@@ -3,9 +3,9 @@ import json
 import click
 import msgspec
 
+from egress.authoring.preset_list import describe_preset, preset_table
 from egress.cli import completion
-from egress.config.presets import preset_names
-from egress.review.preset_list import describe_preset, preset_table
+from egress.policyfile.presets import preset_names
 
 
 @click.command()

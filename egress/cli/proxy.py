@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from egress.cli import flags
-from egress.config.policy_file import load_policy
-from egress.config.proxy import Proxy
-from egress.review.terminal import Watch, print_summary
+from egress.launch.proxy import Proxy
+from egress.policyfile.load import load_policy
+from egress.terminal.feed import Watch, print_summary
 
 STATUS = {"stopped": 123, "failed": 125}
 

@@ -34,8 +34,8 @@ def command(run: str | None, paths: tuple[Path, ...], check: bool, as_json: bool
       egress replay --policy tighter.yaml
       egress replay 3f9a --policy egress.yaml --check
     """
-    from egress.config.policy_file import load_policy
-    from egress.review.replay import replay
+    from egress.authoring.replay.changes import replay
+    from egress.policyfile.load import load_policy
 
     folder = find_run(run)
     exit_if_altered(folder)

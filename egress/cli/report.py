@@ -41,7 +41,7 @@ def command(
       egress report --task nightly --since 30d -o month.html
       egress report ./evidence/run --key alice.pub -o report.html
     """
-    from egress.review.report import write_report  # Jinja would slow `egress --help` down.
+    from egress.review.report.page import write_report  # Jinja would slow `egress --help` down.
 
     folders = runs_to_cover(runs, every=every, tasks=tasks, since=since)
     digest = Digest(folders, trusted_keys(keys))

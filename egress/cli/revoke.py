@@ -4,9 +4,9 @@ import click
 
 from egress.audit.folder import find_run
 from egress.cli import completion
-from egress.config.link import user_name
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
+from egress.launch.gateway_client import user_name
 
 
 @click.command()

@@ -82,10 +82,10 @@ def command(
     # Here, so that `egress --help` does not load the engine's client. Imports make many objects
     # and no garbage, and collecting among them would slow both the start and the exit.
     gc.disable()
-    from egress.review.attended_run import run_attended, tell
-    from egress.sandbox.assembly import Plan
-    from egress.sandbox.console import has_terminal
+    from egress.backends.docker.console import has_terminal
+    from egress.backends.docker.startup import Plan
     from egress.sandbox.settings import policy_for, variables
+    from egress.terminal.run import run_in_terminal, tell
 
     gc.freeze()
     gc.enable()
@@ -99,7 +99,7 @@ def command(
         terminal=has_terminal() if tty is None else tty,
         ask_seconds=_seconds(ask_timeout) if ask else None,
     )
-    raise SystemExit(run_attended(plan, fail_on=fail_on, summary=summary))
+    raise SystemExit(run_in_terminal(plan, fail_on=fail_on, summary=summary))
 
 
 def _seconds(text: str) -> float:

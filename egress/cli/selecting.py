@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import click
 
 from egress.audit.folder import RunFolder, find_own_run
-from egress.sandbox.workspace.changes import Changes, Store, read_changes
-from egress.sandbox.workspace.selection import select
+from egress.workspace.changes import Changes, Store, read_changes
+from egress.workspace.selection import select
 
 
 def options[Command: Callable[..., object]](command: Command) -> Command:
@@ -24,7 +24,7 @@ def read(
 ) -> tuple[RunFolder, Changes]:
     folder = find_own_run(run, with_workspace=True)
     if Store(folder).is_unfinished():
-        from egress.sandbox.leftovers import collect_if_dead  # It imports Docker's client.
+        from egress.backends.docker.cleanup import collect_if_dead  # It imports Docker's client.
 
         collect_if_dead(folder)
     return folder, select(read_changes(folder), only, exclude, ignored=not no_ignored)

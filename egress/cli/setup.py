@@ -20,6 +20,6 @@ def command(base_image: str | None, no_pull: bool) -> None:
       egress setup
       egress setup --base-image registry.example.com/python:3.13-slim
     """
-    from egress.sandbox.images import set_up
+    from egress.backends.docker.images.catalog import set_up
 
     click.echo("\n".join(set_up(base_image, pull=not no_pull)))

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from egress.credentials.compression import Decompressor
+from egress.compression import Decompressor
 from egress.credentials.scrubber import Scrubber, Scrubbing
 from egress.credentials.unlabelled import Unlabelled
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from egress.credentials.compression import CompressionError, Decompressor
+from egress.compression import CompressionError, Decompressor
 from egress.credentials.scrubber import Scrubbing
 from egress.policy.decision import Reason, refuse
 

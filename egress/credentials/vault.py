@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from egress.compression import codings_in
 from egress.credentials import places
-from egress.credentials.compression import codings_in
 from egress.credentials.dummies import make_dummy
 from egress.credentials.paths import in_path
 from egress.credentials.scrubber import Replacements, Scrubbing

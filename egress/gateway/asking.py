@@ -5,7 +5,7 @@ from msgspec import structs
 from egress.gateway.lookup import Lookup
 from egress.gateway.wire import ClientGone, ClientStream, OriginStream, Response, Target
 from egress.policy.headers import Headers
-from egress.registries.upload import Question
+from egress.policy.upload import Question
 
 
 class Asking(Lookup):

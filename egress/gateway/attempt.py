@@ -8,7 +8,7 @@ from msgspec import structs
 
 from egress.audit.record import MASK
 from egress.gateway.resolver import recorded_address
-from egress.gateway.run import Run
+from egress.gateway.run_state import RunState
 from egress.gateway.wire import Target
 from egress.leaks.finding import Finding
 from egress.policy.decision import Decision
@@ -16,7 +16,7 @@ from egress.policy.model import Rule
 
 
 class Attempt:
-    def __init__(self, run: Run, event: str, host: str | None, **fields: object) -> None:
+    def __init__(self, run: RunState, event: str, host: str | None, **fields: object) -> None:
         self._run = run
         self._event = event
         self._host = host

@@ -8,9 +8,9 @@ from msgspec import structs
 from egress.gateway.asking import Asking
 from egress.gateway.grants import Grants
 from egress.gateway.lookup import Lookup
-from egress.gateway.outbound import Outbound
 from egress.gateway.outcome import Outcome
-from egress.gateway.run import Run, as_refusal
+from egress.gateway.request_body import RequestBody
+from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.transfer import Transfer, upstream_headers
 from egress.gateway.wire import ClientGone, ClientStream, Dropped, Target, UpstreamFailure
 from egress.policy.decision import Reason, Refused, refuse
@@ -18,8 +18,8 @@ from egress.policy.headers import replaced
 from egress.policy.normalise import normalise
 from egress.policy.overrides import methods_and_paths
 from egress.policy.request import Request
-from egress.registries.section import Route
-from egress.registries.upload import Question
+from egress.policy.route import Route
+from egress.policy.upload import Question
 
 MAX_LOOKUPS = 6
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 section 9.2.2
@@ -28,7 +28,7 @@ IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 
 class Exchange:
     def __init__(
         self,
-        run: Run,
+        run: RunState,
         grants: Grants,
         client: ClientStream,
         by: Literal["workload", "gateway"] = "workload",
@@ -40,7 +40,7 @@ class Exchange:
         self.request, self._fault = normalise(client.request)
         if not self._fault:
             self.request = run.judge.unaliased(self.request)
-        self._outbound = Outbound(run, client, self.request, self._ask)
+        self._outbound = RequestBody(run, client, self.request, self._ask)
         self._outcome = Outcome(run, client, self.request, self._outbound, by)
         self.failure: UpstreamFailure | None = None
 

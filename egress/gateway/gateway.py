@@ -9,10 +9,10 @@ from egress.gateway import advice
 from egress.gateway.attempt import Attempt
 from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
+from egress.gateway.idle_connections import IdleConnections
 from egress.gateway.messages import Halted, Launch, Notice, Packet
 from egress.gateway.relay import Relay
-from egress.gateway.run import Run, as_refusal
-from egress.gateway.unused import Unused
+from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.wire import ClientPipe, ClientStream
 from egress.leaks.finding import Finding
 from egress.policy.decision import Decision, Reason, Refused
@@ -27,9 +27,9 @@ WIND_DOWN_SECONDS = 5
 class Gateway:
     def __init__(self, launch: Launch, notify: Callable[[Notice], None]) -> None:
         self.launch = launch
-        self.run = Run(launch, notify)
+        self.run = RunState(launch, notify)
         self.grants = Grants(self.run)
-        self._unused = Unused(self.run)
+        self._unused = IdleConnections(self.run)
         self._subnet = ip_network(launch.network.subnet) if launch.network else None
         self._spare = list(launch.network.spare_addresses) if launch.network else []
         self._own_addresses = frozenset({launch.listen_host, *self._spare})

@@ -9,15 +9,15 @@ from msgspec import structs
 
 from egress.errors import EgressError
 from egress.gateway.messages import Answer, Grant, Question, Withdrawn
-from egress.gateway.run import Run
+from egress.gateway.run_state import RunState
 from egress.policy.conflicts import check_protocols
 from egress.policy.decision import Refused
 from egress.policy.hosts import pattern_covers, patterns_overlap
 from egress.policy.model import Host, Rule
 from egress.policy.request import Request
+from egress.policy.route import Route
 from egress.policy.rules import Rules
 from egress.policy.shorthand import parse_rule
-from egress.registries.section import Route
 
 MAX_WAITING = 64
 MAX_DECLINED = 1000
@@ -25,7 +25,7 @@ LONGEST_SECONDS = 365 * 86400
 
 
 class Grants:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunState) -> None:
         self._run = run
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._numbers = itertools.count(1)

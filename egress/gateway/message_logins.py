@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from egress.gateway.attempt import Attempt
-from egress.gateway.run import Run
+from egress.gateway.run_state import RunState
 from egress.leaks.inspector import Terms
 from egress.leaks.verdict import findings_of, leak
 from egress.policy.decision import Refused
@@ -13,7 +13,7 @@ from egress.policy.request import Request
 class MessageLogins:
     """For one WebSocket. It is false if none of the host's credentials goes in a message."""
 
-    def __init__(self, run: Run, attempt: Attempt, request: Request, terms: Terms) -> None:
+    def __init__(self, run: RunState, attempt: Attempt, request: Request, terms: Terms) -> None:
         self._run = run
         self._attempt = attempt
         self._request = request

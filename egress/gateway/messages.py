@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from egress.credentials.secret import Secret
 from egress.policy.model import Policy
 
-Outcome = Literal["exited", "timeout", "stopped", "failed"]
+RunOutcome = Literal["exited", "timeout", "stopped", "failed"]
 
 
 class Network(Struct, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 class Finish(Struct, frozen=True, tag=True):
-    outcome: Outcome
+    outcome: RunOutcome
     status: int | None = None
     message: str | None = None
 

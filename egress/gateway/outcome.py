@@ -9,15 +9,15 @@ from msgspec import structs
 
 from egress.gateway import replies
 from egress.gateway.attempt import Attempt
-from egress.gateway.outbound import Outbound
-from egress.gateway.run import Run
+from egress.gateway.request_body import RequestBody
+from egress.gateway.run_state import RunState
 from egress.gateway.transfer import Transfer
 from egress.gateway.wire import ClientGone, ClientStream, Response, Target, UpstreamFailure
 from egress.leaks.finding import Finding
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import replaced
 from egress.policy.request import Request
-from egress.registries.section import Reply, Route
+from egress.policy.route import Reply, Route
 
 BROKEN_OFF = "broken off before it was complete"
 NOT_SCANNED = "the run ended before all that it held was scanned"
@@ -30,7 +30,7 @@ class Outcome:
     """`Refused` from the log is suppressed here: it is dead, and the run is stopping for that."""
 
     def __init__(
-        self, run: Run, client: ClientStream, request: Request, outbound: Outbound, by: str
+        self, run: RunState, client: ClientStream, request: Request, outbound: RequestBody, by: str
     ) -> None:
         self._run = run
         self._client = client

@@ -4,18 +4,18 @@ import asyncio
 from contextlib import suppress
 
 from egress.gateway.attempt import Attempt
-from egress.gateway.run import Run, as_refusal
+from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.side_work import both
 from egress.gateway.wire import ClientGone, ClientPipe, Pipe, UpstreamFailure
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
-from egress.registries.section import Route
+from egress.policy.route import Route
 
 
 class Relay:
     def __init__(
-        self, run: Run, client: ClientPipe, name: bytes, port: int, sni: bytes | None
+        self, run: RunState, client: ClientPipe, name: bytes, port: int, sni: bytes | None
     ) -> None:
         self._run = run
         self._client = client

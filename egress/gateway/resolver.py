@@ -13,7 +13,7 @@ from egress.policy.addresses import is_forbidden
 from egress.policy.decision import Reason, refuse
 from egress.policy.hosts import is_address
 from egress.policy.model import DOCKER_HOST, Host, UpstreamProxy
-from egress.registries.section import Route
+from egress.policy.route import Route
 
 REMEMBER_SECONDS = 5
 LOOKUP_SECONDS = 20

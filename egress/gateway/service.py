@@ -35,7 +35,7 @@ from egress.gateway.messages import (
     decode,
     encode,
 )
-from egress.gateway.run import as_refusal
+from egress.gateway.run_state import as_refusal
 from egress.policy.decision import Refused
 
 TICK_SECONDS = 1

@@ -6,16 +6,16 @@ from functools import partial
 
 from egress.audit.documents import is_document
 from egress.gateway.attempt import Attempt
-from egress.gateway.inbound import DROPPED, Incoming, ask_for_readable, scrub_headers
-from egress.gateway.outbound import SMALL_BODY, Outbound
-from egress.gateway.run import Run
+from egress.gateway.request_body import SMALL_BODY, RequestBody
+from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
+from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.leaks.inspector import Terms
 from egress.policy.headers import Headers, header, tokens, without
 from egress.policy.request import Request
-from egress.registries.section import Route
+from egress.policy.route import Route
 
 # These speak of the connection to the gateway (RFC 9110 section 7.6.1), or are set here.
 NOT_PASSED_ON = frozenset(
@@ -38,7 +38,7 @@ CONTINUE_SECONDS = 1.0
 """How long a held body waits for an origin to ask for it, as curl and boto3 do: not all ask."""
 
 
-def upstream_headers(run: Run, request: Request) -> Headers:
+def upstream_headers(run: RunState, request: Request) -> Headers:
     headers = ((b"Host", request.authority.encode()), *without(request.headers, NOT_PASSED_ON))
     if request.websocket:
         headers += WEBSOCKET_UPGRADE
@@ -50,7 +50,7 @@ def upstream_headers(run: Run, request: Request) -> Headers:
 class Transfer:
     def __init__(
         self,
-        run: Run,
+        run: RunState,
         attempt: Attempt,
         request: Request,
         route: Route,
@@ -74,7 +74,7 @@ class Transfer:
         self.responded = False
         self.notice: str | None = None
 
-    async def both_ways(self, outbound: Outbound) -> None:
+    async def both_ways(self, outbound: RequestBody) -> None:
         if outbound.complete and len(outbound.body) <= SMALL_BODY and not outbound.expects:
             await self._send(outbound)
             await self._receive(outbound)
@@ -90,7 +90,7 @@ class Transfer:
     def abort(self) -> None:
         self._origin.abort()
 
-    async def _send(self, outbound: Outbound) -> bool:
+    async def _send(self, outbound: RequestBody) -> bool:
         origin, attempt = self._origin, self._attempt
         # If the origin stops reading, its response or the lack of one tells why.
         with suppress(UpstreamFailure):
@@ -107,7 +107,7 @@ class Transfer:
             origin.end(outbound.trailers)
         return False
 
-    async def _send_held(self, outbound: Outbound) -> bool:
+    async def _send_held(self, outbound: RequestBody) -> bool:
         """False if the origin answered an `Expect` by turning the request down."""
         body = outbound.body
         if outbound.expects and body:
@@ -131,7 +131,7 @@ class Transfer:
         self._answered.set()
         return response
 
-    async def _receive(self, outbound: Outbound) -> bool:
+    async def _receive(self, outbound: RequestBody) -> bool:
         run, origin, request = self._run, self._origin, self._request
         response = await self._final_head()
         outbound.release()
@@ -139,7 +139,7 @@ class Transfer:
         self._attempt.document = is_document(header(response.headers, b"content-type"))
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        incoming = Incoming(self._scrubbing, self._route, response, self._swapped)
+        incoming = ResponseFilter(self._scrubbing, self._route, response, self._swapped)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
             self._respond(incoming.response)
@@ -157,7 +157,7 @@ class Transfer:
             self._client.respond(response)
             self.responded = True
 
-    async def _deliver(self, incoming: Incoming, part: bytes) -> None:
+    async def _deliver(self, incoming: ResponseFilter, part: bytes) -> None:
         self._respond(incoming.response)
         if part:
             self._attempt.bytes_down += len(part)

@@ -10,7 +10,7 @@ from egress.leaks.inspector import Allowance, Inspector, StreamScan, Terms
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.request import Request
-from egress.registries.upload import Location, Question, Upload
+from egress.policy.upload import Location, Question, Upload
 
 MAX_WAITING = 8 * 2**20
 """Bytes that wait for a finding's location. After that it is recorded without one."""

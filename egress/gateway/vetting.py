@@ -5,10 +5,10 @@ from ipaddress import ip_address, ip_network
 
 from egress.policy.addresses import vet
 from egress.policy.decision import Reason, Refused, refuse
-from egress.policy.flow import Value, flow
 from egress.policy.hosts import is_address, is_wildcard, pattern_covers
+from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import Host, HostPattern, Upstream, UpstreamProxy
-from egress.registries.section import Route
+from egress.policy.route import Route
 
 # Set aside for benchmarks (RFC 2544). Some VPNs answer every name with an address from it.
 _STAND_INS = ip_network("198.18.0.0/15")

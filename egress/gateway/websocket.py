@@ -9,7 +9,7 @@ from msgspec import structs
 from egress.credentials.scrubber import Scrubber
 from egress.gateway.attempt import Attempt
 from egress.gateway.message_logins import MessageLogins
-from egress.gateway.run import Run
+from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both, off_loop, work_of
 from egress.gateway.wire import (
     ClientGone,
@@ -34,7 +34,7 @@ CLOSE_SECONDS = 10.0
 class WebSocketRelay:
     def __init__(
         self,
-        run: Run,
+        run: RunState,
         attempt: Attempt,
         request: Request,
         terms: Terms,

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from egress.credentials.compression import CompressionError, Decompressor, codings_in
+from egress.compression import CompressionError, Decompressor, codings_in
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.redaction import COMPRESSORS, redact_body
 from egress.leaks.scanner import Scanner

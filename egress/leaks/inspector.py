@@ -8,7 +8,7 @@ from msgspec import Struct
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
 from egress.leaks.body import BodyScan
-from egress.leaks.effort import Allowance
+from egress.leaks.decoding.magic_numbers import is_packed
 from egress.leaks.finding import Finding
 from egress.leaks.foreign import Foreign
 from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
@@ -16,14 +16,14 @@ from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens
 from egress.leaks.issued import Issued
 from egress.leaks.logins import Login
 from egress.leaks.masking import Masker, masked
-from egress.leaks.pieces import Pieces
+from egress.leaks.matching.pieces import Pieces
 from egress.leaks.returning import Returning, is_ordinary_word
 from egress.leaks.scanner import Scanner
-from egress.leaks.signatures import is_packed
 from egress.leaks.stream import StreamScan
 from egress.leaks.targets import Targets
 from egress.leaks.transcripts import Transcript
 from egress.leaks.verdict import Terms, findings_of, leak, uninspectable
+from egress.leaks.work_limit import Allowance
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
 from egress.policy.model import Leaks

@@ -11,8 +11,8 @@ from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 from msgspec import Struct
 
 from egress.leaks.logins import cookie_values, document_of, is_login_header, login_values
+from egress.leaks.matching.tokens import standard_tokens
 from egress.leaks.memo import Memo
-from egress.leaks.tokens import standard_tokens
 from egress.leaks.verdict import Terms
 from egress.policy.headers import Headers
 from egress.policy.hosts import pattern_covers

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from egress.leaks.hit import Hit, Uninspectable
-from egress.leaks.known import SHORTEST
+from egress.leaks.matching.known import SHORTEST
 from egress.leaks.memo import Memo
 from egress.leaks.redaction import spans
 from egress.leaks.scanner import Scanner

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import brotli
 
-from egress.leaks.decoded import is_text
+from egress.leaks.decoding.decoded import is_text
 from egress.leaks.hit import Hit
 
 MARK = b"[REDACTED]"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from egress.credentials.compression import CompressionError
+from egress.compression import CompressionError
 from egress.credentials.vault import Vault
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.issued import Issued, Source, trusts

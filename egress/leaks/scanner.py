@@ -6,11 +6,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from egress.leaks.containers import Brotli, Container
-from egress.leaks.decoded import Decoded, Part, is_text, text_in
-from egress.leaks.documents import Documents
-from egress.leaks.effort import MAX_LAYERS, Allowance, Effort
-from egress.leaks.escapes import (
+from egress.leaks.decoding.archives import Archive, Brotli
+from egress.leaks.decoding.base_encodings import SPACED_HEX, decode_runs, decode_spaced_hex
+from egress.leaks.decoding.decoded import Decoded, Part, is_text, text_in
+from egress.leaks.decoding.escapes import (
     BINARY,
     ESCAPE,
     TOWER,
@@ -22,13 +21,14 @@ from egress.leaks.escapes import (
     json_unescaped,
     narrowed,
 )
-from egress.leaks.folding import fold
+from egress.leaks.decoding.magic_numbers import MAY_BE_PACKED
+from egress.leaks.decoding.unpacking import Depth, Sweep, Unpacker
 from egress.leaks.hit import LONG_PIECE, MAX_HITS, Hit, Uninspectable, check_count
-from egress.leaks.known import KnownValues
-from egress.leaks.runs import SPACED_HEX, decode_runs, decode_spaced_hex
-from egress.leaks.signatures import MAY_BE_PACKED
-from egress.leaks.tokens import RegexSet, Tokens
-from egress.leaks.unpacking import Depth, Sweep, Unpacker
+from egress.leaks.matching.documents import Documents
+from egress.leaks.matching.folding import fold
+from egress.leaks.matching.known import KnownValues
+from egress.leaks.matching.tokens import RegexSet, Tokens
+from egress.leaks.work_limit import MAX_LAYERS, Allowance, WorkLimit
 
 _SIGNS = ESCAPE, BINARY, WIDE, WIDENED, SPACED_HEX, MAY_BE_PACKED
 _ESCAPE, _BINARY, _WIDE, _WIDENED, _SPACED_HEX, _CONTAINER = range(len(_SIGNS))
@@ -73,23 +73,23 @@ class Scanner:
 
     def scan(self, data: bytes) -> list[Hit]:
         """Something short, such as a header. Raises Uninspectable."""
-        effort = Effort()
+        effort = WorkLimit()
         effort.received(len(data))
         hits = self._whole(data, Depth(), effort)
         for hit in hits:
             hit.among = max(hit.among, len(data))
         return hits
 
-    def scan_body(self, body: bytes, declared: Container | None = None) -> list[Hit]:
+    def scan_body(self, body: bytes, declared: Archive | None = None) -> list[Hit]:
         if not declared and (hits := self._in_usual_json(body)) is not None:
             return hits
         sweep, effort = self.sweep(declared, Allowance())
         effort.received(len(body))
         return sweep.feed(body, last=True)
 
-    def sweep(self, declared: Container | None, allowance: Allowance) -> tuple[Sweep, Effort]:
+    def sweep(self, declared: Archive | None, allowance: Allowance) -> tuple[Sweep, WorkLimit]:
         """For a stream. The caller tells the Effort of each chunk before feeding it."""
-        effort = Effort(allowance)
+        effort = WorkLimit(allowance)
         return Sweep(self.window, Depth(), effort, declared), effort
 
     def scan_name(self, name: bytes) -> list[Hit]:
@@ -110,7 +110,7 @@ class Scanner:
         end = len(joined) + len(own) - 1
         return caseless + [replace(hit, start=0, end=end) for hit in found if not hit.piece]
 
-    def window(self, data: bytes, depth: Depth, effort: Effort) -> tuple[list[Hit], bool]:
+    def window(self, data: bytes, depth: Depth, effort: WorkLimit) -> tuple[list[Hit], bool]:
         """The hits outside containers, and whether a container may start in the data."""
         # Both automata let go of the GIL. So in long data the other thread folds while this one
         # looks for signs, and looks for names while this one decodes.
@@ -133,7 +133,7 @@ class Scanner:
         hits = self._known.find(data, folded)
         return hits + self._documents.find(data, folded) if self._documents else hits
 
-    def _only_repeats(self, data: bytes, depth: Depth, effort: Effort) -> bool:
+    def _only_repeats(self, data: bytes, depth: Depth, effort: WorkLimit) -> bool:
         """Whether what is still escaped as the layers run out hides nothing, like `&amp;amp;`."""
         if depth.layers < MAX_LAYERS - 1 or depth.flattened or not self._may_flatten:
             return False
@@ -149,7 +149,7 @@ class Scanner:
         """
         if len(body) < _SHORT or self._backslashes or not (text := json_unescaped(body)):
             return None
-        effort = Effort(Allowance())
+        effort = WorkLimit(Allowance())
         effort.received(len(body))
         hits = self._whole(text, Depth(layers=1), effort)
         if len(hits) > _FEW:
@@ -160,13 +160,13 @@ class Scanner:
             hit.start, hit.end, hit.among = at, at + hit.end - hit.start, len(body)
         return hits
 
-    def _whole(self, data: bytes, depth: Depth, effort: Effort) -> list[Hit]:
+    def _whole(self, data: bytes, depth: Depth, effort: WorkLimit) -> list[Hit]:
         hits, packed = self.window(data, depth, effort)
         if packed:
             hits += Unpacker(self.window, depth, effort).feed(data, 0, len(data), last=True)
         return hits
 
-    def _guessed(self, data: bytes, depth: Depth, effort: Effort) -> list[Hit]:
+    def _guessed(self, data: bytes, depth: Depth, effort: WorkLimit) -> list[Hit]:
         """Most guesses decode to noise, so only the text and the containers in it are scanned."""
         hits = Unpacker(self.window, depth, effort).feed(data, 0, len(data), last=True)
         if (text := text_in(data, min(self._size, LONG_PIECE))).data:
@@ -190,7 +190,7 @@ class Scanner:
         if _SPACED_HEX in signs:
             yield decode_spaced_hex(data)
 
-    def _inside(self, decoded: Decoded, depth: Depth, effort: Effort) -> list[Hit]:
+    def _inside(self, decoded: Decoded, depth: Depth, effort: WorkLimit) -> list[Hit]:
         if not decoded.parts:
             return []
         effort.decode(len(decoded.data) + 64 * len(decoded.parts))
@@ -207,7 +207,7 @@ class Scanner:
             hits.append(hit)
         return hits + self._in_brotli(decoded, depth, effort)
 
-    def _in_brotli(self, decoded: Decoded, depth: Depth, effort: Effort) -> list[Hit]:
+    def _in_brotli(self, decoded: Decoded, depth: Depth, effort: WorkLimit) -> list[Hit]:
         hits = []
         for start, end, data in decoded.aligned:
             if Brotli.may_start(data):

@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from egress.credentials.compression import codings_in
-from egress.leaks.containers import Declared
-from egress.leaks.effort import Allowance
+from egress.compression import codings_in
+from egress.leaks.decoding.archives import Declared
 from egress.leaks.finding import Finding
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.pauses import Frames, ends_a_line, is_framed
 from egress.leaks.redaction import is_one_value, is_reachable, overwrite
 from egress.leaks.scanner import Scanner
 from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspectable
+from egress.leaks.work_limit import Allowance
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import Headers, header
 

@@ -7,11 +7,11 @@ from egress.credentials.randomness import looks_random, share_of_words
 from egress.credentials.secret import Secret
 from egress.credentials.strength import is_plain_word, is_weak
 from egress.credentials.vault import Vault
-from egress.leaks.documents import Documents
-from egress.leaks.folding import fold
 from egress.leaks.hit import LONG_PIECE
-from egress.leaks.known import SHORTEST, Known, KnownValues
-from egress.leaks.protect import PART, read_protected
+from egress.leaks.matching.documents import Documents
+from egress.leaks.matching.folding import fold
+from egress.leaks.matching.known import SHORTEST, Known, KnownValues
+from egress.leaks.protected.entries import PART, read_protected
 
 
 class Targets:

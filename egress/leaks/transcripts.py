@@ -9,7 +9,7 @@ from hashlib import sha256
 
 import msgspec
 
-from egress.credentials.compression import CompressionError, Decompressor, codings_in
+from egress.compression import CompressionError, Decompressor, codings_in
 
 MOST_KEPT = 32 * 2**20
 """Of all responses together. The oldest are dropped first."""

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from egress.policy.addresses import is_forbidden, is_loopback
 from egress.policy.decision import Decision, Reason
-from egress.policy.flow import Value, flow
 from egress.policy.headers import header
 from egress.policy.hosts import bracketed, is_address
+from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import DOCKER_HOST, Host, Rule
 from egress.policy.paths import readings
 from egress.policy.request import Request

@@ -1,1 +1,1 @@
-"""The package registries' protocols and git's, one module each behind one interface."""
+"""What the package ecosystems share, and one folder for each of them."""

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.refusals import allow_request
 from egress.policy.request import Request
+from egress.policy.route import ClientSettings, Route, Section
 from egress.policy.rules import Rules
 from egress.registries.links import key_of
 from egress.registries.registry import PackageRegistry, is_download
-from egress.registries.section import ClientSettings, Route, Section
 
 _Claim = tuple[PackageRegistry, Callable[[], Route | None]]
 

@@ -5,9 +5,9 @@ from abc import abstractmethod
 from collections.abc import Iterable
 
 from egress.policy.decision import Reason, Refused, refuse
+from egress.policy.route import Download
 from egress.registries.hashes import algorithms_of
 from egress.registries.package_rules import Objection
-from egress.registries.section import Download
 
 _HELD_BYTES = 64 * 1024
 _MAX_INDEX_BYTES = 64 * 1024 * 1024

@@ -12,6 +12,7 @@ from egress.policy.model import Registry
 from egress.policy.normalise import request_for
 from egress.policy.paths import readings
 from egress.policy.request import Request
+from egress.policy.route import Route
 from egress.registries.downloads import IndexFilter
 from egress.registries.links import key_of, server_of
 from egress.registries.package_rules import File
@@ -24,7 +25,6 @@ from egress.registries.registry import (
     uphold,
 )
 from egress.registries.routes import Fetch, FilteredIndex, PackageFile
-from egress.registries.section import Route
 
 _LOOKUP_HEADER = b"egress-lookup"
 _LOOKUP_SECONDS = 10

@@ -11,11 +11,11 @@ from egress.policy.model import Registry, Rule
 from egress.policy.normalise import request_for
 from egress.policy.paths import readings
 from egress.policy.request import Request
+from egress.policy.route import ClientSettings, Route
 from egress.registries.links import key_of, origin_of, server_of
 from egress.registries.package_rules import File, Naming, Objection, PackageRules
 from egress.registries.recent import Recent
 from egress.registries.routes import Fetch, PackageFile, Source
-from egress.registries.section import ClientSettings, Route
 
 Again = Callable[[Request, str], Route]
 """Routes a request for the same thing at another URL."""

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from egress.policy.decision import Decision, Reason, refuse
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.request import Request
+from egress.policy.route import Download, Package, Route
 from egress.registries.downloads import HashedFile, IndexFilter
 from egress.registries.links import resolve, target_of
 from egress.registries.package_rules import File, PackageRules
-from egress.registries.section import Download, Package, Route
 from egress.version import __version__
 
 _USER_AGENT = f"egress/{__version__}".encode()

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from egress.policy.model import Ecosystem, Policy
-from egress.registries.section import Section
+from egress.policy.route import Section
 
 if TYPE_CHECKING:
     from egress.registries.package_rules import Naming
@@ -17,7 +17,7 @@ def sections_for(policy: Policy) -> tuple[Section, ...]:
     """In the order in which they are asked. A registry that has not been found is left out."""
     sections: list[Section] = []
     if policy.git:
-        from egress.registries.git import git_section
+        from egress.git.section import git_section
 
         sections.append(git_section(policy.git))
     registries = [
@@ -47,6 +47,6 @@ def naming_of(ecosystem: Ecosystem) -> "Naming":
 
 
 def _class_of(ecosystem: Ecosystem) -> "type[PackageRegistry]":
-    module = import_module(f"egress.registries.{ecosystem}")
+    module = import_module(f"egress.registries.{ecosystem}.protocol")
     found: type[PackageRegistry] = getattr(module, _CLASSES[ecosystem])
     return found

@@ -1,1 +1,1 @@
-"""Reading past runs: queries, the report, exports, learning and replaying."""
+"""Reading past runs: queries, the report and the exports."""

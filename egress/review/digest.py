@@ -8,8 +8,8 @@ from msgspec import Struct
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys
 from egress.audit.record import UNREADABLE, Record
+from egress.audit.totals import OTHER_HOSTS
 from egress.audit.verify import Verdict, Verification
-from egress.gateway.totals import OTHER_HOSTS
 from egress.review import describe, text
 from egress.review.downloads import Download, distinct
 from egress.review.entries import Entry, join
@@ -37,7 +37,7 @@ class HostTraffic(Struct, gc=False):
     """Downloads under a plain rule, which may have been packages."""
 
 
-class Run(Struct):
+class DigestedRun(Struct):
     folder: RunFolder
     start: Record
     verdict: Verdict
@@ -48,7 +48,7 @@ class Run(Struct):
 
 class Digest:
     def __init__(self, folders: Iterable[RunFolder], trusted: Keys) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[DigestedRun] = []
         self.timeline = Timeline()
         self.leaks = LeakCount()
         self.ignored = 0
@@ -138,7 +138,7 @@ class Digest:
                 )
             table.add(entry, outcome)
         self.runs.append(
-            Run(
+            DigestedRun(
                 folder,
                 edges.get("start", Record(event=UNREADABLE)),
                 verification.verdict,

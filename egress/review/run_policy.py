@@ -3,9 +3,9 @@
 from egress.audit.folder import RunFolder
 from egress.audit.reader import first_record
 from egress.audit.verify import policy_matches
-from egress.config.policy_file import load_policy
 from egress.errors import EgressError
 from egress.policy.model import Policy
+from egress.policyfile.load import load_policy
 
 
 def run_policy(folder: RunFolder) -> Policy:

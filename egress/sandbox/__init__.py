@@ -1,1 +1,1 @@
-"""Everything that is Docker's: images, the network, containers and the workspace."""
+"""A run's life, and what a workload may be given, on any back end."""

@@ -43,7 +43,7 @@ def check_mounts(policy: Policy, engine_socket: Path, run_dir: Path | None) -> N
 def check_for_credentials(mounts: Iterable[Mount], secrets: Mapping[str, Secret]) -> None:
     """`.:/app` also shows `.env`, and whatever git has kept of it."""
     for source in dict.fromkeys(mount.source for mount in mounts) if secrets else ():
-        from egress.sandbox.workspace.credential_search import find_credential
+        from egress.workspace.credential_search import find_credential
 
         if found := find_credential(Path(source), secrets):
             raise EgressError(

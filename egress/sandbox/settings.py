@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from egress.config.policy_file import load_policy, policy_from
 from egress.errors import EgressError
 from egress.policy.model import Policy, SandboxSettings
+from egress.policyfile.load import load_policy, policy_from
 
 StrPath = str | os.PathLike[str]
 PolicySource = StrPath | Sequence[StrPath] | Mapping[str, Any] | Policy | None

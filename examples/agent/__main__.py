@@ -12,7 +12,7 @@ import click
 from demo.__main__ import egress, step
 from demo.internet import internet
 from egress import EgressError
-from egress.sandbox.images import default_image
+from egress.backends.docker.images.catalog import default_image
 
 HERE = Path(__file__).parent
 NAMES = ("api.model.test", "git.shop.test", "docs.shop.test", "attacker.test")

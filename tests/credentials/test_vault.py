@@ -5,12 +5,12 @@ from urllib.parse import parse_qs, quote
 
 import pytest
 
-from egress.config.policy_file import policy_from
 from egress.credentials.secret import Secret
 from egress.credentials.vault import MOST_VERSIONS, Vault
 from egress.policy.decision import Refused
 from egress.policy.headers import header
 from egress.policy.normalise import request_for
+from egress.policyfile.load import policy_from
 
 REAL = b'real+value/with "odd"&characters=1'
 DUMMY = b"dummy+0123456789/abcdefghijklmnopq"

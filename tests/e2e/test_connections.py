@@ -11,8 +11,8 @@ from h2.errors import ErrorCodes
 from h2.events import RequestReceived
 from websockets.exceptions import ConnectionClosed
 
-from tests.addons import peers
-from tests.addons.peers import OK, H2Peer, Peer
+from tests.addons.engine import peers
+from tests.addons.engine.peers import OK, H2Peer, Peer
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 from tests.support.waiting import wait_for

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from egress.sandbox.images import default_image
+from egress.backends.docker.images.catalog import default_image
 from examples.agent import __main__ as example
 from tests.review.browser import Browser
 from tests.support.cli import EGRESS, egress, environment, execute, read_env, read_records

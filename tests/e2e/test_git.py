@@ -9,7 +9,7 @@ import uuid
 import pytest
 import yaml
 
-from tests.registries.test_git_bodies import commands, pack
+from tests.git.test_bodies import commands, pack
 from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy

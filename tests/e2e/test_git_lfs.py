@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from egress.audit.folder import RunFolder
-from egress.config.policy_file import load_policy
-from egress.review.learn import learn
-from egress.review.replay import replay
+from egress.authoring.learn.policy import learn
+from egress.authoring.replay.changes import replay
+from egress.policyfile.load import load_policy
 from tests.e2e.test_git import jwt
 from tests.support.git_gitea import USER, gitea
 from tests.support.git_server import GIT_ENV, GitServer

@@ -11,8 +11,8 @@ import pytest
 from h2.events import PingAckReceived
 from websockets.exceptions import ConnectionClosed
 
-from tests.addons.peers import OK, H2Peer, Peer
-from tests.addons.peers import Origin as ScriptedOrigin
+from tests.addons.engine.peers import OK, H2Peer, Peer
+from tests.addons.engine.peers import Origin as ScriptedOrigin
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 from tests.support.routes import Reply

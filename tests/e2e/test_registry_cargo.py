@@ -2,8 +2,8 @@ import secrets
 
 import pytest
 
-from egress.config.lockfiles import read_lockfile
 from egress.policy.model import Pin
+from egress.registries.lockfiles import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import CargoRegistry
 

@@ -3,8 +3,8 @@ import secrets
 
 import pytest
 
-from egress.config.lockfiles import read_lockfile
 from egress.registries.hashes import from_integrity
+from egress.registries.lockfiles import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import NpmRegistry, tarball
 

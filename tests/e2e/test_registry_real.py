@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 
 import egress
-from egress.config.find_registries import find_registries
-from egress.config.policy_file import policy_from
+from egress.backends.docker.engine import DockerEngine
+from egress.backends.docker.files import ImageContent
 from egress.policy.refusals import POETRY_SOURCE
-from egress.sandbox.engine import Engine
-from egress.sandbox.files import ImageContent
+from egress.policyfile.load import policy_from
+from egress.registries.discovery import find_registries
 from tests.registries.sandboxes import Shell
 
 pytestmark = pytest.mark.docker
@@ -70,7 +70,7 @@ def test_pip_installs_in_the_default_image_and_is_refused_what_is_not_approved()
 
 def test_a_host_with_no_cargo_uses_the_registry_of_the_images(clients_image, monkeypatch, tmp_path):
     policy = policy_from({"registries": {"cargo": {}}}, tmp_path)
-    engine = Engine()
+    engine = DockerEngine()
     image = ImageContent(engine, engine.image(clients_image), {})
     monkeypatch.setenv("CARGO_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from egress.config.policy_file import policy_from
-from egress.config.prepare import prepare
 from egress.gateway import resolver
 from egress.gateway.gateway import Gateway
 from egress.gateway.messages import Network
 from egress.gateway.wire import ClientGone, Response, UpstreamFailure
+from egress.launch.prepare import prepare
 from egress.policy.headers import header
 from egress.policy.request import RawRequest
+from egress.policyfile.load import policy_from
 from tests.support.cli import read_records
 
 PUBLIC = "93.184.216.34"

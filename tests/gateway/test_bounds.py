@@ -7,30 +7,30 @@ import json
 
 import pytest
 
-from egress.credentials.compression import MOST_LAYERS
+from egress.compression import MOST_LAYERS
 from egress.credentials.places import MOST_FIELDS
 from egress.errors import EgressError
-from egress.gateway import exchange, grants, outbound, resolver
+from egress.gateway import exchange, grants, request_body, resolver
 from egress.gateway.messages import Answer, Grant
 from egress.gateway.replies import MAX_MESSAGE
 from egress.gateway.resolver import look_up
 from egress.leaks import body as body_scan
 from egress.leaks import hit, issued, transcripts
-from egress.leaks.effort import FREE_DECLARED, FREE_IN_A_HEAD, MAX_CONTAINERS, MAX_LAYERS
 from egress.leaks.verdict import MAX_FINDINGS
+from egress.leaks.work_limit import FREE_DECLARED, FREE_IN_A_HEAD, MAX_CONTAINERS, MAX_LAYERS
 from egress.policy.decision import Decision
 from egress.policy.headers import header
 from egress.policy.hosts import MAX_NAME_LENGTH
 from egress.policy.limits import MAX_HEADER_BYTES, MAX_HEADERS, MAX_URL_BYTES
 from egress.policy.normalise import request_for
-from egress.registries.section import Route
+from egress.policy.route import Route
 from tests.gateway.conftest import PUBLIC
 from tests.gateway.test_ask import answering
 from tests.gateway.test_guards import answer_with
 from tests.gateway.test_sending_again import drop
+from tests.git.test_bodies import commands, pack
 from tests.leaks.samples import TOKEN, chars, checksummed
 from tests.load.test_limits import wrapped
-from tests.registries.test_git_bodies import commands, pack
 
 BINDING = {"hosts": ["api.test"], "in": ["field:key"]}
 POLICY = {"allow": [".api.test"], "credentials": {"TOKEN": BINDING}}
@@ -131,7 +131,7 @@ def test_a_scan_gives_so_many_findings_and_no_more(rig, names):
 @pytest.mark.parametrize(("more", "dials"), [(0, 0), (1, 1)])
 def test_only_a_body_that_is_held_whole_is_refused_before_any_of_it_leaves(rig, more, dials):
     gateway, leak = rig(POLICY), b" " + TOKEN
-    size = outbound.MAX_WHOLE_BODY + (more or -len(leak))
+    size = request_body.MAX_WHOLE_BODY + (more or -len(leak))
     assert gateway.send("api.test", parts=[words(size), leak]).refusal == "leak"
     assert [TOKEN[:12] in dial.written for dial in gateway.dials] == [False] * dials
 
@@ -139,7 +139,7 @@ def test_only_a_body_that_is_held_whole_is_refused_before_any_of_it_leaves(rig, 
 @pytest.mark.parametrize("limit", [None, "QUIET_SECONDS", "OPEN_SECONDS"])
 def test_a_body_of_unknown_length_streams_once_it_has_been_held_for_long(rig, monkeypatch, limit):
     for name in ("QUIET_SECONDS", "OPEN_SECONDS"):
-        monkeypatch.setattr(outbound, name, 0.01 if name == limit else 60)
+        monkeypatch.setattr(request_body, name, 0.01 if name == limit else 60)
     gateway, go_on = rig(POLICY), asyncio.Event()
     client = gateway.client("api.test", parts=[words(100), go_on, b" " + TOKEN])
 
@@ -161,7 +161,9 @@ def test_a_body_of_unknown_length_streams_once_it_has_been_held_for_long(rig, mo
 def test_only_a_body_that_is_still_held_is_sent_again(rig, monkeypatch, more, status, dials):
     gateway = rig(POLICY)
     drop(monkeypatch, 1, unprocessed=True)
-    client = gateway.send("api.test", parts=[words(outbound.MAX_WHOLE_BODY + more), *[b"."] * more])
+    client = gateway.send(
+        "api.test", parts=[words(request_body.MAX_WHOLE_BODY + more), *[b"."] * more]
+    )
     assert (client.response.status, len(gateway.dials)) == (status, dials)
 
 
@@ -208,8 +210,8 @@ def test_a_host_declined_after_too_many_others_is_asked_about_again(rig, monkeyp
 
 @pytest.mark.parametrize("ends", [True, False])
 def test_a_refused_push_is_read_to_its_end_for_a_while_only(rig, monkeypatch, ends):
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", 10)
-    monkeypatch.setattr(outbound, "DISCARD_SECONDS", 60 if ends else 0.01)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", 10)
+    monkeypatch.setattr(request_body, "DISCARD_SECONDS", 60 if ends else 0.01)
     gateway = rig({"git": [{"repo": "https://git.test/shop", "push": ["agent/*"]}]})
     parts = [commands("refs/heads/main"), *[asyncio.Event()] * (not ends), pack()]
     client = gateway.send("git.test", "/shop/git-receive-pack", parts)

@@ -8,7 +8,7 @@ import tracemalloc
 
 import pytest
 
-from egress.gateway import outbound, resolver
+from egress.gateway import request_body, resolver
 from egress.gateway.messages import Grant
 from egress.gateway.wire import UpstreamFailure
 from tests.gateway.conftest import PUBLIC, FarSide
@@ -125,7 +125,7 @@ def test_a_body_is_let_go_once_it_is_sent_however_long_the_answer_lasts(rig, mon
 
 
 def test_a_field_is_not_swapped_in_the_first_part_of_a_stream(rig, monkeypatch, real):
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", 1000)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", 1000)
     binding = {"hosts": ["api.test"], "in": ["field:key"]}
     gateway = rig(POLICY | {"credentials": {"TOKEN": binding}, "leaks": {"action": "record"}})
     form = ((b"Content-Type", b"application/x-www-form-urlencoded"),)

@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from egress.audit.writer import LogUnwritable
-from egress.gateway import exchange, outbound, room
+from egress.gateway import body_memory, exchange, request_body
 from egress.gateway.messages import Halted
 
 API = {"allow": ["api.test"]}
@@ -129,7 +129,7 @@ def test_a_leak_in_a_trailer_is_refused(rig):
 
 
 def test_a_leak_late_in_a_stream_is_cut_off_and_marks_its_request(rig, monkeypatch):
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", 1000)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", 1000)
     gateway = rig(WITH_TOKEN)
     client = gateway.send("api.test", parts=[b"plain words\n" * 2000, dummy(gateway), b"\n"])
     (far,) = gateway.dials
@@ -143,7 +143,7 @@ def test_a_leak_late_in_a_stream_is_cut_off_and_marks_its_request(rig, monkeypat
 
 
 def test_a_stream_is_cut_at_its_budget(rig, monkeypatch):
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", 1000)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", 1000)
     gateway = rig({"allow": [{"host": "api.test", "max_upload": "50KB"}]})
     client = gateway.send("api.test", parts=[b"plain words\n" * 1000] * 10)
     assert client.refusal == "budget-exceeded"
@@ -180,7 +180,7 @@ def test_the_two_hundredth_blocked_leak_stops_the_run(rig):
 
 
 def test_held_bodies_take_turns_when_there_is_no_room_for_all(rig, monkeypatch):
-    monkeypatch.setattr(room, "MAX_HELD_FOR_ONE_ORIGIN", 250_000)
+    monkeypatch.setattr(body_memory, "MAX_HELD_FOR_ONE_ORIGIN", 250_000)
     gateway = rig(API)
     half, length = b"plain word" * 10_000, ((b"Content-Length", b"200000"),)
 

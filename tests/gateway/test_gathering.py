@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from egress.gateway import outbound
+from egress.gateway import request_body
 from egress.gateway.wire import ClientGone
 from egress.leaks.stream import StreamScan
 from tests.leaks.samples import TOKEN
@@ -12,13 +12,13 @@ from tests.leaks.samples import TOKEN
 API = {"allow": ["api.test"]}
 LINE = b"some more words\n"
 HELD = LINE * 100
-FAST = LINE * (outbound.FAST_PART // len(LINE))
+FAST = LINE * (request_body.FAST_PART // len(LINE))
 
 
 @pytest.fixture(autouse=True)
 def scanned(monkeypatch):
     """The size of each part that is scanned after the held one."""
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", len(HELD) - 1)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", len(HELD) - 1)
     sizes, feed = [], StreamScan.feed
 
     def noting(self, chunk):
@@ -31,10 +31,10 @@ def scanned(monkeypatch):
 
 
 def test_long_parts_are_put_together_up_to_a_bound(rig, monkeypatch, scanned):
-    monkeypatch.setattr(outbound, "GATHER_SECONDS", 60)
-    gateway, count = rig(API), outbound.GATHERED_PART // len(FAST)
+    monkeypatch.setattr(request_body, "GATHER_SECONDS", 60)
+    gateway, count = rig(API), request_body.GATHERED_PART // len(FAST)
     gateway.send("api.test", parts=[HELD, *[FAST] * (count + 2)])
-    assert scanned == [outbound.GATHERED_PART, 2 * len(FAST)]
+    assert scanned == [request_body.GATHERED_PART, 2 * len(FAST)]
     assert gateway.dials[0].written == HELD + FAST * (count + 2)
     assert gateway.dials[0].ended
 

@@ -12,7 +12,7 @@ from egress.gateway.messages import Halted
 from egress.gateway.wire import Response
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
-from egress.registries.section import Route
+from egress.policy.route import Route
 from tests.gateway.conftest import PUBLIC, FarSide
 
 POLICY = {"allow": ["api.test"], "credentials": {"TOKEN": {"hosts": ["api.test"]}}}

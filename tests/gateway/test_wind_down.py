@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from egress.gateway import gateway as gateway_module
-from egress.gateway import outbound
+from egress.gateway import request_body
 from egress.leaks.stream import StreamScan
 from tests.leaks.samples import chars
 
@@ -91,7 +91,7 @@ def test_an_unscanned_record_holds_no_secret(rig, end_during, real, place):
 
 
 def test_a_stream_whose_scan_outlasts_the_run_gets_its_outcome(rig, end_during, monkeypatch):
-    monkeypatch.setattr(outbound, "MAX_WHOLE_BODY", 1000)
+    monkeypatch.setattr(request_body, "MAX_WHOLE_BODY", 1000)
     gateway, late = rig(POLICY), b"later words\n" * 1000
     client = gateway.client("api.test", parts=[TEXT, late])
     request, response, _ = end_during(gateway, client, StreamScan, "feed", late)

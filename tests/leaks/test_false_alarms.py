@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 import pytest
 
-from egress.leaks.formats import holds_secret
+from egress.leaks.matching.formats import holds_secret
 from tests.leaks import corpus, matrix, ordinary
 from tests.leaks.samples import BLOCK, BOUND, DUMMY, TOKEN, chars, make_inspector, post, request
 from tests.leaks.shapes import EXAMPLES

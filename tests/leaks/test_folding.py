@@ -1,7 +1,7 @@
 """Long data is searched in slices, and nothing hides at their edges."""
 
-from egress.leaks import folding
-from egress.leaks.folding import Needles
+from egress.leaks.matching import folding
+from egress.leaks.matching.folding import Needles
 
 NEEDLE = b"k3jw9qp7xv2m"
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from egress.leaks.protect import left_out, read_protected
+from egress.leaks.protected.entries import left_out, read_protected
 from tests.leaks import ordinary
 from tests.leaks.samples import CUSTOMERS, ROWS, chars, make_inspector, post
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from egress.leaks.protect import read_protected
+from egress.leaks.protected.entries import read_protected
 from tests.leaks.samples import REDACT, chars, make_inspector, post
 
 FORMS = r"""DB=jdbc:postgresql://db/x?password=<P>

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from egress.leaks.containers import zstd
+from egress.leaks.decoding.archives import zstd
 from egress.policy.decision import Refused
 from tests.leaks import matrix, ordinary, samples
 from tests.leaks.samples import BLOCK, DUMMY, REAL, RECORD, REDACT, TOKEN, make_inspector, request

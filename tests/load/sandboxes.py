@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from egress.sandbox.lease import LABEL, ROLE_LABEL, leases_directory
+from egress.sandbox.run_lock import LABEL, ROLE_LABEL, run_locks_directory
 from tests.support.cli import EGRESS, egress, environment, write_policy
 from tests.support.docker import docker
 from tests.support.waiting import wait_for
@@ -38,7 +38,7 @@ def containers(role=None, running=True):
     filters = ["-f", f"label={ROLE_LABEL}={role}"] if role else []
     listing = ["--format", f'{{{{.ID}}}} {{{{.Label "{LABEL}"}}}}']
     lines = docker("ps", *([] if running else ["-a"]), *filters, *listing).splitlines()
-    own = f" {leases_directory().resolve()}/"
+    own = f" {run_locks_directory().resolve()}/"
     return [line.split()[0] for line in lines if own in line]
 
 

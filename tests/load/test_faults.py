@@ -13,8 +13,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from egress.gateway.outbound import MAX_WHOLE_BODY
-from egress.gateway.room import MAX_HELD_FOR_ONE_ORIGIN
+from egress.gateway.body_memory import MAX_HELD_FOR_ONE_ORIGIN
+from egress.gateway.request_body import MAX_WHOLE_BODY
 from tests.load.accounts import assert_accounted
 from tests.load.stalls import SlowOrigin
 from tests.load.traffic import busy, gateway_pid, is_running

@@ -13,13 +13,13 @@ from contextlib import ExitStack, suppress
 import pytest
 from h2.events import PingAckReceived
 
-from egress.addons.limits import MAX_CONNECTIONS, MAX_REQUESTS, MAX_STREAMS
-from egress.registries.git_wire import FLUSH, packet
-from tests.addons.peers import H2Peer, Peer
+from egress.addons.engine.limits import MAX_CONNECTIONS, MAX_REQUESTS, MAX_STREAMS
+from egress.git.wire import FLUSH, packet
+from tests.addons.engine.peers import H2Peer, Peer
+from tests.git.test_bodies import commands, entry, pack
 from tests.leaks import matrix
 from tests.load.accounts import assert_accounted, attempts
 from tests.load.traffic import cpu_seconds, gateway_pid
-from tests.registries.test_git_bodies import commands, entry, pack
 from tests.support.cli import EGRESS, execute
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from egress import Sandbox
+from tests.backends.docker.support import remains
 from tests.load.accounts import assert_accounted
-from tests.sandbox.support import remains
 from tests.support.cli import read_records, write_policy
 from tests.support.docker import docker
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from egress.sandbox.images import PYTHON
+from egress.backends.docker.images.catalog import PYTHON
+from tests.backends.docker.support import remains
+from tests.backends.docker.test_faults import Line
 from tests.load.accounts import assert_accounted
 from tests.load.sandboxes import DIRECT_PORT, containers, restless
-from tests.sandbox.support import remains
-from tests.sandbox.test_faults import Line
 from tests.support.cli import egress, execute, read_records
 from tests.support.docker import LABEL, docker
 from tests.support.waiting import wait_for

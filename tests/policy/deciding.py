@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from egress.config.policy_file import policy_from
-from egress.gateway.judge import Judge
+from egress.judge import Judge
 from egress.policy.normalise import normalise, raw_request_for
+from egress.policyfile.load import policy_from
 
 
 def judge(**policy):

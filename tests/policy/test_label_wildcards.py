@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from egress.config.policy_file import policy_from
 from egress.errors import EgressError
 from egress.policy.hosts import parse_pattern, pattern_covers, patterns_overlap
 from egress.policy.normalise import request_for
 from egress.policy.rules import Rules
+from egress.policyfile.load import policy_from
 
 
 def rules(**keys):

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from egress.config.policy_file import policy_from
 from egress.policy.normalise import request_for
 from egress.policy.rules import covers
+from egress.policyfile.load import policy_from
 from tests.policy.deciding import decide, judge
 
 READ_ONLY = {"host": "a.test", "methods": ["GET"]}

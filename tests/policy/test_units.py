@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from egress.policy import units
-from egress.policy.flow import flow
+from egress.policy.inline_yaml import flow
 from egress.policy.model import Rate
 
 

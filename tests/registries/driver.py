@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from egress.config.find_registries import find_registries
-from egress.config.policy_file import policy_from
-from egress.credentials.compression import Decompressor
+from egress.compression import Decompressor
 from egress.gateway.exchange import MAX_LOOKUPS
-from egress.gateway.judge import Judge
+from egress.judge import Judge
 from egress.policy.decision import Refused
 from egress.policy.headers import header
 from egress.policy.normalise import request_for
+from egress.policyfile.load import policy_from
+from egress.registries.discovery import find_registries
 from tests.support.routes import Received, Reply
 
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from egress.config.registry_machines import HostMachine
+from egress.registries.machines import HostMachine
 
 PUBLIC_NPM, PUBLIC_YARN = "https://npm.test/", "https://yarn.test/"
 _NPM = "/usr/lib/node_modules/npm"

@@ -11,7 +11,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
-from egress.credentials.compression import zstd
+from egress.compression import zstd
 from tests.support.routes import Reply
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"

@@ -6,14 +6,17 @@ import random
 
 import pytest
 
+from egress.git import pack as git_pack
+from egress.git import push, upload
+from egress.git.wire import FLUSH, MAX_REF, packet
 from egress.policy.decision import Reason
-from egress.registries import downloads, git_pack, git_push, git_upload, json_members, npm_document
-from egress.registries.git_wire import FLUSH, MAX_REF, packet
+from egress.registries import downloads
 from egress.registries.indexed import _MAX_HOPS
 from egress.registries.links import _MAX_LENGTH
+from egress.registries.npm import document, json_members
+from tests.git.test_bodies import GZIP, carry, commands, entry, pack, reason_for, route
 from tests.registries.driver import Driver
 from tests.registries.servers import JSON_PAGE, NpmRegistry, PythonIndex
-from tests.registries.test_git_bodies import GZIP, carry, commands, entry, pack, reason_for, route
 from tests.support.routes import Reply
 
 FILE = "foo-1.0-py3-none-any.whl"
@@ -68,8 +71,8 @@ def noise(size):
 @pytest.mark.parametrize(
     ("module", "name", "limit", "inside", "past"),
     [
-        (npm_document, "_MAX_VERSIONS", 50, (50, 0), (51, 0)),
-        (npm_document, "_MAX_HELD_BYTES", 2**20, (9, 100_000), (30, 100_000)),
+        (document, "_MAX_VERSIONS", 50, (50, 0), (51, 0)),
+        (document, "_MAX_HELD_BYTES", 2**20, (9, 100_000), (30, 100_000)),
         (json_members, "MAX_MEMBER", 100_000, (1, 99_000), (1, 105_000)),
     ],
     ids=["versions", "kept", "one entry"],
@@ -97,17 +100,17 @@ def test_a_refs_name_may_be_as_long_as_the_limit():
 
 def test_a_list_of_refs_may_be_as_long_as_the_limit(monkeypatch):
     refs = commands(*(f"refs/heads/agent/{n}" for n in range(100)))
-    monkeypatch.setattr(git_push, "MAX_COMMAND_BYTES", len(refs) - len(FLUSH))
+    monkeypatch.setattr(push, "MAX_COMMAND_BYTES", len(refs) - len(FLUSH))
     assert b"agent/99" in carry(route(), refs + pack())[1]
-    monkeypatch.setattr(git_push, "MAX_COMMAND_BYTES", len(refs) - len(FLUSH) - 1)
+    monkeypatch.setattr(push, "MAX_COMMAND_BYTES", len(refs) - len(FLUSH) - 1)
     assert reason_for(route(), refs + pack()) == Reason.UNINSPECTABLE
 
 
 def test_a_gzipped_request_may_unpack_to_the_limit(monkeypatch):
     wants = packet(b"want " + b"1" * 40 + b"\n") * 100 + FLUSH
-    monkeypatch.setattr(git_upload, "MAX_GUNZIPPED", len(wants))
+    monkeypatch.setattr(upload, "MAX_GUNZIPPED", len(wants))
     assert carry(route("git-upload-pack", GZIP), gzip.compress(wants))[1]
-    monkeypatch.setattr(git_upload, "MAX_GUNZIPPED", len(wants) - 1)
+    monkeypatch.setattr(upload, "MAX_GUNZIPPED", len(wants) - 1)
     assert reason_for(route("git-upload-pack", GZIP), gzip.compress(wants)) == Reason.UNINSPECTABLE
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from egress.registries.debian_versions import compare
+from egress.registries.apt.versions import compare
 from egress.registries.semver import parse_range, sort_key
 
 

@@ -2,27 +2,28 @@
 
 import pytest
 
+from egress.authoring.replay import changes
 from egress.policy.model import Policy
-from egress.review import replay, terminal
+from egress.terminal import feed
 from tests.audit.runs import Recording
-from tests.review.test_terminal import watched
+from tests.terminal.test_feed import watched
 
 
 @pytest.mark.parametrize("more", [0, 1])
 def test_the_terminal_shows_a_burst_of_refusals_and_counts_the_rest(capsys, monkeypatch, more):
-    monkeypatch.setattr(terminal, "SECONDS_A_MESSAGE", 10**6)
+    monkeypatch.setattr(feed, "SECONDS_A_MESSAGE", 10**6)
     run = Recording()
-    for number in range(terminal.BURST + more):
+    for number in range(feed.BURST + more):
         run.refused(f"{number}.test")
     shown = watched(run, capsys)
-    assert (shown.count("egress: refused:"), "1 more refusal" in shown) == (terminal.BURST, more)
+    assert (shown.count("egress: refused:"), "1 more refusal" in shown) == (feed.BURST, more)
 
 
 @pytest.mark.parametrize("requests", [3, 4])
 def test_replay_lists_so_many_changes_and_counts_them_all(monkeypatch, requests):
-    monkeypatch.setattr(replay, "MOST_CHANGES", 3)
+    monkeypatch.setattr(changes, "MOST_CHANGES", 3)
     run = Recording("allow: [api.test]\n")
     for number in range(requests):
         run.allowed("api.test", f"/{number}")
-    result = replay.replay(run.seal(), Policy())
+    result = changes.replay(run.seal(), Policy())
     assert (len(result.changes), result.now_refused) == (3, requests)

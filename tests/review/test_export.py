@@ -11,7 +11,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from packageurl import PackageURL
 
 from egress.audit.documents import is_document
-from egress.review.export_ocsf import OCSF_VERSION
+from egress.review.export.ocsf import OCSF_VERSION
 from tests.audit.runs import HOSTILE, Recording, egress, found
 
 REAL_RUN = Path(__file__).parents[1] / "audit" / "version-1" / "run"

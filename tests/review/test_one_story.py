@@ -9,7 +9,7 @@ import pytest
 
 from egress.audit.folder import RunFolder
 from egress.leaks.finding import Finding
-from egress.review.terminal import Watch, print_summary
+from egress.terminal.feed import Watch, print_summary
 from tests.audit.runs import Recording
 from tests.review.story import NAMES, check_every_view, recorded
 from tests.support.routes import Reply, json_reply

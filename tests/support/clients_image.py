@@ -6,8 +6,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from egress.sandbox.builder import SETTINGS, only_builder, recipe
-from egress.sandbox.host_settings import write_settings
+from egress.backends.docker.images.builder import SETTINGS, only_builder, recipe
+from egress.backends.docker.images.host_settings import write_settings
 from tests.support.cli import execute
 from tests.support.docker import LABEL, docker
 

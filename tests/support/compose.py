@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from egress.sandbox.builder import only_builder
-from egress.sandbox.engine import find_socket
+from egress.backends.docker.engine import find_socket
+from egress.backends.docker.images.builder import only_builder
 from tests.support.cli import egress, execute, write_policy
 from tests.support.docker import docker
 

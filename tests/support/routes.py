@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 import brotli
 
-from egress.credentials.compression import zstd
+from egress.compression import zstd
 
 COMPRESSORS = {
     "gzip": gzip.compress,

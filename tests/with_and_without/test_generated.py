@@ -10,7 +10,7 @@ from h2.events import ResponseReceived, TrailersReceived
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.addons.peers import H2Peer, Peer
+from tests.addons.engine.peers import H2Peer, Peer
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
 from tests.with_and_without import differences, generate

@@ -34,7 +34,7 @@ def _write(*_: object) -> None:
     stacks.clear()
 
 
-if "egress.addons" in sys.orig_argv:
+if "egress.addons.engine" in sys.orig_argv:
     signal.signal(signal.SIGPROF, _sample)
     signal.signal(signal.SIGUSR1, _write)
     signal.setitimer(signal.ITIMER_PROF, INTERVAL, INTERVAL)

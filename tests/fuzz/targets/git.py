@@ -3,10 +3,10 @@
 import gzip
 from contextlib import suppress
 
+from egress.git.wire import FLUSH, packet, side_band
 from egress.policy.decision import Reason, Refused, refuse
-from egress.registries.git_wire import FLUSH, packet, side_band
 from tests.fuzz.inputs import choose, pieces
-from tests.registries.test_git_bodies import GZIP, ONE, blob_id, commands, entry, pack, route
+from tests.git.test_bodies import GZIP, ONE, blob_id, commands, entry, pack, route
 
 WORDS = [b"0000", b"0001", b"0004", b"ffff", b"\0", b"\n", b"../", b"refs/heads/main", b"push-cert"]
 BASE = b"sixteen letters."

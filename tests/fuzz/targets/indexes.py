@@ -4,7 +4,7 @@ import functools
 import json
 from typing import NamedTuple
 
-from egress.gateway.judge import Judge
+from egress.judge import Judge
 from tests.fuzz.inputs import JSON_WORDS, choose
 from tests.registries.driver import Driver
 from tests.registries.servers import JSON_PAGE, CargoRegistry, NpmRegistry, PythonIndex

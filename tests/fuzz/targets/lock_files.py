@@ -1,9 +1,9 @@
 """A lock file gives pins that a policy can hold, or a clear error."""
 
-from egress.config.lockfiles import read_lockfile
 from egress.errors import EgressError
 from egress.gateway.messages import decode, encode
 from egress.policy.model import Pin
+from egress.registries.lockfiles import read_lockfile
 from tests.fuzz.inputs import JSON_WORDS, choose, scratch
 from tests.registries.servers import CargoRegistry, NpmRegistry
 

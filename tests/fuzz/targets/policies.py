@@ -2,13 +2,13 @@
 
 import shutil
 
-from egress.config.policy_dump import dump_policy
-from egress.config.policy_file import load_policy
 from egress.errors import EgressError
-from egress.gateway.judge import Judge
 from egress.gateway.messages import encode
-from tests.config.test_policy_format import V1, meaning
+from egress.judge import Judge
+from egress.policyfile.dump import dump_policy
+from egress.policyfile.load import load_policy
 from tests.fuzz.inputs import scratch
+from tests.policyfile.test_policy_format import V1, meaning
 
 WORDS = [
     *(b"&a ", b"*a", b"<<: ", b"? ", b"!!binary ", b"|\n", b"---\n", b"[]", b"{}", b"~", b"**"),

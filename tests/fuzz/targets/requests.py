@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from egress.config.policy_file import policy_from
-from egress.gateway.judge import Judge
+from egress.judge import Judge
 from egress.policy.normalise import normalise
 from egress.policy.request import RawRequest
+from egress.policyfile.load import policy_from
 
 WORDS = [
     *(b"/..", b"%2e", b"%2f", b"%25", b"%00", b"%5c", b"%ff", b"%c2%b2", b"\\", b";", b"//", b"?"),

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from egress.credentials.compression import CompressionError, Decompressor
+from egress.compression import CompressionError, Decompressor
 from egress.credentials.wrapping import NARROWEST, is_wrapped
 from tests.fuzz.inputs import choose, pieces
 from tests.leaks.samples import BOUND, REAL, make_vault

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from egress.config.clients import client_env
-from egress.config.find_registries import find_registries
-from egress.config.policy_file import policy_from
+from egress.launch.clients import client_env
+from egress.policyfile.load import policy_from
+from egress.registries.discovery import find_registries
 from tests.registries.driver import Driver
 from tests.registries.pypi.support import AS_JSON, INDEX, gateway, listed
 from tests.registries.servers import JSON_PAGE, PythonIndex, sha256, uv_lock, wheel

@@ -1,6 +1,6 @@
 import pytest
 
-from egress.registries.pypi_names import normal_version, parse_filename, release_of
+from egress.registries.pypi.names import normal_version, parse_filename, release_of
 from egress.registries.sections import check_requirement
 
 

@@ -1,0 +1,1 @@
+"""Carries bytes for the gateway, with mitmproxy's protocol code. It implements gateway/wire.py."""

@@ -1,0 +1,42 @@
+"""The gateway's program. Standard input and output are its control channel."""
+
+import gc
+import resource
+import sys
+from contextlib import suppress
+
+from .limits import BUFFER, MAX_CONNECTIONS, MAX_REQUESTS
+
+
+def main() -> int:
+    # Imports make many objects and no garbage, and collecting among them slows every start.
+    gc.disable()
+    # structlog imports rich if it can, for a console that the gateway does not have.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    import uvloop
+
+    from egress.gateway.service import serve
+
+    from .listeners import start_engine
+
+    gc.freeze()
+    gc.enable()
+    _allow_enough_files()
+    # Once glibc has freed a block this large, it keeps that much heap for reuse. Otherwise it
+    # returns every buffer of a transfer to the kernel, and faults the next one in.
+    bytes(16 * BUFFER)
+    return uvloop.run(serve(start_engine))
+
+
+def _allow_enough_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONNECTIONS + MAX_REQUESTS
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

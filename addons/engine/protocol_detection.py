@@ -1,0 +1,188 @@
+"""Finds out what a new connection speaks, and hands it to the gateway in that form."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+
+from mitmproxy.net.tls import starts_like_tls_record
+from mitmproxy.proxy.layers.tls import parse_client_hello
+from msgspec.structs import replace
+
+from egress.gateway.advice import CA_REJECTED
+from egress.policy.decision import Reason
+from egress.policy.hosts import parse_host
+from egress.policy.model import Host
+
+from .authority import Authority
+from .channel import Channel
+from .clients import ClientSession, Shared
+from .connection_info import ConnectionInfo
+from .limits import KIB, MAX_CLIENT_HELLO, OPENING_SECONDS
+from .relay import ClientPipe
+from .tls import TlsChannel, describe
+
+_TLS_HANDSHAKE = b"\x16"
+_SERVER_NAME = 0
+# The list's length, the name's type and the name's length (RFC 6066 section 3).
+_SERVER_NAME_PREFIX = 5
+# The alerts with which clients turn a certificate down (RFC 8446 section 6.2).
+_DISTRUST = ("_UNKNOWN_CA", "_BAD_CERTIFICATE", "_CERTIFICATE_UNKNOWN", "_UNSUPPORTED_CERTIFICATE")
+
+
+class TurnedAway(Exception):
+    def __init__(
+        self, message: str, payload: bytes = b"", reason: Reason = Reason.MALFORMED_REQUEST
+    ) -> None:
+        super().__init__(message)
+        self.payload = payload
+        self.reason = reason
+
+
+class Unused(TurnedAway):
+    """The client left, or fell silent, with no complaint and no request."""
+
+
+def _failed_handshake(error: OSError, hello: bytes) -> TurnedAway:
+    why = "it took too long" if isinstance(error, TimeoutError) else describe(error)
+    message = f"the client gave up the TLS handshake ({why})"
+    if not isinstance(error, ssl.SSLError) or isinstance(error, ssl.SSLZeroReturnError):
+        return Unused(message, hello)
+    if (error.reason or "").endswith(_DISTRUST):
+        return TurnedAway(CA_REJECTED, hello)
+    return TurnedAway(f"{message}; it may not trust the run's CA", hello)
+
+
+class ProtocolDetector:
+    """One connection's way in."""
+
+    def __init__(
+        self, channel: Channel, arrival: ConnectionInfo, shared: Shared, authority: Authority
+    ) -> None:
+        self._channel = channel
+        self._arrival = arrival
+        self._shared = shared
+        self._gateway = shared.gateway
+        self._authority = authority
+        self._showed_certificate = False
+
+    async def serve(self) -> None:
+        try:
+            await self._route()
+        except Unused as end:
+            await self._arrival.left_unused(
+                self._gateway, str(end), end.payload, self._showed_certificate
+            )
+        except TurnedAway as end:
+            self._arrival.turn_away(self._gateway, end.reason, str(end), end.payload)
+        self._channel.close()
+
+    async def _route(self) -> None:
+        if self._relay_protocol(self._arrival.name) == "tcp":
+            # Before any read, since the server may be the one to speak first.
+            await self._relay()
+            return
+        if not (start := await self._peek()):
+            if self._arrival.proxy:
+                return
+            raise Unused("the client connected and sent nothing")
+        if start.startswith(_TLS_HANDSHAKE):
+            await self._route_tls()
+        elif self._relay_protocol(self._arrival.name) == "tls":
+            message = "only TLS is allowed to this host and port"
+            raise TurnedAway(message, start[:MAX_CLIENT_HELLO], Reason.PROTOCOL_NOT_ALLOWED)
+        else:
+            await self._speak_http()
+
+    async def _route_tls(self) -> None:
+        arrival = self._arrival = replace(self._arrival, tls=True)
+        if arrival.proxy:
+            if arrival.dialled_port is None or self._gateway.launch.proxy_password:
+                message = "the proxy's port speaks plain HTTP: its URL must start with http://"
+                raise TurnedAway(message, reason=Reason.PROTOCOL_NOT_ALLOWED)
+            arrival = replace(arrival, proxy=False, port=arrival.dialled_port)
+        hello, sni = await self._read_hello()
+        self._arrival = arrival = replace(arrival, sni=sni)
+        if self._relay_protocol(arrival.name or sni):
+            await self._relay()
+            return
+        channel = TlsChannel(self._channel, self._authority.context_for(self._host_to_certify()))
+        self._showed_certificate = True
+        try:
+            async with asyncio.timeout(OPENING_SECONDS):
+                await channel.handshake()
+        except OSError as error:
+            raise _failed_handshake(error, hello) from None
+        self._channel = channel
+        await self._speak_http()
+
+    async def _speak_http(self) -> None:
+        session = ClientSession(self._channel, self._arrival, self._shared)
+        await session.run()
+        if connect := session.tunnel:
+            target = connect.data.authority
+            name = target.rpartition(b":")[0].removeprefix(b"[").removesuffix(b"]")
+            self._arrival = ConnectionInfo(tunnel=target, name=name, port=connect.port)
+            await self._route()
+        elif not (session.heard or self._arrival.proxy):
+            raise Unused("the client connected and sent no request")
+
+    def _relay_protocol(self, name: bytes | None) -> str | None:
+        port = self._arrival.port
+        return self._gateway.relay_protocol(name, port) if name and port else None
+
+    async def _relay(self) -> None:
+        arrival = self._arrival
+        name = arrival.name or arrival.sni
+        assert name
+        assert arrival.port
+        pipe = ClientPipe(self._channel, self._shared.pool.dialler)
+        try:
+            await self._gateway.relay(pipe, name, arrival.port, arrival.sni)
+        finally:
+            pipe.finish()
+
+    async def _peek(self) -> bytes:
+        data = b""
+        with suppress(OSError):
+            async with asyncio.timeout(OPENING_SECONDS):
+                data = await self._channel.read()
+        self._channel.unread(data)
+        return data
+
+    async def _read_hello(self) -> tuple[bytes, bytes | None]:
+        """The ClientHello's bytes, which are left to be read again, and the name in it."""
+        data, hello = b"", None
+        try:
+            async with asyncio.timeout(OPENING_SECONDS):
+                while not hello and len(data) < MAX_CLIENT_HELLO:
+                    if not (more := await self._channel.read()):
+                        raise ConnectionResetError
+                    data += more
+                    hello = parse_client_hello(data[:MAX_CLIENT_HELLO])
+        except OSError:
+            raise Unused("the client gave up the TLS handshake", data) from None
+        except ValueError:
+            reason = Reason.MALFORMED_REQUEST
+            if not starts_like_tls_record(data):
+                reason = Reason.PROTOCOL_NOT_ALLOWED
+            message = "the client's TLS greeting cannot be parsed"
+            raise TurnedAway(message, data[:MAX_CLIENT_HELLO], reason) from None
+        start = data[:MAX_CLIENT_HELLO]
+        if not hello:
+            message = f"the TLS greeting is longer than the limit of {MAX_CLIENT_HELLO // KIB} KiB"
+            raise TurnedAway(message, start)
+        # mitmproxy's own `sni` is None for a name that it dislikes, which would hide that name.
+        names = [
+            body[_SERVER_NAME_PREFIX:] for kind, body in hello.extensions if kind == _SERVER_NAME
+        ]
+        if len(names) > 1:
+            raise TurnedAway("the TLS greeting names more than one host", start)
+        self._channel.unread(data)
+        return start, names[0] if names else None
+
+    def _host_to_certify(self) -> Host:
+        for name in (self._arrival.sni, self._arrival.name):
+            if name:
+                with suppress(ValueError):
+                    return parse_host(name)
+        return parse_host(self._channel.socket.transport.get_extra_info("sockname")[0])

@@ -1,0 +1,1 @@
+"""Writing a policy: `init`, `check`, `explain`, `learn` and `replay`."""

@@ -1,0 +1,213 @@
+"""`egress explain`: the gateway's decision on one request, without sending anything."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from egress.errors import EgressError
+from egress.gateway.vetting import first_allowed, proxy_for
+from egress.judge import Judge
+from egress.policy.decision import Decision, Refused
+from egress.policy.hosts import bracketed, is_address, parse_host, split_authority
+from egress.policy.model import DOCKER_HOST, Host, Policy, Registry
+from egress.policy.normalise import normalise, raw_request_for
+from egress.policy.request import Request
+from egress.policy.route import Route
+from egress.policy.rules import covers
+from egress.policy.shorthand import without_login
+from egress.policy.units import format_rate, format_size
+from egress.registries.discovery import find_registries
+from egress.review.text import safe
+
+_DIRECT = "It goes directly, as no_proxy lists it."
+_RELAYED = "It is relayed unread: not scanned, and no credential is swapped in."
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """Its fields are named as in the log."""
+
+    decision: str
+    reason: str | None
+    message: str | None
+    fix: str | None
+    rule: str | None
+    source: str | None
+    protocol: str
+    host: str
+    port: int
+    method: str | None = None
+    path: str | None = None
+    credentials: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def explain(
+    policy: Policy,
+    method: str,
+    url: str,
+    *,
+    headers: Sequence[str] = (),
+    has_body: bool = False,
+    address: str | None = None,
+) -> Explanation:
+    """`address` is what the host is taken to resolve to: nothing is looked up."""
+    policy, unfound = _with_registries(policy)
+    url = url if "://" in url else f"https://{url}"
+    scheme, _, rest = url.partition("://")
+    try:
+        if address and not is_address(address := parse_host(address)):
+            raise ValueError("--address takes an IP address")
+        if scheme.lower() in ("tcp", "tls"):
+            host, port = split_authority(rest.rstrip("/").encode())
+            if not port and scheme.lower() == "tcp":
+                raise ValueError("tcp needs a port")
+            return _connection(policy, scheme.lower(), host, port or 443, address)
+        raw = raw_request_for(method.upper(), url, tuple(map(_header, headers)), has_body=has_body)
+    except ValueError as error:
+        raise EgressError(f"Cannot explain {without_login(url)!r}: {error}.") from None
+    request, malformed = normalise(raw)
+    judge = Judge(policy)
+    relayed = judge.relay_protocol(request.host, request.port)
+    if relayed and (request.tls or relayed == "tcp"):
+        return _connection(policy, relayed, request.host, request.port, address)
+    route = Route(malformed) if malformed else judge.route(request)
+    route, proviso = _before_lookup(judge, request, route)
+    result = _result(policy, route, request.protocol, request.host, request.port, address)
+    names = [
+        binding.name
+        for binding in policy.credentials
+        if request.tls and any(covers(rule, request) for rule in binding.hosts)
+    ]
+    if route.credential and route.credential not in names:
+        names.append(route.credential)
+    allowed = result.decision == "allow"
+    return replace(
+        result,
+        method=request.method,
+        path=request.path,
+        credentials=tuple(names) if allowed else (),
+        notes=(*result.notes, *(_conditions(policy, route, proviso) if allowed else ()), *unfound),
+    )
+
+
+def explanation_lines(result: Explanation) -> Iterator[str]:
+    usual = (result.protocol in ("https", "wss") and result.port == 443) or (
+        result.protocol in ("http", "ws") and result.port == 80
+    )
+    what = f"{result.protocol}://{bracketed(result.host)}{'' if usual else f':{result.port}'}"
+    what = f"{result.method} {what}{result.path}" if result.method else what
+    yield safe(f"{'deny' if result.reason else 'allow'}  {what}")
+    rows = [
+        ("reason", result.reason and f"{result.reason}: {result.message}"),
+        ("rule", result.rule and f"{result.rule} ({result.source})"),
+        ("to allow it", result.fix),
+        ("credentials", ", ".join(result.credentials)),
+        *(("note", note) for note in result.notes),
+    ]
+    yield from (f"  {label:<13}{safe(text)}" for label, text in rows if text)
+
+
+def _with_registries(policy: Policy) -> tuple[Policy, list[str]]:
+    """As a run finds them, but with no image to look in."""
+    found: list[Registry] = []
+    notes = []
+    for ecosystem in dict.fromkeys(registry.ecosystem for registry in policy.registries):
+        # Together, since one entry may serve a scope that another would otherwise get.
+        entries = tuple(each for each in policy.registries if each.ecosystem == ecosystem)
+        try:
+            found += find_registries(replace(policy, registries=entries), None)[0].registries
+        except EgressError:
+            found += [entry for entry in entries if entry.url]
+            notes.append(f"The {ecosystem} registry is left out: a run has to find it.")
+    return replace(policy, registries=tuple(found)), notes
+
+
+def _before_lookup(judge: Judge, request: Request, route: Route) -> tuple[Route, str | None]:
+    """The route, and the way in which the registry's index could still overturn it."""
+    if not route.lookup:
+        return route, None
+    if route.decision.allowed and not route.decision.matched:
+        return route, route.decision.message
+    # Named like a package, on a host that is the registry's only if its index says so.
+    plain = judge.by_allow_rules(request)
+    if not plain.allowed:
+        return route, None
+    why = "its rules decide" if route.decision.allowed else route.decision.message
+    return Route(plain), f"if that lists files on {request.host}, {why}"
+
+
+def _header(text: str) -> tuple[bytes, bytes]:
+    name, colon, value = text.encode(errors="surrogateescape").partition(b":")
+    if not colon:
+        raise ValueError("a header is written as 'Name: value'")
+    return name, value.strip()
+
+
+def _connection(
+    policy: Policy, protocol: str, host: Host, port: int, address: str | None
+) -> Explanation:
+    route = Route(Judge(policy).connection(host, port, "tls" if protocol == "tls" else "tcp"))
+    result = _result(policy, route, protocol, host, port, address)
+    return result if result.reason else replace(result, notes=(*result.notes, _RELAYED))
+
+
+def _result(
+    policy: Policy, route: Route, protocol: str, host: Host, port: int, address: str | None
+) -> Explanation:
+    decision = route.decision
+    if decision.allowed:
+        decision = _by_address(policy, route, host, address) or decision
+    notes = list(_budgets(decision))
+    if decision.allowed and policy.upstream.proxy:
+        proxied = proxy_for(host, policy.upstream)
+        notes.append("It goes through the upstream proxy." if proxied else _DIRECT)
+    return Explanation(
+        decision="allow" if decision.allowed else "deny",
+        reason=decision.reason,
+        message=None if decision.allowed else decision.message,
+        fix=decision.fix,
+        rule=decision.rule,
+        source=decision.source,
+        protocol=protocol,
+        host=without_login(host),
+        port=port,
+        notes=tuple(notes),
+    )
+
+
+def _by_address(policy: Policy, route: Route, host: Host, address: str | None) -> Decision | None:
+    upstream = policy.upstream
+    if host in upstream.hosts or is_address(host) or host == DOCKER_HOST:
+        return None
+    if f".{host}".endswith(".localhost"):  # RFC 6761 section 6.3
+        address = address or "127.0.0.1"
+    try:
+        if address:
+            first_allowed(host, [address], route, upstream)
+    except Refused as refused:
+        return replace(refused.decision, rule=route.decision.rule, source=route.decision.source)
+    return None
+
+
+def _budgets(decision: Decision) -> Iterator[str]:
+    for rule in decision.matched:
+        if rule.max_upload is not None:
+            yield f"A run may send {format_size(rule.max_upload)} under the rule at {rule.source}."
+        if rule.max_rate:
+            yield f"The rule at {rule.source} allows {format_rate(rule.max_rate)}."
+
+
+def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[str]:
+    if proviso:
+        yield f"A run fetches the registry's index first: {proviso}"
+    if route.reads_body:
+        yield "The final answer depends on the request's body, such as the refs of a push."
+    action = policy.leaks.action_under(route.decision.matched)
+    if action != "block":
+        yield f"The action on a leak here is {action}."
+    rules = route.decision.matched
+    if waived := [*policy.leaks.ignore, *(each for rule in rules for each in rule.ignore)]:
+        yield f"These findings are recorded and let through: {', '.join(dict.fromkeys(waived))}."
+    if issuers := [each for rule in rules for each in rule.tokens_from]:
+        yield f"Tokens issued in the run by {', '.join(issuers)} may be sent here."

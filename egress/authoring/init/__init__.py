@@ -1,0 +1,1 @@
+"""`egress init`: a first policy, from what a project's folder shows."""

@@ -1,0 +1,1 @@
+"""`egress learn`: a policy that covers what a run did."""

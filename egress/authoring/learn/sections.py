@@ -1,0 +1,104 @@
+"""Recognises package registries and git repositories among a run's plain requests."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from egress.authoring.learn.git import recognised_repositories, used_repositories
+from egress.authoring.learn.observed import Observed, Origin
+from egress.authoring.learn.packages import held_to_use
+from egress.authoring.recorded import is_lfs_transfer
+from egress.judge import Judge
+from egress.policy.model import Ecosystem, Policy, Registry
+from egress.policy.request import Request
+
+# ecosystem: (a path whose first group is the registry's, the path of a package's file)
+_SIGNS: dict[Ecosystem, tuple[str, str]] = {
+    "pypi": (r"(.*/\+?simple/)[^/]+/", r".*\.(?:whl|tar\.gz|zip)"),
+    "npm": (r"(.*?/)(?:@[^/]+/)?[^/]+/-/(?:@[^/]+/)?[^/]+\.tgz", r".*\.tgz"),
+    "apt": (r"(.*/)dists/.+/(?:InRelease|Release)", r".*\.deb"),
+    "cargo": (r"(.*/)config\.json", r".*(?:\.crate|/[0-9][^/]*/download)"),
+}
+
+
+def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy:
+    """The entries that the run used or could have used, with no more rights than it needed."""
+    given = {structs.replace(entry, source="") for entry in included.git}
+    git = [structs.replace(entry, source="") for entry in policy.git]
+    own = [entry for entry in git if entry not in given]
+    used = Policy(
+        registries=tuple(
+            r for r in policy.registries if f"registries.{r.ecosystem}" in observed.registries
+        ),
+        git=(*(entry for entry in git if entry in given), *used_repositories(observed, own)),
+    )
+    answered = [request for visits in observed.origins.values() for request in visits.answered]
+    answered.sort(key=lambda request: request.url)
+    sections = _with_recognised(observed, answered, used, policy)
+    registries = (_held(registry, observed, answered) for registry in sections.registries)
+    return structs.replace(sections, registries=tuple(registries))
+
+
+def _held(registry: Registry, observed: Observed, answered: list[Request]) -> Registry:
+    base = (registry.url or "").rstrip("/")
+    downloaded = [
+        name
+        for url, name in observed.packages.get(registry.ecosystem, ())
+        if url is None or url.rstrip("/") == base
+    ]
+    by_entry = observed.registries.get(f"registries.{registry.ecosystem}")
+    if by_entry is None:
+        return held_to_use(registry, answered, downloaded)
+    # Files on other hosts may be another entry's, and the `package` records tell of them anyway.
+    return held_to_use(registry, [r for r in by_entry if r.url.startswith(base)], downloaded)
+
+
+def _with_recognised(
+    observed: Observed, answered: list[Request], sections: Policy, policy: Policy
+) -> Policy:
+    """Adds each entry that fits: one that would refuse something that the run did is left out."""
+    requests = [request for request in observed.requests() if not is_lfs_transfer(request)]
+    candidates = [Policy(registries=(registry,)) for registry in _registries(answered, observed)]
+    repositories = list(recognised_repositories(answered, observed, policy))
+    for host in dict.fromkeys(entry.url.split("/")[2] for entry in repositories):
+        candidates.append(Policy(git=tuple(e for e in repositories if e.url.split("/")[2] == host)))
+    for more in candidates:
+        wider = Policy(
+            registries=sections.registries + more.registries, git=sections.git + more.git
+        )
+        judge = Judge(structs.replace(wider, allow=observed.rules_for_all()))
+        if all(judge.route(request).decision.allowed for request in requests):
+            sections = wider
+    return sections
+
+
+def uncovered(requests: Iterable[Request], sections: Policy, urls: set[str]) -> set[Request]:
+    """Those that still need an `allow` rule. `urls` are all that the run fetched."""
+    judge = Judge(sections)
+
+    def is_covered(request: Request) -> bool:
+        if is_lfs_transfer(request):
+            return any(entry.url.split("/")[2] == request.authority for entry in sections.git)
+        route = judge.route(request)
+        # A file elsewhere passes only if an index lists it, and the run will have read that index.
+        index = route.lookup
+        listed = index is None or index.url in urls or Origin.of(index) == Origin.of(request)
+        return route.decision.allowed and listed
+
+    return {request for request in requests if not is_covered(request)}
+
+
+def _registries(answered: list[Request], observed: Observed) -> Iterator[Registry]:
+    for ecosystem, (index, file) in _SIGNS.items():
+        if not any(re.fullmatch(file, request.path) for request in answered):
+            continue
+        bases = dict.fromkeys(
+            structs.replace(request, path=match[1])
+            for request in answered
+            if request.method == "GET" and (match := re.fullmatch(index, request.path))
+        )
+        for base in bases:
+            if base.host not in observed.tainted_hosts and re.fullmatch(r"[\w/.+~-]+", base.path):
+                private = observed.origins[Origin.of(base)].private
+                yield Registry(ecosystem=ecosystem, url=base.url, private=private)

@@ -1,0 +1,1 @@
+"""`egress replay`: a past run's attempts, decided again by another policy."""

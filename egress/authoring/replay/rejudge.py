@@ -1,0 +1,346 @@
+"""What another policy would have made of one past attempt. The gateway's own Judge decides."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import structs
+
+from egress.audit.record import CUT_MARK, Found, Record
+from egress.authoring.recorded import by_git_entry, is_lfs_transfer, request_in
+from egress.authoring.replay.rejudge_push import Pushes
+from egress.authoring.replay.ruling import Ruling, past, unknown
+from egress.git.routes import Listed
+from egress.judge import Judge
+from egress.leaks.budgets import Budgets
+from egress.policy.addresses import is_public, vet
+from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.hosts import parse_host
+from egress.policy.inline_yaml import flow
+from egress.policy.model import Policy, Registry, Repository
+from egress.policy.request import Request
+from egress.policy.route import Route
+from egress.registries.package_rules import PackageRules
+from egress.registries.sections import naming_of
+from egress.review.entries import Entry
+
+_WHATEVER_THE_POLICY = (
+    Reason.MALFORMED_REQUEST,
+    Reason.HOST_MISMATCH,
+    Reason.DIRECT_CONNECTION,
+    Reason.INTERNAL_ERROR,
+)
+# Refusals that came after the rules had allowed the request, and what each of them hangs on.
+_HANGS_ON: dict[str | None, str] = {
+    Reason.UNINSPECTABLE: "the body, which is not on record",
+    Reason.BUDGET_EXCEEDED: "how much it would have sent",
+    Reason.PRIVATE_ADDRESS: "the address that the name had",
+    Reason.HASH_MISMATCH: "the file's content",
+}
+
+
+UP_TO_THE_INDEX = unknown("what the registry's index lists")
+
+
+class Rejudge:
+    def __init__(self, old: Policy, new: Policy) -> None:
+        self._old, self._new = old, new
+        self._old_judge, self._judge = Judge(old), Judge(new)
+        self._same_git = _unsourced(old.git) == _unsourced(new.git)
+        self._same_refs = _unwaived(old.git) == _unwaived(new.git)
+        self._same_registries = {
+            f"registries.{kind}": _unsourced(r for r in old.registries if r.ecosystem == kind)
+            == _unsourced(r for r in new.registries if r.ecosystem == kind)
+            for kind in {registry.ecosystem for registry in (*old.registries, *new.registries)}
+        }
+        self._other_packages = {
+            f"registries.{kind}": [
+                PackageRules(r, naming_of(kind)) for r in new.registries if r.ecosystem == kind
+            ]
+            for kind in {registry.ecosystem for registry in new.registries}
+            if _but_for_packages(old, kind) == _but_for_packages(new, kind)
+        }
+        self._pushes = Pushes()
+        self._scans_for_more = not (
+            set(new.leaks.protect) <= set(old.leaks.protect)
+            and new.leaks.patterns.items() <= old.leaks.patterns.items()
+        )
+        self._now = 0.0
+        self._budgets = Budgets(clock=lambda: self._now)
+
+    def ruling(self, entry: Entry, brought: Sequence[Record] = ()) -> Ruling:
+        """`brought` are its `push` or `package` records."""
+        ruling = self._ruling(entry, brought)
+        self._pushes.note(brought)
+        return ruling
+
+    def _ruling(self, entry: Entry, brought: Sequence[Record]) -> Ruling:
+        record = entry.record
+        if record.reason in _WHATEVER_THE_POLICY:
+            return past(entry)
+        request = request_in(record)
+        routes = self._routes(record, request)
+        if routes is None:
+            masked = entry.findings and entry.refused
+            return past(entry) if masked else unknown("details that the log does not have")
+        old, new = routes
+        if request and _was_offered(record, request, old):
+            return self._lfs_transfer(entry, request, new)
+        if request and is_lfs_transfer(request) and new.decision.reason == Reason.PATH_NOT_ALLOWED:
+            new = self._route_of_its_batch(request) or new
+        ruling = self._by_rules(entry, old, new, brought)
+        if ruling.decision == "allow":
+            ruling = self._after_rules(entry, old, new)
+        if ruling.decision != "deny" and (entry.findings or entry.ignored):
+            ruling = self._by_findings(entry, old, new, ruling)
+        return ruling
+
+    def _lfs_transfer(self, entry: Entry, request: Request, new: Route) -> Ruling:
+        """Its URL came in the answer to a batch call, which is not on record."""
+        if new.decision.reason == Reason.DENIED_BY_RULE:
+            return Ruling("deny", Reason.DENIED_BY_RULE)
+        if self._same_git and self._old.leaks == self._new.leaks:
+            return past(entry)
+        for each in self._new.git if not (entry.findings or entry.ignored) else ():
+            listed = (
+                (entry.record.rule or "").replace("}", ",").startswith(f"{{repo: {flow(each.url)},")
+            )
+            if listed and (request.method == "GET" or (each.push and not self._scans_for_more)):
+                return past(entry)
+        return unknown("what the LFS server offered")
+
+    def _route_of_its_batch(self, transfer: Request) -> Route | None:
+        """An entry of `git` would have let it through if it may fetch, or push, that repository."""
+        service = "upload" if transfer.method == "GET" else "receive"
+        repository = re.split(r"/(?:info/lfs|gitlab-lfs)/", transfer.path)[0]
+        refs = structs.replace(
+            transfer,
+            method="GET",
+            path=f"{repository}/info/refs",
+            query=f"service=git-{service}-pack",
+            has_body=False,
+        )
+        route = self._judge.route(refs)
+        return route if isinstance(route, Listed) else None
+
+    def _routes(self, record: Record, request: Request | None) -> tuple[Route, Route] | None:
+        if request:
+            return self._request_routes(record, request)
+        if record.event == "connection" and record.host and record.port:
+            if record.protocol not in ("tcp", "tls"):
+                never = Route(Decision(reason=Reason.PROTOCOL_NOT_ALLOWED))
+                return never, never
+            with suppress(ValueError):
+                host, port = parse_host(record.host), record.port
+                old, new = (j.connection(host, port) for j in (self._old_judge, self._judge))
+                return Route(old), Route(new)
+        return None
+
+    def _request_routes(self, record: Record, request: Request) -> tuple[Route, Route]:
+        before, now = self._old_judge, self._judge
+        old, new = before.route(request), now.route(request)
+        passed = record.decision == "allow" and not (record.rule or "").startswith("registries.")
+        if passed and old.lookup and new.lookup and not new.decision.allowed:
+            # Named like a package, but the run's lookup showed that it is no registry's file.
+            return Route(before.by_allow_rules(request)), Route(now.by_allow_rules(request))
+        return old, new
+
+    def _by_rules(
+        self, entry: Entry, old: Route, route: Route, brought: Sequence[Record]
+    ) -> Ruling:
+        record, decision = entry.record, route.decision
+        if decision.reason == Reason.DENIED_BY_RULE:
+            return Ruling("deny", decision.reason)
+        # A registry's answer hangs on what its index said then, which only the log still tells.
+        if self._same_registries.get(record.rule or ""):
+            return Ruling("allow") if record.leaks else past(entry)
+        if (lists := self._other_packages.get(record.rule or "")) and not entry.refused:
+            return _by_packages(lists, route, brought)
+        if decision.reason:
+            if decision.reason == Reason.HOST_NOT_ALLOWED and self._had_registry(record):
+                return UP_TO_THE_INDEX
+            return Ruling("deny", decision.reason)
+        if route.lookup and not decision.matched:
+            return UP_TO_THE_INDEX
+        if route.reads_body and brought and isinstance(route, Listed):
+            listing = old.listing if isinstance(old, Listed) else None
+            return self._pushes.ruling(brought, listing, route.listing, past(entry))
+        if route.reads_body and isinstance(route, Listed):
+            if not self._same_refs:
+                return unknown("the refs in the request's body")
+            if entry.reason == Reason.REF_NOT_ALLOWED:
+                return past(entry)
+        if (record.path or "").endswith(CUT_MARK) and any(r.paths for r in decision.matched):
+            return unknown("the end of its path, which was too long to record")
+        return Ruling("allow")
+
+    def _had_registry(self, record: Record) -> bool:
+        """Whether an index that the new policy also has sent the workload to this host."""
+        urls = {r.url for r in self._old.registries if record.rule == f"registries.{r.ecosystem}"}
+        return any(registry.url in urls for registry in self._new.registries)
+
+    def _after_rules(self, entry: Entry, old: Route, new: Route) -> Ruling:
+        record = entry.record
+        if entry.reason in _HANGS_ON:
+            same = self._terms(self._old, old) == self._terms(self._new, new)
+            return past(entry) if same else unknown(_HANGS_ON[entry.reason])
+        by_headers = not entry.findings and entry.reason != Reason.REF_NOT_ALLOWED
+        if record.decision == "deny" and by_headers and old.decision.allowed:
+            # Refused for something in its headers, such as a method override.
+            same = [r.text for r in old.decision.matched] == [r.text for r in new.decision.matched]
+            return past(entry) if same else unknown("its headers, which are not on record")
+        if self._is_out_of_bounds(record, new):
+            return Ruling("deny", Reason.PRIVATE_ADDRESS)
+        if not entry.findings and self._is_over_budget(entry, old.decision, new.decision):
+            return Ruling("deny", Reason.BUDGET_EXCEEDED)
+        sends = record.has_body or record.protocol in ("ws", "wss")
+        if self._scans_for_more and sends and not entry.findings:
+            return unknown("the body, in which this policy looks for more")
+        if _allows_foreign(self._old, old.decision) and not _allows_foreign(
+            self._new, new.decision
+        ):
+            return unknown("whether it carried a credential that is not in the policy")
+        if _issuers(old) - _issuers(new):
+            return unknown("whether it carried a token that another host issued")
+        for name in set(record.credentials) - {old.credential}:
+            before, now = (_swaps(policy, name) for policy in (self._old, self._new))
+            if before and now is not None and not before <= now:
+                return unknown(f"where in it the dummy of {name} was")
+        return Ruling("allow")
+
+    def _terms(self, policy: Policy, route: Route) -> object:
+        rules = route.decision.matched
+        budgets = {(r.max_upload, r.max_rate) for r in rules} - {(None, None)}
+        networks = {*route.addresses, *(network for rule in rules for network in rule.addresses)}
+        reach = (networks, route.private, route.beside)
+        upstream = structs.replace(policy.upstream, ca=())
+        return budgets, reach, upstream, policy.leaks.action_under(rules)
+
+    def _is_out_of_bounds(self, record: Record, route: Route) -> bool:
+        if not record.address or record.host in (record.address, *self._new.upstream.hosts):
+            return False
+        if record.host in self._old.upstream.hosts or route.beside or not route.decision.matched:
+            return False
+        networks = [network for rule in route.decision.matched for network in rule.addresses]
+        networks += self._new.upstream.addresses
+        try:
+            if is_public(record.address):
+                return False
+            return vet(record.address, private=False, networks=networks, own=()) is not None
+        except ValueError:
+            return False
+
+    def _is_over_budget(self, entry: Entry, old: Decision, new: Decision) -> bool:
+        had = {(rule.max_upload, rule.max_rate) for rule in old.matched}
+        # A budget that it kept within at the time cannot refuse it now.
+        rules = [rule for rule in new.matched if (rule.max_upload, rule.max_rate) not in had]
+        with suppress(ValueError):
+            self._now = max(self._now, datetime.fromisoformat(entry.record.time).timestamp())
+        try:
+            self._budgets.admit(rules, entry.response.bytes_up if entry.response else 0)
+        except Refused:
+            return True
+        return False
+
+    def _by_findings(self, entry: Entry, old: Route, new: Route, so_far: Ruling) -> Ruling:
+        decision, waivers = new.decision, _waivers(self._new, new)
+        action = self._new.leaks.action_under(decision.matched)
+        findings = [
+            found
+            for found in entry.findings + entry.ignored
+            if found.kind != "pattern" or waivers.isdisjoint((found.name, found.fingerprint))
+        ]
+        if not findings:
+            return so_far
+        # The log tells neither who issued a token nor, if it is old, a token's fingerprint.
+        may_pass = bool(_issuers(new) - _issuers(old))
+        by_fingerprint = any(waiver.startswith("sha256:") for waiver in waivers)
+        standing = [
+            found
+            for found in findings
+            if self._stands(found, decision)
+            and not (may_pass and found.kind in ("pattern", "foreign"))
+            and not (by_fingerprint and found.kind == "pattern" and not found.fingerprint)
+        ]
+        foreign = [found for found in standing if found.kind == "foreign"]
+        if len(standing) > len(foreign) and action in ("stop", "block"):
+            return Ruling("deny", Reason.LEAK)
+        if foreign:
+            return Ruling("deny", Reason.FOREIGN_CREDENTIAL)
+        if not entry.refused and all(
+            f.outcome == "redacted" or f.kind == "dummy" for f in standing
+        ):
+            return so_far
+        if action == "record" and len(standing) == len(findings):
+            return so_far
+        return unknown("the content in which something was found")
+
+    def _stands(self, found: Found, decision: Decision) -> bool:
+        """Whether the new policy is sure to find it too."""
+        old, new = self._old, self._new
+        if found.kind == "foreign":
+            return not _allows_foreign(new, decision)
+        if found.kind == "protected":
+            return set(old.leaks.protect) <= set(new.leaks.protect)
+        if found.kind == "pattern":
+            return old.leaks.patterns.get(found.name) == new.leaks.patterns.get(found.name)
+        before, now = _swaps(old, found.name), _swaps(new, found.name)
+        return before is not None and now is not None and now <= before
+
+
+def _was_offered(record: Record, request: Request, old: Route) -> bool:
+    """Whether an entry of `git` took it only because an LFS server had offered its URL."""
+    by_itself = old.decision.rule == record.rule and old.decision.reason == record.reason
+    if not by_git_entry(record) or isinstance(old, Listed) or by_itself:
+        return False
+    return record.decision == "allow" or is_lfs_transfer(request) or bool(record.findings)
+
+
+def _by_packages(lists: list[PackageRules], route: Route, brought: Sequence[Record]) -> Ruling:
+    """For what a registry allowed, where the other policy's differs only in `packages`."""
+    refused = route.decision.reason == Reason.PACKAGE_NOT_ALLOWED and not route.lookup
+    if refused or any(
+        all(rules.against_version(each.name or "", each.version or "") for rules in lists)
+        for each in brought
+    ):
+        return Ruling("deny", Reason.PACKAGE_NOT_ALLOWED)
+    return Ruling("allow")
+
+
+def _but_for_packages(policy: Policy, kind: str) -> set[object]:
+    entries = (each for each in policy.registries if each.ecosystem == kind)
+    return _unsourced(structs.replace(each, packages=None) for each in entries)
+
+
+def _swaps(policy: Policy, name: str) -> set[object] | None:
+    """Where a credential is swapped. None if the policy does not have it."""
+    for binding in policy.credentials:
+        if binding.name == name:
+            return {(rule.text, place) for rule in binding.hosts for place in binding.places}
+    return None
+
+
+def _waivers(policy: Policy, route: Route) -> set[str]:
+    of_rules = (waiver for rule in route.decision.matched for waiver in rule.ignore)
+    of_entry = route.listing.ignore if isinstance(route, Listed) else ()
+    return {*policy.leaks.ignore, *of_rules, *of_entry}
+
+
+def _issuers(route: Route) -> set[str]:
+    return {host for rule in route.decision.matched for host in rule.tokens_from}
+
+
+def _allows_foreign(policy: Policy, decision: Decision) -> bool:
+    return decision.allowed and policy.leaks.allows_foreign_under(decision.matched)
+
+
+def _unsourced(entries: Iterable[Registry | Repository]) -> set[object]:
+    """Without what has no bearing on a decision."""
+    return {structs.replace(entry, source="", credential=None) for entry in entries}
+
+
+def _unwaived(entries: Iterable[Repository]) -> set[object]:
+    """Only what decides which refs may change."""
+    writable = (each for each in entries if each.push or each.force or each.delete)
+    return {(each.url, each.push, each.force, each.delete) for each in writable}

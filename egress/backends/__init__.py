@@ -1,0 +1,1 @@
+"""The platforms that a sandbox can run on, one folder each."""

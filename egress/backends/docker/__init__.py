@@ -1,0 +1,1 @@
+"""All that is Docker's: images, networks and containers."""

@@ -1,0 +1,219 @@
+"""A run whose workload is a Compose project: a sandbox's perimeter, with every service inside."""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from egress.backends.docker import ownership
+from egress.backends.docker.account import STAND_IN, choose_account
+from egress.backends.docker.compose.containers import Containers, is_held, runs_of, service_labels
+from egress.backends.docker.compose.credentials import check_files, with_dummies
+from egress.backends.docker.compose.program import Compose
+from egress.backends.docker.compose.service import Service
+from egress.backends.docker.compose.settings import Settings, check_settings, local_names
+from egress.backends.docker.compose.volumes import check_nesting, check_volumes, read_volumes
+from egress.backends.docker.files import FileEntry, ImageContent, outside
+from egress.backends.docker.images.catalog import Images
+from egress.backends.docker.networks import Internal
+from egress.backends.docker.startup import Plan, Startup, placed_files
+from egress.backends.docker.system_files import Survey, additions, bundles, survey
+from egress.backends.docker.workload import provide
+from egress.errors import EgressError
+from egress.gateway.messages import Halted
+from egress.policy.model import Mount
+from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
+
+CARRIED_OVER = ("version", "volumes", "secrets", "configs")
+OWN_IMAGE = "egress-workload"
+"""As a service's `image`: the default image of `egress run`, whatever its tag is today."""
+
+
+class Stack(Startup):
+    """`plan.command` is what Compose is told to do, such as `up --detach`."""
+
+    def __init__(self, plan: Plan, compose: Compose) -> None:
+        for key in ("image", "workspace"):
+            if getattr(plan.policy.sandbox, key):
+                raise EgressError(
+                    f"sandbox.{key} is for `egress run`. Under Compose, leave it out of the policy."
+                )
+        self._program, self._project = compose.program, compose.read()
+        check_settings(self._project.model)
+        super().__init__(plan)
+        self.local_names = local_names(self._project.model)
+        self.containers = Containers(self.engine, self.lease)
+
+    def build(self, on_halt: Callable[[Halted], None]) -> None:
+        plan, engine, project, later = self.plan, self.engine, self._project, self._pool.submit
+        if any(map(is_held, runs_of(engine, project.name).values())):
+            raise EgressError(
+                f"{project.name} is already up behind a gateway. Run `egress compose down` first."
+            )
+        images = Images(engine, notify=plan.notify)
+        self._services = [self._read(images, *each) for each in project.model["services"].items()]
+        check_nesting([m for s in self._services for m in self._mounts(s) + s.volumes.files])
+        self.own_image = images.gateway()
+        network = self._begin_networks()
+        self._prepare(self._services[0].content)
+        self._check_for_credentials()
+        apt_lists = {s.name: self._repoint_apt(s.content) for s in self._services}
+        surveys = {s.name: survey(s.content, s.account) for s in self._services}
+        for service in self._services:
+            later(service.content.close)
+        gateway = later(self._start_gateway, network.result())
+        later(self._create_tripwire, network.result()).result()
+        later(self.tripwire.start).result()
+        ids = " ".join(dict.fromkeys(service.content.id for service in self._services))
+        self._connect(gateway.result(), network.result(), ids, on_halt)
+        self._grant_mounts()
+        own_files = {
+            s.name: self._own_files(s, surveys[s.name], apt_lists[s.name]) for s in self._services
+        }
+        self._hand_over(network.result(), own_files)
+        self.tripwire.await_armed(self._check_not_killed)
+        later(self._sweep)
+
+    def start(self) -> None:
+        flags = [f"--project-name={self._project.name}", f"--file={self._file}"]
+        self.compose = subprocess.Popen(
+            [*self._program, *flags, *(self.plan.command or ())],
+            stdin=subprocess.DEVNULL,
+            env={k: v for k, v in os.environ.items() if k not in self.prepared.dummies},
+            # Signals reach it through us, so once only.
+            start_new_session=True,
+        )
+
+    def kill(self) -> None:
+        if self.compose.poll() is None:
+            # First, or it could start the next service. `docker compose` is two processes.
+            with suppress(ProcessLookupError):
+                os.killpg(self.compose.pid, signal.SIGKILL)
+        self.containers.kill()
+
+    @property
+    def _file(self) -> Path:
+        return self.lease.path / "compose.json"
+
+    def _read(self, images: Images, name: str, settings: Settings) -> Service:
+        policy = self.plan.policy
+        try:
+            volumes = read_volumes(self._project, settings)
+            check_volumes(self.engine, self._project, volumes, policy, self.plan.run_dir)
+            image = self._image(images, name, settings)
+            found = images.fetch(image)
+            content = ImageContent(self.engine, found, self.lease.labels("image"))
+            wishes = replace(
+                policy.sandbox,
+                user=str(settings.get("user") or "") or policy.sandbox.user,
+                mounts=policy.sandbox.mounts + volumes.binds,
+            )
+            account = choose_account(wishes, (found.get("Config") or {}).get("User") or "", content)
+        except EgressError as error:
+            raise EgressError(f"service {name}: {error}") from None
+        return Service(name, settings, image, content, account, volumes)
+
+    def _image(self, images: Images, name: str, settings: Settings) -> str:
+        named: str | None = settings.get("image")
+        if not settings.get("build"):
+            return images.workload() if named == OWN_IMAGE else str(named)
+        built = [named] if named else [f"{self._project.name}{mark}{name}" for mark in "-_"]
+        if image := next(filter(self.engine.image, built), None):
+            return image
+        raise EgressError(
+            "its image is not built. A build is not behind the gateway, so that step is yours: "
+            "run `docker compose build`."
+        )
+
+    def _mounts(self, service: Service) -> tuple[Mount, ...]:
+        return self.plan.policy.sandbox.mounts + service.volumes.binds
+
+    def _describe(self, image: str) -> dict[str, Any]:
+        start = super()._describe(image)
+        mounts: list[Mount] = []
+        for service in self._services:
+            mounts += self._mounts(service) + service.volumes.files
+            mounts += [replace(m, source=f"volume {m.source}") for m in service.volumes.named]
+            start["grants"]["env"] += service.settings.get("environment") or ()
+        names = dict.fromkeys(start["grants"]["env"])
+        start["grants"]["env"] = [name for name in names if name not in self.prepared.dummies]
+        start["grants"]["mounts"] = msgspec.to_builtins(list(dict.fromkeys(mounts)))
+        return start | {
+            "mode": "compose",
+            "command": ["compose", f"--project-name={self._project.name}", *start["command"]],
+            "services": {service.name: service.content.id for service in self._services},
+        }
+
+    def _check_for_credentials(self) -> None:
+        shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]
+        check_files(self._project.inputs, [Path(m.source).resolve() for m in shown], self.prepared)
+        check_for_credentials(shown, self.prepared.secrets)
+
+    def _grant_mounts(self) -> None:
+        due, folders = [], set()
+        for service in self._services:
+            account, mounts = service.account, self._mounts(service)
+            writable = {str(Path(m.source).resolve()) for m in mounts if m.writable}
+            folders |= writable
+            if account.uid != os.getuid() and account.uid in (0, STAND_IN):
+                due += [
+                    ownership.Loan(path, account.uid, lent=account.uid != 0) for path in writable
+                ]
+        ownership.lend(self.engine, self.lease, list(dict.fromkeys(due)))
+        for service in self._services:
+            account = service.account
+            for notice in unreadable(self._mounts(service), account.uid, account.gid):
+                self.plan.notify(f"service {service.name}: {notice}")
+        named = {mount.source for service in self._services for mount in service.volumes.named}
+        self._measure(self.containers.label, folders, named)
+
+    def _hand_over(self, network: Internal, own_files: dict[str, list[Mount]]) -> None:
+        """Writes the client files, and the project as Compose is to start it."""
+        prepared, settings = self.prepared, self.plan.policy.sandbox
+        env = self._client_env(network)
+        prepared.publish(self._ca_pem, env)
+        shared = [*settings.mounts, *self._provide()]
+        model = self._project.model
+        project: Settings = {key: model[key] for key in CARRIED_OVER if key in model}
+        for name, config in model.get("configs", {}).items():
+            project["configs"][name] = with_dummies(config, prepared)
+        project["services"] = {}
+        for service in self._services:
+            confined = service.confined(
+                tripwire=self.tripwire.id,
+                env=env | settings.env | prepared.dummies,
+                mounts=shared + own_files[service.name],
+                labels=service_labels(self.lease, self.tripwire.id),
+                limits=settings.limits,
+            )
+            project["services"][service.name] = with_dummies(confined, prepared)
+        self._file.write_text(json.dumps(project, ensure_ascii=False, default=str))
+
+    def _provide(self) -> list[Mount]:
+        policy, folder = self.prepared.policy, self.lease.folder("clients")
+        provide(folder, self._client_files())
+        placed = [Mount(str(folder / name), path) for path, name in placed_files(policy).items()]
+        return [Mount(str(folder), CLIENT_FILES), *placed]
+
+    def _own_files(
+        self, service: Service, image: Survey, lists: dict[str, FileEntry]
+    ) -> list[Mount]:
+        """What a sandbox writes into its container. Compose makes these, so they are mounted."""
+        settings = additions(image, self._ca_pem)
+        if service.account.uid:  # Root may run update-ca-certificates, which fails on a mount.
+            settings |= bundles(image, self._ca_pem)
+        mounts = (*self._mounts(service), *service.volumes.files, *service.volumes.named)
+        settings = outside((mount.target for mount in mounts), settings)
+        files = {path: entry.content or b"" for path, entry in (lists | settings).items()}
+        if service.account.passwd:
+            files["/etc/passwd"] = service.account.passwd.encode()
+        folder = self.lease.folder(f"service-{service.name}")
+        provide(folder, {str(number): content for number, content in enumerate(files.values())})
+        return [Mount(str(folder / str(number)), path) for number, path in enumerate(files)]

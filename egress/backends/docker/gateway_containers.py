@@ -1,0 +1,209 @@
+"""The two containers that stand round a workload: the gateway and the tripwire."""
+
+import json
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from egress.backends.docker.engine import DockerEngine, bind, explained
+from egress.backends.docker.images.catalog import python
+from egress.backends.docker.networks import Internal
+from egress.backends.docker.streams import Streams
+from egress.errors import EgressError
+from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
+from egress.sandbox.run_lock import RunLock
+
+PROXY_PORT = 3128
+HOSTNAME = "sandbox"
+RUN_FOLDER = "/egress/run"
+SOCKETS = "/egress/sockets"
+TRIPWIRE_SOCKET = f"{SOCKETS}/tripwire.sock"
+TRIPWIRE = "egress.in_container.tripwire.program"
+TUN = "/dev/net/tun"
+ANSWER_SECONDS = 300
+GATEWAY_MEMORY = 2**31
+KILLED = 128 + signal.SIGKILL
+
+CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
+"""What every container of ours starts from."""
+
+
+class Attached:
+    """A container whose input we hold. When we die it closes, and the program inside ends."""
+
+    def __init__(
+        self, engine: DockerEngine, lease: RunLock, role: str, host: dict[str, Any], **config: Any
+    ) -> None:
+        self._engine, self._role = engine, role
+        self._errors = bytearray()
+        self.id = engine.create(
+            lease.name(role),
+            host=CONFINED | host,
+            Labels=lease.labels(role),
+            OpenStdin=True,
+            StdinOnce=True,
+            **config,
+        )
+        self.streams = Streams.of(engine, self.id)
+
+    def start(self) -> None:
+        with explained(f"start the {self._role}"):
+            self._engine.api.start(self.id)
+
+    def check_not_killed(self) -> None:
+        """Also raises if the engine cannot be asked."""
+        with explained(f"look at the {self._role}"):
+            state = self._engine.api.inspect_container(self.id)["State"]
+        if not state["Running"] and state["ExitCode"] == KILLED:
+            raise EgressError(f"nothing was run, as the {self._role} died: it was killed.")
+
+    def lines(self) -> Iterator[bytes]:
+        return self.streams.lines(self._errors)
+
+    @property
+    def last_words(self) -> str:
+        return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+class GatewayContainer(Attached):
+    def __init__(
+        self,
+        engine: DockerEngine,
+        lease: RunLock,
+        image: str,
+        run_folder: Path,
+        network: Internal,
+        spares: int,
+    ) -> None:
+        user, command = f"{os.getuid()}:{os.getgid()}", python("bundle", "egress.addons.engine")
+        host = {
+            "NetworkMode": network.name,
+            "Mounts": [
+                bind(run_folder, RUN_FOLDER, writable=True),
+                bind(lease.folder("sockets"), SOCKETS, writable=True),
+            ],
+            "ReadonlyRootfs": True,
+            "Tmpfs": {"/tmp": "size=256m,mode=1777"},
+            "Memory": GATEWAY_MEMORY,
+            "PidsLimit": 512,
+            "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
+            "Sysctls": {
+                "net.ipv4.ip_forward": "0",
+                "net.ipv4.ip_unprivileged_port_start": "0",
+                # Each address answers on its own network alone.
+                "net.ipv4.conf.all.arp_ignore": "1",
+                "net.ipv4.conf.all.rp_filter": "1",
+            },
+        }
+        if spares:
+            user, command = "0:0", python("addresses", user, network.gateway, spares, *command)
+            host["CapAdd"] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"]
+        super().__init__(
+            engine,
+            lease,
+            "gateway",
+            host,
+            image=image,
+            User=user,
+            Cmd=command,
+            Env=["HOME=/tmp"],
+            NetworkingConfig=_at(network, network.gateway),
+        )
+
+    def join(self, uplink: str) -> None:
+        with explained("connect the gateway to its uplink"):
+            self._engine.api.connect_container_to_network(self.id, uplink)
+
+
+class TripwireContainer(Attached):
+    def __init__(
+        self,
+        engine: DockerEngine,
+        lease: RunLock,
+        image: str,
+        network: Internal,
+        spares: int,
+        local_names: list[str],
+    ) -> None:
+        sysctls = {"net.ipv4.ip_unprivileged_port_start": "0"}
+        if Path("/proc/sys/net/ipv6").exists():
+            # For the tripwire's device and loopback. The real interface stays without.
+            sysctls |= {f"net.ipv6.conf.{name}.disable_ipv6": "0" for name in ("default", "lo")}
+        host = {
+            "NetworkMode": network.name,
+            # Docker's own resolver hands its questions on to these alone.
+            "Dns": [network.gateway],
+            "DnsSearch": ["."],
+            "ExtraHosts": [f"{name}:127.0.0.1" for name in local_names],
+            "CapAdd": list(CAPABILITIES),
+            "Devices": [{"PathOnHost": TUN, "PathInContainer": TUN, "CgroupPermissions": "rw"}],
+            "Mounts": [bind(lease.folder("sockets"), SOCKETS)],
+            "Memory": 2**28,
+            "Sysctls": sysctls,
+        }
+        super().__init__(
+            engine,
+            lease,
+            "tripwire",
+            host,
+            image=image,
+            User="0:0",
+            Hostname=HOSTNAME,
+            Cmd=python("bundle", TRIPWIRE, network.gateway, spares, TRIPWIRE_SOCKET, "--attached"),
+            NetworkingConfig=_at(network, network.workload),
+        )
+        self._said: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._flushing = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def start(self) -> None:
+        try:
+            super().start()
+        except EgressError as error:
+            if TUN not in str(error):
+                raise
+            raise EgressError(f"{error}. {NEEDS}.") from None
+
+    def self_check(self, meanwhile: Callable[[], None]) -> dict[str, bool]:
+        results: dict[str, bool] = json.loads(self._expect(meanwhile=meanwhile))
+        if not all(results.values()):
+            self._expect()  # It says why, and exits.
+        return results
+
+    def await_armed(self, meanwhile: Callable[[], None]) -> None:
+        self._expect(meanwhile=meanwhile)
+
+    def flush(self) -> bool:
+        """Has it report what it still holds. False if it is dead."""
+        with self._flushing, suppress(OSError, EgressError):
+            self.streams.write(b"\n")
+            return bool(self._expect(seconds=30))
+        return False
+
+    def _listen(self) -> None:
+        for line in self.lines():
+            self._said.put(line)
+        self._said.put(b"")
+
+    def _expect(
+        self, seconds: int = ANSWER_SECONDS, meanwhile: Callable[[], None] = lambda: None
+    ) -> bytes:
+        """`meanwhile` is called each second, and raises if there is no point in waiting."""
+        for _ in range(seconds):
+            with suppress(queue.Empty):
+                if line := self._said.get(timeout=1):
+                    return line
+                self._said.put(b"")
+                break
+            meanwhile()
+        why = self.last_words or "the tripwire died"
+        raise EgressError(f"nothing was run, as {why}. `egress doctor` checks this machine.")
+
+
+def _at(network: Internal, address: str) -> dict[str, Any]:
+    return {"EndpointsConfig": {network.name: {"IPAMConfig": {"IPv4Address": address}}}}

@@ -1,0 +1,1 @@
+"""Egress's own images, and how they are built."""

@@ -1,0 +1,250 @@
+"""Our images, each built on first use and tagged by a hash of what went into it.
+
+base ─┬─ egress-dependencies ── egress-gateway     (also runs the tripwire)
+      └─ egress-tools ───────── egress-workload    (the default --image)
+"""
+
+import hashlib
+import io
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from docker.credentials.errors import StoreError
+from docker.errors import APIError, DockerException
+
+from egress.audit.folder import user_directory
+from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.images.builder import (
+    build,
+    install,
+    only_builder,
+    recipe,
+    without_passwords,
+)
+from egress.errors import EgressError
+
+OFFICIAL_BASE = "python:3.13-slim"
+OWN_BASE = "egress-base:1"
+DEFAULT_BASE = "default"
+PYTHON = "/opt/egress/bin/python"
+CODE_SUFFIXES = (".py", ".yaml", ".json", ".html", ".css", ".js", ".j2", ".txt")
+
+
+def say(text: str) -> None:
+    print(f"egress: {text}", file=sys.stderr, flush=True)
+
+
+def default_image() -> str:
+    """The name of the default workload image, which is built if need be."""
+    return Images(DockerEngine()).workload()
+
+
+def python(program: str, *arguments: object) -> list[str]:
+    """The command for a program of in_container/, in the gateway's image."""
+    return [PYTHON, "-m", f"egress.in_container.{program}", *map(str, arguments)]
+
+
+def gateway_requirements() -> list[str]:
+    """The host's own versions, so that both ends of the channel run the same libraries.
+
+    Markers are left for the image's pip to evaluate, as its Python need not be the host's.
+    """
+    from importlib.metadata import PackageNotFoundError, requires, version
+
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+
+    needed = [Requirement(line) for line in requires("egress") or ()]
+    for each in needed:
+        with suppress(PackageNotFoundError):
+            each.specifier = SpecifierSet(f"=={version(each.name)}")
+    return sorted(map(str, needed))
+
+
+def base_choice_file() -> Path:
+    return user_directory("XDG_CONFIG_HOME", ".config") / "base-image"
+
+
+def set_up(base: str | None, *, pull: bool) -> tuple[str, str]:
+    """Builds both images. A new base is remembered only once it has proved to work."""
+    images = Images(DockerEngine(), base=base, pull=pull)
+    built = images.gateway(), images.workload()
+    if base == DEFAULT_BASE:
+        base_choice_file().unlink(missing_ok=True)
+    elif base:
+        base_choice_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        base_choice_file().write_text(base + "\n")
+    return built
+
+
+class Images:
+    def __init__(
+        self,
+        engine: DockerEngine,
+        *,
+        base: str | None = None,
+        notify: Callable[[str], None] = say,
+        pull: bool = True,
+    ) -> None:
+        self._engine = engine
+        self._notify = notify
+        self._pull = pull and not os.environ.get("EGRESS_NO_PULL")
+        self._shown = 0.0
+        saved = base_choice_file()
+        base = base or (saved.read_text().strip() if saved.is_file() else None)
+        self._chosen = None if base == DEFAULT_BASE else base
+
+    def gateway(self) -> str:
+        def make(tag: str) -> None:
+            build(self._engine, self._dependencies(), tag, "gateway.Dockerfile", self._code)
+
+        return self._ensure(self.gateway_tag, make)
+
+    def workload(self) -> str:
+        def make(tag: str) -> None:
+            tools = self._installed("tools", [])
+            build(self._engine, tools, tag, "workload.Dockerfile", {})
+
+        return self._ensure(self.workload_tag, make)
+
+    @cached_property
+    def gateway_tag(self) -> str:
+        code = [part for name, data in self._code.items() for part in (name.encode(), data)]
+        return self._tag("gateway", ["gateway.Dockerfile", "install-dependencies.sh"], code)
+
+    @cached_property
+    def workload_tag(self) -> str:
+        return self._tag("workload", ["workload.Dockerfile", "install-tools.sh"], [])
+
+    def fetch(self, name: str) -> dict[str, Any]:
+        """An image's description, after pulling it if it is not here."""
+        if found := self._engine.image(name):
+            return found
+        problem = "pulling is turned off"
+        if self._pull:
+            self._notify(f"pulling {name}")
+            problem = self._try_pull(name)
+        if found := self._engine.image(name):
+            return found
+        raise EgressError(
+            f"the image {name} is not on this machine and could not be pulled ({problem}). "
+            "Check its name against `docker images`, or build or load it."
+        )
+
+    def base(self, official: str = OFFICIAL_BASE, tag: str = OWN_BASE) -> str:
+        """The user's base; else the official one, if it can be had; else one made here."""
+        if self._chosen:
+            return self._chosen
+
+        def make(tag: str) -> None:
+            try:
+                image = self.fetch(official)["Id"]
+            except EgressError:
+                from egress.backends.docker.images.bootstrap import bootstrap
+
+                self._notify(
+                    f"{official} cannot be pulled: using Debian's packages (a few minutes)"
+                )
+                bootstrap(self._engine, tag, self._progress)
+            else:
+                with explained(f"tag {official}"):
+                    repository, _, version = tag.partition(":")
+                    self._engine.api.tag(image, repository, version)
+
+        return self._ensure(tag, make)
+
+    def remove_others(self) -> list[str]:
+        """Removes the images of other versions of the code, unless a container uses them."""
+        current, removed = (self.gateway_tag, self.workload_tag), []
+        with explained("remove old images"):
+            for repository in (tag.partition(":")[0] for tag in current):
+                for image in self._engine.api.images(repository):
+                    for tag in image["RepoTags"] or ():
+                        if tag.startswith(f"{repository}:") and tag not in current:
+                            with suppress(APIError):
+                                self._engine.api.remove_image(tag)
+                                removed.append(tag)
+        return removed
+
+    def _dependencies(self) -> str:
+        return self._installed("dependencies", gateway_requirements())
+
+    def _installed(self, what: str, arguments: list[str]) -> str:
+        script = f"install-{what}.sh"
+
+        def make(tag: str) -> None:
+            install(self._engine, self.base(), tag, script, arguments, self._progress)
+
+        return self._ensure(self._tag(what, [script], [a.encode() for a in arguments]), make)
+
+    def _ensure(self, tag: str, make: Callable[[str], None]) -> str:
+        if not self._engine.image(tag):
+            with only_builder(tag, lambda: self._notify(f"waiting for another build of {tag}")):
+                if not self._engine.image(tag):
+                    self._notify(f"building {tag} (only this once)")
+                    make(tag)
+        return tag
+
+    def _tag(self, what: str, recipes: list[str], inputs: list[bytes]) -> str:
+        digest = hashlib.sha256(self._base_identity.encode())
+        for part in [*map(recipe, recipes), *inputs]:
+            digest.update(len(part).to_bytes(8) + part)
+        return f"egress-{what}:{digest.hexdigest()[:12]}"
+
+    @cached_property
+    def _base_identity(self) -> str:
+        return str(self.fetch(self._chosen)["Id"]) if self._chosen else OWN_BASE
+
+    @cached_property
+    def _code(self) -> dict[str, bytes]:
+        """The package as a wheel lays it out, whether it came from one or from a checkout."""
+        roots = {"egress": Path(__file__).parents[3]}
+        for part in ("addons", "allowlists"):
+            roots[f"egress/{part}"] = Path(str(files(f"egress.{part}") / "__init__.py")).parent
+        code = {}
+        # Without pathlib, which would double the time: every run reads all this.
+        for prefix, root in roots.items():
+            for folder, folders, names in os.walk(root):
+                folders[:] = set(folders) - {"__pycache__", "compose"}
+                place = prefix + folder.removeprefix(str(root))
+                for name in names:
+                    if name.endswith(CODE_SUFFIXES):
+                        with io.FileIO(f"{folder}/{name}") as file:
+                            code[f"{place}/{name}"] = file.readall()
+        return dict(sorted(code.items()))
+
+    def _try_pull(self, name: str) -> str:
+        try:
+            with explained("pull it"):
+                for event in self._pull_events(name):
+                    if "error" in event:
+                        return str(event["error"])
+                    self._progress(f"{event.get('status', '')} {event.get('id', '')}")
+        except EgressError as error:
+            return str(error)
+        return "the registry gave no such image"
+
+    def _pull_events(self, name: str) -> Iterable[dict[str, Any]]:
+        def pull(login: dict[str, str] | None) -> Iterable[dict[str, Any]]:
+            yield from self._engine.api.pull(name, stream=True, decode=True, auth_config=login)
+
+        try:
+            yield from pull(None)
+        except APIError:
+            raise
+        except (DockerException, StoreError):
+            self._notify("Docker's credential helper failed, so this pull has no login")
+            yield from pull({})
+
+    def _progress(self, line: str) -> None:
+        """A sign of life every few seconds, in the build's own words."""
+        if line.strip() and time.monotonic() - self._shown > 3:
+            self._shown = time.monotonic()
+            self._notify("  " + without_passwords(line).strip()[:90])

@@ -1,0 +1,97 @@
+"""Settings for clients that read no variable, at the places where each of them looks.
+
+They are above all the run's CA, for `env -i curl`, for a build that clears its variables, and for
+Chromium.
+"""
+
+import base64
+import hashlib
+import json
+import posixpath
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from msgspec import Struct
+
+from egress.backends.docker.account import Account
+from egress.backends.docker.files import FileEntry, ImageContent
+from egress.launch.prepare import SYSTEM_BUNDLES
+from egress.sandbox import nss
+
+BUNDLES = (*SYSTEM_BUNDLES, "/opt/conda/ssl/cacert.pem")
+CERTIFICATES = "/etc/ssl/certs"
+DEBIAN_ANCHORS = "/usr/local/share/ca-certificates"
+RED_HAT_ANCHORS = "/etc/pki/ca-trust/source/anchors"
+BROWSERS = ("chromium", "opt/chrome", "opt/chrome_for_testing")
+CODEX_SETTINGS = "/etc/codex/config.toml"
+CODEX_DEFAULTS = b"""\
+# Codex's own sandbox needs user namespaces, which Egress's withholds.
+sandbox_mode = "danger-full-access"
+"""
+
+
+class Survey(Struct, frozen=True):
+    """What an image has at those places. Links are resolved."""
+
+    bundles: dict[str, bytes]
+    certificates: str
+    anchors: str
+    has_codex_settings: bool
+    has_nss_database: bool
+
+
+def survey(image: ImageContent, account: Account) -> Survey:
+    def read() -> Survey:
+        certificates = image.resolve(CERTIFICATES) or CERTIFICATES
+        found = filter(None, dict.fromkeys(map(image.resolve, BUNDLES)))
+        bundles = {path: text for path in found if (text := image.read(path).get(path))}
+        return Survey(
+            bundles=bundles or {f"{certificates}/ca-certificates.crt": b""},
+            certificates=certificates,
+            anchors=image.resolve(RED_HAT_ANCHORS) or DEBIAN_ANCHORS,
+            has_codex_settings=image.has(CODEX_SETTINGS),
+            has_nss_database=any(
+                image.has(f"{account.home}/{folder}") for folder in (".pki", ".local/share/pki")
+            ),
+        )
+
+    return image.remembered("surveys", account.home, Survey, read)
+
+
+def additions(image: Survey, ca_pem: str) -> dict[str, FileEntry]:
+    """New files, which no program of the image's has a reason to rewrite."""
+    ca = x509.load_pem_x509_certificate(ca_pem.encode())
+    policy = {"CACertificates": [base64.b64encode(ca.public_bytes(Encoding.DER)).decode()]}
+    files = {f"{image.certificates}/{_subject_hash(ca)}.0": ca_pem.encode()}
+    for browser in BROWSERS:
+        files[f"/etc/{browser}/policies/managed/egress.json"] = json.dumps(policy).encode()
+    if not image.has_codex_settings:
+        files[CODEX_SETTINGS] = CODEX_DEFAULTS
+    return {path: FileEntry(content, 0o644) for path, content in files.items()}
+
+
+def bundles(image: Survey, ca_pem: str) -> dict[str, FileEntry]:
+    """The image's own with the CA, and the file that keeps it there when they are made anew."""
+    files = {path: b"\n".join([text, ca_pem.encode()]) for path, text in image.bundles.items()}
+    files[f"{image.anchors}/egress.crt"] = ca_pem.encode()
+    return {path: FileEntry(content, 0o644) for path, content in files.items()}
+
+
+def home_files(image: Survey, ca_pem: str, account: Account) -> dict[str, FileEntry]:
+    """For the builds of Chromium that read no policy, such as Playwright's headless shell."""
+    if image.has_nss_database:
+        return {}
+    owner, folder = (account.uid, account.gid), f"{account.home}/.pki/nssdb"
+    database = nss.database(x509.load_pem_x509_certificate(ca_pem.encode()))
+    return {
+        posixpath.dirname(folder): FileEntry(None, 0o700, *owner),
+        folder: FileEntry(None, 0o700, *owner),
+        f"{folder}/cert9.db": FileEntry(database, 0o600, *owner),
+    }
+
+
+def _subject_hash(ca: x509.Certificate) -> str:
+    """The name under which OpenSSL looks for it in a folder. Our subject is one short name."""
+    lowered = x509.Name(x509.NameAttribute(a.oid, str(a.value).lower()) for a in ca.subject)
+    digest = hashlib.sha1(lowered.public_bytes()[2:], usedforsecurity=False).digest()
+    return digest[3::-1].hex()

@@ -1,1 +1,0 @@
-"""The host's side: policy files, credential sources, and preparing a run."""

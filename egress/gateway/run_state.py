@@ -1,0 +1,133 @@
+"""The state of a run: what every request shares, and the switch that stops them all."""
+
+import asyncio
+import itertools
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from egress.audit.totals import Totals
+from egress.audit.writer import AuditLog, LogUnwritable
+from egress.credentials.vault import Vault
+from egress.gateway.body_memory import BodyMemory
+from egress.gateway.messages import Halted, Launch, Notice
+from egress.gateway.resolver import Resolver
+from egress.judge import Judge
+from egress.leaks.budgets import Budgets
+from egress.leaks.finding import Finding
+from egress.leaks.inspector import Inspector, Terms
+from egress.policy.decision import Decision, Reason, Refused, refuse
+from egress.policy.model import Action
+
+MAX_BLOCKED_LEAKS = 200
+
+
+class RunState:
+    def __init__(self, launch: Launch, notify: Callable[[Notice], None]) -> None:
+        policy = launch.policy
+        self.launch = launch
+        self.notify = notify
+        self.judge = Judge(policy)
+        self.vault = Vault(policy.credentials, launch.secrets, launch.dummies)
+        self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
+        self.budgets = Budgets()
+        self.resolver = Resolver(launch, self.vault)
+        self.room = BodyMemory()
+        self.totals = Totals()
+        self.ids = itertools.count(1)
+        self.halted: Halted | None = None
+        self.underway: dict[asyncio.Task[object], Decision | None] = {}
+        """The tasks that serve a client, each with the decision that let it out."""
+        self.file_hosts: dict[tuple[object, object], Decision] = {}
+        """Each host and port to which a registry's entry has let a request out."""
+        self.log = AuditLog(
+            Path(launch.run_dir, "audit.jsonl"),
+            run=launch.run,
+            task=policy.task,
+            key=launch.signing_key,
+            mask=self.inspector.mask,
+        )
+        self._blocked_leaks = 0
+        self.log.write("start", **launch.start)
+
+    def terms(self, decision: Decision, vouched: bool = False) -> Terms:
+        leaks = self.launch.policy.leaks
+        return Terms(
+            action=leaks.action_under(decision.matched),
+            allow_foreign=leaks.allows_foreign_under(decision.matched),
+            refused=not decision.allowed,
+            vouched=vouched,
+            ignore=leaks.ignore + tuple(each for rule in decision.matched for each in rule.ignore),
+            tokens_from=tuple(host for rule in decision.matched for host in rule.tokens_from),
+        )
+
+    def record(self, event: str, repeatable: bool = False, **fields: object) -> None:
+        """No record, no request: a log that cannot be written ends the run."""
+        try:
+            (self.log.write_repeatable if repeatable else self.log.write)(event, **fields)
+        except Exception as error:
+            why = str(error)
+            if not isinstance(error, LogUnwritable):
+                why = f"{as_refusal(error).message} while making a record, so nothing more passes."
+            self.halt("failed", why)
+            raise refuse(Reason.INTERNAL_ERROR, why) from None
+
+    def record_decision(
+        self, event: str, decision: Decision, count: int = 1, **fields: object
+    ) -> None:
+        refused = not decision.allowed
+        if refused:
+            fields |= {"message": decision.message, "fix": decision.fix}
+            self.totals.refusals += count
+        if count > 1:
+            fields["count"] = count
+        self.record(
+            event,
+            repeatable=refused,
+            decision="deny" if refused else "allow",
+            reason=decision.reason,
+            rule=decision.rule,
+            source=decision.source,
+            **fields,
+        )
+
+    def count_leak(self, findings: Sequence[Finding], action: Action, new: bool = True) -> None:
+        """`new` is false for an attempt whose earlier findings were counted."""
+        if all(finding.outcome == "ignored" for finding in findings):
+            return
+        self.totals.leaks += new
+        if blocked := [finding for finding in findings if finding.outcome == "blocked"]:
+            self._blocked_leaks += 1
+            if action == "stop":
+                self.halt("stopped", f"a leak of {blocked[0].name} was blocked, under action: stop")
+            elif self._blocked_leaks >= MAX_BLOCKED_LEAKS:
+                self.halt("stopped", f"{MAX_BLOCKED_LEAKS} leaks were blocked")
+
+    def check_open(self) -> None:
+        if self.halted:
+            failed = self.halted.outcome == "failed"
+            reason = Reason.INTERNAL_ERROR if failed else Reason.DENIED_BY_RULE
+            raise refuse(reason, f"the run has ended: {self.halted.message}")
+
+    def halt(self, outcome: Literal["stopped", "failed"], message: str) -> None:
+        if self.halted is None:
+            self.halted = Halted(outcome, message)
+            self.cut(lambda decision: True)
+            # After the refusal that caused it is on its way to the workload.
+            asyncio.get_running_loop().call_soon(self.notify, self.halted)
+
+    def cut(self, which: Callable[[Decision], bool]) -> None:
+        """Break off allowed requests and connections that are still open."""
+        for task, decision in list(self.underway.items()):
+            if decision and which(decision) and task is not asyncio.current_task():
+                task.cancel()
+
+
+def as_refusal(error: Exception) -> Decision:
+    """Our own faults refuse too. An error's text could quote a secret: only its place is told."""
+    if isinstance(error, Refused):
+        return error.decision
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+    return Decision(reason=Reason.INTERNAL_ERROR, message=f"Egress failed ({place})")

@@ -1,0 +1,1 @@
+"""Git LFS on a listed repository."""

@@ -1,0 +1,170 @@
+"""How a request in git's smart protocol is carried out, once it is known to be allowed."""
+
+import base64
+import re
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from egress.git.advertisement import NoThin
+from egress.git.push import PushUpload, RefRules
+from egress.git.report import Report, rejection
+from egress.git.repository import Listing, without_suffix
+from egress.git.upload import FetchUpload
+from egress.git.wire import AGENT, packet
+from egress.policy.decision import Decision
+from egress.policy.headers import Headers, header, without
+from egress.policy.request import Request
+from egress.policy.route import Download, Push, Reply, Route
+from egress.policy.upload import Upload
+
+TOKEN_USER = b"x-access-token"
+"""GitHub asks for this name with an app's token. GitLab and Gitea take any."""
+
+_VERSION = re.compile(rb"version=[012]")
+_PUSH = "/git-receive-pack"
+
+
+class Listed(Route):
+    """A request for the list of refs, and what every request to a listed repository shares."""
+
+    chosen = True
+
+    def __init__(self, request: Request, listing: Listing, tail: str) -> None:
+        Route.__init__(self, listing.decision)
+        self.credential = listing.credential
+        self.addresses = listing.addresses
+        self._request = request
+        self.listing = listing
+        self._path = listing.path + tail
+
+    def outgoing(self, request: Request) -> Request:
+        """Only the headers that the protocol needs, and in our words where that can be."""
+        kept = {b"host", b"content-length", b"transfer-encoding"}
+        if not self.credential:
+            kept.add(b"authorization")
+        headers = [pair for pair in request.headers if pair[0].lower() in kept]
+        headers += self._protocol_headers(request)
+        return structs.replace(request, path=self._path, headers=tuple(headers))
+
+    def authorization(self, secret: bytes) -> bytes:
+        login = secret if b":" in secret else TOKEN_USER + b":" + secret
+        return b"Basic " + base64.b64encode(login)
+
+    def _protocol_headers(self, request: Request) -> Headers:
+        headers = [(b"User-Agent", AGENT)]
+        if version := _VERSION.search(header(request.headers, b"git-protocol") or b""):
+            headers.append((b"Git-Protocol", version[0]))
+        if request.method == "POST":
+            service = self._path.rpartition("/")[2].encode()
+            headers.append((b"Content-Type", b"application/x-%s-request" % service))
+            headers.append((b"Accept", b"application/x-%s-result" % service))
+        else:
+            headers.append((b"Accept", b"*/*"))
+            if b"gzip" in (header(request.headers, b"accept-encoding") or b""):
+                headers.append((b"Accept-Encoding", b"gzip"))
+        return tuple(headers)
+
+
+class Fetching(Listed):
+    _fetch: FetchUpload | None = None
+
+    def upload(self) -> Upload:
+        self._fetch = FetchUpload(self._request)
+        return self._fetch
+
+    def refusal(self, decision: Decision) -> Reply | None:
+        """git itself can meet this limit, and of a POST's 403 it prints only the number."""
+        if not (self._fetch and self._fetch.names_a_long_ref):
+            return None
+        text = f"ERR Egress refused this fetch ({decision.reason}): {decision.message}"
+        return _in_protocol(b"upload", decision, packet(text.encode()))
+
+
+class _AsksForWholePack(Route):
+    def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
+        return headers, NoThin() if status == 200 else None
+
+
+class _ReadsPush(Route):
+    """Scans a push's objects, and records its refs."""
+
+    reads_body = True
+
+    def _read_push(self, request: Request, repo: str, rules: RefRules | None) -> None:
+        self._repo = repo
+        self._push = PushUpload(request, rules)
+        self._report = Report(self._push, (rules or RefRules()).accepted)
+        self._rejected = False
+
+    def upload(self) -> Upload:
+        return self._push
+
+    def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
+        self._rejected = 300 <= status < 500
+        return headers, self._report if status == 200 else None
+
+    def refusal(self, decision: Decision) -> Reply | None:
+        self._rejected = True
+        if not self._push.wants_report:
+            return None
+        text = f"Egress refused this push ({decision.reason}): {decision.message}"
+        if decision.fix:
+            text = f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
+        return _in_protocol(b"receive", decision, rejection(self._push, text))
+
+    def events(self) -> Iterable[Push]:
+        self._push.close()
+        accepted = self._report.accepted
+        return [
+            Push(self._repo, each.ref, each.old, each.new, accepted.get(name, False))
+            for name, each in self._push.commands.items()
+        ]
+
+    def notice(self) -> str | None:
+        if self._rejected or not self._push.complete:
+            return None
+        if any(name not in self._report.accepted for name in self._push.commands):
+            return f"{self._repo} got a push and sent no whole report: it may have been accepted"
+        if self._push.dropped:
+            dropped = " and ".join(sorted(self._push.dropped))
+            return f"the push to {self._repo} was sent without its {dropped}"
+        return None
+
+
+class Advertising(Listed, _AsksForWholePack):
+    """The list of refs that a push begins with."""
+
+
+class Pushing(Listed, _ReadsPush):
+    def __init__(self, request: Request, listing: Listing, tail: str, rules: RefRules) -> None:
+        super().__init__(request, listing, tail)
+        self._read_push(request, listing.url, rules)
+
+
+class _PushingByRule(_ReadsPush):
+    def __init__(self, request: Request, decision: Decision) -> None:
+        super().__init__(decision)
+        path = without_suffix(request.path.removesuffix(_PUSH))
+        self._read_push(request, structs.replace(request, path=path, query="").url, None)
+
+    def outgoing(self, request: Request) -> Request:
+        return structs.replace(request, headers=without(request.headers, (b"content-encoding",)))
+
+
+def route_by_rule(request: Request, decision: Decision) -> Route:
+    """For what an `allow` rule lets out. Any ref may change, but a push is scanned all the same."""
+    if request.path.endswith("/info/refs") and request.query == "service=git-receive-pack":
+        return _AsksForWholePack(decision)
+    content_type = (header(request.headers, b"content-type") or b"").lower()
+    if request.path.endswith(_PUSH) and b"x-git-receive-pack-request" in content_type:
+        return _PushingByRule(request, decision)
+    return Route(decision)
+
+
+def _in_protocol(service: bytes, decision: Decision, body: bytes) -> Reply:
+    headers = (
+        (b"Content-Type", b"application/x-git-%s-pack-result" % service),
+        (b"Egress-Reason", str(decision.reason).encode()),
+    )
+    return Reply(200, "OK", headers, body)

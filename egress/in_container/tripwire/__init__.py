@@ -1,0 +1,1 @@
+"""Reports the traffic that goes round the gateway, and makes it fail at once."""

@@ -1,0 +1,102 @@
+"""The one function that decides a request, for the gateway, `explain` and `replay` alike."""
+
+from collections.abc import Sequence
+
+from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
+from egress.policy.refusals import protocol_not_allowed
+from egress.policy.request import Request
+from egress.policy.route import Route
+from egress.policy.rules import Rules
+from egress.registries.sections import sections_for
+
+
+class Judge:
+    def __init__(self, policy: Policy) -> None:
+        self.allow: tuple[Rule, ...] = ()
+        self._withdrawn: list[Rule] = []
+        self._deny = policy.deny
+        self._sections = sections_for(policy)
+        self.origins = frozenset(
+            (origin.host, origin.port) for section in self._sections for origin in section.origins()
+        )
+        self.enforce((*policy.allow, *map(_host_port_rule, policy.sandbox.host_ports)))
+
+    def enforce(self, allow: Sequence[Rule]) -> None:
+        """Replace the `allow` rules, as a live grant does."""
+        kept = set(map(id, allow))
+        self._withdrawn += [rule for rule in self.allow if id(rule) not in kept]
+        self.allow = tuple(allow)
+        self._rules = Rules(self.allow, self._deny)
+        self._raw = Rules([rule for rule in allow if rule.protocol == "tcp"], ())
+
+    def withdrew(self, decision: Decision) -> bool:
+        """Whether a rule behind a decision has since been revoked, or has run out."""
+        return any(rule is gone for gone in self._withdrawn for rule in decision.matched)
+
+    def unaliased(self, request: Request) -> Request:
+        """The request as it is carried out: an alias of a registry is that registry."""
+        for section in self._sections:
+            if (meant := section.unaliased(request)) is not request:
+                return request if self._rules.denial(request) else meant
+        return request
+
+    def route(self, request: Request, only: Rule | None = None) -> Route:
+        """`only` stands in for the `allow` rules, to see what approving it would do."""
+        request = self.unaliased(request)
+        if denial := self._rules.denial(request):
+            return Route(denial)
+        for section in self._sections:
+            try:
+                if route := section.route(request):
+                    return route
+            except Refused as refused:
+                return Route(refused.decision)
+        decision = (Rules([only], ()) if only else self._rules).decide(request)
+        if decision.allowed and "git-receive-pack" in request.target:
+            from egress.git.routes import route_by_rule  # Few runs need git's modules.
+
+            return route_by_rule(request, decision)
+        for section in () if decision.allowed else self._sections:
+            decision = section.advised(request, decision)
+        return Route(decision)
+
+    def by_allow_rules(self, request: Request) -> Decision:
+        """What a request that waits on a lookup gets if its host is not the registry's."""
+        return self._rules.decide(request)
+
+    def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
+        decision = self._rules.connection(host, port, speaks)
+        if decision.allowed and not self.relay_protocol(host, port):
+            return protocol_not_allowed(host, port, speaks or "tcp", "https")
+        return decision
+
+    def origin(self, host: Host, port: int) -> Decision:
+        """For a connection on which no request came: whether any could have been allowed."""
+        decision = self._rules.origin(host, port)
+        by_section = (host, port) in self.origins and decision.reason != Reason.DENIED_BY_RULE
+        return Decision() if by_section and not decision.allowed else decision
+
+    def relay_protocol(self, host: Host, port: int) -> str | None:
+        # Relayed unread, a registry or a repository would escape its section's rules.
+        return None if (host, port) in self.origins else self._rules.relay_protocol(host, port)
+
+    def lists(self, host: Host) -> bool:
+        return self._rules.lists(host) or any(host == listed for listed, _ in self.origins)
+
+    def has_tcp_rule(self, host: Host) -> bool:
+        return self._raw.lists(host)
+
+    def ports(self) -> frozenset[int]:
+        ruled = (rule.port for rule in self.allow if rule.port)
+        return frozenset({80, 443, *ruled, *(port for _, port in self.origins)})
+
+
+def _host_port_rule(port: int) -> Rule:
+    return Rule(
+        host=HostPattern(DOCKER_HOST),
+        port=port,
+        protocol="tcp",
+        text=f"host_ports: [{port}]",
+        source="sandbox.host_ports",
+    )

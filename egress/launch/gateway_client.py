@@ -1,0 +1,187 @@
+"""The host's end of the channel to a gateway, in a container or in a child process."""
+
+import getpass
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from egress.errors import EgressError
+from egress.gateway.messages import (
+    Answer,
+    Finish,
+    Halted,
+    Launch,
+    Note,
+    Noted,
+    Notice,
+    Question,
+    Ready,
+    Refresh,
+    RunOutcome,
+    Withdrawn,
+    decode,
+    encode,
+)
+from egress.launch.prepare import Prepared
+from egress.launch.sources import read_again
+from egress.policy.model import Binding
+
+START_SECONDS = 180
+SEAL_SECONDS = 30
+REFRESH_AT = 0.8
+"""The share of a `ttl` after which a credential is read again, so that it never runs out."""
+RETRY_SECONDS = 10
+
+Choice = Literal["once", "run", "no"]
+
+
+class Asker(Protocol):
+    """Puts the gateway's questions, which come one at a time, to a person. Neither call waits."""
+
+    def ask(self, question: Question, answer: Callable[[Choice], None]) -> None: ...
+
+    def withdraw(self, question: int) -> None: ...
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+class GatewayClient:
+    def __init__(
+        self,
+        reader: Iterable[bytes],
+        write: Callable[[bytes], object],
+        prepared: Prepared,
+        on_halt: Callable[[Halted], None],
+        asker: Asker | None = None,
+    ) -> None:
+        """`reader` gives the gateway's standard output, in pieces of any size."""
+        self._reader = reader
+        self._write = write
+        self._prepared = prepared
+        self._on_halt = on_halt
+        self._asker = asker
+        self._writing = threading.Lock()
+        self._numbers = itertools.count(1)
+        self._noted: dict[int, Noted] = {}
+        self._news = threading.Condition()
+        self._ready: Ready | None = None
+        self._answered = threading.Event()
+        self._finishing = threading.Event()
+        self._gone = threading.Event()
+        self.halted: Halted | None = None
+
+    def start(self, launch: Launch) -> Ready:
+        _in_background(self._listen)
+        self._send(launch)
+        self._answered.wait(START_SECONDS)
+        if self._ready is None:
+            why = self.halted.message if self.halted else "it did not answer"
+            raise EgressError(f"the gateway could not start: {why}")
+        for binding in self._prepared.policy.credentials:
+            if binding.ttl:
+                _in_background(self._keep_fresh, binding, binding.ttl)
+        return self._ready
+
+    def record(
+        self, event: Literal["exec", "exit", "file"], fields: dict[str, object]
+    ) -> int | None:
+        """Returns once the record is in the log, with the id that an `exec` was given."""
+        number = next(self._numbers)
+        self._send(Note(number, event, fields))
+        with self._news:
+            self._news.wait_for(lambda: number in self._noted or self._gone.is_set())
+            noted = self._noted.pop(number, None)
+        if not (noted and noted.written):
+            raise EgressError("the log takes no more records, so nothing more is done.")
+        return noted.id
+
+    def finish(self, outcome: RunOutcome, status: int | None, message: str | None = None) -> None:
+        """Returns once the gateway has sealed the log and gone."""
+        self._finishing.set()
+        if not self._gone.is_set():
+            self._send(Finish(outcome, status, message))
+            self._gone.wait(SEAL_SECONDS)
+
+    def _send(self, message: Struct) -> None:
+        try:
+            line = encode(message)
+        except UnicodeEncodeError as error:
+            raise EgressError(
+                f"an argument, a path or a setting has bytes that are not UTF-8 "
+                f"({error.object[error.start : error.end]!a}). Rename it, or put it in a script"
+            ) from None
+        # A dead gateway is noticed, and reported, where its output ends.
+        with self._writing, suppress(OSError, ValueError):
+            self._write(line)
+
+    def _listen(self) -> None:
+        try:
+            for line in _lines(self._reader):
+                match notice := decode(line, Notice):
+                    case Ready():
+                        self._ready = notice
+                        self._answered.set()
+                    case Question() if self._asker:
+                        self._asker.ask(notice, partial(self._answer, notice.id))
+                    case Withdrawn() if self._asker:
+                        self._asker.withdraw(notice.question)
+                    case Noted():
+                        with self._news:
+                            self._noted[notice.number] = notice
+                            self._news.notify_all()
+                    case Halted():
+                        self._halt(notice)
+        except Exception:  # However the channel broke, the gateway can no longer be trusted to run.
+            pass
+        with self._news:
+            self._gone.set()
+            self._news.notify_all()
+        if not self._finishing.is_set():
+            self._halt(Halted("failed", "the gateway died, and with it every way out"))
+
+    def _halt(self, halted: Halted) -> None:
+        if self.halted is None:
+            halted = Halted(halted.outcome, self._prepared.folder.located(halted.message))
+            self.halted = halted
+            self._answered.set()
+            if self._ready:
+                _in_background(self._on_halt, halted)
+
+    def _answer(self, question: int, choice: Choice) -> None:
+        self._send(Answer(question, choice, user_name()))
+
+    def _keep_fresh(self, binding: Binding, ttl: float) -> None:
+        pause, failing = ttl * REFRESH_AT, False
+        first = self._prepared.secrets[binding.name]
+        while not self._finishing.wait(pause) and not self._gone.is_set():
+            try:
+                secret = read_again(binding.origin, binding.name, first, self._finishing)
+                self._send(Refresh(binding.name, secret))
+                pause, failing = ttl * REFRESH_AT, False
+            except EgressError as error:
+                if not failing and not self._finishing.is_set():
+                    print(f"egress: {error} (its last value stays in use)", file=sys.stderr)
+                pause, failing = min(pause, RETRY_SECONDS), True
+
+
+def _lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        yield from lines
+
+
+def _in_background(job: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=job, args=arguments, daemon=True).start()

@@ -1,0 +1,138 @@
+"""Everything that the host does before a gateway starts, for `run` and `proxy` alike."""
+
+import hashlib
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from egress.audit.folder import RunFolder, create_run_folder, new_run_id
+from egress.audit.keys import run_key
+from egress.credentials.dummies import make_dummy
+from egress.credentials.secret import Secret
+from egress.errors import EgressError
+from egress.gateway.messages import Launch, Network
+from egress.launch.clients import env_file
+from egress.launch.private_mirrors import with_private_mirrors
+from egress.launch.sources import read_protected, read_secret
+from egress.policy.model import Policy
+from egress.policyfile.dump import dump_policy
+from egress.policyfile.unsafe import refuse_unsafe
+from egress.registries.discovery import ImageFiles, find_registries
+from egress.version import __version__
+
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    run: str
+    folder: RunFolder
+    policy: Policy
+    secrets: dict[str, Secret]
+    dummies: dict[str, str]
+    protected: dict[str, Secret]
+    trusted_pem: str
+    signing_key: Secret
+    start: dict[str, Any]
+
+    def launch(
+        self,
+        *,
+        run_dir: str,
+        listen_host: str,
+        listen_port: int,
+        start: Mapping[str, Any],
+        network: Network | None = None,
+        proxy_password: Secret | None = None,
+        ask_seconds: float | None = None,
+    ) -> Launch:
+        sandbox = structs.replace(self.policy.sandbox, env={})
+        return Launch(
+            run=self.run,
+            run_dir=run_dir,
+            policy=structs.replace(self.policy, sandbox=sandbox),
+            secrets=self.secrets,
+            dummies=self.dummies,
+            protected=self.protected,
+            trusted_pem=self.trusted_pem,
+            signing_key=self.signing_key,
+            start={**start, **self.start},
+            listen_host=listen_host,
+            listen_port=listen_port,
+            network=network,
+            proxy_password=proxy_password,
+            ask_seconds=ask_seconds,
+        )
+
+    def publish(self, ca_pem: str, env: Mapping[str, str]) -> None:
+        """`env` appears last and whole: whoever waits for it can start at once."""
+        partial = self.folder.env.with_suffix(".partial")
+        with self.folder.starting():
+            self.folder.ca.write_text(ca_pem)
+            partial.write_text(env_file({**env, **self.dummies}))
+            partial.replace(self.folder.env)
+
+
+def prepare(
+    policy: Policy, *, run_dir: Path | None, image_registries: ImageFiles | None = None
+) -> Prepared:
+    policy = with_private_mirrors(policy, image_registries)
+    policy, secrets = find_registries(policy, image_registries)
+    for binding in policy.credentials:
+        if binding.name not in secrets:
+            secrets[binding.name] = read_secret(binding.origin, binding.name)
+    refuse_unsafe(policy, secrets)
+    protected = read_protected(policy)
+    trusted_pem = "\n".join([host_bundle(), *map(_certificates, policy.upstream.ca)])
+    enforced = dump_policy(policy, [*secrets.values(), *protected.values()]).encode()
+    run = new_run_id()
+    signing_key, key = run_key(run)
+    # Last, so that a mistake in the input leaves no folder behind.
+    folder = create_run_folder(run, run_dir)
+    with folder.starting():
+        folder.policy.write_bytes(enforced)
+    start = {
+        "registries": [{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
+        "policy_sha256": hashlib.sha256(enforced).hexdigest(),
+        "version": __version__,
+        "key": key,
+    }
+    dummies = {name: make_dummy(secret) for name, secret in secrets.items()}
+    return Prepared(
+        run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start
+    )
+
+
+def host_bundle() -> str:
+    """The certificates that the host's own clients trust."""
+    default = ssl.get_default_verify_paths().openssl_cafile
+    for name in (os.environ.get("SSL_CERT_FILE"), *SYSTEM_BUNDLES, default):
+        if name and Path(name).is_file():
+            return Path(name).read_text("ascii", "ignore")
+    raise EgressError(
+        "this machine has no CA bundle. Install ca-certificates, or name one in SSL_CERT_FILE."
+    )
+
+
+def _certificates(path: str) -> str:
+    try:
+        text = Path(path).read_text("ascii", "ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise EgressError(
+            f"upstream.ca: {path} holds no PEM certificate. If it is DER, convert it: "
+            f"openssl x509 -inform der -in {path} -out ca.pem"
+        ) from None
+    except OSError as error:
+        raise EgressError(f"upstream.ca: cannot read {path}: {error.strerror}") from None
+    return text

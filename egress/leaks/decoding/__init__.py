@@ -1,0 +1,1 @@
+"""Undoes the encodings and the compression in which a secret may be sent."""

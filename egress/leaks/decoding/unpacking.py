@@ -1,0 +1,226 @@
+"""Scans data that comes in chunks, and the containers in it, in bounded memory."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from egress.leaks.decoding.archives import HEADER, Archive, Brotli
+from egress.leaks.decoding.magic_numbers import find_containers
+from egress.leaks.hit import Hit, Uninspectable, check_count
+from egress.leaks.work_limit import (
+    ATTEMPT,
+    FALSE_START,
+    MAX_CONTAINERS,
+    MAX_RATIO,
+    SALVAGING,
+    WorkLimit,
+)
+
+CONTEXT = 8 * 1024
+"""How much of what came before is scanned again with each chunk."""
+_SLICE = 16 * 1024
+_BATCH = 256 * 1024
+_MAX_OPEN = 16
+_MAX_GUESSES = 256
+"""With those that have given nothing yet, and may not be streams at all."""
+_EDGE = 64
+_IN_MEMBERS = ("gzip", "bzip2", "xz", "zstd")
+"""Streams of these that follow one another are one file, under one limit."""
+_LONGEST_PERIOD = 2048
+_SAMPLE = CONTEXT + 2 * _LONGEST_PERIOD
+
+
+class Depth(Struct, frozen=True):
+    layers: int = 0
+    containers: int = 0
+    flattened: bool = False
+
+
+Window = Callable[[bytes, Depth, WorkLimit], tuple[list[Hit], bool]]
+
+
+class Sweep:
+    """A stream of bytes. The places of its hits count from its start, and a hit may repeat."""
+
+    def __init__(
+        self, window: Window, depth: Depth, effort: WorkLimit, declared: Archive | None = None
+    ) -> None:
+        """`declared` is what the stream is said to be, by its Content-Encoding."""
+        self._window, self._depth, self._effort = window, depth, effort
+        self.unpacker = Unpacker(window, depth, effort)
+        self._declared = declared
+        self.context = b""
+        self.size = 0
+        self._start = 0
+
+    def restart(self) -> None:
+        """What comes next is a message of its own."""
+        self._start = self.size
+        self.unpacker.drop_guesses()
+
+    def feed(self, chunk: bytes, last: bool = False) -> list[Hit]:
+        data, base = self.context + chunk, self.size - len(self.context)
+        hits, packed = self._look(data) if chunk else ([], False)
+        for hit in hits:
+            hit.start += base
+            hit.end += base
+        if chunk and self.size == self._start:
+            if self._declared:
+                self.unpacker.open(self._declared, 0)
+            elif Brotli.may_start(chunk):
+                self.unpacker.open(Brotli(), self.size, exclusive=False)
+        hits += self.unpacker.feed(data, base, len(chunk), last=last, search=packed)
+        self.size += len(chunk)
+        for hit in hits:
+            hit.among = max(hit.among, self.size if self._depth.containers else len(data))
+        self.context = data[-CONTEXT:]
+        return hits
+
+    def _look(self, data: bytes) -> tuple[list[Hit], bool]:
+        """What only repeats, as a bomb or a blank page does, holds no more than its start."""
+        if len(data) > 2 * _SAMPLE and _only_repeats(data):
+            hits, packed = self._window(data[:_SAMPLE], self._depth, self._effort)
+            if not (hits or packed):
+                return hits, packed
+        return self._window(data, self._depth, self._effort)
+
+
+def _only_repeats(data: bytes) -> bool:
+    period = data.find(data[:_LONGEST_PERIOD], 1, 2 * _LONGEST_PERIOD)
+    return period > 0 and data.startswith(memoryview(data)[period:])
+
+
+class _Opened(Struct):
+    container: Archive
+    start: int
+    position: int
+    content: Sweep
+    left: int
+    """How much more it may unpack to."""
+
+    @property
+    def is_sure(self) -> bool:
+        """Other data can pass for the start of zlib or brotli, but hardly for a whole stream."""
+        return self.container.name not in ("zlib", "brotli") or not self.container.counts
+
+
+class Unpacker:
+    """The containers of one stream. A hit inside one is placed at all of the container."""
+
+    def __init__(self, window: Window, depth: Depth, effort: WorkLimit) -> None:
+        self._window, self._depth, self._effort = window, depth, effort
+        self._latest: _Opened | None = None
+        self._open: list[_Opened] = []
+        self._searched = 0
+
+    @property
+    def contents(self) -> list[Sweep]:
+        """Those that have begun and not ended."""
+        return [each.content for each in self._open if each.is_sure or each.content.size]
+
+    def open(self, container: Archive, start: int, exclusive: bool = True) -> None:
+        self._effort.decode(ATTEMPT)
+        depth = replace(self._depth, containers=self._depth.containers + container.counts)
+        content = Sweep(self._window, depth, self._effort)
+        opened, before = _Opened(container, start, start, content, container.free), self._latest
+        if before and before.position == start and before.container.name == container.name:
+            opened.left = before.left
+        if container.name in _IN_MEMBERS:
+            self._latest = opened
+        self._open.append(opened)
+        if container.compressed and not (self._depth.layers or isinstance(container, Brotli)):
+            self._effort.off_loop = True
+        if exclusive:
+            self._searched = start + 1
+
+    def drop_guesses(self) -> None:
+        self._open = [each for each in self._open if not isinstance(each.container, Brotli)]
+
+    def attempt(self, container: Archive, data: bytes) -> list[Hit]:
+        self.open(container, 0)
+        return self.feed(data, 0, len(data), last=True, search=False)
+
+    def feed(self, data: bytes, base: int, new: int, last: bool, search: bool = True) -> list[Hit]:
+        """`data` begins at `base` in the stream, and ends with `new` bytes not fed before."""
+        hits: list[Hit] = []
+        for opened in list(self._open):
+            hits += self._advance(opened, data, base, last)
+        if search:
+            start = max(self._searched - base, len(data) - new - HEADER, 0)
+            for at, container in find_containers(data, start, wrapped=not last):
+                if container is None:
+                    self._effort.decode(FALSE_START)
+                    continue
+                self.open(container, base + at)
+                hits += self._advance(self._open[-1], data, base, last)
+                check_count(len(hits))
+                if len(self.contents) > _MAX_OPEN or len(self._open) > _MAX_GUESSES:
+                    raise Uninspectable(f"more than {_MAX_OPEN} compressed streams overlap in it")
+        return hits
+
+    def _advance(self, opened: _Opened, data: bytes, base: int, last: bool) -> list[Hit]:
+        container, found = opened.container, _Found()
+        batch = bytearray()
+        while container.unused is None and opened.position < base + len(data):
+            packed = data[opened.position - base : opened.position - base + _SLICE]
+            for piece in container.feed(packed):
+                if container.compressed:
+                    self._count(opened, len(piece))
+                batch += piece
+                if len(batch) >= _BATCH:
+                    found.add(self._scan(opened, bytes(batch), last=False), opened.content.size)
+                    batch.clear()
+            used = len(packed) - (container.unused or 0)
+            opened.position += used
+            opened.left += used * MAX_RATIO
+            self._effort.decode(container.salvaged * SALVAGING)
+            if not container.broken:
+                account = self._effort.decode if self._depth.containers else self._effort.consume
+                account(max(0, used))
+        ended = last or container.unused is not None
+        if ended:
+            self._open.remove(opened)
+        if batch or opened.content.size:
+            found.add(
+                self._scan(opened, bytes(batch), ended), None if ended else opened.content.size
+            )
+        for hit in found.hits.values():
+            hit.start, hit.end = opened.start, opened.position
+            hit.layers = (container.name, *hit.layers)
+        return list(found.hits.values())
+
+    def _count(self, opened: _Opened, size: int) -> None:
+        opened.left -= size
+        if opened.left < 0:
+            raise Uninspectable(
+                f"its {opened.container.name} data unpacks to more than"
+                f" {opened.container.free >> 20} MiB plus {MAX_RATIO} times its size"
+            )
+        self._effort.unpack(size)
+
+    def _scan(self, opened: _Opened, content: bytes, last: bool) -> list[Hit]:
+        container = opened.container
+        if self._depth.containers + container.counts <= MAX_CONTAINERS:
+            return opened.content.feed(content, last)
+        complete = container.unused is not None and not container.broken
+        if complete or opened.is_sure:
+            raise Uninspectable(f"it is compressed more than {MAX_CONTAINERS} layers deep")
+        return []
+
+
+class _Found:
+    """One hit for each thing found in a container, however often it is there."""
+
+    def __init__(self) -> None:
+        self.hits: dict[object, Hit] = {}
+
+    def add(self, hits: list[Hit], cut_at: int | None) -> None:
+        for hit in hits:
+            # What a chunk's end cut short is seen whole with the next chunk.
+            at_edge = cut_at is not None and hit.end > cut_at - _EDGE
+            hit.may_go_on |= at_edge and hit.kind == "pattern"
+            if not (hit.piece and at_edge):
+                first = self.hits.setdefault((hit.kind, hit.name, hit.piece, hit.text), hit)
+                first.may_go_on &= hit.may_go_on
+        check_count(len(self.hits))

@@ -1,0 +1,1 @@
+"""Turns the entries of `protect` into what the scanner looks for."""

@@ -1,0 +1,188 @@
+"""A Policy as one self-contained file: a run's policy.yaml."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec.structs import asdict, replace
+
+from egress.audit.named_secrets import mask_command_line
+from egress.audit.record import MASK
+from egress.credentials.secret import Secret
+from egress.policy.hosts import bracketed
+from egress.policy.inline_yaml import Value, flow
+from egress.policy.model import (
+    DEFAULT_PLACES,
+    Binding,
+    Policy,
+    Registry,
+    Repository,
+    Rule,
+    SandboxSettings,
+    Upstream,
+)
+from egress.policy.units import exact_size, format_duration
+
+Keys = Mapping[str, Value | None]
+
+INCLUDED = "# Written out below: "
+"""Starts the first line, which names the included files, so that `learn` can name them again."""
+
+
+def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
+    """It loads to the same policy, but for `sandbox.env` values and where entries came from.
+
+    The file goes to auditors, so a credential's command has `secrets` and any password masked.
+    """
+    bindings = [_masked(binding, secrets) for binding in policy.credentials]
+    leaks: Keys = {
+        "protect": [f"{origin.kind}:{origin.value}" for origin in policy.leaks.protect],
+        "patterns": policy.leaks.patterns,
+        "action": policy.leaks.action,
+        "foreign_credentials": "allow" if policy.leaks.allow_foreign_credentials else None,
+        "ignore": policy.leaks.ignore,
+    }
+    lines = [
+        *([INCLUDED + flow(policy.includes)] if policy.includes else []),
+        *_lines({"version": 1, "task": policy.task}),
+        *_under("allow", map(_rule, policy.allow)),
+        *_under("deny", map(_rule, policy.deny)),
+        *_under("credentials", (line for each in bindings for line in _binding(each))),
+        *_under("leaks", _lines(leaks)),
+        *_under("registries", _registries(policy.registries)),
+        *_under("git", map(_repository, policy.git)),
+        *_under("upstream", _lines(_upstream(policy.upstream))),
+        *_under("sandbox", _lines(_sandbox(policy.sandbox))),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _given(keys: Keys) -> dict[str, Value]:
+    return {key: value for key, value in keys.items() if value}
+
+
+def _lines(keys: Keys) -> list[str]:
+    return [f"{key}: {flow(value)}" for key, value in _given(keys).items()]
+
+
+def _under(key: str, lines: Iterable[str]) -> list[str]:
+    indented = [f"  {line}" for line in lines]
+    return [f"{key}:", *indented] if indented else []
+
+
+def _from(source: str) -> str:
+    return f"  # {source if source.isprintable() else ascii(source)}" if source else ""
+
+
+def _rule(rule: Rule) -> str:
+    return f"- {rule.text if rule.text.startswith('{') else flow(rule.text)}{_from(rule.source)}"
+
+
+def _masked(binding: Binding, secrets: Collection[Secret]) -> Binding:
+    if binding.origin.kind != "command":
+        return binding
+    command = binding.origin.value
+    for value in sorted((secret.reveal() for secret in secrets), key=len, reverse=True):
+        command = command.replace(value.decode(errors="replace"), MASK)
+    return replace(binding, origin=replace(binding.origin, value=mask_command_line(command)))
+
+
+def _binding(binding: Binding) -> list[str]:
+    places = () if binding.places == DEFAULT_PLACES else binding.places
+    keys: Keys = {
+        "from": f"{binding.origin.kind}:{binding.origin.value}",
+        "folder": binding.origin.folder,
+        "ttl": format_duration(binding.ttl) if binding.ttl else None,
+        "in": [f"{place.kind}:{place.name}" for place in places],
+    }
+    return _under(flow(binding.name), _lines(keys) + _under("hosts", map(_rule, binding.hosts)))
+
+
+def _registries(registries: tuple[Registry, ...]) -> Iterator[str]:
+    for ecosystem in dict.fromkeys(registry.ecosystem for registry in registries):
+        entries = [_registry(each) for each in registries if each.ecosystem == ecosystem]
+        if len(entries) == 1:
+            yield from _under(ecosystem, entries[0]) or [f"{ecosystem}: {{}}"]
+            continue
+        yield f"{ecosystem}:"
+        for first, *rest in (lines or ["{}"] for lines in entries):
+            yield from (f"  - {first}", *(f"    {line}" for line in rest))
+
+
+def _registry(registry: Registry) -> list[str]:
+    lines = _lines(
+        {
+            "url": registry.url,
+            "addresses": registry.addresses,
+            "credential": registry.credential,
+            "deny": registry.deny,
+            "min_age": None if registry.min_age is None else format_duration(registry.min_age),
+            "wheels_only": registry.wheels_only,
+            "min_age_except": registry.min_age_except,
+            "final_slash": registry.final_slash,
+            "audit": registry.audit,
+            "scopes": registry.scopes,
+            "scopes_elsewhere": dict(registry.scopes_elsewhere),
+            "aliases": registry.aliases,
+            "lockfile": registry.lockfiles,
+            "suites": registry.suites,
+            "components": registry.components,
+            "signed_by": registry.signed_by,
+        }
+    )
+    if not registry.private:
+        lines.append("private: false")
+    # An empty list of either allows nothing, so it must not be left out.
+    if registry.packages is not None:
+        lines.append(f"packages: {flow(registry.packages)}")
+    if registry.pins is not None:
+        pins = map(asdict, registry.pins)
+        lines += _under("pins", (f"- {flow(_given(pin))}" for pin in pins)) or ["pins: []"]
+    return lines
+
+
+def _repository(repository: Repository) -> str:
+    keys: Keys = {
+        "repo": repository.url,
+        "push": repository.push,
+        "force": repository.force,
+        "delete": repository.delete,
+        "leaks": _given({"ignore": repository.ignore}),
+        "forge_api": "allow" if repository.allow_forge_api else None,
+        "credential": repository.credential,
+        "addresses": repository.addresses,
+    }
+    return f"- {flow(_given(keys))}{_from(repository.source)}"
+
+
+def _upstream(upstream: Upstream) -> Keys:
+    proxy: Keys = {}
+    if via := upstream.proxy:
+        url = f"{'https' if via.tls else 'http'}://{bracketed(via.host)}:{via.port}"
+        proxy = {"url": url, "credential": via.credential, "no_proxy": via.no_proxy}
+    hosts = {str(host): address for host, address in upstream.hosts.items()}
+    return {
+        "ca": upstream.ca,
+        "proxy": _given(proxy),
+        "hosts": hosts,
+        "addresses": upstream.addresses,
+    }
+
+
+def _sandbox(sandbox: SandboxSettings) -> Keys:
+    limits = sandbox.limits
+    return {
+        "image": sandbox.image,
+        "user": sandbox.user,
+        "workspace": sandbox.workspace,
+        "ignored": "skip" if sandbox.ignored == "skip" else None,
+        "files": _given({"keep": sandbox.keep, "hide": sandbox.hide}),
+        "mounts": [f"{m.source}:{m.target}:{'rw' if m.writable else 'ro'}" for m in sandbox.mounts],
+        "env": dict.fromkeys(sandbox.env, ""),
+        "host_ports": sandbox.host_ports,
+        "limits": {
+            "cpus": int(limits.cpus) if limits.cpus % 1 == 0 else limits.cpus,
+            "memory": exact_size(limits.memory),
+            "pids": limits.pids,
+            "disk": exact_size(limits.disk),
+            "timeout": format_duration(limits.timeout),
+        },
+    }

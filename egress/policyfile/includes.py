@@ -1,0 +1,175 @@
+"""Reading a policy's files, and merging them into one set of settings."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from egress.errors import EgressError
+from egress.policy.limits import MAX_INCLUDE_DEPTH, MAX_POLICY_BYTES
+from egress.policyfile import values
+from egress.policyfile.keys import POLICY
+from egress.policyfile.mounts import host_path
+from egress.policyfile.nodes import Document, Node, parse_yaml
+from egress.policyfile.presets import preset_path
+from egress.policyfile.shapes import Setting
+from egress.text_files import decode_text, read_bytes
+
+_POLICY_SUFFIXES = (".yaml", ".yml", ".json")
+_HOST_LINE = values.shorthand(allow=True)
+
+
+class _Layer(Struct, eq=False):
+    """One file's own settings."""
+
+    settings: Setting
+    includes: "set[_Layer]"
+    """Directly or not."""
+
+
+class Layers:
+    def __init__(self) -> None:
+        self.files: list[str] = []
+        self.includes: list[str] = []
+        """The files that the outermost file names."""
+        self.named: set[str] = set()
+        """The credentials that something other than a preset names."""
+        self._layers: list[_Layer] = []
+        self._by_path: dict[Path, _Layer] = {}
+        self._open: dict[Path, str] = {}
+        self._size = 0
+
+    def add_file(self, path: Path) -> None:
+        document = Document(str(path), path.absolute().parent)
+        self._file(path, document, None, hosts=path.suffix.lower() == ".txt")
+
+    def add(self, node: Node) -> _Layer:
+        if isinstance(node.value, dict) and "version" in node.value:
+            # Before the keys: a later version's would only be called unknown.
+            values.VERSION.read(node.value["version"], "version")
+        layer = _Layer(POLICY.read(node, "the policy"), set())
+        self._layers.append(layer)
+        if not node.document.preset:
+            self.named.update(layer.settings.get("credentials", ()))
+        for entry in layer.settings.get("include", ()):
+            included = self._include(entry.value, entry.node)
+            layer.includes |= {included, *included.includes}
+        return layer
+
+    def merged(self) -> Setting:
+        return _merge([(layer, layer.settings) for layer in self._layers], "")
+
+    def _include(self, text: str, node: Node) -> _Layer:
+        folder = node.document.folder
+        if "://" in text:
+            raise node.error("include takes presets and local files, not URLs.")
+        try:
+            if "/" not in text and "." not in text:
+                path = preset_path(text)
+                return self._file(
+                    path, Document(f"allowlists/{path.name}", path.parent, True), node
+                )
+            path = Path(host_path(text, folder))
+        except ValueError as error:
+            a_file = f" For the file, write ./{text}" if os.path.lexists(folder / text) else ""
+            raise node.error(f"{error}{a_file}") from None
+        if len(self._open) <= 1:
+            self.includes.append(str(path))
+        name = text if text[0] == "~" else os.path.normpath(Path(node.document.name).parent / text)
+        hosts = path.suffix.lower() not in _POLICY_SUFFIXES
+        return self._file(path, Document(name, path.parent), node, hosts=hosts)
+
+    def _file(self, path: Path, document: Document, by: Node | None, hosts: bool = False) -> _Layer:
+        where = f"{by.source}: " if by else ""
+        real = Path(os.path.realpath(path))
+        self.files += (str(path.absolute()), str(real))
+        if real in self._open:
+            names = list(self._open.values())[list(self._open).index(real) :]
+            cycle = " -> ".join([*names, document.name])
+            raise EgressError(f"{where}these includes form a cycle: {cycle}. Remove one.")
+        if len(self._open) > MAX_INCLUDE_DEPTH:
+            raise EgressError(f"{where}includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
+        if real not in self._by_path:
+            text = decode_text(
+                self._read(path, f"{where}cannot read {document.name}"), document.name
+            )
+            self._open[real] = document.name
+            read = self._hosts(text, document) if hosts else self.add(parse_yaml(text, document))
+            self._by_path[real] = read
+            del self._open[real]
+        return self._by_path[real]
+
+    def _read(self, path: Path, failure: str) -> bytes:
+        try:
+            data = read_bytes(path, MAX_POLICY_BYTES)
+        except ValueError as error:
+            raise EgressError(f"{failure}: {error}.") from None
+        self._size += len(data)
+        if self._size > MAX_POLICY_BYTES:
+            limit = MAX_POLICY_BYTES // 2**20
+            raise EgressError(f"{failure}: the policy's files add up to more than {limit} MiB.")
+        return data
+
+    def _hosts(self, text: str, document: Document) -> _Layer:
+        rules = []
+        for number, line in enumerate(text.split("\n"), 1):
+            entries = _entries(line)
+            if entries[1:] and _is_address(entries[0]) and not _is_address(entries[1]):
+                # Such files are as often lists of names to block.
+                raise Node("", document, number).error(
+                    "this line gives names an address, as /etc/hosts does. To allow the names, "
+                    "remove the address; to fix their address, use upstream.hosts."
+                )
+            for entry in entries:
+                rules.append(_HOST_LINE.read(Node(entry, document, number, True), "a line"))
+        top = Node("", document)
+        self._layers.append(_Layer(Setting({"allow": Setting(rules, top)}, top), set()))
+        return self._layers[-1]
+
+
+def _entries(line: str) -> list[str]:
+    """A line's hosts and URLs, between spaces or commas and before its comment."""
+    # In a URL, a comma is the path's and a # starts a fragment: cutting there would widen it.
+    words = re.findall(r"#.*|[^\s,;#/]*/\S*|[^\s,;#/]+", line)
+    entries = [word.rstrip(",;") for word in words if word[0] != "#"]
+    return [re.sub(r"""^(["'])(.+)\1$""", r"\2", entry) for entry in entries]
+
+
+def _is_address(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9.]+|[0-9a-fA-F:]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", text))
+
+
+def _merge(given: list[tuple[_Layer, Setting]], key: str) -> Setting:
+    """Lists join and mappings merge. Of single values, the one of the including file wins."""
+    first = given[0][1]
+    if len(given) == 1:
+        return first
+    if any(isinstance(setting.value, list) for _, setting in given):
+        items = [item for _, s in given if isinstance(s.value, list) for item in s.value]
+        mappings = [pair for pair in given if isinstance(pair[1].value, dict)]
+        return Setting(([_merge(mappings, key)] if mappings else []) + items, first.node)
+    # A proxy is one value: its login must not end up beside another file's URL.
+    if key != "upstream.proxy" and isinstance(first.value, dict):
+        by_name: dict[str, list[tuple[_Layer, Setting]]] = {}
+        for layer, setting in given:
+            for name, part in setting.value.items():
+                by_name.setdefault(name, []).append((layer, part))
+        merged = {n: _merge(parts, f"{key}.{n}".lstrip(".")) for n, parts in by_name.items()}
+        return Setting(merged, first.node)
+    winner, *others = (s for layer, s in given if not any(layer in o.includes for o, _ in given))
+    for other in others:
+        if _bare(other) != _bare(winner):
+            raise other.node.error(
+                f"{key} differs from the one at {winner.node.source}. "
+                "Set it in the file that includes both."
+            )
+    return winner
+
+
+def _bare(setting: Setting) -> object:
+    if isinstance(setting.value, dict):
+        return {name: _bare(part) for name, part in setting.value.items()}
+    if isinstance(setting.value, list):
+        return [_bare(item) for item in setting.value]
+    return setting.value

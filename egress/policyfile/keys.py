@@ -1,0 +1,229 @@
+"""Every key of a policy, with its shape and meaning. The reader and the schema both use it."""
+
+from typing import Any
+
+from egress.policy.model import ACTIONS_BY_STRICTNESS
+from egress.policy.units import parse_duration, parse_size
+from egress.policyfile import values
+from egress.policyfile.shapes import Fields, ListOf, Named, OneOrMore, Schema, Shape
+
+Keys = dict[str, tuple[Shape, str]]
+
+_ADDRESSES = (ListOf(values.NETWORK), "The private ranges that the host may resolve to.")
+_CREDENTIAL = (values.NAME, "A credential that the gateway adds, to this entry's requests only.")
+
+_WAIVERS: Keys = {
+    "ignore": (ListOf(values.WAIVER), "Token formats, or findings' fingerprints, that may leave."),
+}
+_LEAK_HANDLING: Keys = {
+    **_WAIVERS,
+    "action": (values.one_of(*ACTIONS_BY_STRICTNESS), "What happens to a request with a finding."),
+    "foreign_credentials": (
+        values.one_of("allow", "block"),
+        "Whether other credentials may go to a host that has a bound one.",
+    ),
+}
+
+_TOKENS_FROM: Keys = {
+    "tokens_from": (ListOf(values.HOST_PATTERN), "Hosts whose issued tokens may be sent here."),
+}
+
+_MATCH: Keys = {
+    "host": (values.HOST_AND_PORT, 'A host, "*.domain" (its subdomains), ".domain" (both) or "*".'),
+    "port": (values.PORT, "In allow, the default is 443, or 80 for http."),
+    "protocol": (
+        values.one_of("https", "http", "tcp", "tls"),
+        "In allow, the default is https. tcp and tls are relayed unread.",
+    ),
+    "methods": (ListOf(values.METHOD, narrows=True), "Only these methods."),
+    "paths": (
+        ListOf(values.PATH_PATTERN, narrows=True),
+        "Only these paths: * within a segment, ** across segments.",
+    ),
+}
+_NARROW_RULE = Fields(_MATCH, required="host", short=values.shorthand(allow=False), title="rule")
+_ALLOW_RULE = Fields(
+    {
+        **_MATCH,
+        "addresses": _ADDRESSES,
+        "max_upload": (values.SIZE, "All that a run may send under this rule, such as 1MB."),
+        "max_rate": (values.RATE, "How often, such as 60/min."),
+        "leaks": (Fields(_LEAK_HANDLING | _TOKENS_FROM), "How findings are handled here."),
+    },
+    required="host",
+    short=values.shorthand(allow=True),
+    title="allow-rule",
+)
+
+_BINDING = Fields(
+    {
+        "from": (values.SECRET_ORIGIN, "env:NAME (the default), file:PATH or command:COMMAND."),
+        "ttl": (values.above_zero(parse_duration), "How often the command is run again."),
+        "folder": (values.FILE, "Where the command runs. The default is this file's folder."),
+        "hosts": (ListOf(_NARROW_RULE), "Where the dummy is swapped. This does not allow them."),
+        "in": (
+            ListOf(values.PLACE, narrows=True),
+            "header:NAME, query:NAME, field:NAME, message:FIELD or path:/PATTERN{}.",
+        ),
+    }
+)
+
+_PIN = Fields(
+    {
+        "name": (values.TEXT, "The package."),
+        "version": (values.ENV_VALUE, "Its exact version."),
+        "hashes": (ListOf(values.HASH), "Its files' hashes, as algorithm:hex."),
+        "unhashed": (ListOf(values.TEXT), "Its files for which the lock file has no hash."),
+    },
+    required="name",
+    title="pin",
+)
+_REGISTRY: Keys = {
+    "url": (values.URL, "The index. The default is the one that the host's own client uses."),
+    "credential": _CREDENTIAL,
+    "packages": (ListOf(values.TEXT), "Only these packages, each with an optional version range."),
+    "deny": (ListOf(values.TEXT), "Never these packages."),
+    "addresses": (ListOf(values.NETWORK), "The private ranges that its file hosts may be in."),
+    "private": (values.TRUTH, "Whether the index may be at a private address; true by default."),
+}
+_LOCKED: Keys = {
+    "lockfile": (
+        ListOf(values.FILE, narrows=True),
+        "Only the versions in these lock files, with their hashes checked.",
+    ),
+    "pins": (ListOf(_PIN), "What a lock file held, as a run's policy.yaml has it."),
+    "min_age": (values.DURATION, "Hide and refuse versions newer than this, such as 7d."),
+    "min_age_except": (ListOf(values.TEXT), "Packages or versions that min_age does not hold."),
+}
+_PYPI: Keys = {
+    "wheels_only": (values.TRUTH, "Refuse source distributions, which run code."),
+    "final_slash": (values.TRUTH, "uv is given the url with a final slash. Found from uv.lock."),
+}
+_SOURCES: Keys = {
+    "suites": (ListOf(values.TEXT), "With url: apt uses these in place of the image's sources."),
+    "components": (ListOf(values.TEXT), "Of those suites; main by default."),
+    "signed_by": (values.TEXT, "Where in the workload the key of those suites is."),
+}
+_NPM: Keys = {
+    "audit": (values.TRUTH, "Let `npm audit` through, scanned."),
+    "scopes": (
+        ListOf(values.TEXT),
+        "It serves only these, such as @acme, and no other entry does.",
+    ),
+    "scopes_elsewhere": (
+        Named(values.TEXT, values.URL),
+        "Scopes that are refused here, each with its own registry. Found from your npmrc.",
+    ),
+    "aliases": (ListOf(values.URL), "Other URLs under which clients ask for this registry."),
+}
+_REGISTRIES: Keys = {
+    "pypi": (
+        OneOrMore(Fields(_REGISTRY | _LOCKED | _PYPI, title="pypi")),
+        "For pip, uv and Poetry.",
+    ),
+    "npm": (
+        OneOrMore(Fields(_REGISTRY | _LOCKED | _NPM, title="npm")),
+        "For npm, Yarn and pnpm.",
+    ),
+    "apt": (OneOrMore(Fields(_REGISTRY | _SOURCES, title="apt")), "For apt."),
+    "cargo": (OneOrMore(Fields(_REGISTRY | _LOCKED, title="cargo")), "For cargo."),
+}
+
+_REPOSITORY = Fields(
+    {
+        "repo": (values.URL, "Its HTTPS URL. A * may stand for the name."),
+        "push": (ListOf(values.TEXT), "The branches or refs that may be pushed. None by default."),
+        "force": (ListOf(values.TEXT), "The refs from before the run that may be rewritten."),
+        "delete": (ListOf(values.TEXT), "The branches or refs that may be deleted."),
+        "leaks": (Fields(_WAIVERS), "Findings that are waived in this repository's pushes."),
+        "forge_api": (
+            values.one_of("allow", "block"),
+            "Whether an allow rule may let the forge's API write to this repository.",
+        ),
+        "credential": _CREDENTIAL,
+        "addresses": _ADDRESSES,
+    },
+    required="repo",
+    short=values.URL,
+    title="repository",
+)
+
+_PROXY = Fields(
+    {
+        "url": (values.PROXY_URL, "Such as http://proxy.example.com:3128."),
+        "credential": (values.NAME, "A credential that holds user:password."),
+        "no_proxy": (ListOf(values.NO_PROXY), "Hosts and ranges that are reached directly."),
+    },
+    required="url",
+    short=values.PROXY_URL,
+)
+_UPSTREAM: Keys = {
+    "ca": (ListOf(values.FILE), "PEM files, trusted beside the host's own bundle."),
+    "proxy": (_PROXY, "A proxy that all traffic leaves through."),
+    "hosts": (Named(values.HOST, values.ADDRESS), "Fixed addresses, trusted as written."),
+    "addresses": (ListOf(values.NETWORK), "Private ranges that any allowed name may resolve to."),
+}
+
+_LIMITS: Keys = {
+    "cpus": (values.CPUS, "2 by default."),
+    "memory": (values.above_zero(parse_size), "4GB by default."),
+    "pids": (values.COUNT, "Processes and threads; 1024 by default."),
+    "disk": (values.above_zero(parse_size), "20GB by default."),
+    "timeout": (values.above_zero(parse_duration), "8h by default."),
+}
+_FILES: Keys = {
+    "keep": (ListOf(values.FILE_GLOB), "Copied, although they look like secrets."),
+    "hide": (ListOf(values.FILE_GLOB), "Left out of the copy."),
+}
+_SANDBOX: Keys = {
+    "image": (values.IMAGE, "The workload's image."),
+    "user": (values.USER, "The workload's user, such as root or 1000:1000."),
+    "workspace": (values.FILE, "A folder that is copied in. Its changes come back for review."),
+    "ignored": (values.one_of("keep", "skip"), "Whether git-ignored files go in and come back."),
+    "files": (Fields(_FILES), "Which of the workspace's files are copied, as globs."),
+    "mounts": (ListOf(values.MOUNT), "SOURCE:TARGET, read-only unless it ends in :rw."),
+    "env": (Named(values.NAME, values.ENV_VALUE), "Variables that the workload sees as they are."),
+    "host_ports": (ListOf(values.PORT), "The host's localhost ports, as host.docker.internal."),
+    "limits": (Fields(_LIMITS), "What the workload may use."),
+}
+
+_LEAKS: Keys = {
+    "protect": (ListOf(values.PROTECTED_ORIGIN), "env:NAME or file:PATH, which must not leave."),
+    "patterns": (Named(values.TASK, values.REGEX), "Regular expressions (RE2) for your secrets."),
+    **_LEAK_HANDLING,
+}
+
+POLICY = Fields(
+    {
+        "allow": (ListOf(_ALLOW_RULE), "What the workload may reach. All else is refused."),
+        "deny": (ListOf(_NARROW_RULE), "What it may never reach, whatever else allows it."),
+        "include": (ListOf(values.TEXT), "Presets, policy files and one-host-a-line files."),
+        "credentials": (Named(values.NAME, _BINDING), "Secrets that it gets only a dummy of."),
+        "leaks": (Fields(_LEAKS), "What else must not leave, and what happens if it tries."),
+        "registries": (Fields(_REGISTRIES), "Package registries, for downloads only."),
+        "git": (ListOf(_REPOSITORY), "Repositories that it may fetch, and where it may push."),
+        "upstream": (Fields(_UPSTREAM), "How the gateway reaches the outside."),
+        "sandbox": (Fields(_SANDBOX), "What the workload runs in, and what it can see."),
+        "task": (values.TASK, "A name for the job, written in every record."),
+        "version": (values.VERSION, "The format's version. Absent means 1."),
+    }
+)
+
+
+def policy_schema() -> Schema:
+    """What policy.schema.json holds: `egress check --schema` writes it anew."""
+    definitions: Schema = {}
+
+    def with_references(part: Any) -> Any:
+        if isinstance(part, list):
+            return [with_references(each) for each in part]
+        if not isinstance(part, dict):
+            return part
+        part = {key: with_references(each) for key, each in part.items()}
+        if "title" not in part:
+            return part
+        definitions[part["title"]] = part
+        return {"$ref": f"#/definitions/{part['title']}"}
+
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Egress policy"}
+    return {**head, **with_references(POLICY.schema()), "definitions": definitions}

@@ -1,0 +1,65 @@
+"""Policies that can be read, but that no run starts with, since they give away what they guard.
+
+These checks stand apart from the reader so that the policy of any past run still opens.
+"""
+
+from collections.abc import Mapping
+
+from egress.credentials.secret import Secret
+from egress.errors import EgressError
+from egress.policy.model import Policy
+from egress.policy.rules import covers
+from egress.policyfile.forge_api import WayRound, ways_round
+from egress.policyfile.open_domains import covers_anyones_server
+
+# Shorter than any token. A password as short as this may also be a word that a setting needs.
+_SHORTEST_TOKEN = 16
+
+
+def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -> None:
+    """`secrets` are the credentials' real values, where they have been read."""
+    for binding in policy.credentials:
+        for rule in binding.hosts:
+            if covers_anyones_server(rule.host):
+                raise EgressError(
+                    f"{rule.source}: {binding.name} is bound to {rule.host}, where anyone can run "
+                    "a server and be sent its real value. List your own hosts."
+                )
+    for name, value in policy.sandbox.env.items():
+        if len(value) >= _SHORTEST_TOKEN:
+            _refuse_token(policy, name, value.encode(errors="surrogateescape"), secrets or {})
+    for way in ways_round(policy):
+        if not way.repository.allow_forge_api and _can_be_taken(way, policy):
+            raise EgressError(
+                f"{way.rule.source}: {way.describe()} Narrow the rule's methods or paths, or add "
+                f"`forge_api: allow` to the git entry at {way.repository.source} if this is meant."
+            )
+
+
+def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str, Secret]) -> None:
+    from egress.leaks.matching.tokens import standard_tokens  # Slow to import, and seldom needed.
+
+    start = f"sandbox.env or --env would give the workload {name}"
+    for credential, secret in secrets.items():
+        if len(real := secret.reveal()) >= _SHORTEST_TOKEN and real in value:
+            raise EgressError(
+                f"{start}, which holds the real value of {credential}. Remove it there, and give "
+                f"{name} its own entry under credentials, so that the workload gets a dummy."
+            )
+    for hit in standard_tokens().search(value):
+        if {hit.name, hit.fingerprint}.isdisjoint(policy.leaks.ignore):
+            raise EgressError(
+                f"{start}, which holds a real token ({hit.name}). Move it to credentials, so that "
+                "the workload gets a dummy. If it is no secret, say so: "
+                f'leaks: {{ignore: ["{hit.fingerprint}"]}}'
+            )
+
+
+def _can_be_taken(way: WayRound, policy: Policy) -> bool:
+    """Not with no login, if the rule is `*` or the repository is public and only fetched."""
+    if any(covers(rule, way.request) for each in policy.credentials for rule in each.hosts):
+        return True
+    repository = way.repository
+    return way.rule.host != "*" and bool(
+        repository.push or repository.delete or repository.credential
+    )

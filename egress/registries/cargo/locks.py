@@ -1,0 +1,39 @@
+"""Cargo.lock."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from egress.registries.lock_entries import (
+    FROM_GIT,
+    TOML_LOCK,
+    Locked,
+    LockEntry,
+    Skipped,
+    UnknownFormat,
+    check_format,
+    index_url,
+    pin_of,
+)
+
+
+def read_cargo(text: str, path: Path) -> Iterator[LockEntry]:
+    if not TOML_LOCK.search(text):
+        raise UnknownFormat
+    lock = tomllib.loads(text)
+    packages, metadata = lock.get("package"), lock.get("metadata", {})
+    if not isinstance(packages, list) or "requires-python" in lock or "content-hash" in metadata:
+        raise UnknownFormat
+    check_format("Cargo.lock", lock.get("version", 1), 4)
+    for package in packages:
+        name, version, source = package["name"], package["version"], package.get("source", "")
+        kind, _, url = source.partition("+")
+        if kind in ("registry", "sparse"):
+            digest = package.get("checksum") or metadata.get(
+                f"checksum {name} {version} ({source})"
+            )
+            pin = pin_of(name, version, [f"sha256:{digest}"] if digest else [])
+            # The default registry is always written as its git index, whatever replaces it.
+            yield Locked(pin, index_url(url) if kind == "sparse" else None)
+        elif source:
+            yield Skipped(str(name), FROM_GIT)

@@ -1,0 +1,1 @@
+"""JavaScript's packages: npm, Yarn and pnpm."""

@@ -1,0 +1,1 @@
+"""Python's packages: pip, uv and Poetry."""

@@ -1,0 +1,104 @@
+"""A live run's own folder. Its lock dies with the process, and so tells live runs from dead."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from egress.audit.folder import runs_directory, writing_state
+
+LABEL = "egress.lease"
+RUN_LABEL = "egress.run"
+ROLE_LABEL = "egress.role"
+CLEANER = 'read -r x || for s in 1 2 5 20 60; do [ -e "$0" ] || break; "$@"; sleep $s; done'
+"""It tries again while the lease is there, which another user's sweep may have been holding."""
+
+
+def run_locks_directory() -> Path:
+    return runs_directory().parent / "live"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Takes turns with other processes."""
+    with writing_state():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+class RunLock:
+    """Holds the sockets and the workload's client files. The engine's objects carry its path."""
+
+    def __init__(self, path: Path, lock: int) -> None:
+        self.path = path
+        self.run = ""
+        """The run's id, once it has one. Its networks are made before that."""
+        self._lock = lock
+        self._cleaner: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def new(cls) -> "RunLock":
+        with writing_state():
+            run_locks_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+            path = run_locks_directory().resolve() / os.urandom(6).hex()
+            # Under another name until it is locked, or a sweep could take it for a dead run's.
+            unborn = path.with_name(f".{path.name}")
+            unborn.mkdir(mode=0o700)
+        lock = os.open(unborn, os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return cls(unborn.rename(path), lock)
+
+    @classmethod
+    def if_dead(cls, path: Path) -> "RunLock | None":
+        """Takes over a dead run's lease. FileNotFoundError if it is gone altogether."""
+        try:
+            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except PermissionError:
+            return None  # Another user's, and theirs to judge.
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        return cls(path, lock)
+
+    def labels(self, role: str) -> dict[str, str]:
+        return {LABEL: str(self.path), RUN_LABEL: self.run, ROLE_LABEL: role}
+
+    def name(self, role: str) -> str:
+        return f"egress-{self.run or self.path.name}-{role}"
+
+    def folder(self, name: str) -> Path:
+        (self.path / name).mkdir(exist_ok=True)
+        return self.path / name
+
+    def clean_if_killed(self) -> None:
+        """For what cannot wait for the next run. A shell waits for its input to close."""
+        # -P: the current folder may be one that the workload can write modules in.
+        clean = [sys.executable, "-P", "-m", "egress", "clean"]
+        self._cleaner = self._cleaner or subprocess.Popen(
+            ["/bin/sh", "-c", CLEANER, self.path, *clean],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def end(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Leaves what is there for a later sweep."""
+        os.close(self._lock)
+        if self._cleaner:
+            self._cleaner.communicate(b"done\n")

@@ -1,0 +1,180 @@
+"""What the person at the terminal is told during a run, and after it."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from typing import Self
+
+import click
+
+from egress.audit.folder import RunFolder
+from egress.audit.reader import follow, last_record
+from egress.audit.record import Record
+from egress.audit.totals import OTHER_HOSTS
+from egress.review import start, text
+from egress.review.leak_count import LeakCount, identity
+from egress.review.text import plural, safe, shorten, size
+from egress.terminal.hidden_versions import HiddenVersions
+
+__all__ = ["Watch", "print_summary", "safe"]
+
+BURST = 20
+SECONDS_A_MESSAGE = 5
+"""Each kind of message may come in a burst, and then only this often."""
+
+_REMEMBERED = 4096
+_LONGEST_TARGET, _LONGEST_MESSAGE = 160, 400
+_COLOURS = {"leak": "red", "refusal": "yellow", "notice": "cyan"}
+
+
+class Watch:
+    """Prints a run's refusals, leaks and notices on standard error, as they are recorded."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.newline = "\n"
+        self._folder = folder
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="egress-watch", daemon=True)
+        self._open: dict[int | None, Record] = {}
+        self._shown: set[tuple[object, ...]] = set()
+        self._hidden: Counter[str] = Counter()
+        self._flooded: set[str] = set()
+        self._free_at: dict[str, float] = {}
+        self._hidden_versions = HiddenVersions(
+            lambda note: self._print("notice", "note", [shorten(safe(note), _LONGEST_MESSAGE)])
+        )
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        # A closed terminal must not end a run. The log has everything.
+        with contextlib.suppress(OSError):
+            for record in follow(self._folder.log, self._stop):
+                self._see(record)
+            self._hidden_versions.close()
+            if self._hidden:
+                counts = [plural(count, f"more {kind}") for kind, count in self._hidden.items()]
+                self._print("notice", "not shown", [f"{', '.join(counts)} (repeats, or too many)"])
+
+    def _see(self, record: Record) -> None:
+        if record.event == "start":
+            for line in start.announcements(record):
+                _say(f"egress: {safe(line)}{self.newline}")
+        if record.decision == "allow":
+            if len(self._open) >= _REMEMBERED:
+                del self._open[next(iter(self._open))]
+            self._open[record.id] = record
+        about = self._open.get(record.id, record) if record.event == "finding" else record
+        if record.event == "response":
+            about = self._open.pop(record.id, record)
+        if record.leaks:
+            self._tell_leak(record, about)
+        elif record.decision == "deny":
+            self._tell("refusal", "refused", record, about, record.message)
+        elif (
+            record.event == "response" and record.reason and (record.reason != "leak" or record.fix)
+        ):
+            self._tell("refusal", "cut off", record, about, record.message or record.error)
+        held = self._hidden_versions.see(record, about)
+        if record.notice and not held:
+            self._tell("notice", "note", record, None, record.notice)
+
+    def _tell_leak(self, record: Record, about: Record) -> None:
+        """Once, however often it is resent, and each finding under its own outcome."""
+        for outcome, findings in text.by_outcome(record.leaks).items():
+            if (key := identity(about, findings)) not in self._shown:
+                why = f"It carried {text.findings(findings)}."
+                self._tell("leak", f"LEAK {outcome}", record, about, why, key)
+
+    def _tell(
+        self,
+        kind: str,
+        title: str,
+        record: Record,
+        about: Record | None,
+        why: str | None,
+        key: tuple[object, ...] = (),
+    ) -> None:
+        target = text.attempt(about, query=False) if about else ""
+        # One line of policy is missing once, however many paths are tried.
+        key = key or (title, record.reason, why, record.fix or target)
+        if key in self._shown or not self._has_room(kind, title if kind == "leak" else kind):
+            self._hidden[kind] += record.count
+            return
+        if len(self._shown) >= _REMEMBERED:
+            self._shown.clear()
+        self._shown.add(key)
+        lines = []
+        if about:
+            reason = f" ({record.reason})" if record.reason else ""
+            lines.append(shorten(safe(target), _LONGEST_TARGET) + safe(reason))
+        if why:
+            lines.append(shorten(safe(why), _LONGEST_MESSAGE))
+        # Nobody should be told to allow the host to which a secret was being sent.
+        if record.fix and (kind == "refusal" or record.reason in ("leak", "foreign-credential")):
+            lines.append("To allow it: " + shorten(safe(record.fix), _LONGEST_MESSAGE))
+        self._print(kind, title, lines)
+
+    def _has_room(self, kind: str, share: str) -> bool:
+        """Leaks have a share for each outcome, so that blocked ones hide none that got out."""
+        now = time.monotonic()
+        free_at = max(self._free_at.get(share, now), now) + SECONDS_A_MESSAGE
+        if free_at - now <= BURST * SECONDS_A_MESSAGE:
+            self._free_at[share] = free_at
+            return True
+        if kind not in self._flooded:
+            self._flooded.add(kind)
+            self._print(
+                kind, f"many {kind}s", ["from here on only some are shown; see `egress log`"]
+            )
+        return False
+
+    def _print(self, kind: str, title: str, lines: list[str]) -> None:
+        head = f"egress: {paint(title + ':', _COLOURS[kind])} "
+        _say(head + f"{self.newline}        ".join(lines) + self.newline)
+
+
+def print_summary(folder: RunFolder) -> None:
+    end = last_record(folder.log) if folder.log.is_file() else None
+    if end is None:
+        return
+    run = safe(end.run or folder.path.name)
+    if end.event != "end" or end.totals is None:
+        _say(f"egress: run {run}: its log was cut short. What it holds: egress log {run}\n")
+        return
+    totals = end.totals
+    hosts = plural(len(totals.hosts), "host")
+    if OTHER_HOSTS in totals.hosts:
+        hosts = f"more than {len(totals.hosts) - 1:,} hosts"
+    parts = [plural(totals.requests, "request")]
+    if totals.hosts:
+        traffic = f"{size(totals.bytes_up)} sent to {hosts}"
+        parts += [traffic, f"{size(totals.bytes_down)} received"]
+    attempts = LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks
+    leaks = plural(attempts, "leak attempt") + text.times_seen(attempts, totals.leaks)
+    refusals = f"{totals.refusals:,} refused"
+    parts.append(paint(refusals, "yellow") if totals.refusals else "none refused")
+    parts.append(paint(leaks, "red") if totals.leaks else "no leaks found")
+    _say(f"egress: run {run}: {', '.join(parts)}\n")
+    if totals.leaks or totals.refusals:
+        _say(f"egress: details: egress log {run} --{'leaks' if totals.leaks else 'denied'}\n")
+
+
+def paint(words: str, colour: str) -> str:
+    """For standard error."""
+    wanted = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    return click.style(words, fg=colour, bold=True) if wanted else words
+
+
+def _say(words: str) -> None:
+    sys.stderr.write(words)
+    sys.stderr.flush()

@@ -1,0 +1,171 @@
+"""The host's git, run only in a repository of our own making: never with the copy's config."""
+
+import errno
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, BinaryIO
+
+from egress.workspace.tree import CHUNK, open_file
+
+TIMEOUT = 300
+REF_FILE = re.compile(r"HEAD|packed-refs|shallow|refs/.+|reftable/[\w.-]+|logs/refs/stash")
+
+_FORMATS = {"objectformat": b"sha256", "refstorage": b"reftable"}
+_NOT_INSTALLED = "git is not installed on this machine"
+_DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|Out of diskspace")
+
+
+class GitFailed(Exception):
+    pass
+
+
+class GitTimedOut(GitFailed):
+    pass
+
+
+class Scratch:
+    """An empty bare repository, into which only data is linked: refs and objects."""
+
+    def __init__(self, path: Path, like: Path) -> None:
+        self.path = path
+        self._like = like
+        for folder in ("objects/pack", "refs"):
+            (path / folder).mkdir(parents=True)
+        try:
+            with open_file(like / "config") as file:
+                config = file.read(CHUNK).lower()
+        except OSError:
+            config = b""
+        extensions = "".join(
+            f"{key} = {value.decode()}\n"
+            for key, value in _FORMATS.items()
+            if re.search(rb"%s[ \t]*=[ \t]*%s" % (key.encode(), value), config)
+        )
+        (path / "config").write_text(
+            f"[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n{extensions}"
+        )
+
+    def take(self, names: Iterable[str]) -> None:
+        """`names` are regular files in the other repository, reached by no link."""
+        for name in names:
+            target = self.path / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(self._like / name, target, follow_symlinks=False)
+            except OSError:
+                with open_file(self._like / name) as file, target.open("xb") as copy:
+                    while chunk := file.read(CHUNK):
+                        copy.write(chunk)
+
+    def borrow(self, objects: Path) -> None:
+        """Reads another repository's objects where they are. Never those of a workload."""
+        (self.path / "objects/info").mkdir(exist_ok=True)
+        (self.path / "objects/info/alternates").write_bytes(os.fsencode(objects.absolute()))
+
+    def git(
+        self,
+        *arguments: str,
+        stdin: bytes | BinaryIO = b"",
+        env: Mapping[str, str] | None = None,
+        statuses: Container[int] = (0,),
+    ) -> bytes:
+        settings = {"GIT_DIR": str(self.path), **(env or {})}
+        return run_git(*arguments, cwd=self.path, stdin=stdin, env=settings, statuses=statuses)
+
+    @contextmanager
+    def output_of(self, *arguments: str) -> Iterator[IO[bytes]]:
+        """For output of any size, which the caller reads to its end."""
+        try:
+            process = subprocess.Popen(
+                ["git", *arguments],
+                cwd=self.path,
+                env=_environment({"GIT_DIR": str(self.path)}),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        except FileNotFoundError:
+            raise GitFailed(_NOT_INSTALLED) from None
+        with process:
+            assert process.stdout
+            yield process.stdout
+        if process.returncode:
+            raise GitFailed("git cannot read all of it; `git fsck` says why")
+
+
+@contextmanager
+def temporary_repository(like: Path, refs: Iterable[str] = ()) -> Iterator[Scratch]:
+    """A Scratch in the temporary folder, with these of the other repository's ref files."""
+    with tempfile.TemporaryDirectory(prefix="egress-git-") as folder:
+        scratch = Scratch(Path(folder), like)
+        scratch.take(refs)
+        if not (scratch.path / "HEAD").exists():
+            (scratch.path / "HEAD").write_text("ref: refs/heads/main\n")
+        yield scratch
+
+
+def run_git(
+    *arguments: str,
+    cwd: Path,
+    stdin: bytes | BinaryIO = b"",
+    env: Mapping[str, str] | None = None,
+    statuses: Container[int] = (0,),
+) -> bytes:
+    """With none of the user's settings. A full disk is an OSError, as it is anywhere else."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=cwd,
+            env=_environment(env or {}),
+            input=stdin if isinstance(stdin, bytes) else None,
+            stdin=None if isinstance(stdin, bytes) else stdin,
+            capture_output=True,
+            timeout=TIMEOUT,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise GitFailed(_NOT_INSTALLED) from None
+    except subprocess.TimeoutExpired:
+        raise GitTimedOut(f"git took over {TIMEOUT} seconds") from None
+    if done.returncode not in statuses:
+        if _DISK_FULL.search(done.stderr):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        raise GitFailed(done.stderr.decode(errors="replace").strip()[:300])
+    return done.stdout
+
+
+def _environment(settings: Mapping[str, str]) -> dict[str, str]:
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_NO_REPLACE_OBJECTS": "1",
+        "GIT_ALLOW_PROTOCOL": "",
+        "LC_ALL": "C",
+        **settings,
+    }
+
+
+def git_directories(files: Iterable[str]) -> dict[str, list[str]]:
+    """Each repository's git directory among these paths, with the files in it."""
+    inside = [path for path in files if "/.git/" in f"/{path}"]
+    found: dict[str, list[str]] = {}
+    heads = [path.removesuffix("/HEAD") for path in inside if path.endswith("/HEAD")]
+    for directory in heads:
+        is_submodule = re.search(r"(^|/)\.git/modules/", directory)
+        if directory.rpartition("/")[2] == ".git" or (
+            is_submodule and not re.search(r"/(logs|refs|worktrees)(/|\Z)", directory)
+        ):
+            found[directory] = []
+    for path in inside:
+        directory = path
+        while (directory := directory.rpartition("/")[0]) and directory not in found:
+            pass
+        if directory:
+            found[directory].append(path[len(directory) + 1 :])
+    return found

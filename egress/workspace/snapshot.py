@@ -1,0 +1,322 @@
+"""Makes the copy that the workload works in."""
+
+import errno
+import hashlib
+import os
+import re
+import stat
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from egress.audit.folder import RunFolder, runs_directory
+from egress.audit.keys import key_directory
+from egress.credentials.secret import Secret
+from egress.errors import EgressError
+from egress.policy.model import Policy
+from egress.workspace import hazards, linked
+from egress.workspace.admission import (
+    Admission,
+    BuiltWithToken,
+    Doubt,
+    Ignored,
+    LeftOut,
+    LooksSecret,
+    is_run,
+)
+from egress.workspace.baseline import HOST_ONLY, Baseline, stamp
+from egress.workspace.changes import State, Store, write_json
+from egress.workspace.ignored import cache_of
+from egress.workspace.repositories import Repositories
+from egress.workspace.secrets import Secrets, is_git_text
+from egress.workspace.tree import CHUNK, folded, in_git, open_file, permissions, remove
+from egress.workspace.work_tree import WorkTree
+
+MAX_NOTICES = 20
+_OVERLAP = 64 * 1024
+_ALTERNATES = "/objects/info/alternates"
+_GIT_OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w-]+\.pack)\Z")
+_CLOCK_TICK = 0.02
+_GIT_SETTING = re.compile(rb"(?im)^\s*(hookspath|path|fsmonitor)\s*=\s*\"?([^\"\r\n]+)")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    path: Path
+    left_out: list[str]
+    """Notices for the user, safe to print."""
+
+
+def snapshot(
+    source: Path,
+    folder: RunFolder,
+    *,
+    owner: tuple[int, int],
+    policy: Policy,
+    secrets: Mapping[str, Secret],
+) -> Snapshot:
+    source, store = source.resolve(), Store(folder)
+    if not source.is_dir():
+        raise EgressError(f"The workspace {source} is not a folder. Give --workspace a folder.")
+    private = [path.resolve() for path in (folder.path, runs_directory(), key_directory())]
+    if any(source.is_relative_to(path) for path in private) or is_run(source):
+        raise EgressError(
+            f"The workspace {source} is among Egress's own run folders or keys. "
+            "Give --workspace your project's folder."
+        )
+    if store.path.exists():
+        raise EgressError(f"{folder.path} already holds a workspace. Use a new run folder.")
+    judge = Secrets(secrets)
+    admission = Admission(source, policy, judge, folder.path.resolve(), set(map(str, private)))
+    try:
+        copier = _Copier(source, store, owner, policy, judge, admission)
+        copier.run()
+        write_json(store.baseline, copier.baseline)
+    except BaseException as error:
+        remove(store.path)
+        if isinstance(error, OSError):
+            raise EgressError(
+                f"Cannot copy the workspace to {store.copy}: {error.strerror or error}. "
+                "Free some space there, or use --run-dir on another disk."
+            ) from None
+        raise
+    # So that no later change can fall in the tick of the file system's clock that a stamp has.
+    time.sleep(_CLOCK_TICK)
+    notices = copier.notices
+    if len(notices) > MAX_NOTICES:
+        more = f"Left {len(notices) - MAX_NOTICES:,} more out of the workspace."
+        notices = [*notices[:MAX_NOTICES], more]
+    if copier.has_guessed:
+        notices.append(
+            "To copy a file that only looks like a secret, list it in sandbox.files.keep."
+        )
+    return Snapshot(store.copy, [*notices, *copier.git_notices])
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """One that has been made in the copy, and is yet to be filled."""
+
+    prefix: str
+    entries: dict[str, str]
+    """Each name, with the real path of what is copied under it."""
+    tree: WorkTree
+    doubt: Doubt | None = None
+
+
+class _Copier:
+    def __init__(
+        self,
+        source: Path,
+        store: Store,
+        owner: tuple[int, int],
+        policy: Policy,
+        secrets: Secrets,
+        admission: Admission,
+    ) -> None:
+        self.baseline = Baseline(
+            source=str(source),
+            disk=policy.sandbox.limits.disk,
+            skips_ignored=policy.sandbox.ignored == "skip",
+            keep=policy.sandbox.keep,
+        )
+        self.notices: list[str] = []
+        self.git_notices: list[str] = []
+        self.has_guessed = False
+        self._source, self._store, self._copy_root = source, store, store.copy
+        self._owner = None if owner == (os.geteuid(), os.getegid()) else owner
+        self._secrets, self._admission = secrets, admission
+        self._size = 0
+        self._borrowers: dict[str, Path] = {}
+        self._brought_in: set[str] = set()
+        """The config files of repositories that lay outside the workspace."""
+        self._grafts: dict[str, dict[str, str]] = {}
+        """For a folder, the entries that come from elsewhere than its own."""
+        for path in (*policy.files, *(f for each in policy.registries for f in each.lockfiles)):
+            if path:
+                self._guard(Path(path), hazards.POLICY)
+
+    def run(self) -> None:
+        self._store.path.mkdir(mode=0o700)
+        self._store.copy.mkdir(mode=0o755)
+        self._give(self._store.copy)
+        pending = [self._enter("", _entries(str(self._source)), None, None)]
+        undecided = []
+        while pending:
+            folder = pending.pop()
+            for name, real in folder.entries.items():
+                path = folder.prefix + name
+                try:
+                    if below := self._copy(path, real, folder):
+                        pending.append(below)
+                except Ignored:
+                    folder.tree.note_ignore_file(f"{path}/")
+                except BuiltWithToken:
+                    undecided.append((path, real, folder))
+                except LeftOut as why:
+                    self._leave_out(path, why)
+        for path, real, folder in undecided:
+            try:
+                self._copy(path, real, folder)
+            except LeftOut as why:
+                # A tool's cache is only made again, and that is no edit to something left out.
+                if not cache_of(path):
+                    self._leave_out(path, why)
+        repositories = Repositories(
+            self._store,
+            self.baseline,
+            self._secrets.credentials,
+            self._admission.has_unwanted_name,
+            self._give,
+        )
+        repositories.prepare(self._borrowers)
+        self.git_notices += repositories.notices
+        # Last, since linking a file changes its stamp.
+        for path, state in self.baseline.states.items():
+            if state.kind == "file":
+                self.baseline.stamps[path] = stamp(os.lstat(f"{self._copy_root}/{path}"))
+
+    def _leave_out(self, path: str, why: LeftOut) -> None:
+        self.baseline.left_out.append(path)
+        self.has_guessed |= isinstance(why, LooksSecret)
+        if str(why):
+            self.notices.append(f"Left {path!r} out of the workspace: {why}.")
+
+    def _enter(
+        self, prefix: str, entries: dict[str, str], tree: WorkTree | None, doubt: Doubt | None
+    ) -> _Folder:
+        if not tree or ".git" in entries:
+            tree = WorkTree(self._source, prefix)
+            self.baseline.tracked += tree.tracked
+            self.baseline.ignore_rules[prefix] = tree.rules
+        if ".gitignore" in entries:
+            tree.note_ignore_file(prefix)
+        return _Folder(prefix, entries | self._grafts.get(prefix, {}), tree, doubt)
+
+    def _copy(self, path: str, real: str, folder: _Folder) -> _Folder | None:
+        target, entries = self._copy_root / path, None
+        if path.endswith(_ALTERNATES) and in_git(path):
+            self._borrowers[path.removesuffix(_ALTERNATES)] = Path(real).parents[1]
+            return None
+        try:
+            info = os.lstat(real)
+            doubt = self._admission.by_path(path, real, info.st_mode, folder.tree, folder.doubt)
+            link = os.readlink(real) if stat.S_ISLNK(info.st_mode) else None  # noqa: PTH115 - as written
+            if stat.S_ISDIR(info.st_mode):
+                entries = _entries(real)
+            elif link is None and in_git(path) == "" and self._bring_in(path, Path(real)):
+                entries, info = {}, Path(real).parent.stat()
+            file = open_file(real) if stat.S_ISREG(info.st_mode) else None
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
+            raise LeftOut(f"it cannot be read ({error.strerror})") from None
+        if link is not None:
+            target.symlink_to(HOST_ONLY + link if _is_roots_python(Path(real), link) else link)
+            state = State("link", target=link)
+            # Hooks are often links to scripts in the work tree.
+            if why := hazards.link_warning(path):
+                self._guard(Path(real), why)
+        elif file:
+            with file:
+                start = self._start_of(file, path)
+                self._check_for_credentials(path, start)
+                if name := self._secrets.credentials.in_archive(file):
+                    raise LeftOut(f"a file in it holds the credential {name}")
+                self._admission.by_content(path, start, file, folder.tree, doubt)
+                state = self._copy_file(file, start, path, info)
+        else:
+            state = State("folder", permissions(info))
+            target.mkdir()
+            target.chmod(state.mode)
+        self._give(target)
+        self.baseline.states[path] = state
+        return None if entries is None else self._enter(f"{path}/", entries, folder.tree, doubt)
+
+    def _bring_in(self, path: str, pointer: Path) -> bool:
+        """A `.git` file that would point at nothing in the copy becomes a repository of its own."""
+        if linked.pointed_inside(self._source, path) is not None:
+            return False
+        if not (parts := linked.repository_parts(pointer)):
+            raise LeftOut("its repository lies elsewhere, so the copy has no git history")
+        for name, real in parts.items():
+            folder, _, name = f"{path}/{name}".rpartition("/")
+            self._grafts.setdefault(f"{folder}/", {})[name] = str(real)
+        self._brought_in |= {f"{path}/config", f"{path}/config.worktree"}
+        return True
+
+    def _start_of(self, file: BinaryIO, path: str) -> bytes:
+        if not is_git_text(in_git(path) or ""):
+            return file.read(CHUNK)
+        content = file.read()
+        return self._clean(
+            path, linked.without_place(content) if path in self._brought_in else content
+        )
+
+    def _check_for_credentials(self, path: str, data: bytes) -> None:
+        # Git's objects are searched once they are all there: leaving one out would break the rest.
+        name = self._secrets.credentials.in_bytes(data)
+        if name and not (in_git(path) and _GIT_OBJECT.search(path)):
+            raise LeftOut(f"it holds the credential {name}")
+
+    def _copy_file(self, file: BinaryIO, chunk: bytes, path: str, info: os.stat_result) -> State:
+        self._size += info.st_size
+        if self._size > self.baseline.disk:
+            raise EgressError(
+                f"The workspace {self._source} is larger than the disk limit. Raise "
+                "sandbox.limits.disk, leave out what git ignores with `ignored: skip`, or give "
+                "large data as a read-only mount."
+            )
+        target, digest, size = self._copy_root / path, hashlib.sha256(), 0
+        try:
+            with target.open("xb") as copy:
+                while chunk:
+                    digest.update(chunk)
+                    size += copy.write(chunk)
+                    tail, chunk = chunk[-_OVERLAP:], file.read(CHUNK)
+                    if chunk:
+                        self._check_for_credentials(path, tail + chunk)
+        except LeftOut:
+            target.unlink()
+            raise
+        target.chmod(permissions(info))
+        # Or make would build everything again.
+        os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+        return State("file", permissions(info), size, digest.hexdigest())
+
+    def _clean(self, path: str, content: bytes) -> bytes:
+        cleaned = self._secrets.clean_git_text(content)
+        if path.endswith(".git/config"):
+            for key, value in _GIT_SETTING.findall(cleaned):
+                # Includes are relative to the config file, and the others to the work tree.
+                base = (self._source / path).parents[0 if key.lower() == b"path" else 1]
+                why = hazards.GIT_CONFIG if key.lower() == b"path" else hazards.GIT_HOOK
+                self._guard(base / os.fsdecode(value.strip()).replace("\0", ""), why)
+            if cleaned != content:
+                self.git_notices.append(f"Took the logins out of the copy of {path!r}.")
+        return cleaned
+
+    def _guard(self, path: Path, why: str) -> None:
+        for spelling in (Path(os.path.normpath(path.absolute())), Path(os.path.realpath(path))):
+            if spelling.is_relative_to(self._source):
+                inside = folded(str(spelling.relative_to(self._source)))
+                self.baseline.guarded.setdefault(inside, why)
+
+    def _give(self, path: Path) -> None:
+        if self._owner:
+            # Only root can. For anyone else, the other owner is the container's root.
+            with suppress(PermissionError):
+                os.lchown(path, *self._owner)
+
+
+def _is_roots_python(link: Path, target: str) -> bool:
+    """An image's /root is shut. uv replaces an environment whose Python is gone, but not that."""
+    return target.startswith("/root/") and os.path.lexists(link.parent.parent / "pyvenv.cfg")
+
+
+def _entries(path: str) -> dict[str, str]:
+    with os.scandir(path) as entries:
+        return dict(sorted((entry.name, entry.path) for entry in entries))
