@@ -7,14 +7,14 @@ is added as an entry of `registries`: downloads only, and no more of the private
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import get_args
 
 from msgspec.structs import replace
 
 from egress.errors import EgressError
 from egress.policy.addresses import is_public
-from egress.policy.model import Ecosystem, Policy, Registry
+from egress.policy.model import Policy, Registry
 from egress.policy.normalise import request_for
+from egress.registries import ECOSYSTEMS
 from egress.registries.discovery import ImageFiles, find_registries
 
 _FLAG = "--allow"
@@ -24,7 +24,7 @@ def with_private_mirrors(policy: Policy, image: ImageFiles | None) -> Policy:
     if not any((rule.host, rule.source) == ("*", _FLAG) for rule in policy.allow):
         return policy
     named = {registry.ecosystem for registry in policy.registries}
-    others = [Registry(ecosystem=e, source=_FLAG) for e in get_args(Ecosystem) if e not in named]
+    others = [Registry(ecosystem=e, source=_FLAG) for e in ECOSYSTEMS if e not in named]
     with ThreadPoolExecutor() as pool:
         private = list(pool.map(lambda entry: _is_private(entry, image), others))
     added = (entry for entry, wanted in zip(others, private, strict=True) if wanted)

@@ -1,9 +1,10 @@
 """A policy after reading: includes expanded, units converted, names normalised."""
 
-from collections.abc import Iterable
-from typing import Literal, NewType
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NewType
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 Host = NewType("Host", str)
 """Lower case, ASCII (IDNA), no final dot. An address is in canonical form, without brackets."""
@@ -122,9 +123,9 @@ class Pin(Struct, frozen=True):
 
 
 class Registry(Struct, frozen=True, kw_only=True):
-    """An entry of `registries`. An ecosystem can have several (apt's sources do)."""
+    """An entry of `registries`. An ecosystem can have several."""
 
-    ecosystem: Ecosystem
+    ecosystem: str
     url: str | None = None
     """None until it has been found, which happens before a run starts."""
     private: bool = True
@@ -144,11 +145,19 @@ class Registry(Struct, frozen=True, kw_only=True):
     scopes_elsewhere: tuple[tuple[str, str], ...] = ()
     """Scopes that are refused here, each with its own registry's URL."""
     aliases: tuple[str, ...] = ()
-    suites: tuple[str, ...] = ()
-    """With these, apt's sources are written for the workload in place of the image's."""
-    components: tuple[str, ...] = ()
-    signed_by: str | None = None
+    options: tuple[tuple[str, bool | str | tuple[str | tuple[str, str], ...]], ...] = ()
+    """The values of its ecosystem's own keys, but for those that are fields above."""
     source: str = ""
+
+    def option(self, key: str) -> Any:
+        """The value of one of its ecosystem's own keys. It is false if the key is not set."""
+        return getattr(self, key) if key in self.__struct_fields__ else dict(self.options).get(key)
+
+    def with_options(self, values: Mapping[str, Any]) -> "Registry":
+        fields = {key: value for key, value in values.items() if key in self.__struct_fields__}
+        merged = sorted({**dict(self.options), **values}.items())
+        options = tuple((key, value) for key, value in merged if value and key not in fields)
+        return replace(self, options=options, **fields)
 
 
 class Repository(Struct, frozen=True, kw_only=True):

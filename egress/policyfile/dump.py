@@ -20,6 +20,7 @@ from egress.policy.model import (
     Upstream,
 )
 from egress.policy.units import exact_size, format_duration
+from egress.registries import ecosystem_of
 
 Keys = Mapping[str, Value | None]
 
@@ -115,17 +116,9 @@ def _registry(registry: Registry) -> list[str]:
             "credential": registry.credential,
             "deny": registry.deny,
             "min_age": None if registry.min_age is None else format_duration(registry.min_age),
-            "wheels_only": registry.wheels_only,
             "min_age_except": registry.min_age_except,
-            "final_slash": registry.final_slash,
-            "audit": registry.audit,
-            "scopes": registry.scopes,
-            "scopes_elsewhere": dict(registry.scopes_elsewhere),
-            "aliases": registry.aliases,
+            **dict(_own_keys(registry)),
             "lockfile": registry.lockfiles,
-            "suites": registry.suites,
-            "components": registry.components,
-            "signed_by": registry.signed_by,
         }
     )
     if not registry.private:
@@ -137,6 +130,12 @@ def _registry(registry: Registry) -> list[str]:
         pins = map(asdict, registry.pins)
         lines += _under("pins", (f"- {flow(_given(pin))}" for pin in pins)) or ["pins: []"]
     return lines
+
+
+def _own_keys(registry: Registry) -> Iterator[tuple[str, Value | None]]:
+    for key in ecosystem_of(registry.ecosystem).keys:
+        if value := registry.option(key.name):
+            yield key.name, dict(value) if key.kind == "urls by text" else value
 
 
 def _repository(repository: Repository) -> str:

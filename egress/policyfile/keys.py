@@ -1,11 +1,14 @@
 """Every key of a policy, with its shape and meaning. The reader and the schema both use it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from egress.policy.model import ACTIONS_BY_STRICTNESS
 from egress.policy.units import parse_duration, parse_size
 from egress.policyfile import values
-from egress.policyfile.shapes import Fields, ListOf, Named, OneOrMore, Schema, Shape
+from egress.policyfile.nodes import Node
+from egress.policyfile.shapes import Fields, ListOf, Named, OneOrMore, Schema, Setting, Shape
+from egress.registries import ECOSYSTEMS, ecosystem_of
 
 Keys = dict[str, tuple[Shape, str]]
 
@@ -92,42 +95,47 @@ _LOCKED: Keys = {
         "Only the versions in these lock files, with their hashes checked.",
     ),
     "pins": (ListOf(_PIN), "What a lock file held, as a run's policy.yaml has it."),
+}
+_AGED: Keys = {
     "min_age": (values.DURATION, "Hide and refuse versions newer than this, such as 7d."),
     "min_age_except": (ListOf(values.TEXT), "Packages or versions that min_age does not hold."),
 }
-_PYPI: Keys = {
-    "wheels_only": (values.TRUTH, "Refuse source distributions, which run code."),
-    "final_slash": (values.TRUTH, "uv is given the url with a final slash. Found from uv.lock."),
+_OWN_KEYS: dict[str, Shape] = {
+    "truth": values.TRUTH,
+    "text": values.TEXT,
+    "texts": ListOf(values.TEXT),
+    "url": values.URL,
+    "urls": ListOf(values.URL),
+    "urls by text": Named(values.TEXT, values.URL),
 }
-_SOURCES: Keys = {
-    "suites": (ListOf(values.TEXT), "With url: apt uses these in place of the image's sources."),
-    "components": (ListOf(values.TEXT), "Of those suites; main by default."),
-    "signed_by": (values.TEXT, "Where in the workload the key of those suites is."),
-}
-_NPM: Keys = {
-    "audit": (values.TRUTH, "Let `npm audit` through, scanned."),
-    "scopes": (
-        ListOf(values.TEXT),
-        "It serves only these, such as @acme, and no other entry does.",
-    ),
-    "scopes_elsewhere": (
-        Named(values.TEXT, values.URL),
-        "Scopes that are refused here, each with its own registry. Found from your npmrc.",
-    ),
-    "aliases": (ListOf(values.URL), "Other URLs under which clients ask for this registry."),
-}
-_REGISTRIES: Keys = {
-    "pypi": (
-        OneOrMore(Fields(_REGISTRY | _LOCKED | _PYPI, title="pypi")),
-        "For pip, uv and Poetry.",
-    ),
-    "npm": (
-        OneOrMore(Fields(_REGISTRY | _LOCKED | _NPM, title="npm")),
-        "For npm, Yarn and pnpm.",
-    ),
-    "apt": (OneOrMore(Fields(_REGISTRY | _SOURCES, title="apt")), "For apt."),
-    "cargo": (OneOrMore(Fields(_REGISTRY | _LOCKED, title="cargo")), "For cargo."),
-}
+"""The shape for each kind of key that an ecosystem can add."""
+
+
+class _Registries:
+    """A key for each ecosystem. A valid policy loads only those that it names."""
+
+    def read(self, node: Node, key: str) -> Setting:
+        named = node.value.keys() if isinstance(node.value, dict) else None
+        names = named if named and named <= ECOSYSTEMS.keys() else ECOSYSTEMS
+        return self._fields(names).read(node, key)
+
+    def schema(self) -> Schema:
+        return self._fields(ECOSYSTEMS).schema()
+
+    def _fields(self, names: Iterable[str]) -> Fields:
+        entries: Keys = {}
+        synonyms: dict[str, str] = {}
+        for ecosystem in map(ecosystem_of, names):
+            keys = {
+                **_REGISTRY,
+                **(_LOCKED if ecosystem.has_locks else {}),
+                **(_AGED if ecosystem.has_publication_times else {}),
+                **{key.name: (_OWN_KEYS[key.kind], key.help) for key in ecosystem.keys},
+            }
+            entries[ecosystem.name] = OneOrMore(Fields(keys, title=ecosystem.name)), ecosystem.help
+            synonyms |= dict.fromkeys(ecosystem.mistaken_for, ecosystem.name)
+        return Fields(entries, synonyms=synonyms)
+
 
 _REPOSITORY = Fields(
     {
@@ -200,7 +208,7 @@ POLICY = Fields(
         "include": (ListOf(values.TEXT), "Presets, policy files and one-host-a-line files."),
         "credentials": (Named(values.NAME, _BINDING), "Secrets that it gets only a dummy of."),
         "leaks": (Fields(_LEAKS), "What else must not leave, and what happens if it tries."),
-        "registries": (Fields(_REGISTRIES), "Package registries, for downloads only."),
+        "registries": (_Registries(), "Package registries, for downloads only."),
         "git": (ListOf(_REPOSITORY), "Repositories that it may fetch, and where it may push."),
         "upstream": (Fields(_UPSTREAM), "How the gateway reaches the outside."),
         "sandbox": (Fields(_SANDBOX), "What the workload runs in, and what it can see."),

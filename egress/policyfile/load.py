@@ -1,34 +1,27 @@
-"""From a policy's files and the command line's flags to a Policy."""
+"""From a policy's files, its includes and the command line's flags to a Policy."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from egress.errors import EgressError
-from egress.policy.conflicts import check_protocols
-from egress.policy.hosts import pattern_covers
-from egress.policy.model import (
-    DEFAULT_PLACES,
-    Binding,
-    Leaks,
-    Limits,
-    Origin,
-    Policy,
-    Registry,
-    Repository,
-    SandboxSettings,
-    Upstream,
-    UpstreamProxy,
-)
-from egress.policy.normalise import normalise, raw_request_for
+from egress.policy.limits import MAX_INCLUDE_DEPTH, MAX_POLICY_BYTES
+from egress.policy.model import Policy
 from egress.policy.shorthand import without_login
-from egress.policyfile.includes import Layers
-from egress.policyfile.nodes import Document, Node, node_from
-from egress.policyfile.presets import preset_names
-from egress.policyfile.rules import build_rules
-from egress.policyfile.sections import build_registries, build_repositories
+from egress.policyfile import values
+from egress.policyfile.build import build_policy
+from egress.policyfile.keys import POLICY
+from egress.policyfile.nodes import Document, Node, node_from, parse_yaml
 from egress.policyfile.shapes import Setting, suggestion
+from egress.text_files import decode_text, read_bytes
+
+_PRESETS = Path(import_module("egress.allowlists").__path__[0])
+_POLICY_SUFFIXES = (".yaml", ".yml", ".json")
+_HOST_LINE = values.shorthand(allow=True)
 
 
 def load_policy(
@@ -58,177 +51,183 @@ def load_policy(
                 f" (on offer: {', '.join(offered) or 'none'}). Include one that does, or bind "
                 "it to its hosts under credentials in the policy."
             )
-    return _policy(settings, layers.named | set(credentials), layers)
+    return layers.policy(settings, credentials)
 
 
 def policy_from(mapping: Mapping[str, object], base: Path) -> Policy:
     layers = Layers()
     layers.add(node_from(mapping, Document("policy", base)))
-    return _policy(layers.merged(), layers.named, layers)
+    return layers.policy(layers.merged())
 
 
-def load_offered(preset: str) -> Policy:
-    layers = Layers()
-    document = Document("presets", Path())
-    layers.add(Node({"include": Node(preset, document)}, document))
-    settings = layers.merged()
-    return _policy(settings, settings.get("credentials", ()), layers)
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
 
-def _policy(settings: Setting, named: Collection[str], layers: Layers) -> Policy:
-    policy = Policy(
-        task=settings.get("task"),
-        allow=build_rules(settings.get("allow", ()), allow=True),
-        deny=build_rules(settings.get("deny", ()), allow=False),
-        leaks=_leaks(settings),
-        registries=build_registries(settings.part("registries")),
-        git=build_repositories(settings.get("git", [])),
-        upstream=_upstream(settings.part("upstream")),
-        sandbox=_sandbox(settings.part("sandbox")),
-    )
-    declared = settings.get("credentials", {})
-    bindings = {name: _binding(name, entry) for name, entry in declared.items() if name in named}
-    for name, source in _added_by_gateway(policy, settings):
-        # This is not "naming" it: a preset's hosts for it stay off.
-        bindings.setdefault(name, Binding(name=name, origin=Origin("env", name), source=source))
-    for name, entry in settings.part("sandbox").get("env", {}).items():
-        if name in bindings:
-            raise entry.node.error(f"{name} is a credential, so it gets a dummy. Remove it here.")
-    _check_waivers(settings, policy.leaks.patterns)
-    check_protocols(policy.allow)
-    _check_relays(policy)
-    obeyed = [
-        *layers.files,
-        *policy.upstream.ca,
-        *(f for r in policy.registries for f in r.lockfiles),
-    ]
-    return replace(
-        policy,
-        credentials=tuple(bindings.values()),
-        files=tuple(dict.fromkeys(obeyed)),
-        includes=tuple(dict.fromkeys(layers.includes)),
-    )
+def preset_path(name: str) -> Path:
+    """Raises ValueError."""
+    if name not in (names := preset_names()):
+        advice = suggestion(name, names) or " `egress presets` lists them."
+        raise ValueError(f"there is no preset named {name!r}.{advice}")
+    return _PRESETS / f"{name}.yaml"
 
 
-def _binding(name: str, entry: Setting) -> Binding:
-    origin: Origin = entry.get("from", Origin("env", name))
-    for key in ("ttl", "folder"):
-        if key in entry.value and origin.kind != "command":
-            raise entry.part(key).node.error(f"{key} goes with `from: command:…` only.")
-    hosts = build_rules(entry.get("hosts", ()), allow=False)
-    for rule in hosts:
-        if rule.protocol not in (None, "https"):
-            raise EgressError(
-                f"{rule.source}: a dummy is swapped only over HTTPS, never over {rule.protocol}."
-            )
-    return Binding(
-        name=name,
-        origin=replace(origin, folder=entry.get("folder", origin.folder)),
-        ttl=entry.get("ttl"),
-        hosts=hosts,
-        places=entry.each("in") or DEFAULT_PLACES,
-        source=entry.node.source,
-    )
+class _Layer(Struct, eq=False):
+    """One file's own settings."""
+
+    settings: Setting
+    includes: "set[_Layer]"
+    """Directly or not."""
 
 
-def _added_by_gateway(policy: Policy, settings: Setting) -> Iterator[tuple[str, str]]:
-    for entry in _sections(policy):
-        if entry.credential:
-            yield entry.credential, entry.source
-    if policy.upstream.proxy and policy.upstream.proxy.credential:
-        yield policy.upstream.proxy.credential, settings.part("upstream").part("proxy").node.source
+class Layers:
+    """The files and flags of one policy, each read once, and how their settings merge."""
 
+    def __init__(self) -> None:
+        self.files: list[str] = []
+        self.includes: list[str] = []
+        """The files that the outermost file names."""
+        self.named: set[str] = set()
+        """The credentials that something other than a preset names."""
+        self._layers: list[_Layer] = []
+        self._by_path: dict[Path, _Layer] = {}
+        self._open: dict[Path, str] = {}
+        self._size = 0
 
-def _leaks(settings: Setting) -> Leaks:
-    leaks = settings.part("leaks")
-    allow_foreign = leaks.get("foreign_credentials") == "allow"
-    for rule in settings.get("allow", ()) if allow_foreign else ():
-        if (
-            isinstance(rule.value, dict)
-            and rule.part("leaks").get("foreign_credentials") == "block"
-        ):
-            raise rule.node.error(
-                "a rule cannot block the foreign credentials that the top level allows. "
-                "Allow them on the rules that need it instead."
-            )
-    return Leaks(
-        protect=leaks.each("protect"),
-        patterns=_values(leaks.part("patterns")),
-        action=leaks.get("action", "block"),
-        allow_foreign_credentials=allow_foreign,
-        ignore=leaks.each("ignore"),
-    )
+    def add_file(self, path: Path) -> None:
+        document = Document(str(path), path.absolute().parent)
+        self._file(path, document, None, hosts=path.suffix.lower() == ".txt")
 
+    def add(self, node: Node) -> _Layer:
+        if isinstance(node.value, dict) and "version" in node.value:
+            # Before the keys: a later version's would only be called unknown.
+            values.VERSION.read(node.value["version"], "version")
+        layer = _Layer(POLICY.read(node, "the policy"), set())
+        self._layers.append(layer)
+        if not node.document.preset:
+            self.named.update(layer.settings.get("credentials", ()))
+        for entry in layer.settings.get("include", ()):
+            included = self._include(entry.value, entry.node)
+            layer.includes |= {included, *included.includes}
+        return layer
 
-def _check_waivers(settings: Setting, patterns: Collection[str]) -> None:
-    for entry in (settings, *settings.get("allow", ()), *settings.get("git", ())):
-        for waiver in (
-            entry.part("leaks").get("ignore", ()) if isinstance(entry.value, dict) else ()
-        ):
-            from egress.leaks.matching.formats import (
-                FORMAT_NAMES,  # Slow to import, and seldom needed.
-            )
+    def merged(self) -> Setting:
+        return _merge([(layer, layer.settings) for layer in self._layers], "")
 
-            names = {*FORMAT_NAMES, *patterns}
-            if waiver.value not in names and not waiver.value.startswith("sha256:"):
-                # The entry is not repeated: it may be the token itself.
-                raise waiver.node.error(
-                    "ignore takes the name of a token format or of one of `patterns`, or the "
-                    "fingerprint that a refusal gives. A credential or protected data cannot be "
-                    f"waived.{suggestion(waiver.value, sorted(names))}"
+    def policy(self, merged: Setting, credentials: Collection[str] = ()) -> Policy:
+        """`credentials` are those of the presets' bindings that are wanted besides."""
+        return build_policy(merged, {*self.named, *credentials}, self.files, self.includes)
+
+    def _include(self, text: str, node: Node) -> _Layer:
+        folder = node.document.folder
+        if "://" in text:
+            raise node.error("include takes presets and local files, not URLs.")
+        try:
+            if "/" not in text and "." not in text:
+                path = preset_path(text)
+                return self._file(
+                    path, Document(f"allowlists/{path.name}", path.parent, True), node
                 )
+            path = Path(values.host_path(text, folder))
+        except ValueError as error:
+            a_file = f" For the file, write ./{text}" if os.path.lexists(folder / text) else ""
+            raise node.error(f"{error}{a_file}") from None
+        if len(self._open) <= 1:
+            self.includes.append(str(path))
+        name = text if text[0] == "~" else os.path.normpath(Path(node.document.name).parent / text)
+        hosts = path.suffix.lower() not in _POLICY_SUFFIXES
+        return self._file(path, Document(name, path.parent), node, hosts=hosts)
 
+    def _file(self, path: Path, document: Document, by: Node | None, hosts: bool = False) -> _Layer:
+        where = f"{by.source}: " if by else ""
+        real = Path(os.path.realpath(path))
+        self.files += (str(path.absolute()), str(real))
+        if real in self._open:
+            names = list(self._open.values())[list(self._open).index(real) :]
+            cycle = " -> ".join([*names, document.name])
+            raise EgressError(f"{where}these includes form a cycle: {cycle}. Remove one.")
+        if len(self._open) > MAX_INCLUDE_DEPTH:
+            raise EgressError(f"{where}includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
+        if real not in self._by_path:
+            text = decode_text(
+                self._read(path, f"{where}cannot read {document.name}"), document.name
+            )
+            self._open[real] = document.name
+            read = self._hosts(text, document) if hosts else self.add(parse_yaml(text, document))
+            self._by_path[real] = read
+            del self._open[real]
+        return self._by_path[real]
 
-def _upstream(upstream: Setting) -> Upstream:
-    proxy: UpstreamProxy | None = upstream.get("proxy")
-    if isinstance(proxy, dict):
-        entry = upstream.part("proxy")
-        proxy = replace(
-            entry.get("url"), credential=entry.get("credential"), no_proxy=entry.each("no_proxy")
-        )
-    hosts = {host: entry.value for host, entry in upstream.get("hosts", {}).items()}
-    return Upstream(
-        ca=upstream.each("ca"), proxy=proxy, hosts=hosts, addresses=upstream.each("addresses")
-    )
+    def _read(self, path: Path, failure: str) -> bytes:
+        try:
+            data = read_bytes(path, MAX_POLICY_BYTES)
+        except ValueError as error:
+            raise EgressError(f"{failure}: {error}.") from None
+        self._size += len(data)
+        if self._size > MAX_POLICY_BYTES:
+            limit = MAX_POLICY_BYTES // 2**20
+            raise EgressError(f"{failure}: the policy's files add up to more than {limit} MiB.")
+        return data
 
-
-def _sandbox(sandbox: Setting) -> SandboxSettings:
-    targets: dict[str, Setting] = {}
-    for mount in sandbox.get("mounts", ()):
-        if (first := targets.setdefault(mount.value.target, mount)).value != mount.value:
-            raise mount.node.error(f"{mount.value.target} is also mounted at {first.node.source}.")
-    return SandboxSettings(
-        image=sandbox.get("image"),
-        user=sandbox.get("user"),
-        workspace=sandbox.get("workspace"),
-        ignored=sandbox.get("ignored", "keep"),
-        keep=sandbox.part("files").each("keep"),
-        hide=sandbox.part("files").each("hide"),
-        mounts=sandbox.each("mounts"),
-        env=_values(sandbox.part("env")),
-        host_ports=sandbox.each("host_ports"),
-        limits=Limits(**{key: each.value for key, each in sandbox.get("limits", {}).items()}),
-    )
-
-
-def _values(mapping: Setting) -> dict[str, str]:
-    return {name: entry.value for name, entry in mapping.value.items()}
-
-
-def _sections(policy: Policy) -> tuple[Registry | Repository, ...]:
-    return (*policy.registries, *policy.git)
-
-
-def _check_relays(policy: Policy) -> None:
-    """A connection that is relayed unread would get round a registry's or a repository's rules."""
-    relays = [rule for rule in policy.allow if rule.protocol in ("tcp", "tls") and rule.host != "*"]
-    for entry in _sections(policy) if relays else ():
-        if not entry.url:
-            continue
-        request, _ = normalise(raw_request_for("GET", entry.url))
-        for rule in relays:
-            if rule.port == request.port and pattern_covers(rule.host, request.host):
-                raise EgressError(
-                    f"{rule.source}: this rule relays {request.authority} unread, which would get "
-                    f"round the entry at {entry.source}. Remove one of them."
+    def _hosts(self, text: str, document: Document) -> _Layer:
+        rules = []
+        for number, line in enumerate(text.split("\n"), 1):
+            entries = _entries(line)
+            if entries[1:] and _is_address(entries[0]) and not _is_address(entries[1]):
+                # Such files are as often lists of names to block.
+                raise Node("", document, number).error(
+                    "this line gives names an address, as /etc/hosts does. To allow the names, "
+                    "remove the address; to fix their address, use upstream.hosts."
                 )
+            for entry in entries:
+                rules.append(_HOST_LINE.read(Node(entry, document, number, True), "a line"))
+        top = Node("", document)
+        self._layers.append(_Layer(Setting({"allow": Setting(rules, top)}, top), set()))
+        return self._layers[-1]
+
+
+def _entries(line: str) -> list[str]:
+    """A line's hosts and URLs, between spaces or commas and before its comment."""
+    # In a URL, a comma is the path's and a # starts a fragment: cutting there would widen it.
+    words = re.findall(r"#.*|[^\s,;#/]*/\S*|[^\s,;#/]+", line)
+    entries = [word.rstrip(",;") for word in words if word[0] != "#"]
+    return [re.sub(r"""^(["'])(.+)\1$""", r"\2", entry) for entry in entries]
+
+
+def _is_address(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9.]+|[0-9a-fA-F:]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", text))
+
+
+def _merge(given: list[tuple[_Layer, Setting]], key: str) -> Setting:
+    """Lists join and mappings merge. Of single values, the one of the including file wins."""
+    first = given[0][1]
+    if len(given) == 1:
+        return first
+    if any(isinstance(setting.value, list) for _, setting in given):
+        items = [item for _, s in given if isinstance(s.value, list) for item in s.value]
+        mappings = [pair for pair in given if isinstance(pair[1].value, dict)]
+        return Setting(([_merge(mappings, key)] if mappings else []) + items, first.node)
+    # A proxy is one value: its login must not end up beside another file's URL.
+    if key != "upstream.proxy" and isinstance(first.value, dict):
+        by_name: dict[str, list[tuple[_Layer, Setting]]] = {}
+        for layer, setting in given:
+            for name, part in setting.value.items():
+                by_name.setdefault(name, []).append((layer, part))
+        merged = {n: _merge(parts, f"{key}.{n}".lstrip(".")) for n, parts in by_name.items()}
+        return Setting(merged, first.node)
+    winner, *others = (s for layer, s in given if not any(layer in o.includes for o, _ in given))
+    for other in others:
+        if _bare(other) != _bare(winner):
+            raise other.node.error(
+                f"{key} differs from the one at {winner.node.source}. "
+                "Set it in the file that includes both."
+            )
+    return winner
+
+
+def _bare(setting: Setting) -> object:
+    if isinstance(setting.value, dict):
+        return {name: _bare(part) for name, part in setting.value.items()}
+    if isinstance(setting.value, list):
+        return [_bare(item) for item in setting.value]
+    return setting.value

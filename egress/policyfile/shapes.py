@@ -99,6 +99,8 @@ class Fields(Struct, frozen=True):
     """What reads it when it is written as one value."""
     title: str | None = None
     """Its name among the schema's definitions."""
+    synonyms: Mapping[str, str] | None = None
+    """For a word that is no key here, the key that was probably meant."""
 
     def read(self, node: Node, key: str) -> Setting:
         if self.short and not isinstance(node.value, dict):
@@ -106,7 +108,7 @@ class Fields(Struct, frozen=True):
         entries = _entries(node, f"{key} takes keys such as `{next(iter(self.keys))}:`.")
         for name, each in entries.items():
             if name not in self.keys:
-                advice = suggestion(_USUAL_WORDS.get(name, name), self.keys)
+                advice = suggestion((self.synonyms or _USUAL_WORDS).get(name, name), self.keys)
                 advice = advice or f" The keys here are {', '.join(self.keys)}."
                 raise each.error(f"unknown key {without_login(name)!r} in {key}.{advice}")
         if self.required and self.required not in entries:
@@ -174,9 +176,6 @@ _USUAL_WORDS = {
     "scheme": "protocol",
     "volumes": "mounts",
     "environment": "env",
-    "pip": "pypi",
-    "python": "pypi",
-    "crates": "cargo",
     "url": "repo",
     "branches": "push",
 }

@@ -1,18 +1,20 @@
 """How each kind of single value in a policy is read. The parsers raise ValueError."""
 
+import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable
 from ipaddress import ip_network
+from pathlib import Path
 from typing import Any, Final
 from urllib.parse import SplitResult, urlsplit
 
 from egress.policy import hosts, units
 from egress.policy.addresses import is_forbidden
 from egress.policy.limits import MAX_NAME_CHARACTERS
-from egress.policy.model import HostPattern, Origin, Place, UpstreamProxy
+from egress.policy.model import HostPattern, Mount, Origin, Place, UpstreamProxy
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
-from egress.policyfile.mounts import host_path, read_mount
 from egress.policyfile.nodes import Node
 from egress.policyfile.shapes import Single, suggestion
 
@@ -60,6 +62,25 @@ def above_zero(parse: Callable[[str], float]) -> Single:
 
 def shorthand(*, allow: bool) -> Single:
     return Single(lambda text, node: read_shorthand(text, node.source, allow=allow))
+
+
+def host_path(text: str, base: Path) -> str:
+    """Absolute, with `~` expanded. Links are not followed: whoever opens it checks those."""
+    try:
+        return os.path.normpath(base.absolute() / Path(text).expanduser())
+    except RuntimeError:
+        raise ValueError("there is no such user's home folder") from None
+
+
+def _mount(text: str, node: Node) -> Mount:
+    rest, _, mode = text.rpartition(":")
+    source, _, target = (rest if mode in ("ro", "rw") else text).rpartition(":")
+    if not source or not target.startswith("/"):
+        raise ValueError("write SOURCE:/TARGET, with :rw at the end to make it writable")
+    target = posixpath.normpath("/" + target.lstrip("/"))
+    if target == "/":
+        raise ValueError("its target cannot be /")
+    return Mount(host_path(source, node.document.folder), target, writable=mode == "rw")
 
 
 def _version(text: str) -> int:
@@ -242,7 +263,7 @@ URL = plain(_url)
 PROXY_URL = plain(_proxy)
 REGEX = Single(_regex, secret=True, verbatim=True)
 FILE = Single(lambda text, node: host_path(text, node.document.folder))
-MOUNT = Single(lambda text, node: read_mount(text, node.document.folder))
+MOUNT = Single(_mount)
 ENV_VALUE = Single(
     lambda text, _: text,
     {"type": ["string", "number", "boolean", "null"]},

@@ -1,1 +1,32 @@
-"""What the package ecosystems share, and one folder for each of them."""
+"""Package registries: what they share, and a folder for each ecosystem."""
+
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from egress.registries.ecosystem import Ecosystem
+
+ECOSYSTEMS = {
+    "pypi": "egress.registries.pypi:PyPI",
+    "npm": "egress.registries.npm:Npm",
+    "apt": "egress.registries.apt:Apt",
+    "cargo": "egress.registries.cargo:Cargo",
+}
+"""Each one's name in policies and logs, and its class, which is imported only when it is used."""
+
+
+def ecosystem_of(name: str) -> "Ecosystem":
+    """A later release's log may name one that is not here. That one gets the base class."""
+    return _load(name, ECOSYSTEMS.get(name, "egress.registries.ecosystem:Ecosystem"))
+
+
+def all_ecosystems() -> "list[Ecosystem]":
+    return [ecosystem_of(name) for name in ECOSYSTEMS]
+
+
+@lru_cache
+def _load(name: str, place: str) -> "Ecosystem":
+    module, _, kind = place.partition(":")
+    ecosystem: Ecosystem = getattr(import_module(module), kind)(name)
+    return ecosystem

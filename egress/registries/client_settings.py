@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.policy.model import Ecosystem
 from egress.registries.apt.sources import read_lists, source_urls
 from egress.registries.defaults import cargo_default, npm_default, pip_default
 from egress.registries.lock_entries import index_url
@@ -204,7 +203,7 @@ def _apt(machine: Machine) -> list[Found]:
     return [Found(url) for url in dict.fromkeys(urls) if url.startswith(("http:", "https:"))]
 
 
-FINDERS: dict[Ecosystem, Callable[[Machine], list[Found]]] = {
+FINDERS: dict[str, Callable[[Machine], list[Found]]] = {
     "pypi": _pip,
     "npm": _npm,
     "cargo": _cargo,

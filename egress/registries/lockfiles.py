@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from egress.errors import EgressError
-from egress.policy.model import Ecosystem, Pin
+from egress.policy.model import Pin
 from egress.registries.cargo.locks import read_cargo
 from egress.registries.lock_entries import (
     ExtraIndex,
@@ -26,7 +26,7 @@ from egress.registries.npm.locks import read_npm
 from egress.registries.pypi import requirements
 from egress.registries.pypi.locks import read_python
 
-_READERS: dict[Ecosystem, tuple[Callable[[str, Path], Iterator[LockEntry]], str]] = {
+_READERS: dict[str, tuple[Callable[[str, Path], Iterator[LockEntry]], str]] = {
     "pypi": (read_python, requirements.FORMATS),
     "npm": (read_npm, "package-lock.json or npm-shrinkwrap.json"),
     "cargo": (read_cargo, "Cargo.lock"),
@@ -50,14 +50,14 @@ class Lock(Struct, frozen=True):
         return [each.pin for each in self.locked if _bare(each.index) not in claimed]
 
 
-def read_lock(ecosystem: Ecosystem, path: Path) -> Lock:
+def read_lock(ecosystem: str, path: Path) -> Lock:
     try:
         return read_lock_or_say_why(ecosystem, path)
     except ValueError as error:
         raise EgressError(f"{path}: {error}") from None
 
 
-def read_lock_or_say_why(ecosystem: Ecosystem, path: Path) -> Lock:
+def read_lock_or_say_why(ecosystem: str, path: Path) -> Lock:
     """Raises ValueError with the cause alone."""
     if ecosystem not in _READERS:
         raise ValueError(f"{ecosystem} has no lock file; list `packages` instead")
@@ -85,7 +85,7 @@ def read_lock_or_say_why(ecosystem: Ecosystem, path: Path) -> Lock:
     raise ValueError(cause)
 
 
-def read_lockfile(ecosystem: Ecosystem, path: Path) -> tuple[Pin, ...]:
+def read_lockfile(ecosystem: str, path: Path) -> tuple[Pin, ...]:
     return tuple(dict.fromkeys(each.pin for each in read_lock(ecosystem, path).locked))
 
 

@@ -165,7 +165,7 @@ class PackageRules:
     def against_file(self, file: File) -> Objection | None:
         if objection := self.against_version(file.name, file.version):
             return objection
-        if self._registry.wheels_only and not file.filename.endswith(".whl"):
+        if self._registry.option("wheels_only") and not file.filename.endswith(".whl"):
             return Objection(Reason.PACKAGE_NOT_ALLOWED, file.filename, NOT_A_WHEEL)
         return self._against_age(file)
 

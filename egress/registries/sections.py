@@ -1,16 +1,14 @@
 """The sections of a policy. Each protocol's module is imported only when a policy needs it."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from egress.policy.model import Ecosystem, Policy
+from egress.policy.model import Policy
 from egress.policy.route import Section
+from egress.registries import ecosystem_of
 
 if TYPE_CHECKING:
+    from egress.registries.discovery import ImageFiles
     from egress.registries.package_rules import Naming
-    from egress.registries.registry import PackageRegistry
-
-_CLASSES: dict[Ecosystem, str] = {"pypi": "PyPI", "npm": "Npm", "apt": "Apt", "cargo": "Cargo"}
 
 
 def sections_for(policy: Policy) -> tuple[Section, ...]:
@@ -21,7 +19,9 @@ def sections_for(policy: Policy) -> tuple[Section, ...]:
 
         sections.append(git_section(policy.git))
     registries = [
-        _class_of(entry.ecosystem)(entry, entry.url) for entry in policy.registries if entry.url
+        ecosystem_of(entry.ecosystem).protocol()(entry, entry.url)
+        for entry in policy.registries
+        if entry.url
     ]
     if registries:
         from egress.policy.rules import Rules
@@ -37,16 +37,16 @@ def client_mounts(policy: Policy) -> dict[str, str]:
     return {path: name for each in settings for path, name in each.mounts.items()}
 
 
-def check_requirement(ecosystem: Ecosystem, text: str) -> None:
-    """Raises ValueError unless `text` can be an entry of `packages` or `deny`."""
-    naming_of(ecosystem).requirement(text)
+def rewritten_files(policy: Policy, image: "ImageFiles") -> tuple[dict[str, bytes], list[str]]:
+    """The image's files that must change for its clients to use the registries, and notices."""
+    files: dict[str, bytes] = {}
+    notices: list[str] = []
+    for name in dict.fromkeys(entry.ecosystem for entry in policy.registries):
+        changed, told = ecosystem_of(name).rewritten_files(policy, image)
+        files |= changed
+        notices += told
+    return files, notices
 
 
-def naming_of(ecosystem: Ecosystem) -> "Naming":
-    return _class_of(ecosystem).naming
-
-
-def _class_of(ecosystem: Ecosystem) -> "type[PackageRegistry]":
-    module = import_module(f"egress.registries.{ecosystem}.protocol")
-    found: type[PackageRegistry] = getattr(module, _CLASSES[ecosystem])
-    return found
+def naming_of(ecosystem: str) -> "Naming":
+    return ecosystem_of(ecosystem).naming

@@ -6,22 +6,21 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from egress.policy.model import Ecosystem
 from egress.registries.lock_entries import text_of
 from egress.registries.lockfiles import Lock, read_lock_or_say_why
 
 _REQUIREMENTS = ("*requirements*.txt", "*requirements*.lock", "requirements/*.txt")
-_READ: dict[Ecosystem, tuple[str, ...]] = {
+_READ: dict[str, tuple[str, ...]] = {
     "pypi": ("uv.lock", "poetry.lock", "pylock.toml", "pylock.*.toml", *_REQUIREMENTS),
     "npm": ("npm-shrinkwrap.json", "package-lock.json"),
     "cargo": ("Cargo.lock",),
 }
-_NOT_READ: dict[Ecosystem, tuple[str, ...]] = {
+_NOT_READ: dict[str, tuple[str, ...]] = {
     "pypi": ("Pipfile.lock", "pdm.lock"),
     "npm": ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb"),
     "cargo": (),
 }
-_MANIFESTS: dict[Ecosystem, tuple[str, ...]] = {
+_MANIFESTS: dict[str, tuple[str, ...]] = {
     "pypi": ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile"),
     "npm": ("package.json",),
     "cargo": ("Cargo.toml",),
@@ -36,10 +35,10 @@ class ProjectLocks:
         self._project = project
         self._tell = tell
 
-    def uses(self, ecosystem: Ecosystem) -> bool:
+    def uses(self, ecosystem: str) -> bool:
         return bool(self._files(*_READ[ecosystem], *_NOT_READ[ecosystem], *_MANIFESTS[ecosystem]))
 
-    def read(self, ecosystem: Ecosystem) -> dict[Path, Lock]:
+    def read(self, ecosystem: str) -> dict[Path, Lock]:
         for path in self._files(*_NOT_READ[ecosystem]):
             self._pass_over(path, "Egress does not read this format")
         paths = self._files(*_READ[ecosystem])

@@ -9,7 +9,7 @@ from egress.authoring.init.locks import ProjectLocks
 from egress.authoring.init.python import declared_beside_default, unlocked_needs
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
-from egress.policy.model import Ecosystem, Policy, Registry
+from egress.policy.model import Policy, Registry
 from egress.policyfile.load import policy_from
 from egress.registries.client_settings import project_scopes
 from egress.registries.discovery import find_registries
@@ -18,7 +18,7 @@ from egress.registries.lockfiles import Lock
 from egress.registries.npm.names import scope_of
 
 Tell = Callable[[str], None]
-_ECOSYSTEMS: tuple[Ecosystem, ...] = ("pypi", "npm", "cargo")
+_ECOSYSTEMS: tuple[str, ...] = ("pypi", "npm", "cargo")
 
 
 def registry_lines(project: Path, beside: Path, tell: Tell) -> Iterator[str]:
@@ -41,7 +41,7 @@ def registry_lines(project: Path, beside: Path, tell: Tell) -> Iterator[str]:
 
 
 def _rules(
-    ecosystem: Ecosystem, project: Path, beside: Path, locks: Mapping[Path, Lock], tell: Tell
+    ecosystem: str, project: Path, beside: Path, locks: Mapping[Path, Lock], tell: Tell
 ) -> Iterator[str]:
     if names := [os.path.relpath(path, beside) for path in locks]:
         value = flow(names if len(names) > 1 else names[0])
@@ -51,7 +51,7 @@ def _rules(
 
 
 def _places(
-    ecosystem: Ecosystem, project: Path, locks: Mapping[Path, Lock], tell: Tell
+    ecosystem: str, project: Path, locks: Mapping[Path, Lock], tell: Tell
 ) -> dict[str | None, list[str]]:
     """Each entry's URL, with the scopes that it is for."""
     locked = [each for lock in locks.values() for each in lock.locked]
@@ -90,7 +90,7 @@ def _release(entry: Locked) -> str:
 
 
 def _urls(
-    ecosystem: Ecosystem, project: Path, locks: Mapping[Path, Lock], tell: Tell
+    ecosystem: str, project: Path, locks: Mapping[Path, Lock], tell: Tell
 ) -> list[str | None]:
     """None is this machine's own registry. Clients are pointed at the first."""
     locked = [each for lock in locks.values() for each in lock.locked]
@@ -116,7 +116,7 @@ def _urls(
     return [mains[0], *(url for url in others.values() if url != mains[0])]
 
 
-def _own_urls(ecosystem: Ecosystem) -> list[str]:
+def _own_urls(ecosystem: str) -> list[str]:
     try:
         policy, _ = find_registries(Policy(registries=(Registry(ecosystem=ecosystem),)), None)
     except EgressError:
@@ -128,7 +128,7 @@ def _folder(url: str) -> str:
     return url.partition("://")[2].rstrip("/") + "/"
 
 
-def _is_usable(ecosystem: Ecosystem, url: str) -> bool:
+def _is_usable(ecosystem: str, url: str) -> bool:
     try:
         policy_from({"registries": {ecosystem: {"url": url}}}, Path())
     except EgressError:

@@ -10,23 +10,10 @@ from msgspec import structs
 
 from egress.judge import Judge
 from egress.policy.decision import Reason
-from egress.policy.model import Ecosystem, Policy, Registry
+from egress.policy.model import Policy, Registry
 from egress.policy.request import Request
-from egress.registries.sections import naming_of
+from egress.registries import ecosystem_of
 
-# Where a URL below the registry's names a package. A client also reads the index of some that it
-# never downloads, such as those for other platforms, and fails if it may not.
-_NAMED: dict[Ecosystem, str] = {
-    "pypi": r"(?P<name>[^/]+)/?",
-    "npm": r"(?P<name>(?:@[^/]+/)?(?!-/)[^/]+)(?:/.*)?",
-    "apt": r"(?:.*/)?(?P<name>[^/_]+)_[^/]+\.u?deb",
-    "cargo": r"(?:[12]|3/[^/]|[^/]{2}/[^/]{2})/(?P<name>[\w-]+)",
-}
-# The same for a file, wherever it is.
-_FILE: dict[Ecosystem, str] = {
-    "pypi": r".*/(?P<name>[^/-]+)-\d[^/]*\.whl",
-    "cargo": r".*/(?P<name>[\w-]+?)(?:/\d[^/]*/download|-\d+\.\d+\.\d+[^/]*\.crate)",
-}
 _PLAIN_NAME = re.compile(r"[\w@][\w@./+-]{0,213}", re.ASCII)
 
 
@@ -36,7 +23,7 @@ def held_to_use(
     """`downloaded` are the names in its `package` records. A lock file is tighter, and stays."""
     if registry.lockfiles or registry.pins is not None:
         return registry
-    naming = naming_of(registry.ecosystem)
+    naming = ecosystem_of(registry.ecosystem).naming
     used = set()
     for name in filter(_PLAIN_NAME.fullmatch, {*downloaded, *_names_in(registry, answered)}):
         with suppress(ValueError):
@@ -51,16 +38,13 @@ def held_to_use(
 
 
 def _names_in(registry: Registry, requests: Collection[Request]) -> Iterator[str]:
-    base = (registry.url or "").rstrip("/") + "/"
+    """A client also reads the index of packages that it never downloads, and must be able to."""
+    base, ecosystem = (registry.url or "").rstrip("/") + "/", ecosystem_of(registry.ecosystem)
     for request in requests:
         url = structs.replace(request, query="").url
-        found = url.startswith(base) and re.fullmatch(
-            _NAMED[registry.ecosystem], unquote(url.removeprefix(base))
-        )
-        if not found and registry.ecosystem in _FILE:
-            found = re.fullmatch(_FILE[registry.ecosystem], unquote(request.path))
-        if found:
-            yield found["name"]
+        below = unquote(url.removeprefix(base)) if url.startswith(base) else None
+        if name := ecosystem.package_in(below, unquote(request.path)):
+            yield name
 
 
 def _refusals(registry: Registry, requests: Collection[Request]) -> int:

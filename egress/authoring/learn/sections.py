@@ -10,16 +10,9 @@ from egress.authoring.learn.observed import Observed, Origin
 from egress.authoring.learn.packages import held_to_use
 from egress.authoring.recorded import is_lfs_transfer
 from egress.judge import Judge
-from egress.policy.model import Ecosystem, Policy, Registry
+from egress.policy.model import Policy, Registry
 from egress.policy.request import Request
-
-# ecosystem: (a path whose first group is the registry's, the path of a package's file)
-_SIGNS: dict[Ecosystem, tuple[str, str]] = {
-    "pypi": (r"(.*/\+?simple/)[^/]+/", r".*\.(?:whl|tar\.gz|zip)"),
-    "npm": (r"(.*?/)(?:@[^/]+/)?[^/]+/-/(?:@[^/]+/)?[^/]+\.tgz", r".*\.tgz"),
-    "apt": (r"(.*/)dists/.+/(?:InRelease|Release)", r".*\.deb"),
-    "cargo": (r"(.*/)config\.json", r".*(?:\.crate|/[0-9][^/]*/download)"),
-}
+from egress.registries import all_ecosystems
 
 
 def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy:
@@ -90,15 +83,16 @@ def uncovered(requests: Iterable[Request], sections: Policy, urls: set[str]) -> 
 
 
 def _registries(answered: list[Request], observed: Observed) -> Iterator[Registry]:
-    for ecosystem, (index, file) in _SIGNS.items():
-        if not any(re.fullmatch(file, request.path) for request in answered):
+    for ecosystem in all_ecosystems():
+        if not any(re.fullmatch(ecosystem.file_path, request.path) for request in answered):
             continue
         bases = dict.fromkeys(
             structs.replace(request, path=match[1])
             for request in answered
-            if request.method == "GET" and (match := re.fullmatch(index, request.path))
+            if request.method == "GET"
+            and (match := re.fullmatch(ecosystem.registry_path, request.path))
         )
         for base in bases:
             if base.host not in observed.tainted_hosts and re.fullmatch(r"[\w/.+~-]+", base.path):
                 private = observed.origins[Origin.of(base)].private
-                yield Registry(ecosystem=ecosystem, url=base.url, private=private)
+                yield Registry(ecosystem=ecosystem.name, url=base.url, private=private)

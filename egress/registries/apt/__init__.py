@@ -1,1 +1,52 @@
 """Debian's packages."""
+
+import re
+from typing import TYPE_CHECKING
+
+from egress.policy.model import Policy
+from egress.registries.ecosystem import Ecosystem, Key, Purl
+
+if TYPE_CHECKING:
+    from egress.registries.discovery import ImageFiles
+    from egress.registries.registry import PackageRegistry
+
+
+class Apt(Ecosystem):
+    help = "For apt."
+    keys = (
+        Key(
+            "suites",
+            "texts",
+            "With url: apt uses these in place of the image's sources.",
+            needs="url",
+        ),
+        Key("components", "texts", "Of those suites; main by default.", needs="suites"),
+        Key(
+            "signed_by", "text", "Where in the workload the key of those suites is.", needs="suites"
+        ),
+    )
+
+    registry_path = r"(.*/)dists/.+/(?:InRelease|Release)"
+    file_path = r".*\.deb"
+    name_below_registry = r"(?:.*/)?(?P<name>[^/_]+)_[^/]+\.u?deb"
+
+    def protocol(self) -> "type[PackageRegistry]":
+        from egress.registries.apt.protocol import AptRegistry
+
+        return AptRegistry
+
+    def rewritten_files(
+        self, policy: Policy, image: "ImageFiles"
+    ) -> tuple[dict[str, bytes], list[str]]:
+        from egress.registries.apt.sources import repointed
+
+        return repointed(policy, image)
+
+    def purl(self, package: str, file: str, url: str) -> Purl:
+        # An archive does not say whose it is, but its path usually does.
+        vendor = "ubuntu" if "ubuntu" in url else "debian"
+        architecture = re.search(r"_([a-z0-9-]+)\.u?deb\Z", file)
+        return Purl("deb", f"{vendor}/{package}", {"arch": architecture[1]} if architecture else {})
+
+    def package_in_purl(self, type: str, name: str) -> str | None:
+        return name.rpartition("/")[2] if type == "deb" else None

@@ -77,7 +77,7 @@ def _requirement(text: str) -> Requirement:
     return Requirement(text, match[1].lower(), covers if bounds else None)
 
 
-class Apt(PackageRegistry):
+class AptRegistry(PackageRegistry):
     naming = Naming(str.lower, without_epoch, _requirement)
     file_route = DebFile
 
@@ -117,14 +117,14 @@ class Apt(PackageRegistry):
 
     def client_settings(self, folder: str) -> ClientSettings:
         """Without `suites`, apt keeps the image's sources."""
-        entry = self.entry
-        if not entry.suites:
+        suites, key = self.entry.option("suites"), self.entry.option("signed_by")
+        if not suites:
             return ClientSettings()
-        options = f"[signed-by={entry.signed_by}] " if entry.signed_by else ""
+        options = f"[signed-by={key}] " if key else ""
+        components = " ".join(self.entry.option("components") or ("main",))
         lines = [
-            f"deb {options}{self.url} {suite} "
-            + ("" if suite.endswith("/") else " ".join(entry.components or ("main",)))
-            for suite in entry.suites
+            f"deb {options}{self.url} {suite} " + ("" if suite.endswith("/") else components)
+            for suite in suites
         ]
         config = f'Dir::Etc::SourceList "{folder}/apt.list";\nDir::Etc::SourceParts "/dev/null";\n'
         files = {"apt.list": "".join(f"{line.strip()}\n" for line in lines), "apt.conf": config}

@@ -34,8 +34,9 @@ def source_urls(lists: Lists) -> list[str]:
 def repointed(policy: Policy, image: ImageFiles) -> tuple[dict[str, bytes], list[str]]:
     """The image's lists as they must be for apt to use only approved URLs, and notices of it."""
     entries = [entry for entry in policy.registries if entry.ecosystem == "apt"]
-    approved = [entry.url for entry in entries if entry.url and not entry.suites]
-    if not approved or len(approved) < len(entries):
+    approved = [entry.url for entry in entries if entry.url and not entry.option("suites")]
+    mounted = {tuple(mount.target.split("/")[1:3]) for mount in policy.sandbox.mounts}
+    if not approved or len(approved) < len(entries) or mounted & {("etc",), ("etc", "apt")}:
         return {}, []
     lists = read_lists(image.read)
     moves = _moves([url for url in source_urls(lists) if url.startswith(_REMOTE)], approved)

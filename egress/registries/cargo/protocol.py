@@ -58,7 +58,7 @@ class _Release(Struct):
     pubtime: str | None = None
 
 
-class Cargo(IndexedRegistry):
+class CargoRegistry(IndexedRegistry):
     naming = Naming(_normal_name, semver.without_build, _requirement, exactly="{}@={}")
     token_scheme = b""
 
@@ -161,7 +161,7 @@ class _ConfigFilter(WholeIndexFilter):
 
 
 class _CrateFilter(WholeIndexFilter):
-    def __init__(self, name: str, cargo: Cargo) -> None:
+    def __init__(self, name: str, cargo: CargoRegistry) -> None:
         super().__init__(name)
         self._cargo = cargo
 

@@ -33,7 +33,7 @@ _AUDITS = tuple(
 _ABBREVIATED = b"application/vnd.npm.install-v1+json"
 
 
-class Npm(IndexedRegistry):
+class NpmRegistry(IndexedRegistry):
     naming = NAMING
 
     def __init__(self, registry: Registry, url: str) -> None:
@@ -73,7 +73,7 @@ class Npm(IndexedRegistry):
         return super().route_nowhere(request)
 
     def _route_audit(self, request: Request, url: str) -> Route:
-        if not self.entry.audit:
+        if not self.entry.option("audit"):
             message = "an audit sends the project's list of packages to the npm registry"
             raise refuse(Reason.REGISTRY_READ_ONLY, message, "registries: {npm: {audit: true}}")
         route = self.prepared(Query(self.allowed, url, request), self._route_audit)
@@ -167,7 +167,7 @@ class Npm(IndexedRegistry):
             "COREPACK_NPM_REGISTRY": self.url.rstrip("/"),
             # Each would be refused, and be one more line for the user to read.
             "npm_config_update_notifier": "false",
-            **({} if self.entry.audit else {"npm_config_audit": "false"}),
+            **({} if self.entry.option("audit") else {"npm_config_audit": "false"}),
         }
         if not self.base.tls:  # Yarn 2 and later refuse plain HTTP to any other host.
             env["YARN_UNSAFE_HTTP_WHITELIST"] = self.base.host

@@ -35,7 +35,7 @@ _MAX_URL_WITH_PROVENANCE = 1024
 """A longer one would take more memory than `Recent` counts for an entry."""
 
 
-class PyPI(IndexedRegistry):
+class PyPIRegistry(IndexedRegistry):
     naming = NAMING
 
     def __init__(self, registry: Registry, url: str) -> None:
@@ -133,7 +133,9 @@ class PyPI(IndexedRegistry):
         env = {
             "PIP_INDEX_URL": self.url,
             # uv compares it with uv.lock's, letter for letter.
-            "UV_DEFAULT_INDEX": self.url if self.entry.final_slash else self.url.rstrip("/"),
+            "UV_DEFAULT_INDEX": self.url
+            if self.entry.option("final_slash")
+            else self.url.rstrip("/"),
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
         if not self.base.tls:
@@ -142,7 +144,9 @@ class PyPI(IndexedRegistry):
 
 
 class _PageFilter(WholeIndexFilter):
-    def __init__(self, pypi: PyPI, name: str, url: str, from_json: bool, to_json: bool) -> None:
+    def __init__(
+        self, pypi: PyPIRegistry, name: str, url: str, from_json: bool, to_json: bool
+    ) -> None:
         super().__init__(name)
         self._pypi = pypi
         self._url = url

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from egress.policy.model import Policy, Registry
 from egress.text_files import read_bytes
 
@@ -27,7 +25,7 @@ def with_final_slash(registry: Registry, policy: Policy) -> Registry:
     ]
     for path in (*map(Path, registry.lockfiles), *projects):
         if match := spelling.search(_content(path)):
-            return replace(registry, final_slash=bool(match[1]))
+            return registry.with_options({"final_slash": bool(match[1])})
     return registry
 
 

@@ -5,8 +5,8 @@ import tracemalloc
 import pytest
 
 from egress.policy.normalise import request_for
+from egress.registries import ecosystem_of
 from egress.registries.npm.json_members import JsonMembers
-from egress.registries.sections import check_requirement
 from tests.registries.driver import Driver
 from tests.registries.servers import NpmRegistry, PythonIndex, days_ago
 
@@ -182,4 +182,4 @@ def test_a_document_that_is_not_whole_is_not_passed_on(registry, body):
 @pytest.mark.parametrize("text", ["", "pad@", "pad@latest", "@acme", "pad@github:a/b"])
 def test_a_requirement_that_would_not_mean_what_it_says_is_an_error(text):
     with pytest.raises(ValueError, match="not a package"):
-        check_requirement("npm", text)
+        ecosystem_of("npm").naming.requirement(text)

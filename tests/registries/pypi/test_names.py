@@ -1,7 +1,7 @@
 import pytest
 
+from egress.registries import ecosystem_of
 from egress.registries.pypi.names import normal_version, parse_filename, release_of
-from egress.registries.sections import check_requirement
 
 
 def test_file_names_give_the_project_and_the_version():
@@ -15,4 +15,4 @@ def test_file_names_give_the_project_and_the_version():
 @pytest.mark.parametrize("text", ["", "foo bar", "foo=1", "foo @ https://x.test/", "foo; os_name"])
 def test_a_requirement_that_would_not_mean_what_it_says_is_an_error(text):
     with pytest.raises(ValueError, match="not a package"):
-        check_requirement("pypi", text)
+        ecosystem_of("pypi").naming.requirement(text)

@@ -1,0 +1,353 @@
+"""From a policy's merged settings to a Policy, with the checks that span several keys."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from egress.errors import EgressError
+from egress.policy.conflicts import check_protocols
+from egress.policy.hosts import pattern_covers
+from egress.policy.inline_yaml import Value, flow
+from egress.policy.model import (
+    DEFAULT_PLACES,
+    Binding,
+    Leaks,
+    Limits,
+    Origin,
+    Pin,
+    Policy,
+    Registry,
+    Repository,
+    Rule,
+    SandboxSettings,
+    Upstream,
+    UpstreamProxy,
+)
+from egress.policy.normalise import normalise, raw_request_for
+from egress.policy.shorthand import default_port, own_address
+from egress.policy.units import exact_size, format_rate
+from egress.policyfile.shapes import Setting, suggestion
+from egress.registries import ecosystem_of
+
+if TYPE_CHECKING:
+    from egress.registries.ecosystem import Key
+
+_NEED_HTTP = ("methods", "paths", "leaks")
+
+
+def build_policy(
+    settings: Setting, named: Collection[str], files: Iterable[str], includes: Iterable[str]
+) -> Policy:
+    """Of the credentials that the settings declare, only those in `named` are bound."""
+    policy = Policy(
+        task=settings.get("task"),
+        allow=_rules(settings.get("allow", ()), allow=True),
+        deny=_rules(settings.get("deny", ()), allow=False),
+        leaks=_leaks(settings),
+        registries=_registries(settings.part("registries")),
+        git=tuple(map(_repository, settings.get("git", ()))),
+        upstream=_upstream(settings.part("upstream")),
+        sandbox=_sandbox(settings.part("sandbox")),
+    )
+    declared = settings.get("credentials", {})
+    bindings = {name: _binding(name, entry) for name, entry in declared.items() if name in named}
+    for name, source in _added_by_gateway(policy, settings):
+        # This is not "naming" it: a preset's hosts for it stay off.
+        bindings.setdefault(name, Binding(name=name, origin=Origin("env", name), source=source))
+    for name, entry in settings.part("sandbox").get("env", {}).items():
+        if name in bindings:
+            raise entry.node.error(f"{name} is a credential, so it gets a dummy. Remove it here.")
+    _check_waivers(settings, policy.leaks.patterns)
+    check_protocols(policy.allow)
+    _check_relays(policy)
+    obeyed = [*files, *policy.upstream.ca, *(f for r in policy.registries for f in r.lockfiles)]
+    return replace(
+        policy,
+        credentials=tuple(bindings.values()),
+        files=tuple(dict.fromkeys(obeyed)),
+        includes=tuple(dict.fromkeys(includes)),
+    )
+
+
+def _rules(entries: Iterable[Setting], *, allow: bool) -> tuple[Rule, ...]:
+    """A rule that is given twice counts once."""
+    rules: dict[str, Rule] = {}
+    for entry in entries:
+        rule = entry.value
+        if not isinstance(rule, Rule):
+            rule = _parsed(lambda each: _rule(each, allow=allow), entry, entry)
+        rules.setdefault(rule.text, rule)
+    return tuple(rules.values())
+
+
+def _rule(entry: Setting, *, allow: bool) -> Rule:
+    host, port = entry.get("host")
+    if port and entry.get("port", port) != port:
+        raise ValueError("this rule has one port in host and another in port")
+    port = entry.get("port", port)
+    protocol = entry.get("protocol", "https" if allow else None)
+    if protocol in ("tcp", "tls") and (keys := [key for key in _NEED_HTTP if key in entry.value]):
+        raise ValueError(f"{protocol} is relayed unread, so this rule cannot have {keys[0]}")
+    leaks = entry.part("leaks")
+    rule = Rule(
+        host=host,
+        port=port or (default_port(protocol) if allow else None),
+        protocol=protocol,
+        methods=entry.each("methods"),
+        paths=entry.each("paths"),
+        addresses=(own_address(host) if allow else ()) + entry.each("addresses"),
+        max_upload=entry.get("max_upload"),
+        max_rate=entry.get("max_rate"),
+        action=leaks.get("action"),
+        allow_foreign_credentials=leaks.get("foreign_credentials") == "allow",
+        ignore=leaks.each("ignore"),
+        tokens_from=leaks.each("tokens_from"),
+        text="",
+        source=entry.node.source,
+    )
+    return replace(rule, text=_rule_text(rule, entry, port))
+
+
+def _rule_text(rule: Rule, entry: Setting, port: int | None) -> str:
+    """The keys that were given, in a fixed order and spelling."""
+    leaks = entry.part("leaks")
+    keys: dict[str, Value | None] = {
+        "host": rule.host,
+        "port": port,
+        "protocol": entry.get("protocol"),
+        "methods": rule.methods,
+        "paths": rule.paths,
+        "addresses": entry.each("addresses"),
+        "max_upload": None if rule.max_upload is None else exact_size(rule.max_upload),
+        "max_rate": format_rate(rule.max_rate) if rule.max_rate else None,
+        "leaks": {
+            key: leaks.each(key) if isinstance(leaks.get(key), list) else leaks.get(key)
+            for key in sorted(leaks.value)
+        },
+    }
+    return flow({key: value for key, value in keys.items() if value})
+
+
+def _binding(name: str, entry: Setting) -> Binding:
+    origin: Origin = entry.get("from", Origin("env", name))
+    for key in ("ttl", "folder"):
+        if key in entry.value and origin.kind != "command":
+            raise entry.part(key).node.error(f"{key} goes with `from: command:…` only.")
+    hosts = _rules(entry.get("hosts", ()), allow=False)
+    for rule in hosts:
+        if rule.protocol not in (None, "https"):
+            raise EgressError(
+                f"{rule.source}: a dummy is swapped only over HTTPS, never over {rule.protocol}."
+            )
+    return Binding(
+        name=name,
+        origin=replace(origin, folder=entry.get("folder", origin.folder)),
+        ttl=entry.get("ttl"),
+        hosts=hosts,
+        places=entry.each("in") or DEFAULT_PLACES,
+        source=entry.node.source,
+    )
+
+
+def _added_by_gateway(policy: Policy, settings: Setting) -> Iterator[tuple[str, str]]:
+    for entry in _sections(policy):
+        if entry.credential:
+            yield entry.credential, entry.source
+    if policy.upstream.proxy and policy.upstream.proxy.credential:
+        yield policy.upstream.proxy.credential, settings.part("upstream").part("proxy").node.source
+
+
+def _leaks(settings: Setting) -> Leaks:
+    leaks = settings.part("leaks")
+    allow_foreign = leaks.get("foreign_credentials") == "allow"
+    for rule in settings.get("allow", ()) if allow_foreign else ():
+        if (
+            isinstance(rule.value, dict)
+            and rule.part("leaks").get("foreign_credentials") == "block"
+        ):
+            raise rule.node.error(
+                "a rule cannot block the foreign credentials that the top level allows. "
+                "Allow them on the rules that need it instead."
+            )
+    return Leaks(
+        protect=leaks.each("protect"),
+        patterns=_values(leaks.part("patterns")),
+        action=leaks.get("action", "block"),
+        allow_foreign_credentials=allow_foreign,
+        ignore=leaks.each("ignore"),
+    )
+
+
+def _check_waivers(settings: Setting, patterns: Collection[str]) -> None:
+    for entry in (settings, *settings.get("allow", ()), *settings.get("git", ())):
+        for waiver in (
+            entry.part("leaks").get("ignore", ()) if isinstance(entry.value, dict) else ()
+        ):
+            from egress.leaks.matching.formats import FORMAT_NAMES  # Slow to import.
+
+            names = {*FORMAT_NAMES, *patterns}
+            if waiver.value not in names and not waiver.value.startswith("sha256:"):
+                # The entry is not repeated: it may be the token itself.
+                raise waiver.node.error(
+                    "ignore takes the name of a token format or of one of `patterns`, or the "
+                    "fingerprint that a refusal gives. A credential or protected data cannot be "
+                    f"waived.{suggestion(waiver.value, sorted(names))}"
+                )
+
+
+def _registries(section: Setting) -> tuple[Registry, ...]:
+    registries: dict[tuple[str, str], Registry] = {}
+    for ecosystem, given in section.value.items():
+        entries = given.value if isinstance(given.value, list) else [given]
+        for entry in entries:
+            registry = _registry(ecosystem, entry, [each for each in entries if each is not entry])
+            key = (ecosystem, (registry.url or " ".join(registry.scopes)).rstrip("/"))
+            if key in registries:
+                raise entry.node.error(
+                    f"this {ecosystem} registry is also at {registries[key].source}. "
+                    "Join the two, or give each its own url."
+                )
+            registries[key] = registry
+    return tuple(registries.values())
+
+
+def _registry(name: str, entry: Setting, others: list[Setting]) -> Registry:
+    ecosystem = ecosystem_of(name)
+    for listed in ("packages", "deny", "min_age_except"):
+        for requirement in entry.get(listed, ()):
+            _parsed(ecosystem.naming.requirement, requirement.value, requirement)
+    own = {key.name: _own_value(key, entry) for key in ecosystem.keys if key.name in entry.value}
+    return Registry(
+        ecosystem=name,
+        url=entry.get("url"),
+        private=entry.get("private", True),
+        addresses=entry.each("addresses"),
+        credential=entry.get("credential"),
+        packages=entry.each("packages") if "packages" in entry.value else None,
+        deny=entry.each("deny"),
+        lockfiles=entry.each("lockfile"),
+        pins=_pins(name, entry, others),
+        min_age=entry.get("min_age"),
+        min_age_except=entry.each("min_age_except"),
+        source=entry.node.source,
+    ).with_options(own)
+
+
+def _own_value(key: "Key", entry: Setting) -> object:
+    given = entry.value[key.name]
+    if key.needs and not entry.get(key.needs):
+        raise given.node.error(f"{key.name} has no effect without {key.needs}.")
+    if isinstance(given.value, dict):
+        return tuple((_parsed(key.parse, t, each), each.value) for t, each in given.value.items())
+    if isinstance(given.value, list):
+        return tuple(dict.fromkeys(_parsed(key.parse, each.value, each) for each in given.value))
+    return given.value if key.kind == "truth" else _parsed(key.parse, given.value, given)
+
+
+def _parsed[Given, Read](parse: Callable[[Given], Read], given: Given, where: Setting) -> Read:
+    """Turns the parser's ValueError into an error that names the file and the line."""
+    try:
+        return parse(given)
+    except ValueError as error:
+        raise where.node.error(f"{str(error).rstrip('.')}.") from None
+
+
+def _pins(ecosystem: str, entry: Setting, others: list[Setting]) -> tuple[Pin, ...] | None:
+    """`pins` is a lock file that was read already, so the file need not be there."""
+    lockfile, pins = entry.value.get("lockfile"), entry.value.get("pins")
+    if pins and lockfile and pins.node.document != lockfile.node.document:
+        raise lockfile.node.error(f"this registry already has pins, at {pins.node.source}.")
+    if pins:
+        return tuple(
+            Pin(p.get("name"), p.get("version", ""), p.each("hashes"), p.each("unhashed"))
+            for p in pins.value
+        )
+    if not lockfile:
+        return None
+    from egress.registries.lockfiles import read_lock
+
+    locked: list[Pin] = []
+    for each in lockfile.value:
+        sharing = [other.get("url") for other in others if each.value in other.each("lockfile")]
+        try:
+            locked += read_lock(ecosystem, Path(each.value)).pins_for(entry.get("url"), sharing)
+        except EgressError as error:
+            raise each.node.error(str(error)) from None
+    return tuple(dict.fromkeys(locked))
+
+
+def _repository(entry: Setting) -> Repository:
+    from egress.git.section import check_repository
+
+    if isinstance(entry.value, str):
+        entry = Setting({"repo": entry}, entry.node)
+    repository = Repository(
+        url=entry.get("repo"),
+        push=entry.each("push"),
+        force=entry.each("force"),
+        delete=entry.each("delete"),
+        ignore=entry.part("leaks").each("ignore"),
+        allow_forge_api=entry.get("forge_api") == "allow",
+        credential=entry.get("credential"),
+        addresses=entry.each("addresses"),
+        source=entry.node.source,
+    )
+    _parsed(check_repository, repository, entry)
+    return repository
+
+
+def _upstream(upstream: Setting) -> Upstream:
+    proxy: UpstreamProxy | None = upstream.get("proxy")
+    if isinstance(proxy, dict):
+        entry = upstream.part("proxy")
+        proxy = replace(
+            entry.get("url"), credential=entry.get("credential"), no_proxy=entry.each("no_proxy")
+        )
+    hosts = _values(upstream.part("hosts"))
+    return Upstream(
+        ca=upstream.each("ca"), proxy=proxy, hosts=hosts, addresses=upstream.each("addresses")
+    )
+
+
+def _sandbox(sandbox: Setting) -> SandboxSettings:
+    targets: dict[str, Setting] = {}
+    for mount in sandbox.get("mounts", ()):
+        if (first := targets.setdefault(mount.value.target, mount)).value != mount.value:
+            raise mount.node.error(f"{mount.value.target} is also mounted at {first.node.source}.")
+    return SandboxSettings(
+        image=sandbox.get("image"),
+        user=sandbox.get("user"),
+        workspace=sandbox.get("workspace"),
+        ignored=sandbox.get("ignored", "keep"),
+        keep=sandbox.part("files").each("keep"),
+        hide=sandbox.part("files").each("hide"),
+        mounts=sandbox.each("mounts"),
+        env=_values(sandbox.part("env")),
+        host_ports=sandbox.each("host_ports"),
+        limits=Limits(**_values(sandbox.part("limits"))),
+    )
+
+
+def _values(mapping: Setting) -> dict[Any, Any]:
+    return {name: entry.value for name, entry in mapping.value.items()}
+
+
+def _sections(policy: Policy) -> tuple[Registry | Repository, ...]:
+    return (*policy.registries, *policy.git)
+
+
+def _check_relays(policy: Policy) -> None:
+    """A connection that is relayed unread would get round a registry's or a repository's rules."""
+    relays = [rule for rule in policy.allow if rule.protocol in ("tcp", "tls") and rule.host != "*"]
+    for entry in _sections(policy) if relays else ():
+        if not entry.url:
+            continue
+        request, _ = normalise(raw_request_for("GET", entry.url))
+        for rule in relays:
+            if rule.port == request.port and pattern_covers(rule.host, request.host):
+                raise EgressError(
+                    f"{rule.source}: this rule relays {request.authority} unread, which would get "
+                    f"round the entry at {entry.source}. Remove one of them."
+                )

@@ -1,0 +1,121 @@
+"""The base class of a package ecosystem: all that the rest of Egress asks about one."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+
+from egress.policy.model import Policy, Registry
+
+if TYPE_CHECKING:
+    from egress.registries.discovery import ImageFiles
+    from egress.registries.package_rules import Naming
+    from egress.registries.registry import PackageRegistry
+
+
+class Key(NamedTuple):
+    """A key that only one ecosystem's entries have. Its value is `Registry.option(name)`."""
+
+    name: str
+    kind: Literal["truth", "text", "texts", "url", "urls", "urls by text"]
+    help: str
+    parse: Callable[[str], str] = str
+    """Checks and normalises each text. Raises ValueError."""
+    needs: str | None = None
+    """A key without which this one has no effect."""
+    found: bool = False
+    """Discovery fills it in, so it tells of one machine and not of the user's intent."""
+    summary: str | None = None
+    """What `egress check` says of an entry that sets it."""
+
+
+class Purl(NamedTuple):
+    """The parts of a Package URL that each type has its own rules for, not yet quoted."""
+
+    type: str
+    name: str
+    """With its namespace, if it has one."""
+    qualifiers: dict[str, str]
+
+
+class Ecosystem:
+    """A subclass stands in its folder's `__init__.py`, and has a line in `ECOSYSTEMS`.
+
+    It is loaded whenever a policy or a log names it, so it holds only data and small functions.
+    Its methods import the heavy parts when they are asked for.
+    """
+
+    # The policy.
+    help: ClassVar[str] = ""
+    """Its description in the schema."""
+    mistaken_for: ClassVar[tuple[str, ...]] = ()
+    """What users write in place of its name."""
+    keys: ClassVar[tuple[Key, ...]] = ()
+    has_locks: ClassVar[bool] = False
+    """Whether its entries take `lockfile` and `pins`."""
+    has_publication_times: ClassVar[bool] = False
+    """Whether its entries take `min_age`."""
+
+    # `egress learn`. Each is a regular expression for a whole path.
+    registry_path: ClassVar[str] = ""
+    """A request that shows a registry of this kind. Group 1 is the path of the registry's URL."""
+    file_path: ClassVar[str] = ""
+    """A package's file. A run that downloaded none used no such registry."""
+    name_below_registry: ClassVar[str] = ""
+    """What follows the registry's URL in a request about the package in the group `name`."""
+    name_in_file_path: ClassVar[str | None] = None
+    """A file of the package in the group `name`, on any host."""
+
+    # The live feed.
+    resolves_before_downloading: ClassVar[bool] = False
+    """If so, a download shows that its client missed none of the versions hidden so far."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def protocol(self) -> "type[PackageRegistry]":
+        """What decides the requests to one registry, and points a workload's clients at it."""
+        raise NotImplementedError(self.name)
+
+    @property
+    def naming(self) -> "Naming":
+        """How it spells names, versions and ranges, in a policy and after `--package`."""
+        return self.protocol().naming
+
+    def is_public(self, url: str) -> bool:
+        """Whether it is the default registry, as far as this machine's clients can tell."""
+        from egress.registries.defaults import is_default
+
+        return is_default(self.name, url)
+
+    def rewritten_files(
+        self, policy: Policy, image: "ImageFiles"
+    ) -> tuple[dict[str, bytes], list[str]]:
+        """The image's files that must change for its client to use the policy's registries.
+
+        Each is given by its path, and with them come notices that tell the user.
+        """
+        return {}, []
+
+    def summary(self, entry: Registry) -> list[str]:
+        """What `egress check` says of the entry's own keys."""
+        return [key.summary for key in self.keys if key.summary and entry.option(key.name)]
+
+    def with_found_keys(self, entry: Registry, earlier: Registry | None) -> Registry:
+        """With what discovery once added to `earlier`, or with none of that."""
+        earlier = earlier or Registry(ecosystem=self.name)
+        return entry.with_options({k.name: earlier.option(k.name) for k in self.keys if k.found})
+
+    def package_in(self, below_registry: str | None, path: str) -> str | None:
+        """The package that a request is about, by its decoded path."""
+        found = below_registry and re.fullmatch(self.name_below_registry, below_registry)
+        if not found and self.name_in_file_path:
+            found = re.fullmatch(self.name_in_file_path, path)
+        return found["name"] if found else None
+
+    def purl(self, package: str, file: str, url: str) -> Purl:
+        """For a file that was downloaded from `url`, which is empty if the log does not tell."""
+        return Purl(self.name or "generic", package, {})
+
+    def package_in_purl(self, type: str, name: str) -> str | None:
+        """The package as logs name it. None if the Package URL is another ecosystem's."""
+        return name if type == self.name else None
