@@ -15,12 +15,11 @@ _FILE_HEADER = re.compile(rb"^diff --git a/old/(\d+) .*\n(?:[^@].*\n)*", re.MULT
 
 def hunks(pairs: Sequence[tuple[bytes, bytes]]) -> list[list[str]]:
     """For each old and new content, the lines of a unified diff from its first `@@` on."""
-    edited = {at: pair for at, pair in enumerate(pairs) if all(pair) and pair[0] != pair[1]}
     try:
-        found = _by_git(edited) if edited else {}
+        found = _by_git({at: pair for at, pair in enumerate(pairs) if pair[0] != pair[1]})
     except (GitFailed, OSError):  # No git, or a full disk: a review must still be possible.
-        found = {}
-    return [found[at] if at in found else _by_difflib(*pair) for at, pair in enumerate(pairs)]
+        return [_without_git(*pair) for pair in pairs]
+    return [found.get(at, []) for at in range(len(pairs))]
 
 
 def _by_git(pairs: dict[int, tuple[bytes, bytes]]) -> dict[int, list[str]]:
@@ -31,13 +30,13 @@ def _by_git(pairs: dict[int, tuple[bytes, bytes]]) -> dict[int, list[str]]:
             for at, pair in pairs.items():
                 Path(folder, name, str(at)).write_bytes(pair[side])
         command = ("diff", "--no-index", "--text", "--no-renames", "old", "new")
-        output = run_git(*command, cwd=Path(folder), env={"GIT_DIR": os.devnull}, statuses=(1,))
+        output = run_git(*command, cwd=Path(folder), env={"GIT_DIR": os.devnull}, statuses=(0, 1))
     parts = _FILE_HEADER.split(output)
     return {int(at): _lines(text)[:-1] for at, text in zip(parts[1::2], parts[2::2], strict=True)}
 
 
-def _by_difflib(old: bytes, new: bytes) -> list[str]:
-    """Quick when one side is empty, and else it can take quadratic time."""
+def _without_git(old: bytes, new: bytes) -> list[str]:
+    """Python's own comparison, which can take quadratic time."""
     sides = []
     for *whole, last in map(_lines, (old, new)):
         sides.append([f"{line}\n" for line in whole] + [last] * bool(last))
