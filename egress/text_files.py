@@ -1,16 +1,16 @@
 """Text files as editors save them, on any system."""
 
 import codecs
+import math
+import re
 from pathlib import Path
 
 from egress.errors import EgressError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# In order of preference. The library takes `utf_16` and `utf_32` only with a byte order mark.
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_NOT_UTF8_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -28,21 +28,28 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def marked_encoding(data: bytes) -> str | None:
     """The encoding that a byte order mark names."""
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
 
 
-def decode_text(data: bytes, name: str) -> str:
-    """With its line ends as `\\n`."""
-    encoding = marked_encoding(data) or "utf-8"
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise EgressError(f"{name}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    # Files joined with `cat` have a mark in the middle, and DOS tools end theirs with Ctrl-Z.
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
-    return text.removeprefix("\ufeff").removesuffix("\x1a")
+def decode_text(data: bytes, name: str, *, only_ascii_matters: bool = False) -> str:
+    """UTF-8, UTF-16 or UTF-32, with its line ends as `\\n`. An error never quotes the data.
+
+    With `only_ascii_matters`, as in a lock file, any code page will do: it is read as Latin-1.
+    """
+    from charset_normalizer import from_bytes  # The gateway loads this module, and reads no file.
+
+    allowed = _UNICODE + (["latin_1"] if only_ascii_matters else _UNMARKED)
+    # A password looks like noise to the library, so it may drop no reading for its looks.
+    found = from_bytes(data, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
+    for reading in sorted(found, key=lambda each: allowed.index(each.encoding)):
+        text = str(reading)
+        # Almost any bytes are some Chinese in UTF-16, so without a mark it must begin in Latin.
+        is_chance = reading.encoding in _UNMARKED and max(text[:2]) > "\xff"
+        if not is_chance and "\0" not in text:
+            # Files joined with `cat` have a mark in the middle; DOS tools end theirs with Ctrl-Z.
+            text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+            return text.removeprefix("\ufeff").removesuffix("\x1a")
+    line = _NOT_UTF8_TEXT.split(data.decode(errors="surrogateescape"), 1)[0].count("\n") + 1
+    raise EgressError(f"{name}:{line}: this is not UTF-8 text. Save it as UTF-8.")

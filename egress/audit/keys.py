@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from egress.audit.folder import runs_directory, user_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
+from egress.text_files import decode_text
 
 PRIVATE_KEY_NAME = "signing-key.pem"
 _PEM_BEGINS = "-----BEGIN"
@@ -100,8 +101,8 @@ def _keys_in(path: Path) -> Keys:
     except OSError as error:
         raise EgressError(f"Cannot read the key {path}: {error.strerror}.") from None
     # A key travels by mail and chat, and `egress key > file` in PowerShell writes UTF-16.
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = "\n".join(line.strip() for line in data.decode(encoding, "replace").splitlines())
+    lines = decode_text(data, str(path), only_ascii_matters=True).splitlines()
+    text = "\n".join(map(str.strip, lines))
     blocks = text.split(_PEM_BEGINS)[1:] or [""]
     keys = []
     for number, block in enumerate(blocks, 1):

@@ -1,6 +1,7 @@
 """Turns a protected file into what can be indexed, or says why it cannot be."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -21,7 +22,7 @@ from egress.errors import EgressError
 from egress.leaks.protected.entries import PART, passwords_in, settings_in
 from egress.policy.limits import MAX_PROTECTED_BYTES
 from egress.policy.model import Origin
-from egress.text_files import decode_text, marked_encoding
+from egress.text_files import decode_text
 
 # The gateway has 2 GiB. Its index takes about 40 bytes for a byte, 500 for a line, and 3,000 for
 # each byte of a secret value, which is also looked for in pieces.
@@ -64,9 +65,9 @@ _UNREAD_SUFFIXES = {".br": "brotli data", ".pkl": "a pickle", ".pickle": "a pick
 _TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".env", ".json", ".jsonl", ".sql"}
 _CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r\f\x1a\x1b")
 _LONGEST_KEY = 128
+"""So few random bytes may by chance have no control character, as text has none."""
 # Hive and others put control characters between cells, and ASCII has one for a record's end.
 _AS_TABS_AND_LINES = bytes.maketrans(b"\x01\x1f\x1e", b"\t\t\n")
-_UNMARKED_UTF16 = re.compile(rb"(?:[^\0]\0){8}|(?:\0[^\0]){8}")
 _STRING = re.compile(rb"[ -~]{5,}")
 
 
@@ -79,12 +80,14 @@ class ProtectedData:
 
     def add(self, origin: Origin, content: Secret) -> None:
         """Raises EgressError for a file that cannot be indexed, or that is one too many."""
-        name, parts = f"{origin.kind}:{origin.value}", [content.reveal()]
+        name, data = f"{origin.kind}:{origin.value}", content.reveal()
         if name in self.parts:
             return
         try:
             if origin.kind == "file":
-                parts = _indexable(origin.value, parts[0])
+                parts = _indexable(origin.value, data)
+            else:  # `$(cat FILE)` keeps the mark that Notepad wrote.
+                parts = [data.removeprefix(codecs.BOM_UTF8)]
             for number, part in enumerate(parts):
                 self._count(name, part)
                 self.parts[f"{name}{PART}{number}" if number else name] = Secret(part)
@@ -122,20 +125,35 @@ def _indexable(path: str, content: bytes) -> list[bytes]:
         kinds.append("a tar archive")
     if _is_zlib(content):
         kinds.append("bare zlib data")
-    if len(content) > _LONGEST_KEY and _is_plain(tabbed := content.translate(_AS_TABS_AND_LINES)):
-        content = content if marked_encoding(content) else tabbed
-    is_text = _is_text(Path(path), content)
-    if not is_text and _is_mostly_strings(content):
+    if not kinds and (text := _text_of(path, content)) is not None:
+        data = text.encode()
+        if len(data) > _LONGEST_KEY and _is_plain(tabbed := data.translate(_AS_TABS_AND_LINES)):
+            data = tabbed
+        if _is_plain(data) or _is_named_as_text(path) or not _is_mostly_strings(content):
+            # What is UTF-8 already keeps its own line ends, as it would if it were sent whole.
+            is_unchanged = content.splitlines() == data.splitlines()
+            return [content if is_unchanged else data, *_composed(text)]
+    if _is_mostly_strings(content):
         kinds.append("text in a binary format")
     if kinds:
         raise ValueError(f"it is {kinds[0]}. Protect its content as CSV or text files instead")
-    if is_text:
-        text = decode_text(content, path)
-        if "\0" in text:
-            raise ValueError("it is not UTF-8 text. Save it as UTF-8")
-        recoded = b"\0" in content or marked_encoding(content)
-        return [text.encode() if recoded else content, *_composed(text)]
     return [content]
+
+
+def _text_of(path: str, content: bytes) -> str | None:
+    """None for binary data. Raises EgressError for text in a code page, or damaged text."""
+    try:
+        return decode_text(content, path)
+    except EgressError:
+        is_wide = content.count(0) * 3 > len(content)  # UTF-16 has a zero beside a Latin letter.
+        is_plain = _is_plain(content.translate(_AS_TABS_AND_LINES, b"\0" * is_wide))
+        if _is_named_as_text(path) or (is_plain and len(content) > _LONGEST_KEY):
+            raise
+        return None
+
+
+def _is_named_as_text(path: str) -> bool:
+    return not _TEXT_SUFFIXES.isdisjoint(map(str.lower, (Path(path).name, *Path(path).suffixes)))
 
 
 def _composed(text: str) -> Iterator[bytes]:
@@ -145,13 +163,6 @@ def _composed(text: str) -> Iterator[bytes]:
         chosen = (line for line in lines[2:] if not unicodedata.is_normalized("NFC", line))
         # The first lines show a table's layout.
         yield unicodedata.normalize("NFC", "\n".join([*lines[:2], *chosen])).encode()
-
-
-def _is_text(path: Path, content: bytes) -> bool:
-    suffixes = {path.name.lower(), *map(str.lower, path.suffixes)}
-    wide = _UNMARKED_UTF16.match(content) and _is_plain(content[:4096].translate(None, b"\0\4"))
-    looks_so = marked_encoding(content) or wide or _is_plain(content)
-    return not _TEXT_SUFFIXES.isdisjoint(suffixes) or bool(looks_so and len(content) > _LONGEST_KEY)
 
 
 def _is_plain(content: bytes) -> bool:

@@ -14,7 +14,7 @@ from egress.credentials.strength import is_unlike
 from egress.errors import EgressError
 from egress.policy.limits import MAX_COMMAND_SECONDS, MAX_PROTECTED_BYTES, MAX_SECRET_BYTES
 from egress.policy.model import Origin, Policy
-from egress.text_files import marked_encoding, read_bytes
+from egress.text_files import decode_text, read_bytes
 
 _NOT_FOUND = 127
 _NO_VALUE = (b"null", b"none", b"nil", b"undefined", b"false", b"{}", b"[]", b'""', b"<no value>")
@@ -27,16 +27,18 @@ exec /bin/sh -c "$1" 3<&-"""
 def read_secret(origin: Origin, name: str, stop: threading.Event | None = None) -> Secret:
     """Setting `stop` ends a command that is still running."""
     try:
+        text = decode_text(_read(origin, MAX_SECRET_BYTES, stop), _describe(origin))
         # Servers drop the spaces round a header's value, so an echo would come back without them.
-        value = _trimmed(_without_mark(_read(origin, MAX_SECRET_BYTES, stop)))
+        value = text.strip().encode()
         if not value:
             raise ValueError(f"{_describe(origin)} is empty")
-        if any(byte in value for byte in (b"\n", b"\r", b"\0")):
+        if b"\n" in value:
             raise ValueError(f"{_describe(origin)} has more than one line, and a credential is one")
         if origin.kind == "command" and value.lower() in _NO_VALUE:
             raise ValueError("its command printed a word for no value. Run it yourself to see why")
-    except ValueError as error:
-        raise EgressError(f"The credential {name} cannot be read: {error}.") from None
+    except (ValueError, EgressError) as error:
+        cause = str(error).removesuffix(".")
+        raise EgressError(f"The credential {name} cannot be read: {cause}.") from None
     return Secret(value)
 
 
@@ -47,11 +49,6 @@ def read_again(origin: Origin, name: str, first: Secret, stop: threading.Event) 
         cause = f"{_describe(origin)} is unlike its first value, and may be an error message"
         raise EgressError(f"The credential {name} cannot be read: {cause}.")
     return secret
-
-
-def _trimmed(value: bytes) -> bytes:
-    text = value.decode(errors="surrogateescape").removesuffix("\x1a").strip()
-    return text.encode(errors="surrogateescape")
 
 
 def read_protected(policy: Policy) -> dict[str, Secret]:
@@ -93,12 +90,6 @@ def _read(origin: Origin, limit: int, stop: threading.Event | None = None) -> by
         return read_bytes(Path(origin.value), limit)
     except ValueError as error:
         raise ValueError(f"{origin.value}: {error}") from None
-
-
-def _without_mark(data: bytes) -> bytes:
-    """PowerShell's `>` writes UTF-16, and Notepad may add a byte order mark."""
-    encoding = marked_encoding(data)
-    return data.decode(encoding, "replace").encode() if encoding else data
 
 
 def _run(origin: Origin, limit: int, stop: threading.Event) -> bytes:

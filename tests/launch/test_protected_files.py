@@ -19,9 +19,11 @@ import yaml
 
 from egress.authoring.check import check_policy
 from egress.compression import zstd
+from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.launch import protected_files
 from egress.launch.sources import read_protected
+from egress.policy.model import Origin
 from egress.policyfile.load import policy_from
 from tests.leaks import ordinary
 from tests.leaks.samples import REDACT, chars, make_inspector, post
@@ -171,6 +173,14 @@ def test_a_binary_key_is_protected_by_its_runs(protecting):
     assert post(protecting("key.der", key), key[500:600]).refusal.reason == "leak"
 
 
+def test_a_short_binary_key_is_not_taken_for_text():
+    chance = random.Random(10)
+    for start in (b"", b"a\0", b"\0a") * 100:
+        data, key = protected_files.ProtectedData(), start + bytes(chance.sample(range(1, 256), 30))
+        data.add(Origin("file", "key.bin"), Secret(key))
+        assert [part.reveal() for part in data.parts.values()] == [key]
+
+
 def test_rows_stored_with_separate_accents_are_found_with_joined_ones(protecting):
     rows = [[row[1], row[4]] for row in people("äéñöüçdklmr")]
     stored = unicodedata.normalize("NFD", as_csv(rows))
@@ -202,6 +212,7 @@ def test_rows_are_found_whatever_the_tables_dialect(protecting):
     [
         ("rows.csv", as_csv(NAMES_ONLY).encode("cp1251"), r"rows.csv:1: .* Save it as UTF-8"),
         ("rows.dat", f"{TEXT}Müller".encode("latin-1"), r"rows.dat:42: .* Save it as UTF-8"),
+        ("rows.dat", TEXT.encode("utf-16")[:-1], "Save it as UTF-8"),
         ("rows.csv.gz", gzip.compress(as_csv(NAMES_ONLY).encode("koi8-r")), "Save it as UTF-8"),
         ("rows.csv.gz", FILES["rows.csv.gz"][:-20], "damaged or cut short"),
         ("rows.csv.gz", gzip.compress(bytes(2**24 + 1)), "unpacked, it is larger than 16 MiB"),
@@ -213,6 +224,7 @@ def test_rows_are_found_whatever_the_tables_dialect(protecting):
         ("rows.z", zlib.compress(TEXT.encode()), "bare zlib data"),
         ("rows.xz", lzma.compress(FILES["rows.csv.bz2"]), "compressed twice"),
         ("rows.msgpack", msgspec.msgpack.encode(OBJECTS), "text in a binary format"),
+        ("rows.pb", TEXT.replace(",", "\x12\x05").encode(), "text in a binary format"),
         ("rows.bin", pickle.dumps(OBJECTS), "a pickle"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -155,3 +155,17 @@ def test_protected_content_is_read_whole_and_must_be_there(tmp_path):
         read_protected(policy)
     (tmp_path / "list.csv").write_bytes(b"a\r\nb\n")
     assert read_protected(policy)[f"file:{tmp_path}/list.csv"].reveal() == b"a\r\nb\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("value", ["ab", "1234", "pässword", "+/v8Zg", "x#$%&*!?"])
+def test_a_short_secret_is_read_exactly(tmp_path, value, encoding):
+    (tmp_path / "key").write_bytes(value.encode(encoding))
+    assert read_secret(Origin("file", str(tmp_path / "key")), "KEY").reveal() == value.encode()
+
+
+def test_a_secret_in_a_code_page_is_an_error_without_its_value(tmp_path):
+    (tmp_path / "key").write_bytes("s3cretä!".encode("cp1252"))
+    with pytest.raises(EgressError, match=r"credential KEY .*key:1: .* Save it as UTF-8") as raised:
+        read_secret(Origin("file", str(tmp_path / "key")), "KEY")
+    assert "s3cret" not in str(raised.value)

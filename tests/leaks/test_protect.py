@@ -4,7 +4,10 @@ import random
 
 import pytest
 
+from egress.credentials.secret import Secret
+from egress.launch.protected_files import ProtectedData
 from egress.leaks.protected.entries import left_out, read_protected
+from egress.policy.model import Origin
 from tests.leaks import ordinary
 from tests.leaks.samples import CUSTOMERS, ROWS, chars, make_inspector, post
 
@@ -28,14 +31,20 @@ SECRETS = {chars(24), "hunter two #3", "s3cr%40t-word", "s3cr@t-word", f"{chars(
     "content",
     [
         ENV.encode(),
+        ENV.replace("\n", "\r\n").encode(),
         ENV.replace("\n", "\r\n").encode("utf-8-sig"),
         ENV.replace("\n", "\r").encode(),
         ENV.encode("utf-16"),
+        ENV.encode("utf-16-le"),
+        ENV.encode("utf-32"),
         ENV.replace("=", " = ").encode(),
     ],
 )
 def test_only_the_secret_looking_values_of_an_env_file_are_protected(content):
-    values = read_protected("file:/app/.env.local", content).values
+    data = ProtectedData()
+    data.add(Origin("file", "/app/.env.local"), Secret(content))
+    [(name, part)] = data.parts.items()
+    values = read_protected(name, part.reveal()).values
     assert {value.decode() for _, value in values} == SECRETS
 
 

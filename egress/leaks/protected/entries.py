@@ -29,7 +29,6 @@ _LARGEST_SETTINGS, _MOST_SETTINGS = 256 * 2**10, 1000
 _MOST_PASSWORDS = 100
 """In a file that is not settings. One with more is data, and is found by its lines and rows."""
 _ENV_NAME = re.compile(r"^\.env|^env(?:\.|$)|\.(?:flask)?env(?:\.|$)")
-_BOMS = ((b"\xef\xbb\xbf", "utf-8-sig"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
 
 
 class Protected(Struct, kw_only=True):
@@ -48,7 +47,8 @@ def left_out(name: str, content: bytes) -> list[str]:
 
 
 def read_protected(name: str, content: bytes) -> Protected:
-    name, content = name.partition(PART)[0], _as_utf8(content)
+    """`content` is UTF-8 or binary: the host has converted any other text."""
+    name = name.partition(PART)[0]
     settings, rest = settings_in(name, content)
     if settings and _is_env_file(name):
         return _read_env_file(name, content, settings, rest)
@@ -110,16 +110,6 @@ def is_distinctive(line: bytes) -> bool:
     if len(set(folded)) < 8:
         return False
     return len(folded) >= 24 or (len(folded) >= 14 and (not folded.isalpha() or b"@" in line))
-
-
-def _as_utf8(content: bytes) -> bytes:
-    for mark, codec in _BOMS:
-        if content.startswith(mark):
-            try:
-                return content.decode(codec).encode()
-            except UnicodeError:
-                break
-    return content
 
 
 def _read_env_file(
