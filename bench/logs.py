@@ -9,11 +9,21 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from msgspec import convert, structs
+
 from bench.rows import Row
 from egress.audit.folder import RunFolder
 from egress.audit.keys import run_key
 from egress.audit.writer import AuditLog
-from egress.leaks.finding import Finding
+from egress.records import (
+    EndRecord,
+    Finding,
+    RequestRecord,
+    ResponseRecord,
+    RunKey,
+    StartRecord,
+    Totals,
+)
 
 PLAIN = "a loop of json.loads"
 LOOP = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
@@ -58,39 +68,39 @@ def _record(folder: RunFolder, records: int) -> None:
     folder.policy.write_bytes(POLICY)
     secret, key = run_key("bench")
     log = AuditLog(folder.log, run="bench", task="bench", key=secret, mask=str)
-    log.write("start", mode="proxy", key=key, policy_sha256=hashlib.sha256(POLICY).hexdigest())
+    log.write(
+        StartRecord(
+            mode="proxy", key=convert(key, RunKey), policy_sha256=hashlib.sha256(POLICY).hexdigest()
+        )
+    )
     written = 1
     while written < records - 1:
-        request = {
-            "id": written,
-            "by": "workload",
-            "decision": "allow",
-            "reason": None,
-            "rule": "*.example.com",
-            "source": "egress.yaml:2",
-            "protocol": "https",
-            "host": f"host-{written // 2 % 20_000}.example.com",
-            "port": 443,
-            "method": "GET",
-            "path": f"/v1/items/{written}",
-            "query": "page=2",
-            "has_body": False,
-            "address": "192.0.2.10",
-            "credentials": ["API_TOKEN"],
-            "findings": [],
-        }
+        request = RequestRecord(
+            id=written,
+            by="workload",
+            decision="allow",
+            rule="*.example.com",
+            source="egress.yaml:2",
+            protocol="https",
+            host=f"host-{written // 2 % 20_000}.example.com",
+            port=443,
+            method="GET",
+            path=f"/v1/items/{written}",
+            query="page=2",
+            address="192.0.2.10",
+            credentials=("API_TOKEN",),
+        )
         if written % 11 == 0:
-            refusal = {"decision": "deny", "reason": "path-not-allowed", "credentials": []}
-            log.write("request", **request | refusal | {"findings": [LEAK] * (written % 7 == 0)})
+            refusal = {"decision": "deny", "reason": "path-not-allowed", "credentials": ()}
+            log.write(structs.replace(request, **refusal, findings=(LEAK,) * (written % 7 == 0)))
             written += 1
         else:
-            log.write("request", **request)
-            outcome = {"status": 200, "error": None, "reason": None, "ms": 12}
-            log.write("response", id=written, **outcome, bytes_up=310, bytes_down=5200)
+            log.write(request)
+            log.write(ResponseRecord(id=written, status=200, ms=12, bytes_up=310, bytes_down=5200))
             written += 2
         if written % 5000 < 2:
             log.tick()
-    log.seal("exited", 0, {})
+    log.seal(EndRecord(outcome="exited", status=0, totals=Totals()))
 
 
 def _run(arguments: list[str]) -> tuple[float, float]:

@@ -15,9 +15,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from egress.audit.folder import UNWRITABLE
 from egress.audit.keys import sign
-from egress.audit.record import FIRST_PREV, FORMAT_VERSION, SIGNATURE_MARK, SIGNED_EVENTS
+from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, SIGNED_EVENTS
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
+from egress.records import FORMAT_VERSION
 
 _encode = msgspec.json.Encoder().encode
 

@@ -7,6 +7,7 @@ import msgspec
 
 from egress.audit.named_secrets import mask_command, mask_query, mask_urls
 from egress.audit.record import CUT_MARK
+from egress.records import Finding
 
 LONGEST_TEXT = 2048
 LONGEST_LIST = 1000
@@ -57,8 +58,8 @@ class Masking:
             text = text.encode(errors="backslashreplace").decode()  # Lone surrogates.
         return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + CUT_MARK
 
-    def _finding(self, finding: Any) -> dict[str, str]:
-        fields = {k: v for k, v in msgspec.to_builtins(finding).items() if v is not None}
+    def _finding(self, finding: Finding) -> dict[str, str]:
+        fields: dict[str, str] = msgspec.to_builtins(finding)
         # The workload chose the names of headers, fields and files.
         return fields | {k: self._text(fields[k]) for k in ("where", "file") if k in fields}
 
@@ -73,7 +74,7 @@ class Masking:
         return value
 
 
-def _most_important(findings: Sequence[Any]) -> Sequence[Any]:
+def _most_important(findings: Sequence[Finding]) -> Sequence[Finding]:
     """If some must go, waived ones go first, and those that got out last."""
     if len(findings) <= MOST_FINDINGS:
         return findings

@@ -1,10 +1,11 @@
 """A record of the log as its readers see it. schema.json is the same for other tools."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct
 
-FORMAT_VERSION = 1
+from egress.records import Amount, Finding, Totals
+
 FIRST_PREV = "0" * 64
 SIGNATURE_MARK = b',"signature":"'
 """A signature is a line's last field, and covers the line as it would be without it."""
@@ -22,49 +23,6 @@ EVENTS = (
 )
 UNREADABLE = "unreadable"
 """The event that a reader gives to a damaged line. No log has it."""
-
-Amount = Annotated[int, Meta(ge=0, le=2**62)]
-
-
-class Found(Struct, frozen=True, gc=False):
-    """A finding. Its fields are plain text, since a later release may add kinds."""
-
-    kind: str = ""
-    name: str = ""
-    where: str = ""
-    encoding: str = ""
-    outcome: str = ""
-    fingerprint: str | None = None
-    """Of a pattern's match: what `leaks.ignore` takes to waive that one value."""
-    commit: str | None = None
-    file: str | None = None
-
-    @property
-    def is_leak(self) -> bool:
-        """A finding that the policy waives is recorded, and is no leak."""
-        return self.outcome != "ignored"
-
-    @property
-    def is_piece(self) -> bool:
-        """Of a value that was sent a little at a time."""
-        return self.encoding.endswith("pieces")
-
-
-class Traffic(Struct, frozen=True, gc=False):
-    requests: Amount = 0
-    bytes_up: Amount = 0
-    bytes_down: Amount = 0
-
-
-class Totals(Struct, frozen=True):
-    requests: Amount = 0
-    refusals: Amount = 0
-    leaks: Amount = 0
-    dns: Amount = 0
-    bytes_up: Amount = 0
-    bytes_down: Amount = 0
-    hosts: dict[str, Traffic] = field(default_factory=dict)
-    credentials: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
@@ -92,7 +50,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     query: str | None = None
     address: str | None = None
     credentials: tuple[str, ...] = ()
-    findings: tuple[Found, ...] = ()
+    findings: tuple[Finding, ...] = ()
     has_body: bool = False
     unused: bool = False
     """An allowed connection that its client closed before any request. Nothing left."""
@@ -149,6 +107,6 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     signature: str | None = None
 
     @property
-    def leaks(self) -> tuple[Found, ...]:
+    def leaks(self) -> tuple[Finding, ...]:
         """Its findings, without those that the policy waives."""
         return self.findings and tuple(found for found in self.findings if found.is_leak)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from egress.audit.chain import Chain, LogUnwritable
 from egress.audit.masking import Masking
 from egress.audit.repeats import Repeats
 from egress.credentials.secret import Secret
+from egress.records import AttemptRecord, CheckpointRecord, EndRecord, Record, optional_fields
 
 __all__ = ["SIZE_LIMIT", "AuditLog", "LogUnwritable"]
 
@@ -41,15 +43,15 @@ class AuditLog:
         self._lock = threading.Lock()
         self._ticked = time.monotonic()
 
-    def write(self, event: str, **fields: Any) -> None:
+    def write(self, record: Record) -> None:
         """The record is in the file when this returns."""
         with self._lock:
-            self._append(event, **fields)
+            self._append(**_fields(record))
 
-    def write_repeatable(self, event: str, **fields: Any) -> None:
+    def write_repeatable(self, record: AttemptRecord) -> None:
         """For refusals and DNS. In a flood, those without findings are counted until a tick."""
         with self._lock:
-            self._repeats.add(self._masking(None, "", {"event": event, **fields}))
+            self._repeats.add(self._masking(None, "", _fields(record)))
 
     def tick(self) -> None:
         """To be called every second: writes the counts, and signs what is new."""
@@ -70,15 +72,13 @@ class AuditLog:
         """Whether it has been closed, either way."""
         return self._chain.closed
 
-    def seal(
-        self, outcome: str, status: int | None, totals: Any, message: str | None = None
-    ) -> None:
+    def seal(self, end: EndRecord) -> None:
         with self._lock:
             try:
                 self._chain.check()
                 self._chain.room += self._kept
                 self._repeats.flush(0)
-                self._append("end", outcome=outcome, status=status, totals=totals, message=message)
+                self._append(**_fields(end))
             finally:
                 self._chain.close()
 
@@ -88,8 +88,30 @@ class AuditLog:
         self._repeats.flush(now - self._ticked)
         self._ticked = now
         if self._chain.unsigned:
-            self._append("checkpoint")
+            self._append(**_fields(CheckpointRecord()))
             self._chain.sync()
+
+
+def _fields(record: Record) -> dict[str, Any]:
+    """What its line says, apart from what the chain adds."""
+    always, optional = _layout(type(record))
+    fields = {name: getattr(record, name) for name in always}
+    for name, default in optional:
+        # A refusal's words always come with a `fix`, which is null if nothing would allow it.
+        if (value := getattr(record, name)) != default or (name == "fix" and "message" in fields):
+            fields[name] = value
+    return fields
+
+
+@cache
+def _layout(kind: type[Record]) -> tuple[list[str], list[tuple[str, object]]]:
+    """The fields that are always written, and the optional ones with their defaults."""
+    own = [name for name in kind.__struct_fields__ if name not in Record.__struct_fields__]
+    optional, blank = optional_fields(kind), kind()
+    return (
+        ["event", *(name for name in own if name not in optional)],
+        [(name, getattr(blank, name)) for name in own if name in optional],
+    )
 
 
 def _pipeline(chain: Chain, *processors: Any) -> Callable[..., None]:

@@ -10,17 +10,16 @@ from egress.audit.record import MASK
 from egress.gateway.resolver import recorded_address
 from egress.gateway.run_state import RunState
 from egress.gateway.wire import Target
-from egress.leaks.finding import Finding
 from egress.policy.decision import Decision
 from egress.policy.model import Rule
+from egress.records import DecisionRecord, Finding, FindingRecord, RequestRecord, ResponseRecord
 
 
 class Attempt:
-    def __init__(self, run: RunState, event: str, host: str | None, **fields: object) -> None:
+    def __init__(self, run: RunState, asked: DecisionRecord) -> None:
+        """`asked` is the attempt's record, as far as it is known before any decision."""
         self._run = run
-        self._event = event
-        self._host = host
-        self._fields = fields
+        self._asked = asked
         self._began = time.monotonic()
         self._leaked = False
         self._decision = Decision()
@@ -40,45 +39,43 @@ class Attempt:
         findings: Sequence[Finding] = (),
         target: Target | None = None,
         credentials: Sequence[str] = (),
-        count: int = 1,
     ) -> None:
-        run, fields = self._run, self._fields
+        run, asked = self._run, self._asked
         self.recorded = True
         self._decision = decision
         if not decision.allowed:
             findings = _blocked(findings)
-        if self._event == "request":
-            fields["credentials"] = credentials
+            run.totals.refusals += asked.count
+        if isinstance(asked, RequestRecord):
+            asked = structs.replace(asked, credentials=tuple(credentials))
             run.totals.requests += 1
-        fields.setdefault("address", recorded_address(target))
-        run.record_decision(
-            self._event, decision, count, id=self.id, host=self._host, findings=findings, **fields
-        )
+        self._record_decision(asked, decision, findings, asked.address or recorded_address(target))
         self._count(findings)
         if decision.allowed:
             self.let_out = True
             for name in credentials:
-                run.totals.add_use(name, self._host or "")
+                run.totals.add_use(name, asked.host or "")
             if (task := asyncio.current_task()) in run.underway:
                 run.underway[task] = decision
             if (decision.rule or "").startswith("registries."):
-                run.file_hosts[self._host, fields["port"]] = decision
+                run.file_hosts[asked.host, asked.port] = decision
 
     def unused(self, decision: Decision, error: str, notice: str | None = None) -> None:
         """Both records of an allowed connection for which nothing was looked up or dialled."""
-        fields = self._fields | {"address": None, "findings": (), "unused": True}
-        self._run.record_decision(self._event, decision, 1, id=self.id, host=self._host, **fields)
-        self._record_response(error=error, reason=None, **({"notice": notice} if notice else {}))
+        self._record_decision(structs.replace(self._asked, unused=True), decision, (), None)
+        self._record_response(error, None, notice)
 
     def unscanned(self, decision: Decision, findings: Sequence[Finding]) -> None:
         """A refusal whose scan never ended. Only that scan could have told a key in the query."""
-        self._fields |= {"query": self._fields["query"] and MASK, "unscanned": True}
+        asked = self._asked
+        assert isinstance(asked, RequestRecord)
+        self._asked = structs.replace(asked, query=asked.query and MASK, unscanned=True)
         self.decided(decision, findings)
 
     def found(self, findings: Sequence[Finding], cut: bool = False) -> None:
         if findings:
             findings = _blocked(findings) if cut else findings
-            self._run.record("finding", id=self.id, findings=findings)
+            self._run.record(FindingRecord(id=self.id, findings=tuple(findings)))
             self._count(findings)
 
     def spend(self, size: int) -> None:
@@ -94,28 +91,49 @@ class Attempt:
     def ended(
         self, error: str | None = None, cut: Decision | None = None, notice: str | None = None
     ) -> None:
-        run = self._run
-        run.totals.add_traffic(self._host or "", self.bytes_up, self.bytes_down)
-        more: dict[str, object] = {"notice": notice} if notice else {}
-        if self.document:
-            more["document"] = True
+        totals = self._run.totals
+        totals.add_traffic(self._asked.host or "", self.bytes_up, self.bytes_down)
         if cut:
-            run.totals.refusals += 1
-            more |= {"message": cut.message, "fix": cut.fix}
-        self._record_response(error=error, reason=cut and cut.reason, **more)
+            totals.refusals += 1
+        self._record_response(error, cut, notice)
 
-    def _record_response(self, **fields: object) -> None:
+    def _record_decision(
+        self,
+        asked: DecisionRecord,
+        decision: Decision,
+        findings: Sequence[Finding],
+        address: str | None,
+    ) -> None:
+        record = structs.replace(
+            asked,
+            id=self.id,
+            decision="allow" if decision.allowed else "deny",
+            reason=decision.reason,
+            rule=decision.rule,
+            source=decision.source,
+            address=address,
+            findings=tuple(findings),
+        )
+        if not decision.allowed:
+            record = structs.replace(record, message=decision.message, fix=decision.fix)
+        self._run.record(record)
+
+    def _record_response(self, error: str | None, cut: Decision | None, notice: str | None) -> None:
         self.over = True
-        self._run.record(
-            "response",
-            repeatable=False,
+        record = ResponseRecord(
             id=self.id,
             status=self.status,
-            **fields,
+            error=error,
+            reason=cut.reason if cut else None,
+            message=cut.message if cut else None,
+            fix=cut.fix if cut else None,
+            notice=notice or None,
+            document=self.document,
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
             ms=round((time.monotonic() - self._began) * 1000),
         )
+        self._run.record(record)
 
     def _count(self, findings: Sequence[Finding]) -> None:
         if leaks := [finding for finding in findings if finding.outcome != "ignored"]:

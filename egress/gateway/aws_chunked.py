@@ -10,11 +10,11 @@ from collections import deque
 
 from msgspec import structs
 
-from egress.leaks.finding import Finding
 from egress.leaks.inspector import Inspector, Terms
 from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.headers import header, replaced, tokens
 from egress.policy.request import Request
+from egress.records import Finding
 
 MAX_FRAMING = 16 * 2**10
 """Of one chunk's header, or of the trailers."""

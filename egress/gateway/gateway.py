@@ -14,10 +14,10 @@ from egress.gateway.messages import Halted, Launch, Notice, Packet
 from egress.gateway.relay import Relay
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.wire import ClientPipe, ClientStream
-from egress.leaks.finding import Finding
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
+from egress.records import ConnectionRecord, DnsRecord, Finding
 
 DNS_PORT = 53
 LOOPBACK = "127.0.0.1"
@@ -74,7 +74,7 @@ class Gateway:
             # It failed while setting up or while refusing, so nothing is on its way.
             client.abort()
             with suppress(Refused):
-                attempt = Attempt(self.run, "connection", None, protocol="tcp", port=None)
+                attempt = Attempt(self.run, ConnectionRecord(protocol="tcp"))
                 attempt.decided(as_refusal(error))
         finally:
             del self.run.underway[task]
@@ -107,16 +107,15 @@ class Gateway:
         findings = run.inspector.inspect_text(name, "dns")
         notice = advice.unanswered_lookup(name, type)
         run.totals.dns += 1
+        record = DnsRecord(
+            host=host or name.decode("latin-1"),
+            type=type,
+            listed=bool(host and run.judge.lists(host)),
+            findings=findings,
+            notice=notice,
+        )
         try:
-            run.record(
-                "dns",
-                repeatable=True,
-                host=host or name.decode("latin-1"),
-                type=type,
-                listed=bool(host and run.judge.lists(host)),
-                findings=findings,
-                **({"notice": notice} if notice else {}),
-            )
+            run.record(record)
         except Refused:
             return None
         run.count_leak(findings, self.launch.policy.leaks.action)
@@ -169,7 +168,7 @@ class Gateway:
         notice = None
         if decision.allowed and saw_certificate and await self._unused.nobody_asks(host, port):
             notice = advice.ca_perhaps_rejected(host)
-        attempt = Attempt(self.run, "connection", host, protocol=protocol, port=port)
+        attempt = Attempt(self.run, ConnectionRecord(host=host, protocol=protocol, port=port))
         with suppress(Refused):
             if decision.allowed:
                 attempt.unused(decision, f"nothing was sent: {message}", notice)
@@ -209,11 +208,11 @@ class Gateway:
     ) -> None:
         findings = self._findings(name, payload)
         host = (_host(name) or name.decode("latin-1")) if name else None
-        attempt = Attempt(
-            self.run, "connection", host, protocol=protocol, address=address, port=port
+        asked = ConnectionRecord(
+            host=host, protocol=protocol, address=address, port=port, count=count
         )
         with suppress(Refused):
-            attempt.decided(decision, findings, count=count)
+            Attempt(self.run, asked).decided(decision, findings)
 
     def _findings(self, name: bytes | None, payload: bytes) -> tuple[Finding, ...]:
         inspect = self.run.inspector.inspect_text

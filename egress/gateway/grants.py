@@ -18,6 +18,7 @@ from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.rules import Rules
 from egress.policy.shorthand import parse_rule
+from egress.records import GrantRecord
 
 MAX_WAITING = 64
 MAX_DECLINED = 1000
@@ -191,7 +192,7 @@ class Grants:
             end = datetime.now(UTC) + timedelta(seconds=seconds)
             until = end.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         try:
-            self._run.record("grant", action=action, rule=rule, user=user, until=until)
+            self._run.record(GrantRecord(action=action, rule=rule, user=user, until=until))
         except Refused as refused:
             raise EgressError(str(refused)) from None
 

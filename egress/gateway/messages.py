@@ -13,8 +13,7 @@ from msgspec import Struct, field
 
 from egress.credentials.secret import Secret
 from egress.policy.model import Policy
-
-RunOutcome = Literal["exited", "timeout", "stopped", "failed"]
+from egress.records import HostRecord, RunOutcome, StartRecord
 
 
 class Network(Struct, frozen=True, kw_only=True):
@@ -42,8 +41,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     trusted_pem: str
     """Every certificate that an origin's may be signed by."""
     signing_key: Secret
-    start: dict[str, Any]
-    """The fields of the `start` record."""
+    start: StartRecord
     listen_host: str
     listen_port: int
     network: Network | None = None
@@ -73,8 +71,7 @@ class Note(Struct, frozen=True, tag=True):
     """A record of what the host does in a live sandbox. The host waits for its Noted."""
 
     number: int
-    event: Literal["exec", "exit", "file"]
-    fields: dict[str, Any]
+    record: HostRecord
 
 
 Command = Finish | Refresh | Answer | Note
@@ -99,9 +96,8 @@ class Withdrawn(Struct, frozen=True, tag=True):
 
 class Noted(Struct, frozen=True, tag=True):
     number: int
-    written: bool
-    id: int | None = None
-    """The id that the gateway gave to an `exec` record."""
+    id: int | None
+    """The record's id, which the gateway gives to all but an `exit`. None: it was not written."""
 
 
 class Halted(Struct, frozen=True, tag=True):

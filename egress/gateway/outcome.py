@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
 from msgspec import structs
 
@@ -13,11 +12,11 @@ from egress.gateway.request_body import RequestBody
 from egress.gateway.run_state import RunState
 from egress.gateway.transfer import Transfer
 from egress.gateway.wire import ClientGone, ClientStream, Response, Target, UpstreamFailure
-from egress.leaks.finding import Finding
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import replaced
 from egress.policy.request import Request
 from egress.policy.route import Reply, Route
+from egress.records import Finding, RequestRecord
 
 BROKEN_OFF = "broken off before it was complete"
 NOT_SCANNED = "the run ended before all that it held was scanned"
@@ -36,11 +35,8 @@ class Outcome:
         self._client = client
         self._request = request
         self._outbound = outbound
-        self._new_attempt = partial(
-            Attempt,
-            run,
-            "request",
-            request.host,
+        self._asked = RequestRecord(
+            host=request.host,
             by=by,
             protocol=request.protocol,
             port=request.port,
@@ -49,7 +45,7 @@ class Outcome:
             query=request.query,
             has_body=request.has_body,
         )
-        self._attempt = self._new_attempt()
+        self._attempt = Attempt(self._run, self._asked)
         self._let_through: list[Finding] = []
         self.route = _UNDECIDED
         self.transfer: Transfer | None = None
@@ -63,7 +59,7 @@ class Outcome:
 
     def begin_again(self, failure: UpstreamFailure) -> None:
         self._attempt.ended(f"{failure}; the gateway tries again, as a new request")
-        self._attempt, self.transfer = self._new_attempt(), None
+        self._attempt, self.transfer = Attempt(self._run, self._asked), None
 
     def completed(self) -> None:
         assert self.transfer
@@ -182,8 +178,7 @@ class Outcome:
 
     def _record_events(self) -> None:
         for event in self.route.events():
-            name = str(event.__struct_config__.tag)
-            self._run.record(name, id=self._attempt.id, **structs.asdict(event))
+            self._run.record(structs.replace(event, id=self._attempt.id))
 
     async def _reply(self, reply: Reply) -> None:
         client = self._client

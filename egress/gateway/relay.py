@@ -11,6 +11,7 @@ from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
 from egress.policy.route import Route
+from egress.records import ConnectionRecord
 
 
 class Relay:
@@ -26,7 +27,9 @@ class Relay:
         self._protocol = run.judge.relay_protocol(self._host, port) or "tcp"
         self._decision = run.judge.connection(self._host, port)
         self._findings = run.inspector.inspect_text(b" ".join({name, sni or name}), "host")
-        self._attempt = Attempt(run, "connection", self._host, protocol=self._protocol, port=port)
+        self._attempt = Attempt(
+            run, ConnectionRecord(host=self._host, protocol=self._protocol, port=port)
+        )
 
     async def _carry(self) -> None:
         run, host, decision = self._run, self._host, self._decision

@@ -9,13 +9,13 @@ from egress.gateway.run_state import RunState
 from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop, work_of
 from egress.gateway.upload_scan import Ask, UploadScan
 from egress.gateway.wire import ClientGone, ClientStream, Response
-from egress.leaks.finding import Finding
 from egress.leaks.inspector import StreamScan, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers, header, replaced, tokens, without
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.trailers import passable
+from egress.records import Finding
 
 MAX_WHOLE_BODY = 8 * 2**20
 SMALL_BODY = 64 * 2**10

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from egress.audit.totals import Totals
 from egress.audit.writer import AuditLog, LogUnwritable
 from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
@@ -15,10 +14,10 @@ from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.resolver import Resolver
 from egress.judge import Judge
 from egress.leaks.budgets import Budgets
-from egress.leaks.finding import Finding
 from egress.leaks.inspector import Inspector, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.model import Action
+from egress.records import DecisionRecord, DnsRecord, Finding, Record, Totals
 
 MAX_BLOCKED_LEAKS = 200
 
@@ -39,7 +38,7 @@ class RunState:
         self.halted: Halted | None = None
         self.underway: dict[asyncio.Task[object], Decision | None] = {}
         """The tasks that serve a client, each with the decision that let it out."""
-        self.file_hosts: dict[tuple[object, object], Decision] = {}
+        self.file_hosts: dict[tuple[str | None, int | None], Decision] = {}
         """Each host and port to which a registry's entry has let a request out."""
         self.log = AuditLog(
             Path(launch.run_dir, "audit.jsonl"),
@@ -49,7 +48,7 @@ class RunState:
             mask=self.inspector.mask,
         )
         self._blocked_leaks = 0
-        self.log.write("start", **launch.start)
+        self.log.write(launch.start)
 
     def terms(self, decision: Decision, vouched: bool = False) -> Terms:
         leaks = self.launch.policy.leaks
@@ -62,35 +61,20 @@ class RunState:
             tokens_from=tuple(host for rule in decision.matched for host in rule.tokens_from),
         )
 
-    def record(self, event: str, repeatable: bool = False, **fields: object) -> None:
+    def record(self, record: Record) -> None:
         """No record, no request: a log that cannot be written ends the run."""
         try:
-            (self.log.write_repeatable if repeatable else self.log.write)(event, **fields)
+            match record:
+                case DnsRecord() | DecisionRecord(decision="deny"):
+                    self.log.write_repeatable(record)
+                case _:
+                    self.log.write(record)
         except Exception as error:
             why = str(error)
             if not isinstance(error, LogUnwritable):
                 why = f"{as_refusal(error).message} while making a record, so nothing more passes."
             self.halt("failed", why)
             raise refuse(Reason.INTERNAL_ERROR, why) from None
-
-    def record_decision(
-        self, event: str, decision: Decision, count: int = 1, **fields: object
-    ) -> None:
-        refused = not decision.allowed
-        if refused:
-            fields |= {"message": decision.message, "fix": decision.fix}
-            self.totals.refusals += count
-        if count > 1:
-            fields["count"] = count
-        self.record(
-            event,
-            repeatable=refused,
-            decision="deny" if refused else "allow",
-            reason=decision.reason,
-            rule=decision.rule,
-            source=decision.source,
-            **fields,
-        )
 
     def count_leak(self, findings: Sequence[Finding], action: Action, new: bool = True) -> None:
         """`new` is false for an attempt whose earlier findings were counted."""

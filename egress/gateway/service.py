@@ -37,6 +37,7 @@ from egress.gateway.messages import (
 )
 from egress.gateway.run_state import as_refusal
 from egress.policy.decision import Refused
+from egress.records import EndRecord, ExecRecord, ExitRecord, HostRecord
 
 TICK_SECONDS = 1
 
@@ -114,11 +115,13 @@ class _Service:
             return 1
         with suppress(Refused):
             for number in sorted(self._unfinished):
-                run.record("exit", id=number, status=None, error="the sandbox ended first")
-        if halted:
-            finish = structs.replace(finish, outcome=halted.outcome, message=halted.message)
+                run.record(ExitRecord(id=number, error="the sandbox ended first"))
+        cause = halted or finish
+        end = EndRecord(
+            outcome=cause.outcome, status=finish.status, totals=run.totals, message=cause.message
+        )
         try:
-            run.log.seal(finish.outcome, finish.status, run.totals, finish.message)
+            run.log.seal(end)
         except LogUnwritable as error:
             _notify(Halted("failed", str(error)))
             return 1
@@ -139,7 +142,7 @@ class _Service:
             case Answer():
                 self._gateway.grants.answer(command)
             case Note():
-                _notify(self._record(command))
+                _notify(Noted(command.number, self._record(command.record)))
             case Refresh():
                 try:
                     self._run.vault.refresh(command.name, command.secret)
@@ -147,19 +150,21 @@ class _Service:
                 except Exception as error:
                     self._run.halt("failed", _explain(error))
 
-    def _record(self, note: Note) -> Noted:
+    def _record(self, record: HostRecord) -> int | None:
+        """Gives its id, once it is written."""
         if self._finish.done():
-            return Noted(note.number, written=False)
-        fields = note.fields | ({"id": next(self._run.ids)} if note.event != "exit" else {})
+            return None
+        if not isinstance(record, ExitRecord):
+            record = structs.replace(record, id=next(self._run.ids))
         try:
-            self._run.record(note.event, False, **fields)
+            self._run.record(record)
         except Refused:
-            return Noted(note.number, written=False)
-        if note.event == "exec":
-            self._unfinished.add(fields["id"])
-        elif note.event == "exit":
-            self._unfinished.discard(fields["id"])
-        return Noted(note.number, written=True, id=fields.get("id"))
+            return None
+        if isinstance(record, ExecRecord):
+            self._unfinished.add(record.id)
+        elif isinstance(record, ExitRecord):
+            self._unfinished.discard(record.id)
+        return record.id
 
     async def _listen(self, path: Path, handler: Handler) -> None:
         listener = socket.socket(socket.AF_UNIX)

@@ -5,12 +5,12 @@ from functools import partial
 
 from msgspec import structs
 
-from egress.leaks.finding import Finding
 from egress.leaks.inspector import Allowance, Inspector, StreamScan, Terms
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.request import Request
 from egress.policy.upload import Location, Question, Upload
+from egress.records import Finding
 
 MAX_WAITING = 8 * 2**20
 """Bytes that wait for a finding's location. After that it is recorded without one."""

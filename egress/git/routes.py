@@ -15,8 +15,9 @@ from egress.git.wire import AGENT, packet
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers, header, without
 from egress.policy.request import Request
-from egress.policy.route import Download, Push, Reply, Route
+from egress.policy.route import Download, Reply, Route
 from egress.policy.upload import Upload
+from egress.records import PushRecord
 
 TOKEN_USER = b"x-access-token"
 """GitHub asks for this name with an app's token. GitLab and Gitea take any."""
@@ -113,11 +114,11 @@ class _ReadsPush(Route):
             text = f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
         return _in_protocol(b"receive", decision, rejection(self._push, text))
 
-    def events(self) -> Iterable[Push]:
+    def events(self) -> Iterable[PushRecord]:
         self._push.close()
         accepted = self._report.accepted
         return [
-            Push(self._repo, each.ref, each.old, each.new, accepted.get(name, False))
+            PushRecord(self._repo, each.ref, each.old, each.new, accepted.get(name, False))
             for name, each in self._push.commands.items()
         ]
 

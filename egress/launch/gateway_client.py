@@ -24,7 +24,6 @@ from egress.gateway.messages import (
     Question,
     Ready,
     Refresh,
-    RunOutcome,
     Withdrawn,
     decode,
     encode,
@@ -32,6 +31,7 @@ from egress.gateway.messages import (
 from egress.launch.prepare import Prepared
 from egress.launch.sources import read_again
 from egress.policy.model import Binding
+from egress.records import HostRecord, RunOutcome
 
 START_SECONDS = 180
 SEAL_SECONDS = 30
@@ -94,16 +94,14 @@ class GatewayClient:
                 _in_background(self._keep_fresh, binding, binding.ttl)
         return self._ready
 
-    def record(
-        self, event: Literal["exec", "exit", "file"], fields: dict[str, object]
-    ) -> int | None:
-        """Returns once the record is in the log, with the id that an `exec` was given."""
+    def record(self, record: HostRecord) -> int:
+        """Returns once the record is in the log, with the id that it has there."""
         number = next(self._numbers)
-        self._send(Note(number, event, fields))
+        self._send(Note(number, record))
         with self._news:
             self._news.wait_for(lambda: number in self._noted or self._gone.is_set())
             noted = self._noted.pop(number, None)
-        if not (noted and noted.written):
+        if noted is None or noted.id is None:
             raise EgressError("the log takes no more records, so nothing more is done.")
         return noted.id
 

@@ -6,9 +6,8 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
@@ -22,6 +21,7 @@ from egress.launch.sources import read_protected, read_secret
 from egress.policy.model import Policy
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
+from egress.records import RunKey, StartRecord
 from egress.registries.discovery import ImageFiles, find_registries
 from egress.version import __version__
 
@@ -43,7 +43,8 @@ class Prepared:
     protected: dict[str, Secret]
     trusted_pem: str
     signing_key: Secret
-    start: dict[str, Any]
+    start: StartRecord
+    """What is known of it so far. Whoever starts the workload adds the rest."""
 
     def launch(
         self,
@@ -51,7 +52,7 @@ class Prepared:
         run_dir: str,
         listen_host: str,
         listen_port: int,
-        start: Mapping[str, Any],
+        start: StartRecord,
         network: Network | None = None,
         proxy_password: Secret | None = None,
         ask_seconds: float | None = None,
@@ -66,7 +67,7 @@ class Prepared:
             protected=self.protected,
             trusted_pem=self.trusted_pem,
             signing_key=self.signing_key,
-            start={**start, **self.start},
+            start=start,
             listen_host=listen_host,
             listen_port=listen_port,
             network=network,
@@ -101,12 +102,12 @@ def prepare(
     folder = create_run_folder(run, run_dir)
     with folder.starting():
         folder.policy.write_bytes(enforced)
-    start = {
-        "registries": [{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
-        "policy_sha256": hashlib.sha256(enforced).hexdigest(),
-        "version": __version__,
-        "key": key,
-    }
+    start = StartRecord(
+        registries=[{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
+        policy_sha256=hashlib.sha256(enforced).hexdigest(),
+        version=__version__,
+        key=convert(key, RunKey),
+    )
     dummies = {name: make_dummy(secret) for name, secret in secrets.items()}
     return Prepared(
         run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start

@@ -10,6 +10,8 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
+from msgspec import structs
+
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
@@ -73,12 +75,11 @@ class Proxy:
 
     def _start(self) -> None:
         prepared = self._prepared
-        start = dict.fromkeys(("command", "image", "grants", "limits", "self_check"))
         launch = prepared.launch(
             run_dir=str(self.folder.path.resolve()),
             listen_host=self._host,
             listen_port=self._port,
-            start={"mode": "proxy", **start},
+            start=structs.replace(prepared.start, mode="proxy"),
             proxy_password=self.password,
         )
         ready = self._link.start(launch)

@@ -13,23 +13,9 @@ from egress.policy.decision import Decision
 from egress.policy.headers import Headers
 from egress.policy.request import Request
 from egress.policy.upload import Upload as Upload
+from egress.records import PackageRecord, PushRecord
 
-
-class Package(Struct, frozen=True, tag_field="event", tag="package"):
-    ecosystem: str
-    name: str
-    version: str
-    file: str
-    sha256: str | None
-    registry: str
-
-
-class Push(Struct, frozen=True, tag_field="event", tag="push"):
-    repo: str
-    ref: str
-    old: str
-    new: str
-    accepted: bool
+Package = PackageRecord
 
 
 class Reply(Struct, frozen=True):
@@ -100,7 +86,7 @@ class Route:
         """The refusal in the protocol's own form, where a 403 would not be shown."""
         return None
 
-    def events(self) -> Iterable[Package | Push]:
+    def events(self) -> Iterable[PackageRecord | PushRecord]:
         """What to record once the request has ended, however it ended."""
         return ()
 

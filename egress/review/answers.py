@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from egress.audit.totals import OTHER_HOSTS
+from egress.records import OTHER_HOSTS
 from egress.review.containment import containment
 from egress.review.digest import Digest
 from egress.review.text import plural, size, times_seen

@@ -8,8 +8,8 @@ from msgspec import Struct
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys
 from egress.audit.record import UNREADABLE, Record
-from egress.audit.totals import OTHER_HOSTS
 from egress.audit.verify import Verdict, Verification
+from egress.records import OTHER_HOSTS
 from egress.review import describe, text
 from egress.review.downloads import Download, distinct
 from egress.review.entries import Entry, join

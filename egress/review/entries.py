@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import parse, read_lines
-from egress.audit.record import EVENTS, UNREADABLE, Found, Record
+from egress.audit.record import EVENTS, UNREADABLE, Record
+from egress.records import Finding
 
 _MOST_OPEN = 10_000
 _MOST_FINDINGS = 200
@@ -19,9 +20,9 @@ class Entry(Struct, gc=False):
 
     line: bytes
     record: Record
-    findings: tuple[Found, ...] = ()
+    findings: tuple[Finding, ...] = ()
     """Those that count as leaks."""
-    ignored: tuple[Found, ...] = ()
+    ignored: tuple[Finding, ...] = ()
     """Those that the policy waives."""
     response: Record | None = None
     """For a command, its `exit` record."""
@@ -38,7 +39,7 @@ class Entry(Struct, gc=False):
             entry.add(record.findings)
         return entry
 
-    def add(self, findings: tuple[Found, ...]) -> None:
+    def add(self, findings: tuple[Finding, ...]) -> None:
         self.findings = _joined(self.findings, tuple(f for f in findings if f.is_leak))
         self.ignored = _joined(self.ignored, tuple(f for f in findings if not f.is_leak))
 
@@ -52,7 +53,7 @@ class Entry(Struct, gc=False):
         return self.record.decision == "deny" or self.reason is not None
 
     @property
-    def all_findings(self) -> tuple[Found, ...]:
+    def all_findings(self) -> tuple[Finding, ...]:
         return self.findings + self.ignored
 
     @property
@@ -114,7 +115,7 @@ class Joiner:
         return self._last if self._last and self._last.id == id else None
 
 
-def _joined(old: tuple[Found, ...], new: tuple[Found, ...]) -> tuple[Found, ...]:
+def _joined(old: tuple[Finding, ...], new: tuple[Finding, ...]) -> tuple[Finding, ...]:
     distinct = dict.fromkeys(old + new)
     # If some must go, those that left the sandbox are the ones to keep.
     return tuple(sorted(distinct, key=lambda found: found.outcome != "sent")[:_MOST_FINDINGS])

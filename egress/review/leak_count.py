@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from egress.audit.folder import RunFolder
-from egress.audit.record import Found, Record
+from egress.audit.record import Record
+from egress.records import Finding
 from egress.review import text
 from egress.review.entries import Entry, entries
 
 _MOST_REMEMBERED = 100_000
 
 
-def identity(attempt: Record, findings: Iterable[Found]) -> tuple[object, ...]:
+def identity(attempt: Record, findings: Iterable[Finding]) -> tuple[object, ...]:
     """Equal for repeats of one leak. A body may be resent to any path, as to count its tokens."""
     path = None if attempt.has_body else attempt.path
     return attempt.run, text.destination(attempt), path, frozenset(findings)

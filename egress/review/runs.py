@@ -8,8 +8,9 @@ from msgspec import Struct
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
 from egress.audit.reader import first_record, is_live, last_record
-from egress.audit.record import UNREADABLE, Record, Totals
+from egress.audit.record import UNREADABLE, Record
 from egress.audit.verify import Verdict, Verification
+from egress.records import Totals
 from egress.review.entries import entries, join
 from egress.review.leak_count import LeakCount
 from egress.review.query import Query

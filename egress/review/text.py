@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from egress.audit.record import Found, Record
+from egress.audit.record import Record
+from egress.records import Finding
 
 OUTCOMES = ("sent", "redacted", "blocked", "ignored")
 
@@ -100,7 +101,7 @@ def attempt(record: Record, *, query: bool = True) -> str:
     return f"{record.method} {where}" if record.method else where
 
 
-def finding(found: Found) -> str:
+def finding(found: Finding) -> str:
     what = _KINDS.get(found.kind, "{}").format(found.name).removesuffix(" (credential)")
     place = found.file or found.where
     if found.commit:
@@ -109,7 +110,7 @@ def finding(found: Found) -> str:
     return f"{what} in {place}{how}" + (f" ({found.fingerprint})" if found.fingerprint else "")
 
 
-def findings(found: Iterable[Found]) -> str:
+def findings(found: Iterable[Finding]) -> str:
     """Unless all have one outcome, each comes after its own."""
     sorted_out = by_outcome(found)
     return "; ".join(
@@ -121,9 +122,9 @@ def findings(found: Iterable[Found]) -> str:
     )
 
 
-def by_outcome(found: Iterable[Found]) -> dict[str, list[Found]]:
+def by_outcome(found: Iterable[Finding]) -> dict[str, list[Finding]]:
     """The worst outcome first. One that this release does not know is taken for `sent`."""
-    sorted_out: dict[str, list[Found]] = {}
+    sorted_out: dict[str, list[Finding]] = {}
     for each in found:
         sorted_out.setdefault(each.outcome if each.outcome in OUTCOMES else "sent", []).append(each)
     return {outcome: sorted_out[outcome] for outcome in OUTCOMES if outcome in sorted_out}

@@ -13,7 +13,7 @@ import click
 from egress.audit.folder import RunFolder
 from egress.audit.reader import follow, last_record
 from egress.audit.record import Record
-from egress.audit.totals import OTHER_HOSTS
+from egress.records import OTHER_HOSTS
 from egress.review import start, text
 from egress.review.leak_count import LeakCount, identity
 from egress.review.text import plural, safe, shorten, size

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+from typing import get_args
 
 from click.testing import CliRunner
 
@@ -10,7 +11,7 @@ from egress.audit.folder import create_run_folder, new_run_id
 from egress.audit.keys import run_key
 from egress.audit.writer import AuditLog
 from egress.cli import main
-from egress.leaks.finding import Finding
+from egress.records import EndRecord, Finding, KnownRecord, Totals
 
 HOSTILE = (
     "<script>document.title='run'</script>\"'><img src=x>|`*[a](//b.test)"
@@ -28,6 +29,23 @@ def egress(*arguments):
     return CliRunner().invoke(main, [str(word) for word in arguments], catch_exceptions=False)
 
 
+KINDS = {kind().event: kind for kind in get_args(KnownRecord)}
+
+
+class Log(AuditLog):
+    """Takes a record as the event and the fields that its line has."""
+
+    def write(self, event, **fields):
+        super().write(KINDS[event](**fields))
+
+    def write_repeatable(self, event, **fields):
+        super().write_repeatable(KINDS[event](**fields))
+
+    def write_foreign(self, event, **fields):
+        """As another release might, with an event or fields that this one does not have."""
+        self._append(event, **fields)
+
+
 class Recording:
     def __init__(self, policy="version: 1\n", *, task=None, at=None, start=(), **options):
         self.run = new_run_id()
@@ -35,7 +53,7 @@ class Recording:
         self.folder.policy.write_text(policy)
         secret, key = run_key(self.run)
         options.setdefault("mask", lambda text: text)
-        self.log = AuditLog(self.folder.log, run=self.run, task=task, key=secret, **options)
+        self.log = Log(self.folder.log, run=self.run, task=task, key=secret, **options)
         self.ids = itertools.count(1)
         fields = {
             "mode": "sandbox",
@@ -102,7 +120,7 @@ class Recording:
         return self
 
     def seal(self, **totals):
-        self.log.seal("exited", 0, totals, None)
+        self.log.seal(EndRecord(outcome="exited", status=0, totals=Totals(**totals)))
         return self.folder
 
     def records(self, event=None):

@@ -13,8 +13,9 @@ def events(path):
 
 def test_unknown_events_and_fields_are_ignored():
     run = Recording()
-    run.log.write("weather", host={"not": "text"}, status="fine")
-    run.allowed(colour="blue")
+    run.log.write_foreign("weather", host={"not": "text"}, status="fine")
+    run.log.write_foreign("request", id=1, decision="allow", host="api.test", colour="blue")
+    run.closed(1)
     assert events(run.seal().log) == ["start", "weather", "request", "response", "end"]
     assert egress("verify").exit_code == 0
     assert "weather" not in egress("log").stdout

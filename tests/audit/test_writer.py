@@ -48,7 +48,9 @@ def test_a_secret_is_masked_in_every_field_that_can_hold_one():
         start={"command": ["echo", "hunter2"]}, mask=lambda t: t.replace("hunter2", "*")
     )
     run.refused("hunter2", "/hunter2", method="hunter2", findings=[found(where="header:hunter2")])
-    run.log.write("connection", address="hunter2", a_field_added_later={"hunter2": ["hunter2"]})
+    run.log.write_foreign(
+        "connection", address="hunter2", a_field_added_later={"hunter2": ["hunter2"]}
+    )
     run.downloaded("hunter2", "hunter2")
     run.log.write("push", repo="hunter2", ref="hunter2", old="hunter2", new="hunter2")
     run.closed(1, error="hunter2", notice="hunter2")

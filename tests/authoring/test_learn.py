@@ -7,9 +7,9 @@ from egress.authoring.learn import observed
 from egress.authoring.learn.policy import learn
 from egress.authoring.replay.changes import replay
 from egress.judge import Judge
-from egress.leaks.finding import Finding
 from egress.policy.normalise import request_for
 from egress.policyfile.load import load_policy
+from egress.records import Finding
 from tests.audit.runs import HOSTILE, Recording, egress, found
 
 OPEN = 'allow: ["*"]\n'

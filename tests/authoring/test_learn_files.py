@@ -9,9 +9,9 @@ import yaml
 from msgspec import structs
 
 from egress.authoring.replay.changes import replay
-from egress.leaks.finding import Finding
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import load_policy
+from egress.records import Finding
 from tests.audit.runs import Recording, egress
 from tests.support.cli import EGRESS, execute
 

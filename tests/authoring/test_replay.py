@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from egress.leaks.finding import Finding
+from egress.records import Finding
 from tests.audit.runs import Recording, egress, found
 
 API = "allow: [api.test]\n"

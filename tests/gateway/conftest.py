@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 import pytest
+from msgspec import structs
 
 from egress.gateway import resolver
 from egress.gateway.gateway import Gateway
@@ -96,7 +97,7 @@ class Rig:
                 run_dir=str(self.prepared.folder.path),
                 listen_host="10.99.0.2",
                 listen_port=3128,
-                start={"mode": "proxy"},
+                start=structs.replace(self.prepared.start, mode="proxy"),
                 network=Network(subnet="10.99.0.0/28", spare_addresses=("10.99.0.5", "10.99.0.6")),
                 **launch,
             ),

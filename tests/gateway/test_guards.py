@@ -13,6 +13,7 @@ from egress.gateway.wire import Response
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
 from egress.policy.route import Route
+from egress.records import RequestRecord
 from tests.gateway.conftest import PUBLIC, FarSide
 
 POLICY = {"allow": ["api.test"], "credentials": {"TOKEN": {"hosts": ["api.test"]}}}
@@ -48,7 +49,7 @@ def test_a_run_that_stops_during_the_lookup_lets_nothing_out(rig, monkeypatch):
 
 def test_a_stream_may_send_nothing_more_once_the_run_has_stopped(rig):
     gateway = rig(POLICY)
-    attempt = Attempt(gateway.gateway.run, "request", "api.test", port=443)
+    attempt = Attempt(gateway.gateway.run, RequestRecord(host="api.test", port=443))
     attempt.spend(1)
     gateway.gateway.run.halted = Halted("stopped", "enough")
     with pytest.raises(Refused, match="the run has ended"):

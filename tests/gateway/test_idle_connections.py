@@ -5,6 +5,7 @@ import pytest
 from egress.gateway import idle_connections
 from egress.gateway.attempt import Attempt
 from egress.policy.decision import Decision
+from egress.records import RequestRecord
 
 POLICY = {
     "allow": [{"host": "api.test", "methods": ["GET"], "paths": ["/v1/**"]}, ".org.test"],
@@ -53,7 +54,9 @@ def test_one_to_a_file_host_waits_for_the_request_that_won_the_race(gateway):
         run.underway[asyncio.current_task()] = None
         loser = asyncio.create_task(leave(gateway, "files.test"))
         await asyncio.sleep(0.1)
-        Attempt(run, "request", "files.test", port=443).decided(Decision(rule="registries.pypi"))
+        Attempt(run, RequestRecord(host="files.test", port=443)).decided(
+            Decision(rule="registries.pypi")
+        )
         await loser
 
     gateway.run(race())

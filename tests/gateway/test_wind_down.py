@@ -10,6 +10,7 @@ import pytest
 from egress.gateway import gateway as gateway_module
 from egress.gateway import request_body
 from egress.leaks.stream import StreamScan
+from egress.records import EndRecord
 from tests.leaks.samples import chars
 
 POLICY = {"allow": [".api.test"], "credentials": {"TOKEN": {"hosts": ["api.test"]}}}
@@ -41,7 +42,9 @@ def end_during(monkeypatch):
             if in_time:
                 asyncio.get_running_loop().call_soon(go_on.set)
             await gateway.gateway.wind_down()
-            gateway.gateway.run.log.seal("exited", 0, gateway.gateway.run.totals)
+            gateway.gateway.run.log.seal(
+                EndRecord(outcome="exited", status=0, totals=gateway.gateway.run.totals)
+            )
             go_on.set()
             await task
 

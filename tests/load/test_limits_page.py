@@ -114,7 +114,7 @@ ROWS = {
     "Findings from one": "leaks.verdict MAX_FINDINGS",
     "Findings in a record": "audit.masking MOST_FINDINGS",
     "A list in a record": "audit.masking LONGEST_LIST",
-    "Hosts in the": "audit.totals MAX_HOSTS",
+    "Hosts in the": "records MAX_HOSTS",
     "A line that": "audit.reader LONGEST_LINE",
     "Refusals, leaks": "terminal.feed BURST SECONDS_A_MESSAGE",
     "Different requests": "authoring.learn.observed MOST_REQUESTS",

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from egress.audit.totals import MAX_HOSTS
+from egress.records import MAX_HOSTS
 from tests.load.accounts import assert_accounted, attempts
 from tests.load.stalls import SlowOrigin, stalled_download, stalled_upload
 from tests.load.traffic import fetch_many, visit

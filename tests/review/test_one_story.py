@@ -8,7 +8,7 @@ import random
 import pytest
 
 from egress.audit.folder import RunFolder
-from egress.leaks.finding import Finding
+from egress.records import Finding
 from egress.terminal.feed import Watch, print_summary
 from tests.audit.runs import Recording
 from tests.review.story import NAMES, check_every_view, recorded

@@ -1,7 +1,7 @@
 import sys
 
 from egress.audit.folder import RunFolder
-from egress.leaks.finding import Finding
+from egress.records import Finding
 from egress.terminal.feed import BURST, Watch, print_summary, safe
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, found
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import structs
 
-from egress.audit.record import CUT_MARK, Found, Record
+from egress.audit.record import CUT_MARK, Record
 from egress.authoring.recorded import by_git_entry, is_lfs_transfer, request_in
 from egress.authoring.replay.rejudge_push import Pushes
 from egress.authoring.replay.ruling import Ruling, past, unknown
@@ -21,6 +21,7 @@ from egress.policy.inline_yaml import flow
 from egress.policy.model import Policy, Registry, Repository
 from egress.policy.request import Request
 from egress.policy.route import Route
+from egress.records import Finding
 from egress.registries.package_rules import PackageRules
 from egress.registries.sections import naming_of
 from egress.review.entries import Entry
@@ -276,7 +277,7 @@ class Rejudge:
             return so_far
         return unknown("the content in which something was found")
 
-    def _stands(self, found: Found, decision: Decision) -> bool:
+    def _stands(self, found: Finding, decision: Decision) -> bool:
         """Whether the new policy is sure to find it too."""
         old, new = self._old, self._new
         if found.kind == "foreign":

@@ -14,6 +14,7 @@ from egress.backends.docker.streams import STDERR, STDOUT, Streams
 from egress.backends.docker.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
 from egress.errors import EgressError
 from egress.in_container.processes import MARKER
+from egress.records import ExecRecord, ExitRecord
 
 TIMED_OUT = 124
 KEPT_BYTES = 64 * 2**20
@@ -83,13 +84,15 @@ class Commands:
         folder = workload.absolute(folder) if folder else workload.folder
         command = list(map(parts.with_dummies, command))
         env = {name: parts.with_dummies(str(value), name) for name, value in env.items()}
-        number = parts.record("exec", command=command, user=workload.account.name, path=folder)
+        number = parts.record(
+            ExecRecord(command=tuple(command), user=workload.account.name, path=folder)
+        )
         began, marker = time.monotonic(), f"{MARKER}={os.urandom(8).hex()}"
 
         def record_exit(status: int | None, error: str | None) -> None:
             ms = round((time.monotonic() - began) * 1000, 1)
             with suppress(EgressError):  # The log is being sealed, and the gateway writes it.
-                parts.record("exit", id=number, status=status, ms=ms, error=error)
+                parts.record(ExitRecord(id=number, status=status, ms=ms, error=error))
 
         parts.helper.tell(f"begin {marker}")
         try:

@@ -14,8 +14,8 @@ from egress.backends.docker import helper
 from egress.backends.docker.disk import DiskWatch, VolumeSizes
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
-from egress.gateway.messages import RunOutcome
 from egress.policy.units import format_duration, format_size
+from egress.records import RunOutcome
 
 GRACE_SECONDS = 10
 """From SIGTERM to SIGKILL, as with `docker stop`."""

@@ -18,7 +18,7 @@ from egress.backends.docker.limits import LimitWatch
 from egress.backends.docker.startup import Startup
 from egress.backends.docker.workload import CannotRun
 from egress.errors import EgressError
-from egress.gateway.messages import RunOutcome
+from egress.records import RunOutcome
 
 STATUS = {"stopped": 123, "timeout": 124, "failed": 125}
 CAUSE_SECONDS = 5

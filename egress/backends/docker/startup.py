@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -30,6 +30,7 @@ from egress.in_container.addresses import following
 from egress.in_container.usage import tree_size
 from egress.policy.hosts import is_wildcard
 from egress.policy.model import Policy
+from egress.records import Given, HostRecord, StartRecord
 from egress.sandbox.host_ports import HostPort
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.run_lock import RunLock
@@ -97,10 +98,10 @@ class Startup(ABC):
     @abstractmethod
     def kill(self) -> None: ...
 
-    def record(self, event: Literal["exec", "exit", "file"], **fields: object) -> int | None:
-        """Returns once the record is in the log, with the id that an `exec` was given."""
+    def record(self, record: HostRecord) -> int:
+        """Returns once the record is in the log, with the id that it has there."""
         assert self.link
-        return self.link.record(event, fields)
+        return self.link.record(record)
 
     def cause_of(self, error: EgressError) -> EgressError:
         """When the engine goes or a container is killed, the step that fails is any at all."""
@@ -253,22 +254,27 @@ class Startup(ABC):
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_words}".strip()) from None
 
-    def _describe(self, image: str) -> dict[str, Any]:
+    def _describe(self, image: str) -> StartRecord:
         plan, settings = self.plan, self.plan.policy.sandbox
-        return {
-            "mode": "sandbox",
-            "command": None if plan.command is None else list(plan.command),
-            "image": image,
-            "grants": {
-                "workspace": settings.workspace,
-                "mounts": msgspec.to_builtins(settings.mounts),
-                "host_ports": list(settings.host_ports),
-                "env": list(settings.env),
-                "credentials": list(self.prepared.dummies),
-            },
-            "limits": msgspec.to_builtins(settings.limits),
-            "self_check": self.tripwire.self_check(self._check_not_killed),
-        }
+        return msgspec.structs.replace(
+            self.prepared.start,
+            mode="sandbox",
+            command=None if plan.command is None else tuple(plan.command),
+            image=image,
+            grants=self._given(),
+            limits=msgspec.to_builtins(settings.limits),
+            self_check=self.tripwire.self_check(self._check_not_killed),
+        )
+
+    def _given(self) -> Given:
+        settings = self.plan.policy.sandbox
+        return Given(
+            workspace=settings.workspace,
+            mounts=msgspec.to_builtins(list(settings.mounts)),
+            host_ports=list(settings.host_ports),
+            env=list(settings.env),
+            credentials=list(self.prepared.dummies),
+        )
 
     def _client_env(self, network: Internal) -> dict[str, str]:
         from egress.launch.clients import client_env

@@ -12,6 +12,7 @@ from egress.backends.docker.commands import Underway, await_status
 from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.streams import STDOUT, Streams
 from egress.errors import EgressError
+from egress.records import FileRecord
 
 WHY = {
     errno.ENOENT: "there is no file of that name",
@@ -77,8 +78,7 @@ class Transfers:
     def _record(
         self, direction: str, path: str, content: bytes | None, error: str | None = None
     ) -> None:
-        self._parts.record(
-            "file",
+        record = FileRecord(
             path=path,
             direction=direction,
             sha256=None if content is None else hashlib.sha256(content).hexdigest(),
@@ -86,6 +86,7 @@ class Transfers:
             user=self._account.name,
             error=error,
         )
+        self._parts.record(record)
 
     def _absolute(self, path: str) -> str:
         """`..` is left for the kernel, as a link may come before it."""

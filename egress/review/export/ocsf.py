@@ -9,7 +9,8 @@ from typing import Any, TextIO
 
 import msgspec
 
-from egress.audit.record import UNREADABLE, Found, Record
+from egress.audit.record import UNREADABLE, Record
+from egress.records import Finding
 from egress.review import describe, text
 from egress.review.entries import Entry
 from egress.version import __version__
@@ -203,7 +204,7 @@ def _ignored(entry: Entry) -> Event:
     return {"findings": msgspec.to_builtins(list(entry.ignored)) or None}
 
 
-def _detection(entry: Entry, outcome: str, findings: list[Found], suffix: str) -> Event:
+def _detection(entry: Entry, outcome: str, findings: list[Finding], suffix: str) -> Event:
     """One for each outcome. `suffix` keeps their ids apart."""
     record = entry.record
     severity, action, disposition = _LEAKS[outcome]

@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +28,7 @@ from egress.backends.docker.workload import provide
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.policy.model import Mount
+from egress.records import Given, StartRecord
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
 
 CARRIED_OVER = ("version", "volumes", "secrets", "configs")
@@ -135,21 +135,26 @@ class Stack(Startup):
     def _mounts(self, service: Service) -> tuple[Mount, ...]:
         return self.plan.policy.sandbox.mounts + service.volumes.binds
 
-    def _describe(self, image: str) -> dict[str, Any]:
+    def _describe(self, image: str) -> StartRecord:
         start = super()._describe(image)
+        return replace(
+            start,
+            mode="compose",
+            command=("compose", f"--project-name={self._project.name}", *(start.command or ())),
+            services={service.name: service.content.id for service in self._services},
+        )
+
+    def _given(self) -> Given:
+        given = super()._given()
         mounts: list[Mount] = []
         for service in self._services:
             mounts += self._mounts(service) + service.volumes.files
             mounts += [replace(m, source=f"volume {m.source}") for m in service.volumes.named]
-            start["grants"]["env"] += service.settings.get("environment") or ()
-        names = dict.fromkeys(start["grants"]["env"])
-        start["grants"]["env"] = [name for name in names if name not in self.prepared.dummies]
-        start["grants"]["mounts"] = msgspec.to_builtins(list(dict.fromkeys(mounts)))
-        return start | {
-            "mode": "compose",
-            "command": ["compose", f"--project-name={self._project.name}", *start["command"]],
-            "services": {service.name: service.content.id for service in self._services},
-        }
+            given["env"] += service.settings.get("environment") or ()
+        names = dict.fromkeys(given["env"])
+        given["env"] = [name for name in names if name not in self.prepared.dummies]
+        given["mounts"] = msgspec.to_builtins(list(dict.fromkeys(mounts)))
+        return given
 
     def _check_for_credentials(self) -> None:
         shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]

@@ -1,0 +1,380 @@
+"""The records of the audit log: one struct for each event, for the writer and for every reader.
+
+audit/schema.json is generated from these. A reader must also take the logs of other releases, so
+every field has a default, and a set of words is plain text here and an `enum` only in the schema.
+"""
+
+from typing import Annotated, Literal, Required, TypedDict, get_args, get_type_hints
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+MAX_HOSTS = 1000
+"""Keeps the `end` record small, however many hosts a workload tries."""
+OTHER_HOSTS = "(other hosts)"
+
+
+def doc(description: str, *, optional: bool = False, **schema: object) -> Meta:
+    """Describes a field. An optional one is left out of the line while it has its default."""
+    return Meta(description=description, extra={"optional": optional}, extra_json_schema=schema)
+
+
+def optional_fields(kind: type) -> set[str]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {
+        name
+        for name, hint in hints.items()
+        for meta in getattr(hint, "__metadata__", ())
+        if meta.extra == {"optional": True}
+    }
+
+
+_SHA256 = "^[0-9a-f]{64}$"
+_SIGNATURE = "^[A-Za-z0-9+/]{86}==$"
+_TIME = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$"
+_FINDING_OUTCOMES = ["blocked", "redacted", "sent", "ignored"]
+
+RunOutcome = Literal["exited", "timeout", "stopped", "failed"]
+Text = str | None
+Amount = Annotated[int, Meta(ge=0, le=2**62)]
+Id = Annotated[int, doc("Shared by the records of one attempt or command.", minimum=0)]
+ReasonCode = Annotated[Text, doc("A refusal's code.")]
+Message = Annotated[Text, doc("A refusal in words.", optional=True)]
+Fix = Annotated[Text, doc("With `message`: the line of policy that would allow it.", optional=True)]
+Advice = Annotated[Text, doc("What the user should know of it.", optional=True)]
+Error = Annotated[Text, doc("What failed, if anything did.")]
+Account = Annotated[Text, doc("The account in the sandbox.")]
+
+
+class Finding(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a scan found, in a form that is safe to record."""
+
+    kind: Annotated[str, doc("dummy, credential, protected, pattern or foreign.")]
+    name: Annotated[str, doc("What was found; never the text that matched.")]
+    where: Annotated[str, doc("The part of the attempt that held it.")]
+    encoding: Annotated[str, doc("How it was disguised.")]
+    outcome: Annotated[str, doc("What became of it.", enum=_FINDING_OUTCOMES)]
+    fingerprint: Annotated[
+        Text, doc("Of a pattern, for leaks.ignore.", optional=True, pattern="^sha256:[0-9a-f]{16}$")
+    ] = None
+    commit: Annotated[Text, doc("In a push: the commit that holds it.", optional=True)] = None
+    file: Annotated[Text, doc("In a push: the file that holds it.", optional=True)] = None
+
+    @property
+    def is_leak(self) -> bool:
+        """A finding that the policy waives is recorded, and is no leak."""
+        return self.outcome != "ignored"
+
+    @property
+    def is_piece(self) -> bool:
+        """Whether it is a part of a value that was sent a little at a time."""
+        return self.encoding.endswith("pieces")
+
+
+class Traffic(Struct):
+    """The traffic to one host."""
+
+    requests: Annotated[Amount, doc("Attempts.")] = 0
+    bytes_up: Annotated[Amount, doc("Sent.")] = 0
+    bytes_down: Annotated[Amount, doc("Received.")] = 0
+
+
+class Totals(Traffic):
+    """The sums that close a run's log."""
+
+    refusals: Annotated[Amount, doc("Refused or cut off.")] = 0
+    leaks: Annotated[Amount, doc("Attempts with a finding that is not ignored.")] = 0
+    dns: Annotated[Amount, doc("Questions.")] = 0
+    hosts: dict[str, Traffic] = {}
+    credentials: Annotated[dict[str, tuple[str, ...]], doc("The hosts that got each.")] = {}
+
+    def add_traffic(self, host: str, bytes_up: int, bytes_down: int) -> None:
+        listed = host in self.hosts or len(self.hosts) < MAX_HOSTS
+        traffic = self.hosts.setdefault(host if listed else OTHER_HOSTS, Traffic())
+        traffic.requests += 1
+        traffic.bytes_up += bytes_up
+        traffic.bytes_down += bytes_down
+        self.bytes_up += bytes_up
+        self.bytes_down += bytes_down
+
+    def add_use(self, credential: str, host: str) -> None:
+        hosts = self.credentials.get(credential, ())
+        if len(hosts) < MAX_HOSTS and host not in hosts:
+            self.credentials[credential] = (*hosts, host)
+
+
+class GivenMount(TypedDict, total=False):
+    """A file, folder or volume that the workload could see."""
+
+    source: Required[str]
+    target: Required[str]
+    writable: bool
+
+
+class Given(TypedDict, total=False):
+    """What the workload was given. Variables and credentials are only named."""
+
+    workspace: Text
+    mounts: list[GivenMount]
+    host_ports: list[int]
+    env: list[str]
+    credentials: list[str]
+
+
+class GivenLimits(TypedDict, total=False):
+    """The sandbox's limits, in CPUs, bytes, processes and seconds."""
+
+    cpus: int | float
+    memory: int
+    pids: int
+    disk: int
+    timeout: int | float
+
+
+class GivenRegistry(TypedDict):
+    """An entry of the policy's `registries`."""
+
+    ecosystem: str
+    url: Text
+
+
+class RunKey(TypedDict):
+    """The key that signs this log, and the user's signature for it."""
+
+    algorithm: Annotated[str, doc("Of both keys.", const="ed25519")]
+    public: Annotated[str, doc("The run's public key: base64 of its DER SubjectPublicKeyInfo.")]
+    signer: Annotated[str, doc("The fingerprint of the user's key.")]
+    voucher: Annotated[str, doc("Ed25519, in base64.", pattern=_SIGNATURE)]
+
+
+class AddonScript(Struct, frozen=True):
+    """A script of the policy's `addons`."""
+
+    path: str
+    sha256: Annotated[str, doc("Of its content.", pattern=_SHA256)]
+
+
+class Record(Struct, frozen=True, kw_only=True, gc=False):
+    """A line of the audit log. The writer fills in these fields, which every event has."""
+
+    v: Annotated[int, doc("The format's version.", const=FORMAT_VERSION)] = 0
+    seq: Annotated[int, doc("The line's number, from 0.", minimum=0)] = -1
+    time: Annotated[str, doc("UTC, RFC 3339.", pattern=_TIME)] = ""
+    run: Annotated[str, doc("The run's id.")] = ""
+    task: Annotated[Text, doc("The policy's task.")] = None
+    prev: Annotated[str, doc("The SHA-256 of the line before.", pattern=_SHA256)] = ""
+    signature: Annotated[Text, doc("Ed25519, in base64.", optional=True, pattern=_SIGNATURE)] = None
+
+    @property
+    def event(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+def _event_of(class_name: str) -> str:
+    return class_name.removesuffix("Record").lower()
+
+
+class _Tagged(Record, frozen=True, tag_field="event", tag=_event_of):
+    """An event that this release knows."""
+
+
+class StartRecord(_Tagged, frozen=True, kw_only=True):
+    """The first record."""
+
+    mode: Annotated[str, doc("sandbox, compose or proxy.")] = ""
+    command: tuple[str, ...] | None = None
+    image: Annotated[Text, doc("Its id. Under Compose, each image's, with spaces between.")] = None
+    grants: Given | None = None
+    limits: GivenLimits | None = None
+    self_check: Annotated[
+        dict[str, bool] | None, doc("Each check of the isolation, and whether it passed.")
+    ] = None
+    services: Annotated[
+        dict[str, str], doc("Under Compose: each service, with its image's id.", optional=True)
+    ] = {}
+    registries: list[GivenRegistry] = []
+    addons: Annotated[
+        tuple[AddonScript, ...], doc("The scripts that saw the traffic.", optional=True)
+    ] = ()
+    policy_sha256: Annotated[str, doc("Of the run's policy.yaml.", pattern=_SHA256)] = ""
+    version: Annotated[str, doc("Egress's version.")] = ""
+    key: RunKey | None = None
+
+
+class AttemptRecord(_Tagged, frozen=True, kw_only=True):
+    """A request, a connection or a DNS question."""
+
+    host: Annotated[Text, doc("The name asked for.")] = None
+    findings: tuple[Finding, ...] = ()
+    count: Annotated[
+        Amount, doc("How many attempts it stands for. Absent means one.", optional=True, minimum=1)
+    ] = 1
+    folded: Annotated[
+        bool, doc("It stands for attempts that differed, so its details are null.", optional=True)
+    ] = False
+
+
+class DecisionRecord(AttemptRecord, frozen=True, kw_only=True):
+    """A request or a connection, with what the gateway decided."""
+
+    id: Id = 0
+    decision: Annotated[str, doc("Whether it may leave.", enum=["allow", "deny"])] = ""
+    reason: ReasonCode = None
+    rule: Annotated[Text, doc("The rule as policy.yaml has it.")] = None
+    source: Annotated[Text, doc("The rule's file and line, or its flag.")] = None
+    protocol: str = ""
+    port: Annotated[int | None, doc("The port asked for.", minimum=0)] = None
+    address: Annotated[Text, doc("The address dialled or tried.")] = None
+    message: Message = None
+    fix: Fix = None
+
+
+class RequestRecord(DecisionRecord, frozen=True, kw_only=True):
+    """An HTTP request was decided."""
+
+    protocol: Annotated[str, doc("The URL's scheme.", enum=["http", "https", "ws", "wss"])] = ""
+    by: Annotated[str, doc("Who made it.", enum=["workload", "gateway"])] = ""
+    method: Annotated[Text, doc("As sent.")] = None
+    path: Annotated[Text, doc("As sent, each byte as one Latin-1 character.")] = None
+    query: Annotated[Text, doc("Without its question mark.")] = None
+    has_body: Annotated[bool, doc("Whether the request announced a body.")] = False
+    credentials: Annotated[tuple[str, ...], doc("The names of those that were put in.")] = ()
+    unscanned: Annotated[
+        bool, doc("The run ended before its scan did, so findings may be missing.", optional=True)
+    ] = False
+
+
+class ConnectionRecord(DecisionRecord, frozen=True, kw_only=True):
+    """Anything else tried to leave."""
+
+    protocol: Annotated[
+        str, doc("tcp, tls, udp, icmp, ip-N for another IP protocol, or ip for unread packets.")
+    ] = ""
+    unused: Annotated[
+        bool, doc("The client closed it before any request, so nothing left.", optional=True)
+    ] = False
+
+
+class DnsRecord(AttemptRecord, frozen=True, kw_only=True):
+    """A name was asked for. No question leaves."""
+
+    type: Annotated[Text, doc("A, AAAA, TXT and so on.")] = None
+    listed: Annotated[bool, doc("Whether the policy names the host.")] = False
+    notice: Advice = None
+
+
+class FindingRecord(_Tagged, frozen=True, kw_only=True):
+    """Something was found later in a stream."""
+
+    id: Id = 0
+    findings: tuple[Finding, ...] = ()
+
+
+class ResponseRecord(_Tagged, frozen=True, kw_only=True):
+    """An allowed request or connection ended."""
+
+    id: Id = 0
+    status: Annotated[int | None, doc("The HTTP status.", minimum=0)] = None
+    error: Error = None
+    reason: ReasonCode = None
+    message: Message = None
+    fix: Fix = None
+    notice: Advice = None
+    document: Annotated[
+        bool, doc("The origin answered with JSON, HTML or an event stream.", optional=True)
+    ] = False
+    bytes_up: Annotated[Amount, doc("URL, headers and body.")] = 0
+    bytes_down: Annotated[Amount, doc("Received.")] = 0
+    ms: Annotated[float, doc("How long it took.", minimum=0)] = 0
+
+
+class PackageRecord(_Tagged, frozen=True):
+    """A package's file was fetched."""
+
+    ecosystem: Annotated[str, doc("Its key in the policy's `registries`.")] = ""
+    name: str = ""
+    version: str = ""
+    file: str = ""
+    sha256: Annotated[Text, doc("Null if only a part was fetched.", pattern=_SHA256)] = None
+    registry: Annotated[Text, doc("The URL of the entry that served it.", optional=True)] = None
+    id: Id = 0
+
+
+class PushRecord(_Tagged, frozen=True):
+    """A ref was pushed."""
+
+    repo: str = ""
+    ref: str = ""
+    old: str = ""
+    new: str = ""
+    accepted: Annotated[bool, doc("Whether the server said that it took it.")] = False
+    id: Id = 0
+
+
+class GrantRecord(_Tagged, frozen=True, kw_only=True):
+    """The policy changed live."""
+
+    action: Annotated[str, doc("What was done to the rule.", enum=["approve", "revoke"])] = ""
+    rule: str = ""
+    user: Annotated[str, doc("Who did it.")] = ""
+    until: Annotated[Text, doc("RFC 3339; null is the rest of the run.")] = None
+
+
+class ExecRecord(_Tagged, frozen=True, kw_only=True):
+    """A command was started in a live sandbox. An exit record gives its status."""
+
+    id: Id = 0
+    command: tuple[str, ...] = ()
+    user: Account = None
+    path: Annotated[Text, doc("Its working folder.")] = None
+
+
+class ExitRecord(_Tagged, frozen=True, kw_only=True):
+    """The command of the exec record with this id ended."""
+
+    id: Id = 0
+    status: Annotated[int | None, doc("Its exit status, if it has one.")] = None
+    error: Annotated[Text, doc("Why it did not end by itself.")] = None
+    ms: Annotated[float | None, doc("How long it ran.", optional=True, minimum=0)] = None
+
+
+class FileRecord(_Tagged, frozen=True, kw_only=True):
+    """A file in a live sandbox was read or written from outside."""
+
+    id: Id = 0
+    path: Annotated[str, doc("In the sandbox.")] = ""
+    direction: Annotated[str, doc("read or write.")] = ""
+    sha256: Annotated[Text, doc("Of its content.", pattern=_SHA256)] = None
+    size: Annotated[Amount | None, doc("In bytes.")] = None
+    user: Account = None
+    error: Error = None
+
+
+class CheckpointRecord(_Tagged, frozen=True):
+    """Signs everything so far."""
+
+
+class EndRecord(_Tagged, frozen=True, kw_only=True):
+    """The last record."""
+
+    outcome: Annotated[str, doc("How the run ended.", enum=list(get_args(RunOutcome)))] = ""
+    status: Annotated[int | None, doc("The workload's exit status.")] = None
+    totals: Totals | None = None
+    message: Annotated[Text, doc("Why it was stopped or failed.")] = None
+
+
+HostRecord = ExecRecord | ExitRecord | FileRecord
+"""What the host does in a live sandbox."""
+SignedRecord = StartRecord | CheckpointRecord | EndRecord
+KnownRecord = (
+    SignedRecord
+    | RequestRecord
+    | ConnectionRecord
+    | DnsRecord
+    | FindingRecord
+    | ResponseRecord
+    | PackageRecord
+    | PushRecord
+    | GrantRecord
+    | HostRecord
+)
