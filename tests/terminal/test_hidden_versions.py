@@ -2,6 +2,7 @@
 
 import pytest
 
+from egress.records import EndRecord, Totals
 from egress.terminal import hidden_versions
 from egress.terminal.feed import Watch
 from tests.audit.runs import Recording
@@ -14,7 +15,7 @@ def read_index(run, ecosystem, name):
 
 
 def notes(run, status, capsys):
-    run.log.seal("exited", status, {}, None)
+    run.log.seal(EndRecord(outcome="exited", status=status, totals=Totals()))
     with Watch(run.folder):
         pass
     return capsys.readouterr().err.splitlines()
