@@ -75,8 +75,6 @@ class ApprovedRegistries(Section):
             for name, value in settings.env.items():
                 merged.env.setdefault(name, value)
             for name, content in settings.files.items():
-                if name.endswith(".list"):  # apt alone takes any number of sources.
-                    merged.files[name] = merged.files.get(name, b"") + content
                 merged.files.setdefault(name, content)
             merged.mounts.update(settings.mounts)
         return merged

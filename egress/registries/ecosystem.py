@@ -1,14 +1,19 @@
 """The base class of a package ecosystem: all that the rest of Egress asks about one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from egress.policy.model import Policy, Registry
 
 if TYPE_CHECKING:
-    from egress.registries.discovery import ImageFiles
+    from egress.registries.finder import Finder
+    from egress.registries.lock_entries import LockEntry
+    from egress.registries.machines import ImageFiles
     from egress.registries.package_rules import Naming
+    from egress.registries.project import Project
     from egress.registries.registry import PackageRegistry
 
 
@@ -52,6 +57,8 @@ class Ecosystem:
     keys: ClassVar[tuple[Key, ...]] = ()
     has_locks: ClassVar[bool] = False
     """Whether its entries take `lockfile` and `pins`."""
+    lock_formats: ClassVar[str] = ""
+    """The lock files that it reads, as an error lists them."""
     has_publication_times: ClassVar[bool] = False
     """Whether its entries take `min_age`."""
 
@@ -81,11 +88,29 @@ class Ecosystem:
         """How it spells names, versions and ranges, in a policy and after `--package`."""
         return self.protocol().naming
 
+    def finder(self) -> "Finder":
+        """What reads its client's settings on the host and in an image."""
+        from egress.registries.finder import Finder
+
+        return Finder()
+
+    def lock_entries(self, text: str, path: Path) -> "Iterator[LockEntry]":
+        """Reads a lock file, if it `has_locks`. Raises UnknownFormat or another ValueError."""
+        raise NotImplementedError(self.name)
+
+    def project(self) -> "type[Project] | None":
+        """What `egress init` reads of a project. None if no project's files tell of it."""
+        return None
+
     def is_public(self, url: str) -> bool:
         """Whether it is the default registry, as far as this machine's clients can tell."""
-        from egress.registries.defaults import is_default
+        return self._default is not None and self._default.rstrip("/") == url.rstrip("/")
 
-        return is_default(self.name, url)
+    @cached_property
+    def _default(self) -> str | None:
+        from egress.registries.machines import HostMachine
+
+        return self.finder().default(HostMachine())
 
     def rewritten_files(
         self, policy: Policy, image: "ImageFiles"

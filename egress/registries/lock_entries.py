@@ -2,14 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
+from egress.errors import EgressError
 from egress.policy.model import Pin
 from egress.registries.hashes import ALGORITHMS
-from egress.text_files import marked_encoding
+from egress.text_files import decode_text
 
 TOML_LOCK = re.compile(r"^\s*(\[\[?[\w.-]+\]\]?\s*$|(lock-)?version\s*=[^=])", re.MULTILINE)
 _WORD = re.compile(r"[\w@/.+!~-]+", re.ASCII)
@@ -44,19 +45,36 @@ FROM_A_URL = "comes from a direct URL"
 FROM_A_PATH = "comes from a file or a folder"
 
 
+class Lock(Struct, frozen=True):
+    locked: tuple[Locked, ...]
+    skipped: tuple[Skipped, ...]
+    extra_indexes: tuple[str, ...]
+
+    def pins_for(self, url: str | None, others: Collection[str | None]) -> list[Pin]:
+        """For the entry at `url`. `others` are the URLs of the other entries with this lock file.
+
+        A package goes to the entry of its own index, and failing that to those that stand for none.
+        """
+        indexes = {_bare(each.index) for each in self.locked if each.index}
+        claimed = indexes & set(map(_bare, others))
+        if _bare(url) in indexes and not indexes.issuperset(map(_bare, others)):
+            return [each.pin for each in self.locked if _bare(each.index) == _bare(url)]
+        return [each.pin for each in self.locked if _bare(each.index) not in claimed]
+
+
 class UnknownFormat(ValueError):
     """The file is in none of the ecosystem's formats."""
 
 
 def text_of(path: Path) -> str:
-    data = path.read_bytes()
-    # What matters in these files is ASCII; a comment may be in any code page.
-    text = data.decode(marked_encoding(data) or "utf-8", errors="replace")
+    try:
+        text = decode_text(path.read_bytes(), path.name, only_ascii_matters=True)
+    except EgressError:
+        raise ValueError("it is not a text file") from None
     if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
         raise ValueError(f"line {line} starts a merge conflict; resolve it")
-    # Files joined with `cat` have a byte order mark in the middle.
-    return re.sub(r"\r\n?", "\n", text).replace("\ufeff", "")
+    return text
 
 
 def pin_of(name: str, version: str, hashes: Iterable[str], unhashed: Iterable[str] = ()) -> Pin:
@@ -86,3 +104,7 @@ def check_format(kind: str, version: object, newest: int) -> None:
     major = str(version).partition(".")[0]
     if not major.isdecimal() or int(major) > newest:
         raise ValueError(f"format {version} of {kind} is not one that this release of Egress reads")
+
+
+def _bare(url: str | None) -> str:
+    return (url or "").removeprefix("sparse+").rstrip("/")

@@ -1,23 +1,33 @@
 """The two places in which a package client's settings are looked for: the host, and an image."""
 
 import os
+import re
 import shutil
 import subprocess
-import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from egress.errors import EgressError
-from egress.registries.discovery import ImageFiles
+from egress.text_files import decode_text
 
 _SECONDS = 30
 
 
-def unreadable(what: str) -> EgressError:
+class Unreadable(EgressError):
     """The parser's own message is left out: it quotes the line, which may hold a password."""
-    return EgressError(f"cannot read {what} to find the registry; mend it, or give the `url`")
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"cannot read {what} to find the registry; mend it")
+
+
+class ImageFiles(Protocol):
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+    def read(self, path: str) -> dict[str, bytes]:
+        """The file, or the files below a folder; {} if there is none."""
 
 
 class Machine(ABC):
@@ -32,13 +42,23 @@ class Machine(ABC):
         return ""
 
     def text(self, path: str) -> str:
-        return b"\n".join(self.files(path).values()).decode("utf-8-sig", errors="replace")
+        files = self.files(path).items()
+        return "\n".join(decode_text(data, name, only_ascii_matters=True) for name, data in files)
 
     def toml(self, path: str) -> dict[str, Any]:
+        import tomllib  # Every run loads this module, and few of them read TOML.
+
         try:
             return tomllib.loads(self.text(path))
         except tomllib.TOMLDecodeError:
-            raise unreadable(path) from None
+            raise Unreadable(path) from None
+
+    def search(self, paths: Iterable[str], pattern: re.Pattern[bytes]) -> str | None:
+        """The first group that matches in a client's own code. Running it would be much slower."""
+        for path in paths:
+            if match := pattern.search(b"\n".join(self.files(path).values())):
+                return next(filter(None, match.groups())).decode()
+        return None
 
     @property
     def home(self) -> str:

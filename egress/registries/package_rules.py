@@ -15,8 +15,6 @@ from egress.policy.model import Pin, Registry
 from egress.policy.units import format_duration
 from egress.registries.hashes import algorithms_of
 
-NOT_A_WHEEL = "is not a wheel, and wheels_only is set"
-
 
 class Requirement(Struct, frozen=True):
     """An entry of `packages` or `deny`."""
@@ -74,7 +72,7 @@ class PackageRules:
         names = dict.fromkeys(PurePath(path).name for path in registry.lockfiles)
         self._lock = " or ".join(names) or "the lock file"
         self.scopes_elsewhere = dict(registry.scopes_elsewhere)
-        """npm's scopes that have another registry, each with its URL."""
+        """The scopes that have another registry, each with its URL."""
         self.approved_scopes: dict[str, str] = {}
         """The scopes whose own registry is an entry of the policy, this one included."""
         self._told_of_unhashed = False
@@ -114,7 +112,7 @@ class PackageRules:
         scope, own = name.partition("/")[0].lower(), self._registry.scopes
         if url := self.scopes_elsewhere.get(scope):
             cause = f"is not taken from this registry: {scope} has its own, {url}"
-            fix = f'registries: {{npm: [{{scopes: ["{scope}"]}}]}}'
+            fix = f'registries: {{{self._registry.ecosystem}: [{{scopes: ["{scope}"]}}]}}'
             missing = scope not in self.approved_scopes
             return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause, fix if missing else None)
         if own and scope not in own:
@@ -163,11 +161,12 @@ class PackageRules:
         return Objection(Reason.PACKAGE_NOT_ALLOWED, subject, cause)
 
     def against_file(self, file: File) -> Objection | None:
-        if objection := self.against_version(file.name, file.version):
-            return objection
-        if self._registry.option("wheels_only") and not file.filename.endswith(".whl"):
-            return Objection(Reason.PACKAGE_NOT_ALLOWED, file.filename, NOT_A_WHEEL)
-        return self._against_age(file)
+        objection = self.against_version(file.name, file.version) or self.against_format(file)
+        return objection or self._against_age(file)
+
+    def against_format(self, file: File) -> Objection | None:
+        """For an ecosystem whose own keys refuse some kinds of file."""
+        return None
 
     def _against_age(self, file: File) -> Objection | None:
         min_age = self._registry.min_age

@@ -25,6 +25,7 @@ class PackageRegistry(ABC):
     """One entry of `registries`. Its routing methods raise Refused."""
 
     naming: ClassVar[Naming]
+    rules_class: ClassVar[type[PackageRules]] = PackageRules
     file_route: ClassVar[type[PackageFile]] = PackageFile
     token_scheme: ClassVar[bytes] = b"Bearer "
 
@@ -32,10 +33,12 @@ class PackageRegistry(ABC):
         self.entry = registry
         self.base = request_for("GET", url.rstrip("/") + "/")
         self.url = self.base.url
-        self.rules = PackageRules(registry, self.naming)
+        self.rules = self.rules_class(registry, self.naming)
         self.allowed = Decision(rule=f"registries.{registry.ecosystem}", source=registry.source)
         self.source = Source(registry.ecosystem, self.url, self.rules)
         self.aliases = [request_for("GET", url.rstrip("/") + "/") for url in registry.aliases]
+        self.siblings: Sequence[PackageRegistry] = (self,)
+        """All the policy's entries for its ecosystem, this one too."""
         self._prefix = key_of(self.base.path)
         self._redirects: Recent[tuple[str, Again]] = Recent(4 << 20)
 
@@ -50,8 +53,9 @@ class PackageRegistry(ABC):
         """The package and version, if a decoded path looks like one of this ecosystem's files."""
         return None
 
-    def meet(self, entries: Sequence["PackageRegistry"]) -> None:  # noqa: B027
+    def meet(self, entries: Sequence["PackageRegistry"]) -> None:
         """Told of all the policy's entries for its ecosystem, before any request."""
+        self.siblings = entries
 
     def unaliased(self, request: Request) -> Request | None:
         base = self.base

@@ -7,7 +7,7 @@ from egress.policy.route import Section
 from egress.registries import ecosystem_of
 
 if TYPE_CHECKING:
-    from egress.registries.discovery import ImageFiles
+    from egress.registries.machines import ImageFiles
     from egress.registries.package_rules import Naming
 
 

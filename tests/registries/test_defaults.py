@@ -1,12 +1,13 @@
 import pytest
 
-from egress.registries.defaults import is_default, pip_default
+from egress.registries import ecosystem_of
 from egress.registries.machines import HostMachine
 
 
 def test_only_the_clients_default_registry_is_public():
-    assert is_default("pypi", pip_default(HostMachine()).rstrip("/"))
-    assert not is_default("pypi", "https://index.test/simple/")
+    pypi = ecosystem_of("pypi")
+    assert pypi.is_public(pypi.finder().default(HostMachine()).rstrip("/"))
+    assert not pypi.is_public("https://index.test/simple/")
 
 
 @pytest.mark.parametrize(
@@ -20,4 +21,8 @@ def test_only_the_clients_default_registry_is_public():
     ],
 )
 def test_only_a_distributions_own_archive_is_public(url, is_public):
-    assert is_default("apt", url) == is_public
+    assert ecosystem_of("apt").is_public(url) == is_public
+
+
+def test_no_registry_of_an_ecosystem_from_a_later_release_is_public():
+    assert not ecosystem_of("later").is_public("https://index.test/")

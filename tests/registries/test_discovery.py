@@ -1,4 +1,5 @@
 import base64
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from egress.errors import EgressError
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import policy_from
 from egress.registries.discovery import find_registries
+from egress.registries.machines import HostMachine
+from egress.registries.pypi.finder import pip_settings
 from tests.registries.machines import Image, bare_host
 from tests.support.cli import execute
 
@@ -41,6 +44,46 @@ def test_pips_settings_count_in_pips_order(host, monkeypatch):
     assert urls("pypi") == ["https://c.test/"]
     monkeypatch.setenv("PIP_INDEX_URL", "https://d.test/")
     assert urls("pypi") == ["https://d.test/"]
+
+
+@pytest.mark.parametrize(
+    ("env", "files"),
+    [
+        ({}, {".pip/pip.conf": "[install]\n--index-url = https://a.test/"}),
+        (
+            {"XDG_CONFIG_DIRS": "~/all"},
+            {"all/pip/pip.conf": "[install]\nindex-url=https://a.test/"},
+        ),
+        (
+            {"PIP_CONFIG_FILE": "~/chosen"},
+            {
+                "chosen": "[global]\nindex-url = https://a.test/",
+                ".pip/pip.conf": "[install]\nindex-url = https://b.test/",
+            },
+        ),
+        ({}, {".pip/pip.conf": "[global]\nindex-url = https://a.test/\n[install]\nindex-url ="}),
+    ],
+)
+def test_pips_files_are_read_as_pip_reads_them(tmp_path, monkeypatch, env, files):
+    for name in ("PIP_INDEX_URL", "PIP_CONFIG_FILE", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"HOME": "~", "COLUMNS": "1000", **env}.items():
+        monkeypatch.setenv(name, value.replace("~", str(tmp_path)))
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    usage = execute([sys.executable, "-m", "pip", "install", "--help"]).stdout
+    assert "(default https://a.test/)" in usage
+    assert pip_settings(HostMachine())["index-url"] == "https://a.test/"
+
+
+def test_pips_settings_beside_egress_count_unless_another_environment_is_active(host, monkeypatch):
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    host[f"{sys.prefix}/pip.conf"] = "[global]\nindex-url = https://a.test/"
+    host["/other/pip.conf"] = "[global]\nindex-url = https://b.test/"
+    assert urls("pypi") == ["https://a.test/"]
+    monkeypatch.setenv("VIRTUAL_ENV", "/other")
+    assert urls("pypi") == ["https://b.test/"]
 
 
 CARGO = """

@@ -96,6 +96,10 @@ def test_every_python_format_gives_the_same_pins(read, kind, encoding, newline):
     assert read("pypi", PYTHON[kind].replace("\n", newline).encode(encoding)) == BOTH
 
 
+def test_a_comment_may_be_in_any_code_page(read):
+    assert read("pypi", ("# café\n" + PYTHON["requirements.txt"]).encode("cp1252")) == BOTH
+
+
 def test_requirements_may_include_others(read, tmp_path):
     (tmp_path / "base.txt").write_text(PYTHON["requirements.txt"])
     assert read("pypi", "-r base.txt\n") == BOTH
@@ -137,7 +141,7 @@ def test_both_layouts_of_npm_give_the_same_pins(read):
         ("pypi", "-r missing.txt", "missing.txt: No such file"),
         ("pypi", "# one\n<<<<<<< HEAD\n", "line 2 starts a merge conflict"),
         ("pypi", "some words here", "line 1: not a requirement"),
-        ("pypi", b"\x89PNG\x00\xff", "line 1: not a requirement"),
+        ("pypi", b"\x89PNG\x00\xff", "not a text file"),
         ("pypi", '{"_meta": {}}', "not a lock file that Egress knows"),
         ("pypi", '[project]\nname = "x"\n', "not a lock file that Egress knows"),
         ("pypi", CARGO, "not a lock file that Egress knows"),

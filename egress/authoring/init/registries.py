@@ -5,70 +5,104 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from egress.authoring.init.locks import ProjectLocks
-from egress.authoring.init.python import declared_beside_default, unlocked_needs
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
 from egress.policy.model import Policy, Registry
 from egress.policyfile.load import policy_from
-from egress.registries.client_settings import project_scopes
+from egress.registries import all_ecosystems
 from egress.registries.discovery import find_registries
-from egress.registries.lock_entries import Locked
-from egress.registries.lockfiles import Lock
-from egress.registries.npm.names import scope_of
+from egress.registries.lock_entries import Lock, Locked
+from egress.registries.lockfiles import read_lock_or_say_why
+from egress.registries.project import Project
 
 Tell = Callable[[str], None]
-_ECOSYSTEMS: tuple[str, ...] = ("pypi", "npm", "cargo")
+_ANY_LOCK = ("*.lock", "*-lock.y*ml", "*[-.]lock.json", "*.lockfile", "go.sum")
 
 
-def registry_lines(project: Path, beside: Path, tell: Tell) -> Iterator[str]:
-    files = ProjectLocks(project, tell)
-    for ecosystem in filter(files.uses, _ECOSYSTEMS):
-        locks = files.read(ecosystem)
-        rules = list(_rules(ecosystem, project, beside, locks, tell))
-        places = _places(ecosystem, project, locks, tell)
-        entries = [[*_place_lines(url, scopes), *rules] for url, scopes in places.items()]
-        if not rules:
-            tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
-        heading = f"  {ecosystem}:" + " {}" * (entries == [[]])
-        yield heading if rules else f"{heading}  # any package; narrow it with lockfile or packages"
-        if len(entries) == 1:
-            yield from (f"    {line}" for line in entries[0])
-        else:
-            for first, *rest in (entry or ["{}"] for entry in entries):
-                yield from (f"    - {first}", *(f"      {line}" for line in rest))
-    files.tell_of_the_rest()
+def registry_lines(folder: Path, beside: Path, tell: Tell) -> Iterator[str]:
+    known: list[str] = []
+    for ecosystem in all_ecosystems():
+        if kind := ecosystem.project():
+            known += (*kind.locks, *kind.unread_locks)
+            yield from _lines(ecosystem.name, kind(folder, tell), beside)
+    _tell_of_other_locks(Project(folder, tell), known)
 
 
-def _rules(
-    ecosystem: str, project: Path, beside: Path, locks: Mapping[Path, Lock], tell: Tell
-) -> Iterator[str]:
+def _lines(ecosystem: str, project: Project, beside: Path) -> Iterator[str]:
+    if not project.files(*project.locks, *project.unread_locks, *project.manifests):
+        return
+    locks = _read_locks(ecosystem, project)
+    rules = list(_rules(project, beside, locks))
+    places = _places(ecosystem, project, locks)
+    entries = [[*_place_lines(url, scopes), *rules] for url, scopes in places.items()]
+    if not rules:
+        project.tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
+    heading = f"  {ecosystem}:" + " {}" * (entries == [[]])
+    yield heading if rules else f"{heading}  # any package; narrow it with lockfile or packages"
+    if len(entries) == 1:
+        yield from (f"    {line}" for line in entries[0])
+    else:
+        for first, *rest in (entry or ["{}"] for entry in entries):
+            yield from (f"    - {first}", *(f"      {line}" for line in rest))
+
+
+def _read_locks(ecosystem: str, project: Project) -> dict[Path, Lock]:
+    for path in project.files(*project.unread_locks):
+        project.pass_over(path, "Egress does not read this format")
+    paths = project.files(*project.locks)
+    locks = {}
+    for path in project.locks_in_use(paths):
+        try:
+            locks[path] = read_lock_or_say_why(ecosystem, path)
+        except ValueError as error:
+            project.pass_over(path, str(error))
+    if not project.is_covered_by(locks, paths):
+        for path in locks:
+            project.pass_over(path, "alone it would refuse the project's other packages")
+        return {}
+    for path, lock in locks.items():
+        for entry in lock.skipped:
+            if entry.folder not in (".", "./"):
+                project.tell(f"{project.name_of(path)}: skipped {entry.name}, which {entry.why}")
+    return locks
+
+
+def _tell_of_other_locks(project: Project, known: list[str]) -> None:
+    seen = project.files(*known)
+    for path in project.files(*_ANY_LOCK):
+        if path not in seen:
+            project.pass_over(path, "Egress does not read this format")
+    for path in project.files(*(f"*/{name}" for name in (*known, *_ANY_LOCK))):
+        if path not in seen and not project.name_of(path).startswith("node_modules/"):
+            project.pass_over(path, "it is in a subfolder")
+
+
+def _rules(project: Project, beside: Path, locks: Mapping[Path, Lock]) -> Iterator[str]:
     if names := [os.path.relpath(path, beside) for path in locks]:
         value = flow(names if len(names) > 1 else names[0])
-        yield f"lockfile: {value}  # only these versions, {_checked(locks, tell)}"
-        if ecosystem == "pypi" and (needs := unlocked_needs(project, locks, tell)):
+        yield f"lockfile: {value}  # only these versions, {_checked(locks, project.tell)}"
+        if needs := project.unlocked_needs(locks):
             yield f"packages: {flow(needs)}  # to build and install it"
 
 
 def _places(
-    ecosystem: str, project: Path, locks: Mapping[Path, Lock], tell: Tell
+    ecosystem: str, project: Project, locks: Mapping[Path, Lock]
 ) -> dict[str | None, list[str]]:
     """Each entry's URL, with the scopes that it is for."""
     locked = [each for lock in locks.values() for each in lock.locked]
-    urls = _urls(ecosystem, project, locks, tell)
-    places = {url: _scopes(url, locked) if url and ecosystem == "npm" else [] for url in urls}
-    if ecosystem != "npm":
-        return places
+    urls = _urls(ecosystem, project, locks)
+    places = {url: project.scopes_at(url, locked) if url else [] for url in urls}
     taken = {scope for scopes in places.values() for scope in scopes}
     whole = {_folder(url) for url, scopes in places.items() if url and not scopes}
-    for scope, url in project_scopes(project).items():
-        if scope in taken or _folder(url) in whole or url in _own_urls("npm"):
+    file, tell = project.scopes_file, project.tell
+    for scope, url in project.declared_scopes().items():
+        if scope in taken or _folder(url) in whole or url in _own_urls(ecosystem):
             continue
-        if _is_usable("npm", url):
-            tell(f"registries.npm includes {url}, which .npmrc names for {scope}")
+        if _is_usable(ecosystem, url):
+            tell(f"registries.{ecosystem} includes {url}, which {file} names for {scope}")
             places.setdefault(url, []).append(scope)
         else:
-            tell(f".npmrc names a registry for {scope} whose URL cannot be used; add its entry")
+            tell(f"{file} names a registry for {scope} whose URL cannot be used; add its entry")
     return places
 
 
@@ -89,9 +123,7 @@ def _release(entry: Locked) -> str:
     return f"{entry.pin.name} {entry.pin.version}"
 
 
-def _urls(
-    ecosystem: str, project: Path, locks: Mapping[Path, Lock], tell: Tell
-) -> list[str | None]:
+def _urls(ecosystem: str, project: Project, locks: Mapping[Path, Lock]) -> list[str | None]:
     """None is this machine's own registry. Clients are pointed at the first."""
     locked = [each for lock in locks.values() for each in lock.locked]
     uses = Counter(each.index for each in locked)
@@ -106,12 +138,18 @@ def _urls(
         elif _is_usable(ecosystem, url):
             others.setdefault(url.rstrip("/"), url)
         else:
-            tell(f"a lock file names a {ecosystem} index whose URL cannot be used; add its entry")
+            project.tell(
+                f"a lock file names a {ecosystem} index whose URL cannot be used; add its entry"
+            )
     for url in others.values():
-        tell(f"registries.{ecosystem} includes {url}, which a lock file names")
-    beside = declared_beside_default(project) if ecosystem == "pypi" else set()
-    mains = [url for key, url in others.items() if key not in beside and not _scopes(url, locked)]
-    if uses_own or ecosystem == "cargo" or not mains:
+        project.tell(f"registries.{ecosystem} includes {url}, which a lock file names")
+    beside = project.extra_indexes()
+    mains = [
+        url
+        for key, url in others.items()
+        if key not in beside and not project.scopes_at(url, locked)
+    ]
+    if uses_own or project.needs_default_registry or not mains:
         return [None, *others.values()]
     return [mains[0], *(url for url in others.values() if url != mains[0])]
 
@@ -141,10 +179,3 @@ def _place_lines(url: str | None, scopes: list[str]) -> Iterator[str]:
         yield f"url: {flow(url)}"
     if scopes:
         yield f"scopes: {flow(scopes)}"
-
-
-def _scopes(url: str, locked: list[Locked]) -> list[str]:
-    """Those of the registry at `url`, if it has only whole scopes."""
-    here = {scope_of(each.pin.name) for each in locked if each.index == url}
-    elsewhere = {scope_of(each.pin.name) for each in locked if each.index != url}
-    return [] if None in here or here & elsewhere else sorted(filter(None, here))

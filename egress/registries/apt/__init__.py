@@ -7,7 +7,8 @@ from egress.policy.model import Policy
 from egress.registries.ecosystem import Ecosystem, Key, Purl
 
 if TYPE_CHECKING:
-    from egress.registries.discovery import ImageFiles
+    from egress.registries.finder import Finder
+    from egress.registries.machines import ImageFiles
     from egress.registries.registry import PackageRegistry
 
 
@@ -34,6 +35,16 @@ class Apt(Ecosystem):
         from egress.registries.apt.protocol import AptRegistry
 
         return AptRegistry
+
+    def finder(self) -> "Finder":
+        from egress.registries.apt.sources import AptFinder
+
+        return AptFinder()
+
+    def is_public(self, url: str) -> bool:
+        """Only in the distribution's own domain: a vendor's folder may have its name too."""
+        own = r"//([\w-]+\.)*(?P<name>debian|ubuntu)\.\w+/(?P=name)[\w-]*/?$"
+        return bool(re.search(own, url))
 
     def rewritten_files(
         self, policy: Policy, image: "ImageFiles"

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from egress.policy.decision import Decision, Reason, refuse
@@ -117,15 +118,15 @@ class AptRegistry(PackageRegistry):
 
     def client_settings(self, folder: str) -> ClientSettings:
         """Without `suites`, apt keeps the image's sources."""
-        suites, key = self.entry.option("suites"), self.entry.option("signed_by")
-        if not suites:
+        if not (sources := "".join(line for each in self.siblings for line in _sources(each))):
             return ClientSettings()
-        options = f"[signed-by={key}] " if key else ""
-        components = " ".join(self.entry.option("components") or ("main",))
-        lines = [
-            f"deb {options}{self.url} {suite} " + ("" if suite.endswith("/") else components)
-            for suite in suites
-        ]
         config = f'Dir::Etc::SourceList "{folder}/apt.list";\nDir::Etc::SourceParts "/dev/null";\n'
-        files = {"apt.list": "".join(f"{line.strip()}\n" for line in lines), "apt.conf": config}
-        return ClientSettings(files={name: text.encode() for name, text in files.items()})
+        return ClientSettings(files={"apt.list": sources.encode(), "apt.conf": config.encode()})
+
+
+def _sources(registry: PackageRegistry) -> Iterator[str]:
+    option = registry.entry.option
+    start = f"deb [signed-by={key}]" if (key := option("signed_by")) else "deb"
+    for suite in option("suites") or ():
+        components = () if suite.endswith("/") else option("components") or ("main",)
+        yield " ".join((start, registry.url, suite, *components)) + "\n"

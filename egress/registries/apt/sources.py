@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from egress.policy.model import Policy
-from egress.registries.discovery import ImageFiles
+from egress.registries.finder import Finder, Found
+from egress.registries.machines import ImageFiles, Machine
+from egress.text_files import decode_text
 
 _PLACES = ("/etc/apt/sources.list", "/etc/apt/sources.list.d")
 _COMMENT = re.compile(r"^[ \t]*#.*\n?", re.MULTILINE)
@@ -17,16 +19,28 @@ Lists = Mapping[str, str]
 """The text of each file, by its path, in the order in which apt reads them."""
 
 
-def read_lists(read: Callable[[str], dict[str, bytes]]) -> Lists:
+class AptFinder(Finder):
+    prefers_image = True  # Its packages must be of the image's own distribution.
+
+    def in_use(self, machine: Machine) -> list[Found]:
+        urls = _source_urls(_read_lists(machine.files))
+        for url in list(urls):
+            if url.startswith("mirror+file:"):
+                listing = machine.text("/" + url.removeprefix("mirror+file:").lstrip("/"))
+                urls += re.findall(r"(?m)^\s*(http\S+)", listing)
+        return [Found(url) for url in dict.fromkeys(urls) if url.startswith(("http:", "https:"))]
+
+
+def _read_lists(read: Callable[[str], dict[str, bytes]]) -> Lists:
     return {
-        path: _COMMENT.sub("", content.decode(errors="replace").replace("\r", ""))
+        path: _COMMENT.sub("", decode_text(content, path, only_ascii_matters=True))
         for place in _PLACES
         for path, content in sorted(read(place).items())
         if path.endswith((".list", ".sources"))
     }
 
 
-def source_urls(lists: Lists) -> list[str]:
+def _source_urls(lists: Lists) -> list[str]:
     entries = (entry for path, text in lists.items() for entry in _entries(path, text))
     return list(dict.fromkeys(url for entry in entries for url in entry[1].split()))
 
@@ -38,12 +52,12 @@ def repointed(policy: Policy, image: ImageFiles) -> tuple[dict[str, bytes], list
     mounted = {tuple(mount.target.split("/")[1:3]) for mount in policy.sandbox.mounts}
     if not approved or len(approved) < len(entries) or mounted & {("etc",), ("etc", "apt")}:
         return {}, []
-    lists = read_lists(image.read)
-    moves = _moves([url for url in source_urls(lists) if url.startswith(_REMOTE)], approved)
+    lists = _read_lists(image.read)
+    moves = _moves([url for url in _source_urls(lists) if url.startswith(_REMOTE)], approved)
     files = {
         path: _rewritten(path, text, moves).encode()
         for path, text in lists.items()
-        if not moves.keys().isdisjoint(source_urls({path: text}))
+        if not moves.keys().isdisjoint(_source_urls({path: text}))
     }
     notices = [
         f"apt uses {new} in place of the image's {_without_login(old)!r}."

@@ -1,4 +1,4 @@
-"""Cargo.lock."""
+"""Cargo.lock, and how `egress init` finds it."""
 
 import tomllib
 from collections.abc import Iterator
@@ -15,6 +15,13 @@ from egress.registries.lock_entries import (
     index_url,
     pin_of,
 )
+from egress.registries.project import Project
+
+
+class CargoProject(Project):
+    locks = ("Cargo.lock",)
+    manifests = ("Cargo.toml",)
+    needs_default_registry = True
 
 
 def read_cargo(text: str, path: Path) -> Iterator[LockEntry]:

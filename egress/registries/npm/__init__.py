@@ -1,11 +1,16 @@
 """JavaScript's packages: npm, Yarn and pnpm."""
 
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egress.registries.ecosystem import Ecosystem, Key
 
 if TYPE_CHECKING:
+    from egress.registries.finder import Finder
+    from egress.registries.lock_entries import LockEntry
+    from egress.registries.project import Project
     from egress.registries.registry import PackageRegistry
 
 
@@ -38,6 +43,7 @@ class Npm(Ecosystem):
         Key("aliases", "urls", "Other URLs under which clients ask for this registry.", found=True),
     )
     has_locks = has_publication_times = True
+    lock_formats = "package-lock.json or npm-shrinkwrap.json"
 
     registry_path = r"(.*?/)(?:@[^/]+/)?[^/]+/-/(?:@[^/]+/)?[^/]+\.tgz"
     file_path = r".*\.tgz"
@@ -47,3 +53,18 @@ class Npm(Ecosystem):
         from egress.registries.npm.protocol import NpmRegistry
 
         return NpmRegistry
+
+    def finder(self) -> "Finder":
+        from egress.registries.npm.finder import NpmFinder
+
+        return NpmFinder()
+
+    def lock_entries(self, text: str, path: Path) -> "Iterator[LockEntry]":
+        from egress.registries.npm.locks import read_npm
+
+        return read_npm(text, path)
+
+    def project(self) -> "type[Project]":
+        from egress.registries.npm.project import NpmProject
+
+        return NpmProject

@@ -41,10 +41,6 @@ def tarball_at(path: str) -> Tarball | None:
     return None
 
 
-def scope_of(name: str) -> str | None:
-    return name.partition("/")[0] if name.startswith("@") else None
-
-
 def _requirement(text: str) -> Requirement:
     return semver.parse_requirement(text, _PATTERN, "=", "'react@^19' or '@acme/*'")
 

@@ -42,6 +42,7 @@ class NpmRegistry(IndexedRegistry):
         """For each `name/tag`, its version once the rules have hidden theirs."""
 
     def meet(self, entries: Sequence[PackageRegistry]) -> None:
+        super().meet(entries)
         rules, urls = self.rules, {entry.url for entry in entries}
         claimed = {scope: entry.url for entry in entries for scope in entry.entry.scopes}
         known = {s: url.rstrip("/") + "/" for s, url in rules.scopes_elsewhere.items()} | claimed

@@ -2,7 +2,7 @@
 
 import re
 
-from egress.policy.decision import Decision
+from egress.policy.decision import Decision, Reason
 from egress.policy.headers import Headers, header
 from egress.policy.model import Registry
 from egress.policy.refusals import POETRY_SOURCE
@@ -12,7 +12,7 @@ from egress.registries.downloads import IndexFilter, WholeIndexFilter
 from egress.registries.hashes import ALGORITHMS
 from egress.registries.indexed import IndexedRegistry
 from egress.registries.links import key_of, origin_of, server_of
-from egress.registries.package_rules import NOT_A_WHEEL, File, Objection
+from egress.registries.package_rules import File, Objection, PackageRules
 from egress.registries.pypi import page as pypi_page
 from egress.registries.pypi.names import (
     NAME,
@@ -30,13 +30,22 @@ from egress.registries.routes import Fetch
 _ACCEPT = pypi_page.JSON_TYPE + b", application/vnd.pypi.simple.v1+html;q=0.1, text/html;q=0.01"
 _PROJECT = re.compile(rf"({NAME})(?:/|/index\.html)?")
 _JSON_API = re.compile(rf"pypi/({NAME})(?:/({VERSION}))?/json/?")
+_NOT_A_WHEEL = "is not a wheel, and wheels_only is set"
 _METADATA = ".metadata"
 _MAX_URL_WITH_PROVENANCE = 1024
 """A longer one would take more memory than `Recent` counts for an entry."""
 
 
+class _Rules(PackageRules):
+    def against_format(self, file: File) -> Objection | None:
+        if not file.filename.endswith(".whl") and self._registry.option("wheels_only"):
+            return Objection(Reason.PACKAGE_NOT_ALLOWED, file.filename, _NOT_A_WHEEL)
+        return None
+
+
 class PyPIRegistry(IndexedRegistry):
     naming = NAMING
+    rules_class = _Rules
 
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)
@@ -180,14 +189,14 @@ class _PageFilter(WholeIndexFilter):
 
     def _tell_of(self, hidden: list[tuple[File, Objection]], left: set[str]) -> None:
         """Nearly every release has a source archive, and a resolver seldom misses it."""
-        missed = {file.version for file, objection in hidden if objection.cause == NOT_A_WHEEL}
-        missed -= {file.version for file, objection in hidden if objection.cause != NOT_A_WHEEL}
+        missed = {file.version for file, objection in hidden if objection.cause == _NOT_A_WHEEL}
+        missed -= {file.version for file, objection in hidden if objection.cause != _NOT_A_WHEEL}
         if missed and left:
             newest = max(map(version_order, left))
             missed = {version for version in missed if version_order(version) > newest}
         # The notice names the last few, and a page may be in any order.
         for file, objection in sorted(hidden, key=lambda each: version_order(each[0].version)):
-            if objection.cause != NOT_A_WHEEL or file.version in missed:
+            if objection.cause != _NOT_A_WHEEL or file.version in missed:
                 self.hide(objection.subject.removeprefix(f"{self.name} "), objection)
 
     def _file(self, link: pypi_page.Link) -> File:

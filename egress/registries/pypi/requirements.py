@@ -19,8 +19,7 @@ from egress.registries.lock_entries import (
     text_of,
 )
 
-FORMATS = "requirements with hashes, uv.lock, poetry.lock or pylock.toml"
-
+_FORMATS = "requirements with hashes, uv.lock, poetry.lock or pylock.toml"
 _ADVICE = "write the file with `pip-compile --generate-hashes` or `uv export`, or use `packages`"
 _HASH_OPTION = re.compile(r"\s--hash[=\s]\s*(\S+)")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)")
@@ -122,7 +121,7 @@ def _requirement(line: str) -> _Line:
     try:
         requirement = Requirement(re.split(r"\s--", line)[0])
     except InvalidRequirement:
-        raise ValueError(f"not a requirement; a lock file is {FORMATS}") from None
+        raise ValueError(f"not a requirement; a lock file is {_FORMATS}") from None
     exact = [
         entry.version
         for entry in requirement.specifier

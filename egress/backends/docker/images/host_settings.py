@@ -1,28 +1,25 @@
 """How this machine reaches its package registries, so that image builds go the same way."""
 
-import configparser
 import os
 import shlex
 import shutil
 import ssl
 import subprocess
-import sys
 from pathlib import Path
+
+from egress.launch.prepare import SYSTEM_BUNDLES
+from egress.registries.machines import HostMachine
+from egress.registries.pypi.finder import pip_settings
 
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 PIP_OPTIONS = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout")
 BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
-SYSTEM_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/cert.pem",
-)
 
 
 def write_settings(folder: Path) -> None:
     """Writes `env`, `ca.pem` and apt's logins. They may hold passwords: never copy them."""
     env = {n: v for n, v in os.environ.items() if n.lower() in PROXY_VARIABLES}
-    pip = _pip_configuration()
+    pip = pip_settings(HostMachine())
     for option in PIP_OPTIONS:
         name = "PIP_" + option.upper().replace("-", "_")
         if value := os.environ.get(name) or pip.get(option):
@@ -48,27 +45,10 @@ def debian_mirror() -> str | None:
     return next((url for url in mirrors if url.startswith(("http://", "https://"))), None)
 
 
-def _pip_configuration() -> dict[str, str]:
-    """pip's files, from the weakest. pip itself may be absent, as under uv or pipx."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf"]
-    files += [f"{config_home}/pip/pip.conf", f"{sys.prefix}/pip.conf"]
-    files.append(os.environ.get("PIP_CONFIG_FILE", os.devnull))
-    found: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for name in files:
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read(Path(name).expanduser(), encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            continue
-        for section in filter(parser.has_section, found):
-            found[section] |= {key.replace("_", "-"): value for key, value in parser.items(section)}
-    return found["global"] | found["install"]
-
-
 def _joined(paths: list[Path]) -> bytes:
-    distinct = dict.fromkeys(path.expanduser() for path in paths)
-    return b"\n".join(p.read_bytes() for p in distinct if os.access(p, os.R_OK) and p.is_file())
+    """Of those that are files, and can be read."""
+    host, names = HostMachine(), dict.fromkeys(str(path.expanduser()) for path in paths)
+    return b"\n".join(filter(None, (host.files(name).get(name) for name in names)))
 
 
 def _ask(*command: str) -> str:

@@ -1,0 +1,60 @@
+"""A whole ecosystem in one file. Its registry has `toys.txt` and `NAME-VERSION.toy`."""
+
+import re
+
+from egress.policy.route import ClientSettings
+from egress.registries.ecosystem import Ecosystem, Key
+from egress.registries.finder import Finder, Found
+from egress.registries.lock_entries import Locked, pin_of
+from egress.registries.package_rules import File, Naming, Requirement
+from egress.registries.project import Project
+from egress.registries.registry import PackageRegistry
+from egress.registries.routes import Fetch
+
+FILE = r"(?P<name>\w+)-(?P<version>\d+)\.toy"
+
+
+class ToyRegistry(PackageRegistry):
+    naming = Naming(str, str, lambda text: Requirement(text, text))
+
+    def route_below(self, request, rest):
+        url = self.url + rest
+        if match := re.fullmatch(FILE, rest):
+            return self.route_file(request, url, File(match["name"], match["version"], rest, url))
+        return Fetch(self.allowed, url, request) if rest == "toys.txt" else None
+
+    def client_settings(self, folder):
+        shelves = ",".join(self.entry.option("shelves") or ())
+        return ClientSettings(env={"TOY_INDEX": self.url, "TOY_SHELVES": shelves})
+
+
+class ToyFinder(Finder):
+    def in_use(self, machine):
+        return [Found(url)] if (url := machine.env.get("TOY_INDEX")) else []
+
+
+class ToyProject(Project):
+    locks = ("toy.lock",)
+
+
+class Toy(Ecosystem):
+    help = "For toys."
+    mistaken_for = ("games",)
+    keys = (Key("shelves", "texts", "Where to look.", parse=str.lower, summary="some shelves"),)
+    has_locks = True
+
+    registry_path = r"(.*/)toys\.txt"
+    file_path = r".*\.toy"
+    name_below_registry = FILE
+
+    def protocol(self):
+        return ToyRegistry
+
+    def finder(self):
+        return ToyFinder()
+
+    def lock_entries(self, text, path):
+        return (Locked(pin_of(*line.split(), ())) for line in text.splitlines())
+
+    def project(self):
+        return ToyProject
