@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from egress.compression import CompressionError, Decompressor, codings_in
+from egress.leaks.decoding.archives import content_encoding, declared_in
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.redaction import COMPRESSORS, redact_body
 from egress.leaks.scanner import Scanner
-from egress.leaks.stream import declared_in
 from egress.policy.headers import Headers, header
 
 _SAMPLE = 64 * 1024
@@ -18,7 +18,7 @@ class BodyScan:
     def __init__(self, scanner: Scanner, headers: Headers, body: bytes) -> None:
         self._scanner = scanner
         self._type = header(headers, b"content-type") or b""
-        self._encoding = (header(headers, b"content-encoding") or b"").decode("latin-1")
+        self._encoding = content_encoding(headers)
         self.hits: list[Hit] = []
         self.failure: Uninspectable | None = None
         try:

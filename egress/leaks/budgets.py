@@ -23,7 +23,7 @@ class Budgets:
 
     def admit(self, rules: Iterable[Rule], size: int) -> None:
         """Counts a request and its first bytes, or raises Refused."""
-        limited = {rule: None for rule in rules if rule.max_rate or rule.max_upload is not None}
+        limited = [r for r in dict.fromkeys(rules) if r.max_rate or r.max_upload is not None]
         if not limited:
             return
         with self._lock:
@@ -38,7 +38,7 @@ class Budgets:
 
     def spend(self, rules: Iterable[Rule], size: int) -> None:
         """Counts more bytes of an admitted request, or raises Refused."""
-        if limited := {rule: None for rule in rules if rule.max_upload is not None}:
+        if limited := [rule for rule in dict.fromkeys(rules) if rule.max_upload is not None]:
             with self._lock:
                 self._check_size(limited, size)
                 self._take(limited, size)
@@ -47,13 +47,13 @@ class Budgets:
         """Why this rule's budget refuses requests at present, if it does."""
         with self._lock:
             try:
-                self._check_size({rule: None}, 1)
-                self._check_rates({rule: None}, self._clock())
+                self._check_size([rule], 1)
+                self._check_rates([rule], self._clock())
             except Refused as refused:
                 return refused.decision.message
             return self._too_large.get(rule)
 
-    def _check_rates(self, rules: dict[Rule, None], now: float) -> None:
+    def _check_rates(self, rules: list[Rule], now: float) -> None:
         reached = []
         for rule in rules:
             if rate := rule.max_rate:
@@ -68,7 +68,7 @@ class Budgets:
         if reached:
             raise max(reached, key=lambda refused: refused.decision.retry_after or math.inf)
 
-    def _check_size(self, rules: dict[Rule, None], size: int) -> None:
+    def _check_size(self, rules: list[Rule], size: int) -> None:
         for rule in rules:
             if rule.max_upload is not None and self._sent[rule] + size > rule.max_upload:
                 limit, sent = format_size(rule.max_upload), format_size(self._sent[rule])
@@ -76,7 +76,7 @@ class Budgets:
                 self._too_large[rule] = f"{message}."
                 raise _exceeded(rule, f"{message}: there is no room for this request.")
 
-    def _take(self, rules: dict[Rule, None], size: int) -> None:
+    def _take(self, rules: list[Rule], size: int) -> None:
         for rule in rules:
             self._sent[rule] += size
 

@@ -6,10 +6,9 @@ from egress.credentials.places import message_fields
 from egress.credentials.vault import Vault
 from egress.leaks.head import Field
 from egress.leaks.hit import Hit
-from egress.leaks.issued import Issued, Source
+from egress.leaks.issued import IssuedTokens, Source
 from egress.leaks.logins import Login, login_values, logins
 from egress.leaks.memo import Memo
-from egress.leaks.returning import is_ordinary_word
 from egress.leaks.verdict import Terms
 from egress.policy.model import Host, Place
 from egress.policy.request import Request
@@ -18,8 +17,10 @@ from egress.policy.rules import covers
 _MOST_REPORTED = 8
 
 
-class Foreign:
-    def __init__(self, vault: Vault, issued: Issued) -> None:
+class ForeignLogins:
+    """Finds the logins that are neither the policy's nor issued by the host in this run."""
+
+    def __init__(self, vault: Vault, issued: IssuedTokens) -> None:
         self._vault = vault
         self._issued = issued
         self._dummies = list(vault.dummies.values())
@@ -34,7 +35,7 @@ class Foreign:
     def watches(self, request: Request) -> bool:
         return bool(self._places(request))
 
-    def sort_out(
+    def in_request(
         self, request: Request, body: bytes, fields: list[Field], terms: Terms
     ) -> list[Login]:
         """The foreign logins. Takes out of `fields` the tokens that are judged as logins."""
@@ -77,12 +78,12 @@ class Foreign:
         foreign = []
         for login in found:
             sources = [each for each in self._issued.sources(login.value) if each.as_login]
-            if not any(self._vouches(each, request, terms, login) for each in sources):
+            if not any(self._was_issued_for(each, request, terms, login) for each in sources):
                 others = (each.host for each in sources if each.host != request.host)
                 foreign.append(replace(login, issuer=next(others, "")))
         return foreign[:_MOST_REPORTED]
 
-    def _vouches(self, source: Source, request: Request, terms: Terms, login: Login) -> bool:
+    def _was_issued_for(self, source: Source, request: Request, terms: Terms, login: Login) -> bool:
         if source.url is None:
             return source.may_go_to(request, terms)
         if source.host != request.host and source.may_go_to(request, terms):
@@ -107,3 +108,8 @@ def _is_login(hit: Hit, found: list[Login]) -> bool:
     return hit.kind == "pattern" and any(
         login.where == hit.where and hit.text in login.value for login in found
     )
+
+
+def is_ordinary_word(vault: Vault, host: Host | None, hit: Hit) -> bool:
+    """The workload never held a credential, so a weak one on another host is there by chance."""
+    return hit.kind == "credential" and vault.is_weak_away_from(hit.name, host)

@@ -2,10 +2,11 @@
 
 from hashlib import sha256
 from itertools import pairwise
+from typing import Literal
 
 from msgspec import Struct
 
-from egress.leaks.finding import Kind
+Kind = Literal["dummy", "credential", "protected", "pattern", "foreign"]
 
 PIECE = 8
 """The shortest piece of a known value that is tracked."""

@@ -8,28 +8,39 @@ from msgspec import Struct
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
 from egress.leaks.body import BodyScan
+from egress.leaks.budgets import Budgets
 from egress.leaks.decoding.magic_numbers import is_packed
-from egress.leaks.finding import Finding
-from egress.leaks.foreign import Foreign
+from egress.leaks.foreign import ForeignLogins, is_ordinary_word
 from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
 from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens
-from egress.leaks.issued import Issued
+from egress.leaks.issued import IssuedTokens
 from egress.leaks.logins import Login
 from egress.leaks.masking import Masker, masked
-from egress.leaks.matching.pieces import Pieces
-from egress.leaks.returning import Returning, is_ordinary_word
+from egress.leaks.matching.pieces import SentPieces
 from egress.leaks.scanner import Scanner
-from egress.leaks.stream import StreamScan
+from egress.leaks.stream import HOLD_PACKED, StreamScan
 from egress.leaks.targets import Targets
 from egress.leaks.transcripts import Transcript
-from egress.leaks.verdict import Terms, findings_of, leak, uninspectable
+from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspectable
 from egress.leaks.work_limit import Allowance
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
 from egress.policy.model import Leaks
 from egress.policy.request import Request
+from egress.records import Finding
 
-__all__ = ["Allowance", "Inspection", "Inspector", "StreamScan", "Terms", "is_packed"]
+__all__ = [
+    "HOLD_PACKED",
+    "MAX_FINDINGS",
+    "Allowance",
+    "Budgets",
+    "Inspection",
+    "Inspector",
+    "StreamScan",
+    "Terms",
+    "Transcript",
+    "is_packed",
+]
 
 
 class Inspection(Struct, frozen=True):
@@ -41,17 +52,19 @@ class Inspection(Struct, frozen=True):
 
 
 class Inspector:
-    """One for a run. Threads can share it."""
+    """Scans all that one run sends, and keeps what that takes from one request to the next.
+
+    Threads can share it.
+    """
 
     def __init__(self, vault: Vault, protected: Mapping[str, Secret], leaks: Leaks) -> None:
         self._vault = vault
         self._patterns = leaks.patterns
         self._never_leaves = Terms("block", allow_foreign=False, refused=True, ignore=leaks.ignore)
         self._targets = Targets(vault, protected)
-        self._pieces = Pieces()
-        self._issued = Issued()
-        self.foreign = Foreign(vault, self._issued)
-        self._returning = Returning(vault, self._issued, lambda text: self._scanner.scan_body(text))
+        self._pieces = SentPieces()
+        self._issued = IssuedTokens(lambda text: self._scanner.scan_body(text))
+        self.foreign = ForeignLogins(vault, self._issued)
         self.refresh()
 
     def refresh(self) -> None:
@@ -69,7 +82,7 @@ class Inspector:
             return Inspection((), uninspectable("head", cause), request, body)
         scan = BodyScan(self._scanner, request.headers, blanked_body) if body else None
         in_body = [Field("body", body, scan.hits)] if scan and scan.hits else []
-        logins = self.foreign.sort_out(request, body, fields + in_body, terms)
+        logins = self.foreign.in_request(request, body, fields + in_body, terms)
         self._pieces.scanned += len(body) + len(request.path) + len(request.query)
         if not (fields or logins or in_body or (scan and scan.failure)):
             return Inspection((), None, request, body)
@@ -122,7 +135,7 @@ class Inspector:
     def listen(self, request: Request, headers: Headers) -> Transcript | None:
         """Notes what a response's head issues, and gives what takes its body if that is text."""
         is_login = request.method == "POST" or "token" in request.path
-        return self._returning.listen(request, headers, is_login or self.foreign.watches(request))
+        return self._issued.listen(request, headers, is_login or self.foreign.watches(request))
 
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
@@ -131,9 +144,11 @@ class Inspector:
         self._pieces.scanned += scanned
         if not hits:
             return hits
-        hits = self._returning.leaving(request, terms, without_partial_tokens(hits))
+        hits = without_partial_tokens(hits)
+        hits = [hit for hit in hits if not is_ordinary_word(self._vault, request.host, hit)]
+        hits = self._issued.leaving(request, terms, hits)
         # A real credential has a token's form too, and may also be in a protected file.
-        return self._pieces.findings(_without_echoes(hits))
+        return self._pieces.findings(_without_named_patterns(hits))
 
     def _mask_later(self, fields: list[Field], logins: list[Login]) -> None:
         for login in logins:
@@ -149,7 +164,7 @@ class Inspector:
                 self._masker.remember(name, shown.partition(":")[0])
 
 
-def _without_echoes(hits: list[Hit]) -> list[Hit]:
+def _without_named_patterns(hits: list[Hit]) -> list[Hit]:
     """Drops the patterns that only matched what is also known by name."""
     named = {(h.where, h.start, h.end) for h in hits if h.kind in ("credential", "protected")}
     return [h for h in hits if h.kind != "pattern" or (h.where, h.start, h.end) not in named]

@@ -3,18 +3,24 @@
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from hashlib import blake2s
 from itertools import islice
 from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
 from msgspec import Struct
 
+from egress.compression import CompressionError
+from egress.leaks.decoding.archives import content_encoding
+from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.logins import cookie_values, document_of, is_login_header, login_values
-from egress.leaks.matching.tokens import standard_tokens
 from egress.leaks.memo import Memo
+from egress.leaks.tokens import standard_tokens
+from egress.leaks.transcripts import MOST_READ_AT_ONCE, Transcript, Transcripts
 from egress.leaks.verdict import Terms
-from egress.policy.headers import Headers
+from egress.policy.headers import Headers, header
 from egress.policy.hosts import pattern_covers
 from egress.policy.model import Host
 from egress.policy.request import Request
@@ -34,6 +40,8 @@ _URL_FIELD = re.compile(
     r"|(?:tar|zip)ball)"
 )
 _URL_HEADER = re.compile(rb"(?:.*-)?(?:location|ur[li]|asyncoperation)")
+_TEXT = re.compile(rb"(?i)text/|json|xml|urlencoded|jwt|yaml|pem")
+_MAY_ISSUE = re.compile(rb"(?i)json|urlencoded")
 _LINK = re.compile(rb"<([^<>]*)>")
 _DOMAIN = re.compile(rb"(?i);\s*domain=\.?([\w.-]+)")
 
@@ -66,21 +74,68 @@ def trusts(request: Request, terms: Terms, issuer: str) -> bool:
     return issuer == request.host or any(listed)
 
 
-class Issued:
-    def __init__(self) -> None:
+class IssuedTokens:
+    """Tells a token that only goes back to the host that sent it from one that is leaving."""
+
+    def __init__(self, scan: Callable[[bytes], list[Hit]]) -> None:
+        self._scan = scan
+        self._transcripts = Transcripts()
+        self._reading = threading.Lock()
         self._lock = threading.Lock()
         self._sources: OrderedDict[bytes, tuple[Source, ...]] = OrderedDict()
         self._sent: Memo[bytes, None] = Memo()
 
-    def note(self, request: Request, headers: Headers, body: bytes) -> None:
+    def listen(self, request: Request, headers: Headers, watched: bool) -> Transcript | None:
+        """Notes a response's head, and gives what takes its body if that is text."""
+        self._note(request, headers, b"")
+        kind = header(headers, b"content-type") or b""
+        if not (request.websocket or not kind or _TEXT.search(kind)):
+            return None
+        may_issue = watched and (not kind or _MAY_ISSUE.search(kind))
+        read = partial(self._note, request, ()) if may_issue else None
+        try:
+            return Transcript(self._transcripts, request.host, content_encoding(headers), read)
+        except CompressionError:
+            return None
+
+    def leaving(self, request: Request, terms: Terms, hits: list[Hit]) -> list[Hit]:
+        """The hits that count. A token that another host sent gets that host as its `issuer`."""
+        if not any(hit.kind == "pattern" for hit in hits):
+            return hits
+        hits = [hit for hit in hits if not self._returns(request, terms, hit)]
+        if not any(hit.kind == "pattern" for hit in hits):
+            return hits
+        # Other hosts' short answers are read only to name the issuer in the refusal.
+        self._read(lambda host, size: size <= MOST_READ_AT_ONCE or trusts(request, terms, host))
+        hits = [hit for hit in hits if not self._returns(request, terms, hit)]
+        for hit in hits:
+            if hit.kind == "pattern" and (sources := self.sources(hit.text)):
+                hit.issuer = sources[0].host
+        return hits
+
+    def _returns(self, request: Request, terms: Terms, hit: Hit) -> bool:
+        return hit.kind == "pattern" and any(
+            source.may_go_to(request, terms) or source.is_for(request)
+            for source in self.sources(hit.text)
+        )
+
+    def _read(self, wanted: Callable[[str, int], bool]) -> None:
+        with self._reading:
+            for host, text in self._transcripts.unread(wanted):
+                with suppress(Uninspectable):
+                    for hit in self._scan(text):
+                        if hit.kind == "pattern":
+                            self._add(hit.text, Source(host, as_login=False))
+
+    def _note(self, request: Request, headers: Headers, body: bytes) -> None:
         found = [*_in_headers(request, headers), *islice(_in_body(request, body), _MOST_IN_ONE)]
         for source, value in found[:_MOST_IN_ONE]:
             # A host that repeats what it was sent has not issued it.
             if value and not self._was_sent(request, value):
                 for each in (value, *(hit.text for hit in standard_tokens().search(value))):
-                    self.add(each, source)
+                    self._add(each, source)
 
-    def add(self, value: bytes, source: Source) -> None:
+    def _add(self, value: bytes, source: Source) -> None:
         digest = _digest(value)
         with self._lock:
             known = self._sources.pop(digest, ())
@@ -121,17 +176,14 @@ def _in_headers(request: Request, headers: Headers) -> Iterator[tuple[Source, by
             yield Source(request.host, _cookie_domain(request.host, value)), cookie_values(value)[0]
         elif _URL_HEADER.fullmatch(name):
             for source, each in _in_url(request, value.decode("latin-1")):
+                is_own = source.url and source.url[0] == source.host
                 # A redirect within the host may hand over a session, for any later request.
-                yield Source(request.host) if source.url and _is_own(source) else source, each
+                yield Source(request.host) if is_own else source, each
         elif name == b"link":
             for url in _LINK.findall(value):
                 yield from _in_url(request, url.decode("latin-1"))
         elif is_login_header(name) and name != b"cookie":
             yield from ((Source(request.host), each) for each in login_values(value, []))
-
-
-def _is_own(source: Source) -> bool:
-    return source.url is not None and source.url[0] == source.host
 
 
 def _cookie_domain(host: str, cookie: bytes) -> str:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from egress.credentials.paths import values_in
 from egress.credentials.randomness import looks_random
 from egress.leaks.hit import Hit
-from egress.leaks.matching.formats import holds_secret
+from egress.leaks.tokens import holds_secret
 from egress.policy.model import Place
 from egress.policy.request import Request
 

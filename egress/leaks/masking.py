@@ -20,11 +20,11 @@ class Masker:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self._done: Memo[str, str] = Memo()
-        self._told: Memo[str, str] = Memo(longest=8192)
+        self._remembered: Memo[str, str] = Memo(longest=8192)
 
     def remember(self, word: str, masked: str) -> None:
         """For what cannot be recognised again: a foreign key, or a name that has lost its case."""
-        self._told.keep(word, masked, len(word))
+        self._remembered.keep(word, masked, len(word))
         self._done.clear()
 
     def mask(self, text: str) -> str:
@@ -36,9 +36,9 @@ class Masker:
         return masked
 
     def _mask(self, text: str) -> str:
-        if self._told:
+        if self._remembered:
             for word in (_WORD, _HOST):
-                text = word.sub(lambda match: self._told.get(match[0], match[0]), text)
+                text = word.sub(lambda match: self._remembered.get(match[0], match[0]), text)
         try:
             codec, data = "latin-1", text.encode("latin-1")
         except UnicodeError:

@@ -1,6 +1,6 @@
 """A cache of short things that repeat, such as headers, in bounded memory."""
 
-_ROOM = 2 << 20
+_MOST_BYTES = 2 << 20
 _OVERHEAD = 200
 
 
@@ -15,7 +15,7 @@ class Memo[K, V](dict[K, V]):
     def keep(self, key: K, value: V, size: int) -> None:
         if size > self._longest:
             return
-        if self._used > _ROOM:
+        if self._used > _MOST_BYTES:
             self.clear()
         self._used += size + _OVERHEAD
         self[key] = value

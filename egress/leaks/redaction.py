@@ -14,11 +14,10 @@ from egress.leaks.hit import Hit
 MARK = b"[REDACTED]"
 COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gzip": lambda data: gzip.compress(data, 1, mtime=0),
-    "x-gzip": lambda data: gzip.compress(data, 1, mtime=0),
     "deflate": lambda data: zlib.compress(data, 1),
     "br": lambda data: brotli.compress(data, quality=1),
 }
-_CONTAINERS = {"gzip", "zlib", "brotli", "zstd", "zip", "bzip2", "xz"}
+_ARCHIVES = {"gzip", "zlib", "brotli", "zstd", "zip", "bzip2", "xz"}
 _BOUNDARY = re.compile(rb'(?i)boundary="?([^";\s]+)')
 _STRUCTURE = re.compile(rb'[&=\r\n]|(?<!\\)"')
 
@@ -46,7 +45,7 @@ def overwrite(data: bytes, hits: list[Hit], mark: bytes | None) -> bytes:
 
 
 def _escape_start(data: bytes, start: int) -> int:
-    """An encoded run can seem to begin inside an escape, as at the `n` of a newline's."""
+    """An encoded segment can seem to begin inside an escape, as at the `n` of a newline's."""
     before = data[max(0, start - 64) : start]
     if (len(before) - len(before.rstrip(b"\\"))) % 2:
         return start - 1
@@ -55,8 +54,8 @@ def _escape_start(data: bytes, start: int) -> int:
 
 
 def is_reachable(hit: Hit) -> bool:
-    """A container that is itself encoded as text goes as a whole. A bare one would be broken."""
-    return not hit.layers or hit.layers[0] not in _CONTAINERS
+    """An archive that is itself encoded as text goes as a whole. A bare one would be broken."""
+    return not hit.layers or hit.layers[0] not in _ARCHIVES
 
 
 def is_one_value(text: bytes) -> bool:

@@ -8,9 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from egress.compression import codings_in
-from egress.leaks.decoding.archives import Declared
-from egress.leaks.finding import Finding
+from egress.leaks.decoding.archives import declared_in
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.pauses import Frames, ends_a_line, is_framed
 from egress.leaks.redaction import is_one_value, is_reachable, overwrite
@@ -19,8 +17,10 @@ from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspe
 from egress.leaks.work_limit import Allowance
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import Headers, header
+from egress.records import Finding
 
 HOLD = 4 * 1024
+"""Enough for a secret to be recognised before its start leaves, under several encodings."""
 HOLD_PACKED = 160 * 1024
 """Inside compressed data: zstd gives nothing of a block of 128 KiB until it has all of it."""
 _STEP = 1 << 20
@@ -31,7 +31,7 @@ _FLUSHED = b"\0\0\xff\xff"  # deflate's sync flush
 
 
 class StreamScan:
-    """Every method may raise Refused, and once one has, all do."""
+    """Scans one stream, and says what may leave. Once a method has raised Refused, all do."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class StreamScan:
         except Uninspectable as cause:
             declared, self._refusal = None, uninspectable(where, cause)
         self._packed = declared is not None
-        self._sweep, self._effort = scanner.sweep(declared, allowance)
+        self._chunks, self._work = scanner.in_chunks(declared, allowance)
 
     def feed(self, chunk: bytes) -> bytes:
         """What may leave now."""
@@ -71,8 +71,8 @@ class StreamScan:
     def boundary(self) -> bytes:
         """A message has ended, so all of it leaves. A secret that goes on is still caught."""
         released = self._step(b"", pause=True)
-        self._sweep.context = self._sweep.context[-_AFTER_A_PAUSE:]
-        self._sweep.restart()
+        self._chunks.context = self._chunks.context[-_AFTER_A_PAUSE:]
+        self._chunks.restart()
         return released
 
     def finish(self) -> bytes:
@@ -85,13 +85,13 @@ class StreamScan:
     def _step(self, chunk: bytes, pause: bool = False, last: bool = False) -> bytes:
         if self._refusal:
             raise Refused(self._refusal)
-        self._effort.received(len(chunk) + len(self._sweep.context))
+        self._work.received(len(chunk) + len(self._chunks.context))
         try:
-            found = self._sweep.feed(chunk, last)
+            found = self._chunks.feed(chunk, last)
         except Uninspectable as cause:
             raise self._refuse(uninspectable(self._where, cause)) from None
         self._held += chunk
-        size = self._sweep.size
+        size = self._chunks.size
         until = size if pause else max(self._released, self._safe_until(chunk))
         # A new chunk shows the waiting hits again, and better.
         hits = [hit for hit in (found if chunk else self._waiting + found) if self._is_new(hit)]
@@ -101,14 +101,14 @@ class StreamScan:
         due = self._without_unfinished(due, len(chunk), is_paused)
         until = max(self._released, min([until, *(limit for _, limit in self._unfinished)]))
         if hits := self._select(due, len(chunk)):
-            until = self._act(hits, until, ended=until == size)
+            self._act(hits, ended=until == size)
         count = until - self._released
         released, self._held, self._released = self._held[:count], self._held[count:], until
         return released
 
     def _without_unfinished(self, hits: list[Hit], received: int, is_paused: bool) -> list[Hit]:
         """A part of a token has another fingerprint than the whole, so it is not judged yet."""
-        size = self._sweep.size
+        size = self._chunks.size
         due = [hit for hit in hits if not hit.may_go_on]
         new = [(hit, size - received - HOLD_PACKED) for hit in hits if hit.may_go_on]
         unfinished, self._unfinished = self._unfinished + new, []
@@ -126,15 +126,15 @@ class StreamScan:
 
     def _can_wait(self, hit: Hit, until: int) -> bool:
         """Whether it is wholly held back, and more data may change what it is or where it ends."""
-        if hit.start < max(until, self._sweep.size - HOLD) or not is_reachable(hit):
+        if hit.start < max(until, self._chunks.size - HOLD) or not is_reachable(hit):
             return False
-        at_edge = hit.end > self._sweep.size - _EDGE
+        at_edge = hit.end > self._chunks.size - _EDGE
         if hit.piece:
             return at_edge
         return at_edge and (hit.kind == "pattern" or (self._is_body and self._redacts(hit)))
 
     def _safe_until(self, chunk: bytes) -> int:
-        size, contents = self._sweep.size, self._sweep.unpacker.contents
+        size, contents = self._chunks.size, self._chunks.unpacker.contents
         if self._frames:
             self._frames.feed(chunk)
             return max(self._frames.complete, size - (HOLD_PACKED if contents else HOLD))
@@ -142,16 +142,16 @@ class StreamScan:
             flushed = not chunk or self._held.endswith(_FLUSHED)
             paused = flushed and all(ends_a_line(each.context) for each in contents)
             return size if paused else size - HOLD_PACKED
-        return size if self._is_body and ends_a_line(self._sweep.context) else size - HOLD
+        return size if self._is_body and ends_a_line(self._chunks.context) else size - HOLD
 
-    def _act(self, hits: list[Hit], until: int, ended: bool) -> int:
+    def _act(self, hits: list[Hit], ended: bool) -> None:
         for hit in hits:
             hit.where = self._where
         to_redact = [hit for hit in hits if self._redacts(hit)]
         stuck = [hit for hit in to_redact if not self._can_redact(hit, ended)]
         blocking = stuck or [hit for hit in hits if self._terms.outcome(hit) == "blocked"]
         for finding in findings_of(hits, self._terms, blocked=bool(blocking)):
-            if finding not in self._seen and self._has_room(finding):
+            if finding not in self._seen and self._is_within_limit(finding):
                 self._seen.add(finding)
                 self._new.append(finding)
         if blocking:
@@ -160,12 +160,11 @@ class StreamScan:
             base = self._released
             moved = [replace(hit, start=hit.start - base, end=hit.end - base) for hit in to_redact]
             self._held = overwrite(self._held, moved, None)
-            self._sweep.context = (self._sweep.context[: -len(self._held)] + self._held)[
-                -len(self._sweep.context) :
+            self._chunks.context = (self._chunks.context[: -len(self._held)] + self._held)[
+                -len(self._chunks.context) :
             ]
-        return until
 
-    def _has_room(self, finding: Finding) -> bool:
+    def _is_within_limit(self, finding: Finding) -> bool:
         """Tokens differ without end, and must not crowd out another kind of finding."""
         kind = finding.name, finding.outcome
         self._recorded[kind] += 1
@@ -181,15 +180,9 @@ class StreamScan:
         # What may yet go on cannot be replaced: the rest of it would no longer be recognised.
         if hit.name.endswith("private-key") and hit.kind == "pattern":
             return text.endswith(b"-----") and is_one_value(text.replace(b"=", b""))
-        goes_on = self._is_body and not ended and hit.end > self._sweep.size - _EDGE
+        goes_on = self._is_body and not ended and hit.end > self._chunks.size - _EDGE
         return not goes_on and is_one_value(text)
 
     def _refuse(self, decision: Decision) -> Refused:
         self._refusal, self._held = decision, b""
         return Refused(decision)
-
-
-def declared_in(headers: Headers) -> Declared | None:
-    """Raises Uninspectable for a Content-Encoding that cannot be read."""
-    encoding = (header(headers, b"content-encoding") or b"").decode("latin-1")
-    return Declared(encoding) if codings_in(encoding) else None

@@ -15,11 +15,13 @@ from egress.leaks.protected.entries import PART, read_protected
 
 
 class Targets:
+    """The dummies, the real credentials and the protected data, indexed for the scanner."""
+
     def __init__(self, vault: Vault, protected: Mapping[str, Secret]) -> None:
         self._vault = vault
         entries = {name: read_protected(name, each.reveal()) for name, each in protected.items()}
         self._values = [value for entry in entries.values() for value in entry.values]
-        # A file's lines and runs are partial matches, so no real credential may be in them.
+        # A file's lines and passages are partial matches, so no real credential may be in them.
         for real in (value for _, value in self._real() if not is_weak(value)):
             for entry in entries.values():
                 entry.document = entry.document.replace(real, b"\n" * len(real))

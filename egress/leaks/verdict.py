@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterable
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from egress.leaks.finding import Finding, Outcome
 from egress.leaks.hit import Hit, Uninspectable
 from egress.policy.decision import Decision, Reason
 from egress.policy.model import Action, HostPattern
+from egress.records import Finding
 
+Outcome = Literal["blocked", "redacted", "sent", "ignored"]
+"""The most serious first."""
 MAX_FINDINGS = 32
 """In one record."""
 
@@ -21,10 +24,11 @@ _WHAT = {
 }
 # The forms under which a value is found without decoding. A decoder can say more exactly.
 _GUESSES = {"separated", "case"}
-_BY_GRAVITY: tuple[Outcome, ...] = ("blocked", "redacted", "sent", "ignored")
 
 
 class Terms(Struct, frozen=True):
+    """What the policy says about leaks in one request."""
+
     action: Action
     allow_foreign: bool
     refused: bool = False
@@ -57,7 +61,7 @@ def findings_of(hits: Iterable[Hit], terms: Terms, blocked: bool) -> tuple[Findi
 
 
 def _precedence(hit: Hit, terms: Terms) -> tuple[int, bool]:
-    return _BY_GRAVITY.index(terms.outcome(hit)), hit.kind == "pattern"
+    return get_args(Outcome).index(terms.outcome(hit)), hit.kind == "pattern"
 
 
 def _finding(hit: Hit, outcome: Outcome, blocked: bool) -> Finding:

@@ -3,7 +3,9 @@
 from egress.leaks.hit import Uninspectable
 
 MAX_LAYERS = 8
+"""Encodings inside each other. Honest data has two or three, and each costs a scan."""
 MAX_CONTAINERS = 4
+"""Archives inside each other, such as a jar in a zip in a compressed body."""
 MAX_RATIO = 100
 """Text and programs shrink by less. What is repetitive also draws on the free amounts below."""
 FREE_UNPACKED = 224 << 20
@@ -26,7 +28,7 @@ _FREE_DECODED = 1 << 20
 ATTEMPT = 1024
 """What starting a decompressor costs, in bytes that could be scanned in that time."""
 FALSE_START = 128
-"""Of a signature that fails at once. Numbers near 376 have zlib's at every few bytes."""
+"""Of a magic number that fails at once. Numbers near 376 have zlib's at every few bytes."""
 SALVAGING = 32
 """What each byte costs that is unpacked on its own, in the same measure."""
 

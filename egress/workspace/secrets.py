@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from egress.credentials.secret import Secret
-from egress.leaks.matching.formats import holds_secret
-from egress.leaks.matching.tokens import standard_tokens
+from egress.leaks.tokens import holds_secret, standard_tokens
 from egress.workspace.credential_search import Credentials
 from egress.workspace.tree import folded
 

@@ -26,7 +26,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from egress.leaks.decoding.archives import zstd
+from egress.compression import zstd
 from tests.leaks.ordinary import STDLIB
 
 PACKAGES = Path(np.__file__).parents[1]

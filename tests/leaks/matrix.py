@@ -16,7 +16,7 @@ from urllib.parse import quote_from_bytes
 
 import brotli
 
-from egress.leaks.decoding.archives import zstd
+from egress.compression import zstd
 
 FILLER = b"nothing to see in this line of the notes\n" * 4
 

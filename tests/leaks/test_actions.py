@@ -5,8 +5,8 @@ from urllib.parse import parse_qs, urlencode
 
 import pytest
 
-from egress.leaks.finding import Finding
 from egress.leaks.inspector import Terms
+from egress.records import Finding
 from tests.leaks import matrix, samples
 from tests.leaks.samples import DUMMY, REAL, RECORD, REDACT, TOKEN, make_inspector, post
 

@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 import pytest
 
-from egress.leaks.matching.formats import holds_secret
+from egress.leaks.tokens import holds_secret
 from tests.leaks import corpus, matrix, ordinary
 from tests.leaks.samples import BLOCK, BOUND, DUMMY, TOKEN, chars, make_inspector, post, request
 from tests.leaks.shapes import EXAMPLES
@@ -120,7 +120,7 @@ def test_a_key_among_padding_or_capitals_is_not_taken_for_pixels(before, after):
 
 
 @pytest.mark.parametrize("unit", [b"x\1", b"x\1\0\0", b"x\x9cZ", b"PK\3\4", b"ok, ok\x1b[0m"])
-def test_a_repeated_signature_passes_and_hides_no_stream_that_follows(inspector, unit):
+def test_a_repeated_magic_number_passes_and_hides_no_stream_that_follows(inspector, unit):
     assert post(inspector, unit * 200_000).refusal is None
     packed = zlib.compress(matrix.padded(TOKEN))
     for count in (*range(40), 5000):

@@ -8,7 +8,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
-from egress.leaks.matching.formats import FORMATS, check_pattern, holds_secret
+from egress.leaks.formats import FORMATS
+from egress.leaks.regexes import check_pattern
+from egress.leaks.tokens import holds_secret
 from tests.leaks.samples import (
     REDACT,
     chars,

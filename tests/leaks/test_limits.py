@@ -10,7 +10,7 @@ import zlib
 import brotli
 import pytest
 
-from egress.leaks.decoding.archives import zstd
+from egress.compression import zstd
 from egress.leaks.scanner import Scanner
 from egress.policy.decision import Reason, Refused
 from tests.leaks import hostile, matrix, ordinary

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from egress.leaks.decoding.archives import zstd
+from egress.compression import zstd
 from egress.policy.decision import Refused
 from tests.leaks import matrix, ordinary, samples
 from tests.leaks.samples import BLOCK, DUMMY, REAL, RECORD, REDACT, TOKEN, make_inspector, request
@@ -178,7 +178,7 @@ def test_a_key_that_may_go_on_is_not_redacted_by_halves():
         stream.feed(json.dumps(samples.private_key()[:200]).encode()) + stream.boundary()
 
 
-def test_thousands_of_binary_messages_are_no_containers():
+def test_thousands_of_binary_messages_are_no_archives():
     stream, chance = make_inspector().stream(request(), BLOCK, decode=False), random.Random(4)
     for _ in range(3000):
         message = chance.randbytes(200)

@@ -2,26 +2,21 @@
 
 import lzma
 import re
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import brotli
 
-from egress.compression import CompressionError, Decompressor, codings_in
+from egress.compression import CompressionError, Decompressor, codings_in, zstd
 from egress.leaks.decoding.base_encodings import from_base64
 from egress.leaks.hit import Uninspectable
 from egress.leaks.work_limit import FREE_DECLARED, FREE_UNPACKED
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from egress.policy.headers import Headers, header
 
 PIECE = 256 * 1024
 HEADER = 32
-"""No more than this is needed to tell whether a container starts somewhere."""
+"""No more than this is needed to tell whether an archive starts somewhere."""
 PROBE = 16
 """Most false starts fail within this many bytes, which spares setting up a scan for them."""
 # The window's size and the start of the first block's header: one last block under any window
@@ -32,14 +27,18 @@ _BROTLI_FIRST = bytes.fromhex("13 15 17 19 1b 1d 1f 81 a1 b1 c1 d1 e1 f1 5b 5f 9
 MAX_WINDOW = 128 << 20
 """The memory that one decompressor may ask for. It is zstd's own default."""
 _REPLAYED = 1 << 20
+"""How much input is kept, to go through it again after a fault."""
 _STRIDE = 128
 _BROKEN = (zlib.error, zstd.ZstdError, lzma.LZMAError, brotli.error, OSError, EOFError)
-_CODINGS = {"br": "brotli", "deflate": "zlib", "x-gzip": "gzip"}
+_CODINGS = {"br": "brotli", "deflate": "zlib"}
 _BASE64_TEXT = re.compile(rb"(?:[\w+/\r\n-]++|\\[nr/])*+")
 
 
 class Archive:
-    """`unused` is None until its end, then the number of bytes fed that were not part of it."""
+    """One compressed stream or zip entry, unpacked as its bytes come.
+
+    `unused` is None until its end, then the number of bytes fed that were not part of it.
+    """
 
     unused: int | None = None
     compressed = True
@@ -55,7 +54,7 @@ class Archive:
         self._skip = skip
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """Data that only looked like a container ends it, with `broken` set."""
+        """Data that only looked like an archive ends it, with `broken` set."""
         skipped = min(self._skip, len(data))
         self._skip -= skipped
         try:
@@ -144,10 +143,13 @@ class _Decompressor(Protocol):
     def decompress(self, data: bytes, max_length: int) -> bytes: ...
 
 
-class Buffered(Archive):
-    """zstd, bzip2 and xz, whose decompressors keep the input that they have not used yet."""
+class _Restartable[State](Archive):
+    """An error discards a decompressor's output, which a receiver could still read.
 
-    def __init__(self, name: str, start: Callable[[], _Decompressor], skip: int = 0) -> None:
+    These cannot be copied as zlib's can, so a new one is led up to the fault.
+    """
+
+    def __init__(self, name: str, start: Callable[[], State], skip: int = 0) -> None:
         super().__init__(name, skip)
         self._start = start
         self._state = start()
@@ -160,7 +162,6 @@ class Buffered(Archive):
             if "memory" in str(error).lower():
                 why = f"its {self.name} data needs over {MAX_WINDOW >> 20} MiB of memory to unpack"
                 raise Uninspectable(why) from None
-            # An error discards the output, which a receiver could still read.
             if len(self._before) > _REPLAYED:
                 raise
             self._state = self._start()
@@ -168,6 +169,13 @@ class Buffered(Archive):
             yield from self._salvage(self._process, data)
         if len(self._before) <= _REPLAYED:
             self._before += data
+
+    def _process(self, data: bytes) -> Iterator[bytes]:
+        raise NotImplementedError
+
+
+class Buffered(_Restartable[_Decompressor]):
+    """zstd, bzip2 and xz, whose decompressors keep the input that they have not used yet."""
 
     def _process(self, data: bytes) -> Iterator[bytes]:
         yield self._state.decompress(data, PIECE)
@@ -196,13 +204,14 @@ class ZipLzma(Buffered):
         yield from super()._unpack(data)
 
 
-class Brotli(Archive):
-    """It has no signature, so it is tried where a body or an encoded run begins."""
+class Brotli(_Restartable[brotli.Decompressor]):
+    """It has no magic number, so it is tried where a body or an encoded segment begins.
+
+    Bytes after its end are an error too.
+    """
 
     def __init__(self) -> None:
-        super().__init__("brotli")
-        self._state = brotli.Decompressor()
-        self._before = b""
+        super().__init__("brotli", brotli.Decompressor)
 
     @staticmethod
     def may_start(data: bytes) -> bool:
@@ -214,19 +223,6 @@ class Brotli(Archive):
         except brotli.error:
             return False
         return True
-
-    def _unpack(self, data: bytes) -> Iterator[bytes]:
-        try:
-            yield from self._process(data)
-        except brotli.error:
-            # Bytes after its end are an error too, and an error discards the output.
-            if len(self._before) > _REPLAYED:
-                raise
-            self._state = brotli.Decompressor()
-            yield from self._process(self._before)
-            yield from self._salvage(self._process, data)
-        if len(self._before) <= _REPLAYED:
-            self._before += data
 
     def _process(self, data: bytes) -> Iterator[bytes]:
         while piece := self._state.process(data, output_buffer_limit=PIECE):
@@ -294,3 +290,12 @@ class Declared(Archive):
             yield from self._state.feed(data)
         except CompressionError as cause:
             raise Uninspectable(f"{cause}, though its Content-Encoding says so") from None
+
+
+def content_encoding(headers: Headers) -> str:
+    return (header(headers, b"content-encoding") or b"").decode("latin-1")
+
+
+def declared_in(headers: Headers) -> Declared | None:
+    """Raises Uninspectable for a Content-Encoding that cannot be read."""
+    return Declared(encoding) if codings_in(encoding := content_encoding(headers)) else None

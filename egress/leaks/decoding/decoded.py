@@ -2,13 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import cache
 from itertools import accumulate
 
-import re2
-
 from egress.leaks.hit import Hit
-from egress.leaks.matching.formats import regex_options
+from egress.leaks.regexes import compiled
 
 PAIRS = rb"(?:[\x00-\xff]\x00){16,}"
 """Any bytes in UTF-16, as if each were a character."""
@@ -61,15 +58,10 @@ class Excerpts(Decoded):
         return hits
 
 
-@cache
-def _text(least: int) -> "re2._Regexp":
-    return re2.compile(b"%s|(?:%s){%d,}" % (PAIRS, _CHARACTER, least), regex_options())
-
-
 def text_in(data: bytes, least: int) -> Excerpts:
     """The stretches of at least so many characters, and a little around each."""
     spans: list[list[int]] = []
-    for match in _text(least).finditer(data):
+    for match in compiled(b"%s|(?:%s){%d,}" % (PAIRS, _CHARACTER, least)).finditer(data):
         start, end = match.span()
         if spans and start - _MARGIN <= spans[-1][1]:
             spans[-1][1] = end + _MARGIN

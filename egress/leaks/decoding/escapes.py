@@ -9,11 +9,9 @@ from functools import lru_cache
 from itertools import accumulate
 from json.decoder import scanstring  # type: ignore[attr-defined]
 
-import re2
-
-from egress.leaks.decoding.base_encodings import run_end, run_start
+from egress.leaks.decoding.base_encodings import segment_end, segment_start
 from egress.leaks.decoding.decoded import PAIRS, Decoded
-from egress.leaks.matching.formats import regex_options
+from egress.leaks.regexes import compiled
 
 _AFTER_OPENER = {
     b"%": rb"[0-9A-Fa-f]{2}",
@@ -38,21 +36,21 @@ _AN_ESCAPE = re.compile(b"(" + ESCAPE + b")")
 # As numbers, since `in` takes ten times as long to begin with bytes.
 _PERCENT, _BACKSLASH, _AMPERSAND = b"%\\&"
 _OPENERS = bytes(c in b"%&\\" for c in range(256))
-_ESCAPE, _BINARY, _WIDE = (re2.compile(each, regex_options()) for each in (ESCAPE, BINARY, WIDE))
-_PAIRS = re2.compile(PAIRS, regex_options())
+_ESCAPE, _BINARY, _WIDE = map(compiled, (ESCAPE, BINARY, WIDE))
+_PAIRS = compiled(PAIRS)
 _NUL = re.compile(rb"&#[xX]?0+;?")
 _NUMBER = re.compile(rb"(?:\\u|&#[xX])([0-9A-Fa-f]+);?|&#([0-9]+);?")
 _MARGIN = 160
-_LONG_RUN = 1024
+_LONG_SEGMENT = 1024
 _GAP = 2 * _MARGIN
 # Each step goes to the last escape within the gap, so dense ones are not visited one by one.
 _CLUSTERS = {key: re.compile(b"(?s:.{0,%d}%s)++" % (_GAP, each)) for key, each in _ESCAPES.items()}
 _SLICE = 32 * 1024
 _LETTERS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
-TOWER = re.compile(rb"(\\)\\++|(%)(?:25)++|(&)(?:amp;|#38;|#x26;)++")
+NESTED_ESCAPE = re.compile(rb"(\\)\\++|(%)(?:25)++|(&)(?:amp;|#38;|#x26;)++")
 _GREYS = re.compile(rb"(%{2,}+)(3*+)")
 """No encoder writes this, but two greys side by side in an image do, and `%33` stands for `3`."""
-_STEPS = re.compile(rb";(?:amp|#38|#x26);|25252525")
+_NESTING = re.compile(rb";(?:amp|#38|#x26);|25252525")
 _LAYOUT = b" \t\r\n\b\f\"'/<>"
 
 Span = tuple[int, int]
@@ -98,34 +96,36 @@ def _wide(data: bytes) -> Iterator[Span]:
 
 
 def _surroundings(data: bytes, spans: Iterable[Span]) -> Iterator[Span]:
-    """With margins, and joined. A run is never cut, or what is compressed in it would be lost."""
+    """With margins, and joined. No segment is cut, or what is compressed in it would be lost."""
     start = end = 0
     for first, last in spans:
         if not end or first >= end + _MARGIN:
             if end:
                 yield start, end
-            start = run_start(data, first - _MARGIN, end)
+            start = segment_start(data, first - _MARGIN, end)
         if last + _MARGIN > end:
-            end = run_end(data, last + _MARGIN)
+            end = segment_end(data, last + _MARGIN)
             # Nor is `&amp;amp;...`, whose far end says what it stands for.
-            while end < len(data) and _STEPS.search(data, end - _MARGIN, end):
-                end = run_end(data, end + _MARGIN)
+            while end < len(data) and _NESTING.search(data, end - _MARGIN, end):
+                end = segment_end(data, end + _MARGIN)
     if end:
         yield start, end
 
 
 def _trimmed(data: bytes, start: int, end: int) -> Span:
-    """Without a long quoted run at either end, such as an image: no escape touches it."""
-    if end - start > _LONG_RUN:
-        if (edge := run_end(data, start)) - start > _LONG_RUN and data[edge : edge + 1] == b'"':
+    """Without a long quoted segment at either end, such as an image: no escape touches it."""
+    if end - start > _LONG_SEGMENT:
+        if (edge := segment_end(data, start)) - start > _LONG_SEGMENT and data[
+            edge : edge + 1
+        ] == b'"':
             start = min(edge, end)
-        edge = run_start(data, end, start)
-        if end - edge > _LONG_RUN and data[edge - 2 : edge] in (b' "', b':"'):
+        edge = segment_start(data, end, start)
+        if end - edge > _LONG_SEGMENT and data[edge - 2 : edge] in (b' "', b':"'):
             end = edge
     return start, end
 
 
-def _hastened(text: bytes) -> bytes:
+def _with_common_escapes_undone(text: bytes) -> bytes:
     """With JSON's commonest escapes undone in bulk. What is left still means the same."""
     return text.replace(b"\\\\", b"\\x5c").replace(b"\\n", b"\n").replace(b'\\"', b'"')
 
@@ -169,7 +169,7 @@ class Unescaped(Decoded):
         parts = []
         clusters = sorted(span for opener in _CLUSTERS for span in _clusters(data, opener))
         for start, end in (_trimmed(data, *each) for each in _surroundings(data, clusters)):
-            text = _hastened(data[start:end])
+            text = _with_common_escapes_undone(data[start:end])
             if binary:
                 if not (sign := _BINARY.search(text)):
                     continue
@@ -245,14 +245,14 @@ def flattened(data: bytes) -> bytes | None:
 
     That loses the order in which they would come undone, so None if more than layout is under them.
     """
-    flat = TOWER.sub(lambda tower: tower[0][:1], data)
+    flat = NESTED_ESCAPE.sub(lambda nested: nested[0][:1], data)
     written = _GREYS.sub(lambda greys: b" " if greys[2] else greys[0], flat)
     under = {escape for pieces in _pieces(written) for escape in pieces[1::2]}
     harmless = all(_meaning(each) == each or _meaning(each) in _LAYOUT for each in under)
-    return _GREYS.sub(_worn_down, flat) if harmless else None
+    return _GREYS.sub(_greys_unescaped, flat) if harmless else None
 
 
-def _worn_down(greys: re.Match[bytes]) -> bytes:
+def _greys_unescaped(greys: re.Match[bytes]) -> bytes:
     """What is left when each layer has made `3` of one `%33`."""
     layers = min(len(greys[1]), max(0, len(greys[2]) - 1))
     return greys[1][layers:] + greys[2][layers:]

@@ -4,12 +4,10 @@ import bz2
 import lzma
 import re
 import struct
-import sys
 import zlib
 from collections.abc import Iterator
 
-import re2
-
+from egress.compression import zstd
 from egress.leaks.decoding.archives import (
     HEADER,
     MAX_WINDOW,
@@ -24,29 +22,24 @@ from egress.leaks.decoding.archives import (
     ZipLzma,
 )
 from egress.leaks.hit import Uninspectable
-from egress.leaks.matching.formats import regex_options
+from egress.leaks.regexes import compiled
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-_SIGNED = (
+_MAGIC_NUMBERS = (
     rb"\x1f\x8b\x08|PK\x03\x04|\x28\xb5\x2f\xfd|BZh[1-9]1AY&SY|\xfd7zXZ\x00"
     # zlib's two bytes: in text `x^` is a power, so it needs a byte that is not text after it.
     rb"|\x78[\x01\x9c\xda]|\x78\x5e[ -~]{0,8}[\x00-\x08\x0e-\x1f\x80-\xc1]"
 )
-# Brotli has no signature. This is how its compressor starts a short stream, after text or
+# Brotli has no magic number. This is how its compressor starts a short stream, after text or
 # a byte order mark. It leaves out `ESC [` and a digit, with which terminals are given colours.
 _BROTLI_START = rb"(?:(?:\x1f[\x00-\xff]|\x1b[^\[])[\x00-\x3f]|\x1b\[[\x00-\x2f])"
 _BROTLI = rb"(?:[ -~\r\n]{6}|^[ -~\r\n]{1,5}|\x00{6}|\xff\xff|\xff\xfe|\xfe\xff)" + _BROTLI_START
 _WRAPPED = rb"H4sI|UEsDB|KLUv/"  # gzip, zip and zstd in base64
-MAY_BE_PACKED = b"|".join((_SIGNED, _WRAPPED, _BROTLI_START))
+MAY_BE_PACKED = b"|".join((_MAGIC_NUMBERS, _WRAPPED, _BROTLI_START))
 """Without the text before brotli, since counting that would halve the speed on all text."""
 
-_MAGIC = re2.compile(b"|".join((_SIGNED, _BROTLI)), regex_options())
-_ANY_MAGIC = re2.compile(b"|".join((_SIGNED, _BROTLI, _WRAPPED)), regex_options())
-_PLAINLY_PACKED = re2.compile(_SIGNED, regex_options())
+_MAGIC = compiled(b"|".join((_MAGIC_NUMBERS, _BROTLI)))
+_ANY_MAGIC = compiled(b"|".join((_MAGIC_NUMBERS, _BROTLI, _WRAPPED)))
+_PLAINLY_PACKED = compiled(_MAGIC_NUMBERS)
 _ZIP_HEADER = struct.Struct("<4xHHH8xI4xHH")
 
 
@@ -55,7 +48,7 @@ def is_packed(data: bytes) -> bool:
     return _PLAINLY_PACKED.search(data) is not None
 
 
-def find_containers(data: bytes, start: int, wrapped: bool) -> Iterator[tuple[int, Archive | None]]:
+def find_archives(data: bytes, start: int, wrapped: bool) -> Iterator[tuple[int, Archive | None]]:
     """None for a false start, which costs time too."""
     magic = _ANY_MAGIC if wrapped else _MAGIC
     failed: int | None = None
@@ -66,15 +59,15 @@ def find_containers(data: bytes, start: int, wrapped: bool) -> Iterator[tuple[in
             at, start = end - 3, max(start, end - 3)
         # A PNG's pixels are not text, and a screenshot's unpack like a bomb.
         pixels = data[max(0, at - 4) : at] == b"IDAT"
-        container = None if pixels else _open(data[at : at + HEADER])
-        yield at, container
-        if container is None and failed is not None:
+        archive = None if pixels else _open(data[at : at + HEADER])
+        yield at, archive
+        if archive is None and failed is not None:
             start = max(start, _end_of_repeats(data, failed, at) - 2 * HEADER)
-        failed = None if container else at
+        failed = None if archive else at
 
 
 def _end_of_repeats(data: bytes, first: int, second: int) -> int:
-    """One colour, or one number, may look like a signature. It fails the same way every time."""
+    """One colour, or one number, may look like a magic number. It fails the same way every time."""
     period = second - first
     if not 0 < period <= HEADER or not data.startswith(data[first : first + HEADER], second):
         return second
@@ -124,6 +117,6 @@ def _zip_entry(head: bytes) -> Archive | None:
         raise Uninspectable("it holds an encrypted zip file")
     if method == 0:
         return Stored(skip, size) if size else None
-    if method in (12, 93, 95):  # bzip2, zstd and xz, which are found by their own signatures
+    if method in (12, 93, 95):  # bzip2, zstd and xz, which are found by their own magic numbers
         return None
     raise Uninspectable(f"it holds a zip file in compression method {method}, which cannot be read")

@@ -1,4 +1,4 @@
-"""Scans data that comes in chunks, and the containers in it, in bounded memory."""
+"""Scans data that comes in chunks, and the archives in it, in bounded memory."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.leaks.decoding.archives import HEADER, Archive, Brotli
-from egress.leaks.decoding.magic_numbers import find_containers
+from egress.leaks.decoding.magic_numbers import find_archives
 from egress.leaks.hit import Hit, Uninspectable, check_count
 from egress.leaks.work_limit import (
     ATTEMPT,
@@ -33,22 +33,22 @@ _SAMPLE = CONTEXT + 2 * _LONGEST_PERIOD
 
 class Depth(Struct, frozen=True):
     layers: int = 0
-    containers: int = 0
+    archives: int = 0
     flattened: bool = False
 
 
 Window = Callable[[bytes, Depth, WorkLimit], tuple[list[Hit], bool]]
 
 
-class Sweep:
+class ChunkScanner:
     """A stream of bytes. The places of its hits count from its start, and a hit may repeat."""
 
     def __init__(
-        self, window: Window, depth: Depth, effort: WorkLimit, declared: Archive | None = None
+        self, window: Window, depth: Depth, work: WorkLimit, declared: Archive | None = None
     ) -> None:
         """`declared` is what the stream is said to be, by its Content-Encoding."""
-        self._window, self._depth, self._effort = window, depth, effort
-        self.unpacker = Unpacker(window, depth, effort)
+        self._window, self._depth, self._work = window, depth, work
+        self.unpacker = Unpacker(window, depth, work)
         self._declared = declared
         self.context = b""
         self.size = 0
@@ -73,17 +73,17 @@ class Sweep:
         hits += self.unpacker.feed(data, base, len(chunk), last=last, search=packed)
         self.size += len(chunk)
         for hit in hits:
-            hit.among = max(hit.among, self.size if self._depth.containers else len(data))
+            hit.among = max(hit.among, self.size if self._depth.archives else len(data))
         self.context = data[-CONTEXT:]
         return hits
 
     def _look(self, data: bytes) -> tuple[list[Hit], bool]:
         """What only repeats, as a bomb or a blank page does, holds no more than its start."""
         if len(data) > 2 * _SAMPLE and _only_repeats(data):
-            hits, packed = self._window(data[:_SAMPLE], self._depth, self._effort)
+            hits, packed = self._window(data[:_SAMPLE], self._depth, self._work)
             if not (hits or packed):
                 return hits, packed
-        return self._window(data, self._depth, self._effort)
+        return self._window(data, self._depth, self._work)
 
 
 def _only_repeats(data: bytes) -> bool:
@@ -92,53 +92,53 @@ def _only_repeats(data: bytes) -> bool:
 
 
 class _Opened(Struct):
-    container: Archive
+    archive: Archive
     start: int
     position: int
-    content: Sweep
+    content: ChunkScanner
     left: int
     """How much more it may unpack to."""
 
     @property
     def is_sure(self) -> bool:
         """Other data can pass for the start of zlib or brotli, but hardly for a whole stream."""
-        return self.container.name not in ("zlib", "brotli") or not self.container.counts
+        return self.archive.name not in ("zlib", "brotli") or not self.archive.counts
 
 
 class Unpacker:
-    """The containers of one stream. A hit inside one is placed at all of the container."""
+    """The archives of one stream. A hit inside one is placed at all of the archive."""
 
-    def __init__(self, window: Window, depth: Depth, effort: WorkLimit) -> None:
-        self._window, self._depth, self._effort = window, depth, effort
+    def __init__(self, window: Window, depth: Depth, work: WorkLimit) -> None:
+        self._window, self._depth, self._work = window, depth, work
         self._latest: _Opened | None = None
         self._open: list[_Opened] = []
         self._searched = 0
 
     @property
-    def contents(self) -> list[Sweep]:
+    def contents(self) -> list[ChunkScanner]:
         """Those that have begun and not ended."""
         return [each.content for each in self._open if each.is_sure or each.content.size]
 
-    def open(self, container: Archive, start: int, exclusive: bool = True) -> None:
-        self._effort.decode(ATTEMPT)
-        depth = replace(self._depth, containers=self._depth.containers + container.counts)
-        content = Sweep(self._window, depth, self._effort)
-        opened, before = _Opened(container, start, start, content, container.free), self._latest
-        if before and before.position == start and before.container.name == container.name:
+    def open(self, archive: Archive, start: int, exclusive: bool = True) -> None:
+        self._work.decode(ATTEMPT)
+        depth = replace(self._depth, archives=self._depth.archives + archive.counts)
+        content = ChunkScanner(self._window, depth, self._work)
+        opened, before = _Opened(archive, start, start, content, archive.free), self._latest
+        if before and before.position == start and before.archive.name == archive.name:
             opened.left = before.left
-        if container.name in _IN_MEMBERS:
+        if archive.name in _IN_MEMBERS:
             self._latest = opened
         self._open.append(opened)
-        if container.compressed and not (self._depth.layers or isinstance(container, Brotli)):
-            self._effort.off_loop = True
+        if archive.compressed and not (self._depth.layers or isinstance(archive, Brotli)):
+            self._work.off_loop = True
         if exclusive:
             self._searched = start + 1
 
     def drop_guesses(self) -> None:
-        self._open = [each for each in self._open if not isinstance(each.container, Brotli)]
+        self._open = [each for each in self._open if not isinstance(each.archive, Brotli)]
 
-    def attempt(self, container: Archive, data: bytes) -> list[Hit]:
-        self.open(container, 0)
+    def attempt(self, archive: Archive, data: bytes) -> list[Hit]:
+        self.open(archive, 0)
         return self.feed(data, 0, len(data), last=True, search=False)
 
     def feed(self, data: bytes, base: int, new: int, last: bool, search: bool = True) -> list[Hit]:
@@ -148,11 +148,11 @@ class Unpacker:
             hits += self._advance(opened, data, base, last)
         if search:
             start = max(self._searched - base, len(data) - new - HEADER, 0)
-            for at, container in find_containers(data, start, wrapped=not last):
-                if container is None:
-                    self._effort.decode(FALSE_START)
+            for at, archive in find_archives(data, start, wrapped=not last):
+                if archive is None:
+                    self._work.decode(FALSE_START)
                     continue
-                self.open(container, base + at)
+                self.open(archive, base + at)
                 hits += self._advance(self._open[-1], data, base, last)
                 check_count(len(hits))
                 if len(self.contents) > _MAX_OPEN or len(self._open) > _MAX_GUESSES:
@@ -160,25 +160,25 @@ class Unpacker:
         return hits
 
     def _advance(self, opened: _Opened, data: bytes, base: int, last: bool) -> list[Hit]:
-        container, found = opened.container, _Found()
+        archive, found = opened.archive, _Found()
         batch = bytearray()
-        while container.unused is None and opened.position < base + len(data):
+        while archive.unused is None and opened.position < base + len(data):
             packed = data[opened.position - base : opened.position - base + _SLICE]
-            for piece in container.feed(packed):
-                if container.compressed:
+            for piece in archive.feed(packed):
+                if archive.compressed:
                     self._count(opened, len(piece))
                 batch += piece
                 if len(batch) >= _BATCH:
                     found.add(self._scan(opened, bytes(batch), last=False), opened.content.size)
                     batch.clear()
-            used = len(packed) - (container.unused or 0)
+            used = len(packed) - (archive.unused or 0)
             opened.position += used
             opened.left += used * MAX_RATIO
-            self._effort.decode(container.salvaged * SALVAGING)
-            if not container.broken:
-                account = self._effort.decode if self._depth.containers else self._effort.consume
+            self._work.decode(archive.salvaged * SALVAGING)
+            if not archive.broken:
+                account = self._work.decode if self._depth.archives else self._work.consume
                 account(max(0, used))
-        ended = last or container.unused is not None
+        ended = last or archive.unused is not None
         if ended:
             self._open.remove(opened)
         if batch or opened.content.size:
@@ -187,30 +187,30 @@ class Unpacker:
             )
         for hit in found.hits.values():
             hit.start, hit.end = opened.start, opened.position
-            hit.layers = (container.name, *hit.layers)
+            hit.layers = (archive.name, *hit.layers)
         return list(found.hits.values())
 
     def _count(self, opened: _Opened, size: int) -> None:
         opened.left -= size
         if opened.left < 0:
             raise Uninspectable(
-                f"its {opened.container.name} data unpacks to more than"
-                f" {opened.container.free >> 20} MiB plus {MAX_RATIO} times its size"
+                f"its {opened.archive.name} data unpacks to more than"
+                f" {opened.archive.free >> 20} MiB plus {MAX_RATIO} times its size"
             )
-        self._effort.unpack(size)
+        self._work.unpack(size)
 
     def _scan(self, opened: _Opened, content: bytes, last: bool) -> list[Hit]:
-        container = opened.container
-        if self._depth.containers + container.counts <= MAX_CONTAINERS:
+        archive = opened.archive
+        if self._depth.archives + archive.counts <= MAX_CONTAINERS:
             return opened.content.feed(content, last)
-        complete = container.unused is not None and not container.broken
+        complete = archive.unused is not None and not archive.broken
         if complete or opened.is_sure:
             raise Uninspectable(f"it is compressed more than {MAX_CONTAINERS} layers deep")
         return []
 
 
 class _Found:
-    """One hit for each thing found in a container, however often it is there."""
+    """One hit for each thing found in an archive, however often it is there."""
 
     def __init__(self) -> None:
         self.hits: dict[object, Hit] = {}

@@ -1,1 +1,1 @@
-"""Finds known values, token formats and protected text in data that is already decoded."""
+"""Finds known values and protected text in data that is already decoded."""

@@ -1,7 +1,7 @@
-"""Finds any distinctive line, any row and any 64-byte run of the protected files.
+"""Finds any distinctive line, any row and any 64-byte passage of the protected files.
 
-A file is indexed by its lines and by blocks of half a run, since every run holds a whole block.
-A block that matches is then grown both ways, to see whether a whole run is there.
+A file is indexed by its lines and by blocks of half a passage, since every passage holds a whole
+block. A block that matches is then grown both ways, to see whether a whole passage is there.
 """
 
 from bisect import bisect_right
@@ -12,10 +12,10 @@ from egress.leaks.decoding.decoded import is_text
 from egress.leaks.hit import Hit, check_count
 from egress.leaks.matching.folding import Needles, Unfolder, fold, fold_letters
 from egress.leaks.matching.rows import Rows, without_json_names
-from egress.leaks.protected.entries import RUN, Protected, is_distinctive
+from egress.leaks.protected.entries import PASSAGE, Protected, is_distinctive
 from egress.leaks.protected.tables import Table
 
-_BLOCK = RUN // 2
+_BLOCK = PASSAGE // 2
 _ANCHOR = 12
 _MANY_CELLS = 2000
 _PLACES = 4
@@ -37,7 +37,7 @@ class _Index:
         if len(places) < _PLACES:
             self.places[key] = (*places, place)
 
-    def seal(self) -> None:
+    def build(self) -> None:
         # The automaton holds only how each key begins, which keeps a large file affordable.
         lengths: dict[bytes, tuple[int, ...]] = {}
         for key in self.places:
@@ -55,19 +55,19 @@ class _Index:
                     if not content:
                         yield name, start, start + length
                     elif start + length > reached and (
-                        span := self._run(data, start, start + length, content, at)
+                        span := self._passage(data, start, start + length, content, at)
                     ):
                         reached = span[1]
                         yield name, *span
 
-    def _run(
+    def _passage(
         self, data: bytes, start: int, end: int, content: bytes, at: int
     ) -> tuple[int, int] | None:
-        before = content[max(0, at - RUN) : at]
-        after = content[at + _BLOCK : at + _BLOCK + RUN]
+        before = content[max(0, at - PASSAGE) : at]
+        after = content[at + _BLOCK : at + _BLOCK + PASSAGE]
         left = _longest(len(before), lambda n: data.endswith(self.view(before[-n:]), 0, start))
         right = _longest(len(after), lambda n: data.startswith(self.view(after[:n]), end))
-        if left + _BLOCK + right < RUN:
+        if left + _BLOCK + right < PASSAGE:
             return None
         grown = len(self.view(before[len(before) - left :])), len(self.view(after[:right]))
         return start - grown[0], end + grown[1]
@@ -92,7 +92,7 @@ class Documents:
                     self._add_whole(text.strip(), (name, b"", 0))
             self._add_document(name, entry.document)
         for index in (self._folded, self._exact, self._letters, self._rows):
-            index.seal()
+            index.build()
 
     def __bool__(self) -> bool:
         return bool(self._folded.places or self._exact.places or self._letters.places or self._rows)
@@ -103,10 +103,10 @@ class Documents:
         self.backslashes |= b"\\" in content
         whole_line = (name, b"", 0)
         for line in content.splitlines():
-            # A longer line is found by its runs, which in other scripts are matched as they are.
-            if len(line) >= 2 * RUN and text and not line.isascii():
-                line = line[: 2 * RUN - 1].decode(errors="ignore").encode()
-            if len(line) < 2 * RUN and is_distinctive(line):
+            # A longer line is found by its passages, which in other scripts must match exactly.
+            if len(line) >= 2 * PASSAGE and text and not line.isascii():
+                line = line[: 2 * PASSAGE - 1].decode(errors="ignore").encode()
+            if len(line) < 2 * PASSAGE and is_distinctive(line):
                 self._add_whole(line.strip(), whole_line)
         for at in range(0, len(content) - _BLOCK + 1, _BLOCK):
             if len(set(block := content[at : at + _BLOCK])) >= 8:

@@ -32,7 +32,7 @@ def fold(data: bytes) -> bytes:
 
 
 def fold_letters(data: bytes) -> bytes:
-    """As `fold`, but the letters of every script stay."""
+    """Drops case and all but digits and the letters of every script."""
     return lowered(data).translate(_LOWER, _ASCII_DROPPED)
 
 

@@ -11,8 +11,7 @@ from math import log2
 from msgspec import Struct
 
 from egress.credentials.dummies import public_prefix
-from egress.leaks.finding import Kind
-from egress.leaks.hit import LONG_PIECE, PIECE, Hit, Piece, check_count
+from egress.leaks.hit import LONG_PIECE, PIECE, Hit, Kind, Piece, check_count
 from egress.leaks.matching.folding import Needles, Unfolder, fold
 
 SHORTEST = 6

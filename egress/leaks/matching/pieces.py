@@ -15,7 +15,9 @@ _PIECES_OF_A_VALUE = 50
 _SHORTEST_MESSAGE = 32
 
 
-class Pieces:
+class SentPieces:
+    """Makes a finding of pieces that are too short alone, once they add up to much of a value."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._sent: defaultdict[int, int] = defaultdict(int)

@@ -21,7 +21,7 @@ _SHORTEST_KEY, _SHORTEST_NUMBER_KEY = 5, 10
 _SHORTEST_CELL, _SHORTEST_NUMBER = 3, 5
 _ENOUGH = 24
 _ENOUGH_OF_A_SHORT_ROW = 12
-_ROOM_FOR_A_NAME = 48
+_BYTES_FOR_A_NAME = 48
 _JSON_NAME = re.compile(rb"""["'][^"'\n]{1,64}+["'] ?:""")
 
 
@@ -64,7 +64,7 @@ class Rows:
         self.all_ascii = self.all_ascii and entry.isascii()
         return bool(keys)
 
-    def seal(self) -> None:
+    def build(self) -> None:
         self._keys, self._entries = Needles(list(self._rows)), list(self._rows.values())
         self._rows.clear()
 
@@ -73,7 +73,7 @@ class Rows:
         for key, start, end in self._keys.find(folded):
             for entry in self._entries[key].split(b"\n"):
                 number, *cells = entry.split(b"\t")
-                reach = len(entry) + _ROOM_FOR_A_NAME * (len(cells) + 4)
+                reach = len(entry) + _BYTES_FOR_A_NAME * (len(cells) + 4)
                 for span in _cells_near(cells, folded, max(0, start - reach), end + reach):
                     yield self._names[int(number)], *span
 

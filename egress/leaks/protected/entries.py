@@ -19,8 +19,8 @@ from egress.leaks.protected.settings import (
 )
 from egress.leaks.protected.tables import Table
 
-RUN = 64
-"""Any run of this many bytes of a protected file is a finding."""
+PASSAGE = 64
+"""This many bytes in a row from a protected file are a finding."""
 PART = "\0"
 """In an entry's name, it comes before the number of a further part, such as a sheet."""
 
@@ -35,7 +35,7 @@ class Protected(Struct, kw_only=True):
     values: list[tuple[str, bytes]] = field(default_factory=list)
     """Each with its name."""
     document: bytes = b""
-    """A file's content, when its lines and runs are looked for."""
+    """A file's content, when its lines and passages are looked for."""
     texts: list[bytes] = field(default_factory=list)
     """What is looked for only as a whole."""
     left_out: list[str] = field(default_factory=list)
@@ -83,19 +83,19 @@ def _is_env_file(name: str) -> bool:
 
 def _read_plain(name: str, content: bytes) -> Protected:
     value = content.strip()
-    if len(value) <= 4 * RUN and len(value.splitlines()) <= 1:
+    if len(value) <= 4 * PASSAGE and len(value.splitlines()) <= 1:
         if len(value) < SHORTEST or (is_ordinary(value) and not looks_random(value)):
             return Protected(left_out=["its value, which is too short or too ordinary"])
         values = [(name, part) for part in dict.fromkeys([value, *inner_secrets(value)])]
-        return Protected(values=values, document=value if len(value) > RUN else b"")
+        return Protected(values=values, document=value if len(value) > PASSAGE else b"")
     content = Table(content).without_header()
     lines = [line for line in content.splitlines() if line.strip()]
     plain = sum(not is_distinctive(line) for line in lines)
     note = (
         f"{plain:,} of its {len(lines):,} lines, too short or too plain to recognise alone "
-        f"(they still count within any {RUN}-byte run)"
+        f"(they still count within any {PASSAGE}-byte run)"
     )
-    texts = [content] if len(content) < 2 * RUN else []
+    texts = [content] if len(content) < 2 * PASSAGE else []
     return Protected(document=content, texts=texts, left_out=[note] if plain else [])
 
 

@@ -25,7 +25,7 @@ _USUAL_LABELS = re.compile(
 _JSON_START = re.compile(rb"\s*+(?:\{|\[[{\[\s]|\[\S[^\n]*\]\r?\n\[)")
 _FIRST_LIST = re.compile(rb"\s*+\[\s*+\[[^\[\]]*+\]\s*+,")
 _GAP = re.compile(rb"(?<=\S) {2,}+(?=\S)")
-# A record in XML is a run of elements that hold only text, or one element's attributes.
+# A record in XML is a row of elements that hold only text, or one element's attributes.
 _XML_RECORD = re.compile(
     rb"""(?:<([\w:.-]++)[^<>]*+>[^<>]*+</\1>\s*+){2,}+|<[\w:.-]++(?:\s++[\w:.-]++="[^"<]*+"){2,}+"""
 )
@@ -98,7 +98,7 @@ class Table:
             except StopIteration:
                 return
             except csv.Error:
-                continue  # An overlong field. Its runs are still looked for.
+                continue  # An overlong field. Its passages are still looked for.
             if any(row):
                 yield row, reader.line_num
 

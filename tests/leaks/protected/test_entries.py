@@ -94,15 +94,15 @@ def test_every_line_of_a_file_is_found():
     ],
     ids=["one line", "short lines", "binary", "Chinese", "one value"],
 )
-def test_any_run_of_64_bytes_is_found(content):
+def test_any_passage_of_64_bytes_is_found(content):
     inspector = make_inspector({"file:/data/x": content})
     for at in range(0, min(len(content) - 64, 500), 7):
-        run = content[at : at + 64]
-        assert post(inspector, run).findings, at
-        assert post(inspector, base64.b64encode(run)).findings, at
+        passage = content[at : at + 64]
+        assert post(inspector, passage).findings, at
+        assert post(inspector, base64.b64encode(passage)).findings, at
 
 
-def test_half_a_run_is_not_a_finding():
+def test_half_a_passage_is_not_a_finding():
     content = ordinary.prose(3000).replace(b"\n", b" ")
     assert post(make_inspector({"file:/x": content}), content[320:360]).findings == ()
 
