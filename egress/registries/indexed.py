@@ -3,7 +3,9 @@
 import secrets
 import time
 from abc import abstractmethod
+from operator import attrgetter, itemgetter
 
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -16,19 +18,21 @@ from egress.policy.route import Route
 from egress.registries.downloads import IndexFilter
 from egress.registries.links import key_of, server_of
 from egress.registries.package_rules import File
-from egress.registries.recent import Recent
 from egress.registries.registry import (
     PackageRegistry,
     is_below,
     is_download,
     rules_naming_host,
     uphold,
+    url_cache,
 )
 from egress.registries.routes import Fetch, FilteredIndex, PackageFile
 
 _LOOKUP_HEADER = b"egress-lookup"
 _LOOKUP_SECONDS = 10
 """How long a lookup's answer stands, whether it failed or not."""
+_MAX_LOOKUPS = 1600
+"""The answers that are remembered: about 1 MiB, as a name is short."""
 _MAX_HOPS = 2
 _MAX_FOLDERS = 64
 _MAX_FACTS = 1024
@@ -37,12 +41,12 @@ _MAX_FACTS = 1024
 class IndexedRegistry(PackageRegistry):
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)
-        self._files: Recent[File] = Recent(64 << 20)
+        self._files: FIFOCache[str, File] = url_cache(64 << 20, attrgetter("url"))
         self._stores: dict[str, set[str]] = {}
         """For each server that files were listed on, the top folders that they were in."""
         self._seen_folders: set[str] = set()
-        self._lookups: Recent[tuple[float, int | None]] = Recent(1 << 20)
-        self._moved: Recent[tuple[str, int]] = Recent(1 << 20)
+        self._lookups: FIFOCache[str, tuple[float, int | None]] = FIFOCache(_MAX_LOOKUPS)
+        self._moved: FIFOCache[str, tuple[str, int]] = url_cache(1 << 20, itemgetter(0))
         self._mark = secrets.token_hex(8).encode()
         """Tells the gateway's lookups from the workload's requests. It never goes upstream."""
 
@@ -60,7 +64,7 @@ class IndexedRegistry(PackageRegistry):
         facts = (file.version, file.filename, file.published or "", *file.hashes)
         if sum(map(len, facts)) > _MAX_FACTS:
             return  # No real file has so much to say, and it would not be counted.
-        self._files.put(key_of(file.url), file)
+        self._files[key_of(file.url)] = file
         self.note_store(file.url)
 
     def listed(self, url: str) -> File | None:
@@ -203,7 +207,7 @@ class IndexedRegistry(PackageRegistry):
 
         def ended(status: int | None) -> None:
             if self._moved.get(name) is before:
-                self._lookups.put(name, (time.monotonic(), status))
+                self._lookups[name] = (time.monotonic(), status)
 
         route.on_end = ended
         return route
@@ -214,4 +218,4 @@ class IndexedRegistry(PackageRegistry):
         elif name := self.looked_up_by(route.asked):
             _, hops = self._moved.get(name) or ("", 0)
             if hops < _MAX_HOPS:
-                self._moved.put(name, (url, hops + 1))
+                self._moved[name] = (url, hops + 1)

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import ClassVar
 
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -14,11 +16,18 @@ from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries.links import key_of, origin_of, server_of
 from egress.registries.package_rules import File, Naming, Objection, PackageRules
-from egress.registries.recent import Recent
 from egress.registries.routes import Fetch, PackageFile, Source
 
 Again = Callable[[Request, str], Route]
 """Routes a request for the same thing at another URL."""
+
+_ENTRY_BYTES = 600
+"""About what an entry of a cache takes beside its URL, which is in both its key and its value."""
+
+
+def url_cache[Value](max_bytes: int, url_of: Callable[[Value], str]) -> FIFOCache[str, Value]:
+    """It forgets its oldest entries, so that no index can fill the gateway's memory."""
+    return FIFOCache(max_bytes, lambda value: _ENTRY_BYTES + 2 * len(url_of(value)))
 
 
 class PackageRegistry(ABC):
@@ -40,7 +49,7 @@ class PackageRegistry(ABC):
         self.siblings: Sequence[PackageRegistry] = (self,)
         """All the policy's entries for its ecosystem, this one too."""
         self._prefix = key_of(self.base.path)
-        self._redirects: Recent[tuple[str, Again]] = Recent(4 << 20)
+        self._redirects: FIFOCache[str, tuple[str, Again]] = url_cache(4 << 20, itemgetter(0))
 
     @abstractmethod
     def route_below(self, request: Request, rest: str) -> Route | None:
@@ -135,7 +144,7 @@ class PackageRegistry(ABC):
             # A file store must not choose what the registry is asked for, with its credential.
             returns = url.startswith(origin_of(self.base) + "/")
             if self.is_own(route.asked) if returns else leaves:
-                self._redirects.put(key_of(url), (url, again))
+                self._redirects[key_of(url)] = (url, again)
                 self.redirected(route, url)
 
         route.on_redirect = remember

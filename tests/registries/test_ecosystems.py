@@ -122,13 +122,14 @@ def test_no_source_outside_its_folder_spells_an_ecosystems_name():
     assert spelled - in_model == {("egress/registries/__init__.py", name) for name in ECOSYSTEMS}
 
 
-def test_each_folder_has_its_line_and_is_packaged():
+def test_each_folder_has_its_line_and_is_known_to_the_build_and_the_import_check():
     folders = {path.parent.name for path in ROOT.glob("egress/registries/*/__init__.py")}
     assert folders == set(ECOSYSTEMS)
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
-        "packages"
-    ]
-    assert {f"egress.registries.{name}" for name in folders} <= set(packages)
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    [contract] = [c for c in tools["importlinter"]["contracts"] if "Ecosystems" in c["name"]]
+    packages = {f"egress.registries.{name}" for name in folders}
+    assert packages == set(contract["modules"])
+    assert packages <= set(tools["setuptools"]["packages"])
 
 
 @pytest.mark.parametrize(

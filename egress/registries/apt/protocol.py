@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from cachetools import FIFOCache
+
 from egress.policy.decision import Decision, Reason, refuse
 from egress.policy.model import Registry
 from egress.policy.request import Request
@@ -13,10 +15,11 @@ from egress.registries.apt.deb_file import DebFile
 from egress.registries.apt.versions import VERSION, compare, without_epoch
 from egress.registries.links import key_of, server_at, server_of
 from egress.registries.package_rules import File, Naming, Requirement
-from egress.registries.recent import Recent
 from egress.registries.registry import PackageRegistry
 from egress.registries.routes import Fetch, UnchangedIndex
 
+_MAX_MIRRORS = 100
+"""The servers that are remembered as redirects' targets. A real archive has a few dozen."""
 _NAME = r"[a-z0-9][a-z0-9+.-]{0,99}"
 _FOLDERS = r"(?:[A-Za-z0-9][\w+.~-]{0,99}/){0,8}"
 _COMPRESSED = r"(?:\.(?:gz|xz|bz2|lzma|lz4|zst))?"
@@ -84,7 +87,7 @@ class AptRegistry(PackageRegistry):
 
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)
-        self._mirrors: Recent[bool] = Recent(1 << 16)
+        self._mirrors: FIFOCache[str, bool] = FIFOCache(_MAX_MIRRORS)
 
     def route_below(self, request: Request, rest: str) -> Route | None:
         rest = re.sub(r"^(\./)+", "", rest)  # As apt writes a flat repository's paths.
@@ -114,7 +117,7 @@ class AptRegistry(PackageRegistry):
         return None
 
     def redirected(self, route: Fetch, url: str) -> None:
-        self._mirrors.put(server_at(url), True)
+        self._mirrors[server_at(url)] = True
 
     def client_settings(self, folder: str) -> ClientSettings:
         """Without `suites`, apt keeps the image's sources."""

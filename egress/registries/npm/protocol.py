@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from egress.policy.decision import Reason, refuse
@@ -18,12 +19,12 @@ from egress.registries.links import key_of
 from egress.registries.npm.document import DocumentFilter, TagsFilter
 from egress.registries.npm.names import NAME, NAMING, tarball_at
 from egress.registries.package_rules import File
-from egress.registries.recent import Recent
 from egress.registries.registry import PackageRegistry, is_download, uphold
 from egress.registries.routes import Fetch, FilteredIndex, Query
 
 _DOCUMENT = re.compile(rf"({NAME})/?", re.ASCII)
-_MANIFEST = re.compile(rf"({NAME})/(?:v?({semver.VERSION})|([A-Za-z][\w.-]{{0,63}}))/?", re.ASCII)
+_TAG = r"[A-Za-z][\w.-]{0,63}"
+_MANIFEST = re.compile(rf"({NAME})/(?:v?({semver.VERSION})|({_TAG}))/?", re.ASCII)
 _TAGS = re.compile(rf"-/package/({NAME})/dist-tags/?", re.ASCII)
 _ATTESTATIONS = re.compile(rf"-/npm/v1/attestations/({NAME})@({semver.VERSION})", re.ASCII)
 _ABOUT_THE_REGISTRY = ("-/npm/v1/keys", "-/ping")
@@ -31,6 +32,8 @@ _AUDITS = tuple(
     f"-/npm/v1/security/{route}" for route in ("advisories/bulk", "audits/quick", "audits")
 )
 _ABBREVIATED = b"application/vnd.npm.install-v1+json"
+_MAX_TAGS = 6400
+"""The tags that are remembered: about 4 MiB, as names, tags and versions are short."""
 
 
 class NpmRegistry(IndexedRegistry):
@@ -38,7 +41,7 @@ class NpmRegistry(IndexedRegistry):
 
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)
-        self._tagged: Recent[str] = Recent(4 << 20)
+        self._tagged: FIFOCache[str, str] = FIFOCache(_MAX_TAGS)
         """For each `name/tag`, its version once the rules have hidden theirs."""
 
     def meet(self, entries: Sequence[PackageRegistry]) -> None:
@@ -138,8 +141,8 @@ class NpmRegistry(IndexedRegistry):
         return f"{self.url}{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
 
     def _learn_tag(self, name: str, tag: str, version: str) -> None:
-        if re.fullmatch(semver.VERSION, version):
-            self._tagged.put(f"{name}/{tag}", version)
+        if re.fullmatch(_TAG, tag) and re.fullmatch(semver.VERSION, version):
+            self._tagged[f"{name}/{tag}"] = version
 
     def index_url(self, name: str) -> str:
         return self.url + _escaped(name)

@@ -1,6 +1,9 @@
 """Python's package index, for pip, uv and Poetry."""
 
 import re
+from operator import itemgetter
+
+from cachetools import FIFOCache
 
 from egress.policy.decision import Decision, Reason
 from egress.policy.headers import Headers, header
@@ -23,8 +26,7 @@ from egress.registries.pypi.names import (
     release_of,
     version_order,
 )
-from egress.registries.recent import Recent
-from egress.registries.registry import is_below, is_download, rules_naming_host, uphold
+from egress.registries.registry import is_below, is_download, rules_naming_host, uphold, url_cache
 from egress.registries.routes import Fetch
 
 _ACCEPT = pypi_page.JSON_TYPE + b", application/vnd.pypi.simple.v1+html;q=0.1, text/html;q=0.01"
@@ -33,7 +35,7 @@ _JSON_API = re.compile(rf"pypi/({NAME})(?:/({VERSION}))?/json/?")
 _NOT_A_WHEEL = "is not a wheel, and wheels_only is set"
 _METADATA = ".metadata"
 _MAX_URL_WITH_PROVENANCE = 1024
-"""A longer one would take more memory than `Recent` counts for an entry."""
+"""A longer one would take more memory than `url_cache` counts for an entry."""
 
 
 class _Rules(PackageRules):
@@ -51,12 +53,12 @@ class PyPIRegistry(IndexedRegistry):
         super().__init__(registry, url)
         self._root = re.sub(r"\+?simple/$", "", self.base.path)
         """Uploads and Poetry's JSON routes are beside the index, not below it."""
-        self._provenance: Recent[tuple[str, str]] = Recent(16 << 20)
+        self._provenance: FIFOCache[str, tuple[str, str]] = url_cache(16 << 20, itemgetter(0))
         """For the URL of a file's provenance: that URL as it is listed, and the file's."""
 
     def learn_provenance(self, url: str | None, file: File) -> None:
         if url and len(file.url) <= _MAX_URL_WITH_PROVENANCE:
-            self._provenance.put(key_of(url), (url, file.url))
+            self._provenance[key_of(url)] = (url, file.url)
 
     def route_given(self, request: Request) -> Route | None:
         is_metadata = is_download(request) and request.path.endswith(_METADATA)

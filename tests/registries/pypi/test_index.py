@@ -6,7 +6,7 @@ import pytest
 
 from egress.policy.headers import header
 from egress.policy.normalise import request_for
-from egress.registries.recent import Recent
+from egress.registries.registry import url_cache
 from tests.registries.pypi.support import AS_JSON, INDEX, gateway
 from tests.registries.servers import JSON_PAGE
 from tests.support.routes import Reply
@@ -74,9 +74,9 @@ def test_without_a_network_a_file_is_decided_as_far_as_is_known(index):
 
 
 def test_what_is_remembered_is_bounded():
-    recent = Recent(100_000)
+    recent = url_cache(100_000, str)
     for number in range(10_000):
-        recent.put(str(number), number)
+        recent[str(number)] = number
     assert len(recent) < 200
     assert (recent.get("0"), recent.get("9999")) == (None, 9999)
 
