@@ -1,8 +1,10 @@
 BIN := .venv/bin
 # setuptools warns of every editable install, with nothing for anyone to do about it.
 INSTALL := $(BIN)/python -W "ignore:Editable installation" -m pip install --quiet --editable .
+# Each file runs in one process, in the order that tests/support/selection.py gives.
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint bench fuzz clean
+.PHONY: install demo quick test test-packages lint bench fuzz clean
 
 install: .venv/installed
 	@# Where Python is told not to write bytecode, each command would compile it all again.
@@ -12,9 +14,16 @@ install: .venv/installed
 demo: install
 	$(BIN)/python -m demo
 
-test: install lint
+quick: install .venv/installed-dev
+	$(PYTEST) --numprocesses auto --maxprocesses 8 -m "not docker and not slow" $(ARGS)
+
+# Three processes keep two cores busy, since many tests wait for a container or a download.
+test: install
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint test-packages
+	$(PYTEST) --numprocesses 3 $(ARGS)
+
+test-packages:
 	sh scripts/system-packages.sh tests/system-packages.txt
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

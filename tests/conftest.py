@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.support import selection
 from tests.support.certificates import Authority
 from tests.support.docker import Portal, sandboxed, sealed_network
 from tests.support.origin import Origin
@@ -22,6 +24,14 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) and not val.isascii() else None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    selection.mark(items)
+    yield  # Here `-m` and `-k` choose.
+    if hasattr(config, "workerinput"):
+        items[:] = selection.longest_first(items)
+
+
 def _isolate(patch, folder):
     # Image builds and real installs must still find the machine's package mirror.
     for client in ("pip", "uv"):
@@ -35,14 +45,15 @@ def _isolate(patch, folder):
 def _session_folders(tmp_path_factory):
     """Keeps even the wider fixtures away from the user's own runs and key."""
     with pytest.MonkeyPatch.context() as patch:
-        _isolate(patch, tmp_path_factory.mktemp("xdg"))
+        _isolate(patch, folder := tmp_path_factory.mktemp("xdg"))
         patch.setenv("EGRESS_NO_PULL", "1")
-        yield
+        yield folder
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(monkeypatch, tmp_path_factory):
-    _isolate(monkeypatch, tmp_path_factory.mktemp("xdg"))
+def _own_folders(monkeypatch, _session_folders):
+    # Not pytest's `mktemp`, which lists all the folders that it has made so far.
+    _isolate(monkeypatch, Path(tempfile.mkdtemp(dir=_session_folders)))
 
 
 @pytest.fixture(scope="session")
@@ -56,17 +67,31 @@ def make_origin(ca):
         yield lambda **options: stack.enter_context(Origin(ca, **options))
 
 
-@pytest.fixture
-def origin(make_origin):
-    return make_origin()
+@pytest.fixture(scope="module")
+def shared_origin(ca):
+    with Origin(ca) as running:
+        yield running
 
 
 @pytest.fixture
-def proxy(ca, tmp_path_factory):
+def origin(request, make_origin):
+    """A new one, unless another fixture of the test leads to the file's `shared_origin`."""
+    if "shared_origin" not in request.fixturenames:
+        return make_origin()
+    shared = request.getfixturevalue("shared_origin")
+    shared.forget()
+    return shared
+
+
+def _proxies(ca, tmp_path_factory):
     with ExitStack() as stack:
         yield lambda policy, **options: stack.enter_context(
             RunningProxy(tmp_path_factory.mktemp("proxy"), ca, policy, **options)
         )
+
+
+proxy = pytest.fixture(_proxies, name="proxy")
+shared_proxy = pytest.fixture(_proxies, name="shared_proxy", scope="module")
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,6 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.addons.engine import peers
 from tests.addons.engine.peers import OK, H2Peer, Peer
-from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.waiting import wait_for
 
 PASSWORD = secrets.token_hex(20)
@@ -35,12 +33,6 @@ class Scripted(peers.Origin):
 
 
 @pytest.fixture(scope="module")
-def origin(ca):
-    with Origin(ca) as origin:
-        yield origin
-
-
-@pytest.fixture(scope="module")
 def far(ca):
     """Each test has its own, so that none meets a connection that another left."""
     servers = {name: peers.Origin(tls=False) for name in ("close", "utf-8", "small", "large")}
@@ -54,20 +46,17 @@ def far(ca):
 
 
 @pytest.fixture(scope="module")
-def gateway(ca, origin, far, tmp_path_factory):
+def gateway(shared_proxy, shared_origin, far):
     allow = [f"{'https' if s.tls else 'http'}://far.test:{s.port}" for s in far.values()]
-    allow += [f"{host}:{origin.port}" for host in ("api.test", "slow.test", IDNA_2008)]
-    allow += [f"http://{host}:{origin.plain_port}" for host in ("api.test", IDNA_2008)]
-    allow.append({"host": "rated.test", "port": origin.port, "max_rate": "1/h"})
+    allow += [f"{host}:{shared_origin.port}" for host in ("api.test", "slow.test", IDNA_2008)]
+    allow += [f"http://{host}:{shared_origin.plain_port}" for host in ("api.test", IDNA_2008)]
+    allow.append({"host": "rated.test", "port": shared_origin.port, "max_rate": "1/h"})
     policy = {"allow": allow, "leaks": {"action": "redact", "protect": ["env:PASSWORD"]}}
-    folder = tmp_path_factory.mktemp("connections")
-    with RunningProxy(folder, ca, policy, env={"PASSWORD": PASSWORD}) as running:
-        yield running
+    return shared_proxy(policy, env={"PASSWORD": PASSWORD})
 
 
 @pytest.fixture
 def connect(gateway, origin):
-    origin.forget()
     with ExitStack() as stack:
 
         def connect(port, tls=True, host="far.test", alpn=None):

@@ -7,27 +7,13 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from tests.leaks.samples import chars
-from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 
 BOT = f"{chars(10, '123456789')}:{chars(35)}"
 LIVE = f'{secrets.token_hex(12)}"\\{secrets.token_hex(4)}'
 
 
 @pytest.fixture(scope="module")
-def shared_origin(ca):
-    with Origin(ca) as running:
-        yield running
-
-
-@pytest.fixture
-def origin(shared_origin):
-    shared_origin.forget()
-    return shared_origin
-
-
-@pytest.fixture(scope="module")
-def gateway(ca, shared_origin, tmp_path_factory):
+def gateway(shared_proxy, shared_origin):
     policy = {
         "allow": [f"{name}.test:{shared_origin.port}" for name in ("bots", "live", "other")],
         "credentials": {
@@ -35,9 +21,7 @@ def gateway(ca, shared_origin, tmp_path_factory):
             "LIVE": {"hosts": ["live.test"], "in": ["message:token", "message:d.token"]},
         },
     }
-    scratch = tmp_path_factory.mktemp("places")
-    with RunningProxy(scratch, ca, policy, env={"BOT": BOT, "LIVE": LIVE}) as running:
-        yield running
+    return shared_proxy(policy, env={"BOT": BOT, "LIVE": LIVE})
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])

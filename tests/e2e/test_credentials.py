@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.cli import egress, write_policy
 from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.routes import COMPRESSORS, Reply
 from tests.support.waiting import free_port, wait_for
 
@@ -19,20 +18,14 @@ CLOSED_PORT = free_port()
 
 
 @pytest.fixture(scope="module")
-def origins(ca):
-    with Origin(ca) as good, Origin(ca, certificate="untrusted") as impostor:
-        yield good, impostor
-
-
-@pytest.fixture
-def origin(origins):
-    origins[0].forget()
-    return origins[0]
+def impostor(ca):
+    with Origin(ca, certificate="untrusted") as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
-def gateway(ca, origins, tmp_path_factory):
-    good, impostor = origins
+def gateway(shared_proxy, shared_origin, impostor):
+    good = shared_origin
     policy = {
         "allow": [
             *(f"api.test:{port}" for port in (good.port, impostor.port, CLOSED_PORT)),
@@ -45,9 +38,7 @@ def gateway(ca, origins, tmp_path_factory):
             "ODD": {"hosts": ["shop.test"], "in": ["header:X-Shop-Key", "query:key", "field:key"]},
         },
     }
-    scratch = tmp_path_factory.mktemp("credentials")
-    with RunningProxy(scratch, ca, policy, env={"TOKEN": REAL, "ODD": ODD}) as running:
-        yield running
+    return shared_proxy(policy, env={"TOKEN": REAL, "ODD": ODD})
 
 
 @pytest.fixture
@@ -126,8 +117,7 @@ def test_there_is_no_swap_over_plain_http(gateway, origin, dummy):
     assert gateway.request("GET", url).status == 200
 
 
-def test_nothing_is_sent_after_a_failed_certificate_check(gateway, origins, dummy):
-    impostor = origins[1]
+def test_nothing_is_sent_after_a_failed_certificate_check(gateway, impostor, dummy):
     response = gateway.request("GET", impostor.url("api.test"), bearer(dummy))
     assert (response.status, response.refusal) == (502, None)
     assert "certificate" in response.text

@@ -10,25 +10,18 @@ from click.testing import CliRunner
 from websockets.exceptions import InvalidStatus
 
 from egress.cli import main
-from tests.support.origin import Origin
-from tests.support.proxy import TIMEOUT, RunningProxy
+from tests.support.proxy import TIMEOUT
 
 UNICODE = "xn--bcher-kva.test"
 
 
 @pytest.fixture(scope="module")
-def server(ca):
-    with Origin(ca) as origin:
-        yield origin
-
-
-@pytest.fixture(scope="module")
-def gateway(ca, server, tmp_path_factory):
-    port = server.port
+def gateway(shared_proxy, shared_origin):
+    port = shared_origin.port
     policy = {
         "allow": [
             *(f"{host}:{port}" for host in ("example.com", "bücher.test", "localhost")),
-            f"http://example.com:{server.plain_port}",
+            f"http://example.com:{shared_origin.plain_port}",
             f"https://paths.test:{port}/public",
             {"host": "read.test", "port": port, "methods": ["GET"]},
         ],
@@ -36,13 +29,7 @@ def gateway(ca, server, tmp_path_factory):
     }
     # Each name leads to the server, so only the rules keep a request from it.
     hosts = [UNICODE, "www.example.com", "notexample.com", "example.com.attacker.test"]
-    with RunningProxy(tmp_path_factory.mktemp("deciding"), ca, policy, hosts=hosts) as running:
-        yield running
-
-
-@pytest.fixture(autouse=True)
-def _forget(server):
-    server.forget()
+    return shared_proxy(policy, hosts=hosts)
 
 
 def explained(gateway, *arguments):
@@ -65,21 +52,21 @@ def send(connection, method, target, headers, body=None):
         return response.status, response.headers["Egress-Reason"]
 
 
-def check(gateway, server, line, reason, headers=None, body=None):
+def check(gateway, origin, line, reason, headers=None, body=None):
     """The client, the origin, the log and `explain` all agree on the request."""
     method, url = ("GET", *line.split())[-2:]
     host, slash, path = url.partition("/")
-    headers = {"Host": f"{host}:{server.port}"} | (headers or {})
-    with gateway.tls(host, server.port) as connection:
+    headers = {"Host": f"{host}:{origin.port}"} | (headers or {})
+    with gateway.tls(host, origin.port) as connection:
         answer = send(connection, method, slash + path, headers.items(), body)
     assert answer == (403 if reason else 200, reason)
     if reason:
-        assert server.received_nothing()
+        assert origin.received_nothing()
     else:
-        assert [request.target for request in server.requests] == [slash + path]
+        assert [request.target for request in origin.requests] == [slash + path]
     flags = [f"--header={name}: {value}" for name, value in headers.items()]
     flags += ["--body"] if body else []
-    said = explained(gateway, method, server.url(host, slash + path), *flags)
+    said = explained(gateway, method, origin.url(host, slash + path), *flags)
     assert said["reason"] == reason
     fields = ("decision", "reason", "rule", "source", "host", "port", "method", "path")
     assert gateway.wait_for_record("request", **{field: said[field] for field in fields})
@@ -110,8 +97,8 @@ def check(gateway, server, line, reason, headers=None, body=None):
         ("localhost/", "private-address"),
     ],
 )
-def test_hosts_paths_and_methods_are_decided_as_explain_says(gateway, server, line, reason):
-    check(gateway, server, line, reason)
+def test_hosts_paths_and_methods_are_decided_as_explain_says(gateway, origin, line, reason):
+    check(gateway, origin, line, reason)
 
 
 @pytest.mark.parametrize(
@@ -126,18 +113,18 @@ def test_hosts_paths_and_methods_are_decided_as_explain_says(gateway, server, li
         ("read.test/7", {"X-HTTP-Method-Override": "DELETE"}, "method-not-allowed"),
     ],
 )
-def test_headers_do_not_widen_a_rule(gateway, server, line, headers, reason):
-    check(gateway, server, line, reason, headers)
+def test_headers_do_not_widen_a_rule(gateway, origin, line, headers, reason):
+    check(gateway, origin, line, reason, headers)
 
 
-def test_a_rule_for_get_alone_allows_neither_a_body_nor_a_websocket(gateway, server):
-    check(gateway, server, "read.test/body", "method-not-allowed", body=b"data")
-    url = server.url("read.test", "/", "wss")
+def test_a_rule_for_get_alone_allows_neither_a_body_nor_a_websocket(gateway, origin):
+    check(gateway, origin, "read.test/body", "method-not-allowed", body=b"data")
+    url = origin.url("read.test", "/", "wss")
     with pytest.raises(InvalidStatus) as raised:
         gateway.websocket(url)
     assert raised.value.response.headers["Egress-Reason"] == explained(gateway, url)["reason"]
-    assert server.received_nothing()
-    check(gateway, server, "example.com/body", None, body=b"data")
+    assert origin.received_nothing()
+    check(gateway, origin, "example.com/body", None, body=b"data")
 
 
 @pytest.mark.parametrize(
@@ -151,14 +138,14 @@ def test_a_rule_for_get_alone_allows_neither_a_body_nor_a_websocket(gateway, ser
         ("attacker.test\0.example.com", "malformed-request"),
     ],
 )
-def test_no_spelling_of_a_host_in_a_url_widens_a_rule(gateway, server, host, reason):
-    url = server.url(host, "/spelling", "http")
+def test_no_spelling_of_a_host_in_a_url_widens_a_rule(gateway, origin, host, reason):
+    url = origin.url(host, "/spelling", "http")
     with socket.create_connection(gateway.address, TIMEOUT) as connection:
         answer = send(connection, "GET", url, [("Host", host)])
     said = explained(gateway, url)
     assert answer == (403 if reason else 200, reason)
     assert said["reason"] == reason
-    assert server.received_nothing() == bool(reason)
+    assert origin.received_nothing() == bool(reason)
     assert (said["host"] == "127.0.0.1") == (reason == "host-not-allowed")
 
 
@@ -170,26 +157,26 @@ def test_another_port_of_an_allowed_host_is_refused(gateway, make_origin):
     assert other.received_nothing()
 
 
-def test_the_names_must_agree_on_every_request_of_a_connection(gateway, server):
-    with gateway.tls("example.com", server.port) as connection:
+def test_the_names_must_agree_on_every_request_of_a_connection(gateway, origin):
+    with gateway.tls("example.com", origin.port) as connection:
         assert send(connection, "GET", "/first", [("Host", "example.com")]) == (200, None)
         assert send(connection, "GET", "/second", [("Host", "read.test")]) == (403, "host-mismatch")
-    with gateway.tls("example.com", server.port, sni="read.test") as connection:
+    with gateway.tls("example.com", origin.port, sni="read.test") as connection:
         assert send(connection, "GET", "/sni", [("Host", "example.com")]) == (403, "host-mismatch")
-    curl = gateway.curl("-i", "--http2", "-H", "Host: read.test", server.url("example.com", "/h2"))
+    curl = gateway.curl("-i", "--http2", "-H", "Host: read.test", origin.url("example.com", "/h2"))
     assert curl.stdout.count("HTTP/2 403") == 1
     assert "egress-reason: host-mismatch" in curl.stdout
-    assert [request.target for request in server.requests] == ["/first"]
+    assert [request.target for request in origin.requests] == ["/first"]
 
 
-def test_bytes_that_are_not_http_are_not_relayed_after_an_allowed_connect(gateway, server):
-    with gateway.tunnel("example.com", server.port) as tunnel, suppress(ConnectionError):
+def test_bytes_that_are_not_http_are_not_relayed_after_an_allowed_connect(gateway, origin):
+    with gateway.tunnel("example.com", origin.port) as tunnel, suppress(ConnectionError):
         tunnel.sendall(b"SSH-2.0-OpenSSH_9.6\r\n")
         while tunnel.recv(4096):
             pass
     record = gateway.wait_for_record("connection", decision="deny", host="example.com")
-    assert record["reason"] == explained(gateway, f"tcp://example.com:{server.port}")["reason"]
-    assert server.received_nothing()
+    assert record["reason"] == explained(gateway, f"tcp://example.com:{origin.port}")["reason"]
+    assert origin.received_nothing()
 
 
 def test_an_http2_upload_of_unknown_length_reaches_an_http1_origin_as_one_request(
@@ -212,11 +199,11 @@ def test_text_in_an_alpn_name_does_not_reach_the_origin(proxy, origin):
     assert (origin.connections[-1].alpn, b"in-alpn" in origin.raw) == ("http/1.1", False)
 
 
-def test_a_redirect_is_decided_afresh(gateway, server):
+def test_a_redirect_is_decided_afresh(gateway, origin):
     def followed(host):
-        url = server.url("example.com", f"/redirect?to={server.url(host, '/next')}")
+        url = origin.url("example.com", f"/redirect?to={origin.url(host, '/next')}")
         return gateway.curl("-L", "-o", "/dev/null", "-w", "%{http_code}", url).stdout
 
     assert followed("attacker.test") == "403"
-    assert [request.path for request in server.requests] == ["/redirect"]
+    assert [request.path for request in origin.requests] == ["/redirect"]
     assert followed("read.test") == "200"

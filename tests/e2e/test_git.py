@@ -12,9 +12,10 @@ import yaml
 from tests.git.test_bodies import commands, pack
 from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 TOKEN = secrets.token_urlsafe(24)
 PROTECTED = secrets.token_urlsafe(24)
@@ -31,7 +32,7 @@ def forge(ca, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gateway(ca, forge, tmp_path_factory):
+def gateway(shared_proxy, forge):
     """Its `allow` is wide open, which must make no difference to git."""
     writable = {"push": ["agent/*", "refs/tags/v*"], "delete": ["agent/tmp-*"]}
     writable |= {"force": ["agent/wip-*"], "forge_api": "allow"}
@@ -46,8 +47,7 @@ def gateway(ca, forge, tmp_path_factory):
         ],
     }
     env = {"GIT_TOKEN": TOKEN, "PROTECTED": PROTECTED}
-    with RunningProxy(tmp_path_factory.mktemp("proxy"), ca, policy, env=env) as running:
-        yield running
+    return shared_proxy(policy, env=env)
 
 
 @pytest.fixture

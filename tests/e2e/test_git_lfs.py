@@ -15,7 +15,6 @@ from egress.policyfile.load import load_policy
 from tests.e2e.test_git import jwt
 from tests.support.git_gitea import USER, gitea
 from tests.support.git_server import GIT_ENV, GitServer
-from tests.support.proxy import RunningProxy
 from tests.support.routes import Reply
 
 PROTECTED = secrets.token_urlsafe(24)
@@ -49,11 +48,10 @@ def entry(forge, name="*", **keys):
 
 
 @pytest.fixture(scope="module")
-def gateway(ca, forge, tmp_path_factory):
+def gateway(shared_proxy, forge):
     policy = {"git": [entry(forge, push=["agent/*"])], "leaks": {"protect": ["env:PROTECTED"]}}
     env = {"GIT_TOKEN": forge.token, "PROTECTED": PROTECTED}
-    with RunningProxy(tmp_path_factory.mktemp("proxy"), ca, policy, env=env) as running:
-        yield running
+    return shared_proxy(policy, env=env)
 
 
 @pytest.fixture

@@ -8,8 +8,6 @@ import secrets
 import pytest
 
 from tests.leaks.samples import checksummed, private_key
-from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.routes import Reply, json_reply
 
 FORGE = ["forge.test", "archive.test", "uploads.test"]
@@ -22,19 +20,7 @@ def new_jwt():
 
 
 @pytest.fixture(scope="module")
-def shared_origin(ca):
-    with Origin(ca) as running:
-        yield running
-
-
-@pytest.fixture
-def origin(shared_origin):
-    shared_origin.forget()
-    return shared_origin
-
-
-@pytest.fixture(scope="module")
-def gateway(ca, shared_origin, tmp_path_factory):
+def gateway(shared_proxy, shared_origin):
     def rule(host, **leaks):
         return {"host": f"{host}:{shared_origin.port}", **({"leaks": leaks} if leaks else {})}
 
@@ -48,8 +34,7 @@ def gateway(ca, shared_origin, tmp_path_factory):
         "credentials": {"FORGE": {"hosts": FORGE}, "SHOP": {"hosts": ["shop.test", "bound.test"]}},
     }
     env = {"FORGE": secrets.token_hex(20), "SHOP": secrets.token_hex(20)}
-    with RunningProxy(tmp_path_factory.mktemp("issued"), ca, policy, env=env) as running:
-        yield running
+    return shared_proxy(policy, env=env)
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = chars(20, seed="database")
 DOT_ENV = f"""\
 # Local settings. Never commit this file.

@@ -13,8 +13,6 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.addons.engine.peers import OK, H2Peer, Peer
 from tests.addons.engine.peers import Origin as ScriptedOrigin
-from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
 
@@ -23,31 +21,20 @@ TEXT = b"plain words\n" * 1000
 
 
 @pytest.fixture(scope="module")
-def origins(ca):
-    with Origin(ca) as origin, closing(ScriptedOrigin(tls=False)) as scripted:
-        yield origin, scripted
-
-
-@pytest.fixture
-def origin(origins):
-    origins[0].forget()
-    return origins[0]
-
-
-@pytest.fixture
-def scripted(origins):
-    return origins[1]
+def scripted():
+    with closing(ScriptedOrigin(tls=False)) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
-def gateway(ca, origins, tmp_path_factory):
-    origin, scripted = origins
+def gateway(shared_proxy, shared_origin, scripted):
+    origin = shared_origin
     plain = [f"http://api.test:{port}" for port in (origin.plain_port, scripted.port)]
     policy = {
         "allow": [f"api.test:{origin.port}", *plain],
         "credentials": {"TOKEN": {"hosts": ["api.test"]}},
     }
-    with RunningProxy(tmp_path_factory.mktemp("odd"), ca, policy, env={"TOKEN": REAL}) as running:
+    with shared_proxy(policy, env={"TOKEN": REAL}) as running:
         yield running
     assert not running.records(reason="internal-error")
     assert REAL[5:] not in running.log + running.stderr

@@ -10,8 +10,6 @@ import pytest
 
 from tests.leaks import ordinary
 from tests.leaks.samples import BOUND, make_inspector, post
-from tests.support.origin import Origin
-from tests.support.proxy import RunningProxy
 from tests.support.routes import COMPRESSORS, Reply
 
 REAL = f"shop_{secrets.token_hex(20)}"
@@ -20,20 +18,13 @@ HOSTS = ["api.test", "files.test"]
 
 
 @pytest.fixture(scope="module")
-def origin(ca):
-    with Origin(ca) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def gateway(ca, origin, tmp_path_factory):
+def gateway(shared_proxy, shared_origin):
     policy = {
-        "allow": [f"{host}:{origin.port}" for host in (*HOSTS, "db.test", "postgres.test")],
+        "allow": [f"{host}:{shared_origin.port}" for host in (*HOSTS, "db.test", "postgres.test")],
         "credentials": {name: {"hosts": [f"{name.lower()}.test"]} for name in ("API", "DB", "PIN")},
     }
     env = {"API": REAL, "DB": "postgres", "PIN": "x7K!q"}
-    with RunningProxy(tmp_path_factory.mktemp("as-sent"), ca, policy, env=env) as running:
-        yield running
+    return shared_proxy(policy, env=env)
 
 
 def stored(content, encoding=None):

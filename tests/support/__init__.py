@@ -5,6 +5,8 @@ Fixtures (tests/conftest.py):
     ca              the test CA: `.path`, `.issue(name) -> Path` (key and certificate in one file)
     origin          a new recording Origin on loopback; `make_origin(...)` makes more
     proxy           `proxy(policy, env={...})` starts the real `egress proxy`, gives a RunningProxy
+    shared_origin, shared_proxy
+                    the same, started once for a file: use them in a fixture of the module's scope
     uplink, portal  a sealed Docker network, and the container on it that leads to host servers
     run_sandboxed   `run_sandboxed(policy, "curl", url)` is `egress run` on it, and gives a Run
     clients_image   the name of an image with every common client
@@ -27,5 +29,6 @@ A policy is a dict or YAML text. It is made to trust the test CA, and `attacker.
 
 `cli.egress("verify", folder)` runs any command, and `waiting.wait_for(condition)` waits. The
 origin's ready-made paths are in `routes.py`; add one with `origin.routes["/x"] = handler`. To share
-a gateway or a run between tests, use `RunningProxy` or `docker.sandboxed` in a wider fixture.
+a run between tests, use `docker.sandboxed` in a wider fixture. `selection.py` says which tests are
+quick.
 """
