@@ -1,17 +1,16 @@
 """The base class of a package ecosystem: all that the rest of Egress asks about one."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, cast
 
-from egress.policy.model import Policy, Registry
+from egress.policy.model import Registry
 
 if TYPE_CHECKING:
     from egress.registries.finder import Finder
-    from egress.registries.lock_entries import LockEntry
-    from egress.registries.machines import ImageFiles
+    from egress.registries.lock_entries import LockReader
     from egress.registries.package_rules import Naming
     from egress.registries.project import Project
     from egress.registries.registry import PackageRegistry
@@ -46,8 +45,17 @@ class Ecosystem:
     """A subclass stands in its folder's `__init__.py`, and has a line in `ECOSYSTEMS`.
 
     It is loaded whenever a policy or a log names it, so it holds only data and small functions.
-    Its methods import the heavy parts when they are asked for.
     """
+
+    # Its heavy parts, each as `module:name` in its folder, to be imported when they are needed.
+    protocol_at: ClassVar[str]
+    """The PackageRegistry that decides requests, and points a workload's clients at it."""
+    finder_at: ClassVar[str | None] = None
+    """The Finder that reads its client's settings. Without one, an entry needs its `url`."""
+    lock_reader_at: ClassVar[str | None] = None
+    """A LockReader. With one, its entries take `lockfile` and `pins`."""
+    project_at: ClassVar[str | None] = None
+    """The Project that `egress init` asks."""
 
     # The policy.
     help: ClassVar[str] = ""
@@ -55,8 +63,6 @@ class Ecosystem:
     mistaken_for: ClassVar[tuple[str, ...]] = ()
     """What users write in place of its name."""
     keys: ClassVar[tuple[Key, ...]] = ()
-    has_locks: ClassVar[bool] = False
-    """Whether its entries take `lockfile` and `pins`."""
     lock_formats: ClassVar[str] = ""
     """The lock files that it reads, as an error lists them."""
     has_publication_times: ClassVar[bool] = False
@@ -79,28 +85,34 @@ class Ecosystem:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def protocol(self) -> "type[PackageRegistry]":
-        """What decides the requests to one registry, and points a workload's clients at it."""
-        raise NotImplementedError(self.name)
+    @property
+    def has_locks(self) -> bool:
+        return self.lock_reader_at is not None
 
     @property
     def naming(self) -> "Naming":
         """How it spells names, versions and ranges, in a policy and after `--package`."""
         return self.protocol().naming
 
+    def protocol(self) -> "type[PackageRegistry]":
+        return cast("type[PackageRegistry]", self._part(self.protocol_at))
+
     def finder(self) -> "Finder":
-        """What reads its client's settings on the host and in an image."""
         from egress.registries.finder import Finder
 
-        return Finder()
+        return cast("type[Finder]", self._part(self.finder_at) or Finder)()
 
-    def lock_entries(self, text: str, path: Path) -> "Iterator[LockEntry]":
-        """Reads a lock file, if it `has_locks`. Raises UnknownFormat or another ValueError."""
-        raise NotImplementedError(self.name)
+    def lock_reader(self) -> "LockReader | None":
+        return cast("LockReader | None", self._part(self.lock_reader_at))
 
     def project(self) -> "type[Project] | None":
-        """What `egress init` reads of a project. None if no project's files tell of it."""
-        return None
+        return cast("type[Project] | None", self._part(self.project_at))
+
+    def _part(self, place: str | None) -> object:
+        if place is None:
+            return None
+        module, _, name = place.partition(":")
+        return getattr(import_module(f".{module}", self.__module__), name)
 
     def is_public(self, url: str) -> bool:
         """Whether it is the default registry, as far as this machine's clients can tell."""
@@ -111,15 +123,6 @@ class Ecosystem:
         from egress.registries.machines import HostMachine
 
         return self.finder().default(HostMachine())
-
-    def rewritten_files(
-        self, policy: Policy, image: "ImageFiles"
-    ) -> tuple[dict[str, bytes], list[str]]:
-        """The image's files that must change for its client to use the policy's registries.
-
-        Each is given by its path, and with them come notices that tell the user.
-        """
-        return {}, []
 
     def summary(self, entry: Registry) -> list[str]:
         """What `egress check` says of the entry's own keys."""

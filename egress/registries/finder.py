@@ -13,7 +13,7 @@ from egress.errors import EgressError
 from egress.policy.model import Policy, Registry
 from egress.policy.normalise import request_for
 from egress.registries.links import resolve, server_at
-from egress.registries.machines import HostMachine, Machine, Unreadable
+from egress.registries.machines import HostMachine, ImageFiles, Machine, Unreadable
 
 WithLogin = tuple[Registry, Secret | None]
 
@@ -63,6 +63,15 @@ class Finder:
     ) -> list[WithLogin]:
         """Gets all of this ecosystem's entries once each has a `url`, and may add to them."""
         return found
+
+    def rewritten_files(
+        self, policy: Policy, image: ImageFiles
+    ) -> tuple[dict[str, bytes], list[str]]:
+        """The image's files that must change for its client to use the policy's registries.
+
+        Each is given by its path, and with them come notices that tell the user.
+        """
+        return {}, []
 
     def _read(self, entry: Registry, machine: Machine) -> list[Found]:
         try:

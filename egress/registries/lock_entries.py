@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -39,6 +39,8 @@ class ExtraIndex(Struct, frozen=True):
 
 
 LockEntry = Locked | Skipped | ExtraIndex
+LockReader = Callable[[str, Path], Iterator[LockEntry]]
+"""Gets a lock file's text and path. Raises ValueError with the cause, or UnknownFormat."""
 
 FROM_GIT = "comes from git"
 FROM_A_URL = "comes from a direct URL"

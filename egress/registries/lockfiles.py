@@ -24,12 +24,12 @@ def read_lock(ecosystem: str, path: Path) -> Lock:
 def read_lock_or_say_why(ecosystem: str, path: Path) -> Lock:
     """Raises ValueError with the cause alone."""
     kind = ecosystem_of(ecosystem)
-    if not kind.has_locks:
+    if not (read := kind.lock_reader()):
         raise ValueError(f"{ecosystem} has no lock file; list `packages` instead")
     try:
         if not (text := text_of(path)).strip():
             raise ValueError("the lock file is empty")
-        entries = list(dict.fromkeys(kind.lock_entries(text, path)))
+        entries = list(dict.fromkeys(read(text, path)))
     except OSError as error:
         cause = f"cannot read {error.filename}: {error.strerror}"
     except UnknownFormat:

@@ -42,7 +42,7 @@ def rewritten_files(policy: Policy, image: "ImageFiles") -> tuple[dict[str, byte
     files: dict[str, bytes] = {}
     notices: list[str] = []
     for name in dict.fromkeys(entry.ecosystem for entry in policy.registries):
-        changed, told = ecosystem_of(name).rewritten_files(policy, image)
+        changed, told = ecosystem_of(name).finder().rewritten_files(policy, image)
         files |= changed
         notices += told
     return files, notices

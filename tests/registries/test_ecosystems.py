@@ -20,6 +20,9 @@ from egress.policyfile.keys import policy_schema
 from egress.policyfile.load import load_policy, policy_from
 from egress.registries import ECOSYSTEMS, ecosystem_of
 from egress.registries.discovery import find_registries
+from egress.registries.finder import Finder
+from egress.registries.project import Project
+from egress.registries.registry import PackageRegistry
 from tests.audit.runs import Recording
 from tests.registries.driver import Driver
 from tests.support.cli import execute
@@ -101,6 +104,15 @@ def test_learn_recognises_a_new_ecosystems_registry(toy):
     learned = yaml.safe_load(learn(run.seal()))
     assert (learned["registries"]["toy"]["url"], learned.get("allow")) == (URL, None)
     assert learned["registries"]["toy"]["packages"] == ["kite"]
+
+
+@pytest.mark.parametrize("name", ECOSYSTEMS)
+def test_each_part_that_an_ecosystem_names_is_there_and_of_its_kind(name):
+    ecosystem = ecosystem_of(name)
+    assert issubclass(ecosystem.protocol(), PackageRegistry)
+    assert isinstance(ecosystem.finder(), Finder)
+    assert issubclass(ecosystem.project() or Project, Project)
+    assert callable(ecosystem.lock_reader()) == ecosystem.has_locks == bool(ecosystem.lock_formats)
 
 
 CHECKED = ("egress/registries", "egress/policy", "egress/policyfile", "egress/authoring/init")

@@ -37,24 +37,20 @@ class ToyProject(Project):
     locks = ("toy.lock",)
 
 
+def read_toys(text, path):
+    return (Locked(pin_of(*line.split(), ())) for line in text.splitlines())
+
+
 class Toy(Ecosystem):
+    protocol_at = ":ToyRegistry"
+    finder_at = ":ToyFinder"
+    lock_reader_at = ":read_toys"
+    project_at = ":ToyProject"
+
     help = "For toys."
     mistaken_for = ("games",)
     keys = (Key("shelves", "texts", "Where to look.", parse=str.lower, summary="some shelves"),)
-    has_locks = True
 
     registry_path = r"(.*/)toys\.txt"
     file_path = r".*\.toy"
     name_below_registry = FILE
-
-    def protocol(self):
-        return ToyRegistry
-
-    def finder(self):
-        return ToyFinder()
-
-    def lock_entries(self, text, path):
-        return (Locked(pin_of(*line.split(), ())) for line in text.splitlines())
-
-    def project(self):
-        return ToyProject

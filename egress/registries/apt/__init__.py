@@ -1,18 +1,14 @@
 """Debian's packages."""
 
 import re
-from typing import TYPE_CHECKING
 
-from egress.policy.model import Policy
 from egress.registries.ecosystem import Ecosystem, Key, Purl
-
-if TYPE_CHECKING:
-    from egress.registries.finder import Finder
-    from egress.registries.machines import ImageFiles
-    from egress.registries.registry import PackageRegistry
 
 
 class Apt(Ecosystem):
+    protocol_at = "protocol:AptRegistry"
+    finder_at = "sources:AptFinder"
+
     help = "For apt."
     keys = (
         Key(
@@ -31,27 +27,10 @@ class Apt(Ecosystem):
     file_path = r".*\.deb"
     name_below_registry = r"(?:.*/)?(?P<name>[^/_]+)_[^/]+\.u?deb"
 
-    def protocol(self) -> "type[PackageRegistry]":
-        from egress.registries.apt.protocol import AptRegistry
-
-        return AptRegistry
-
-    def finder(self) -> "Finder":
-        from egress.registries.apt.sources import AptFinder
-
-        return AptFinder()
-
     def is_public(self, url: str) -> bool:
         """Only in the distribution's own domain: a vendor's folder may have its name too."""
         own = r"//([\w-]+\.)*(?P<name>debian|ubuntu)\.\w+/(?P=name)[\w-]*/?$"
         return bool(re.search(own, url))
-
-    def rewritten_files(
-        self, policy: Policy, image: "ImageFiles"
-    ) -> tuple[dict[str, bytes], list[str]]:
-        from egress.registries.apt.sources import repointed
-
-        return repointed(policy, image)
 
     def purl(self, package: str, file: str, url: str) -> Purl:
         # An archive does not say whose it is, but its path usually does.

@@ -30,6 +30,11 @@ class AptFinder(Finder):
                 urls += re.findall(r"(?m)^\s*(http\S+)", listing)
         return [Found(url) for url in dict.fromkeys(urls) if url.startswith(("http:", "https:"))]
 
+    def rewritten_files(
+        self, policy: Policy, image: ImageFiles
+    ) -> tuple[dict[str, bytes], list[str]]:
+        return repointed(policy, image)
+
 
 def _read_lists(read: Callable[[str], dict[str, bytes]]) -> Lists:
     return {

@@ -1,17 +1,8 @@
 """JavaScript's packages: npm, Yarn and pnpm."""
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from egress.registries.ecosystem import Ecosystem, Key
-
-if TYPE_CHECKING:
-    from egress.registries.finder import Finder
-    from egress.registries.lock_entries import LockEntry
-    from egress.registries.project import Project
-    from egress.registries.registry import PackageRegistry
 
 
 def _scope(text: str) -> str:
@@ -24,6 +15,11 @@ def _scope(text: str) -> str:
 
 
 class Npm(Ecosystem):
+    protocol_at = "protocol:NpmRegistry"
+    finder_at = "finder:NpmFinder"
+    lock_reader_at = "locks:read_npm"
+    project_at = "project:NpmProject"
+
     help = "For npm, Yarn and pnpm."
     keys = (
         Key("audit", "truth", "Let `npm audit` through, scanned.", summary="audits are sent"),
@@ -42,29 +38,9 @@ class Npm(Ecosystem):
         ),
         Key("aliases", "urls", "Other URLs under which clients ask for this registry.", found=True),
     )
-    has_locks = has_publication_times = True
+    has_publication_times = True
     lock_formats = "package-lock.json or npm-shrinkwrap.json"
 
     registry_path = r"(.*?/)(?:@[^/]+/)?[^/]+/-/(?:@[^/]+/)?[^/]+\.tgz"
     file_path = r".*\.tgz"
     name_below_registry = r"(?P<name>(?:@[^/]+/)?(?!-/)[^/]+)(?:/.*)?"
-
-    def protocol(self) -> "type[PackageRegistry]":
-        from egress.registries.npm.protocol import NpmRegistry
-
-        return NpmRegistry
-
-    def finder(self) -> "Finder":
-        from egress.registries.npm.finder import NpmFinder
-
-        return NpmFinder()
-
-    def lock_entries(self, text: str, path: Path) -> "Iterator[LockEntry]":
-        from egress.registries.npm.locks import read_npm
-
-        return read_npm(text, path)
-
-    def project(self) -> "type[Project]":
-        from egress.registries.npm.project import NpmProject
-
-        return NpmProject

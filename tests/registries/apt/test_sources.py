@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from egress.policyfile.load import policy_from
-from egress.registries.apt.sources import repointed
+from egress.registries.sections import rewritten_files
 from tests.registries.test_discovery import Image
 
 LIST, STANZAS = "/etc/apt/sources.list", "/etc/apt/sources.list.d/system.sources"
@@ -17,7 +17,7 @@ DEB822 = (
 
 def repoint(files, *entries):
     policy = policy_from({"registries": {"apt": list(entries)}}, Path())
-    lists, notices = repointed(policy, Image(files))
+    lists, notices = rewritten_files(policy, Image(files))
     return {path: text.decode() for path, text in lists.items()}, notices
 
 
