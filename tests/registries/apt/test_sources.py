@@ -58,3 +58,13 @@ def test_an_approved_source_stays_and_is_not_replaced_by_another_entry():
 )
 def test_sources_that_need_no_change_are_left_alone(entry):
     assert repoint({LIST: "deb http://main.test/debian a main"}, entry) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("target", "is_rewritten"),
+    [("/etc", False), ("/etc/apt", False), ("/etc/apt/sources.list", False), ("/etc/ssl", True)],
+)
+def test_sources_that_the_user_mounts_are_left_alone(target, is_rewritten):
+    keys = {"registries": {"apt": {"url": MIRROR}}, "sandbox": {"mounts": f"mine:{target}"}}
+    lists, _ = rewritten_files(policy_from(keys, Path()), Image({STANZAS: DEB822}))
+    assert bool(lists) == is_rewritten
