@@ -14,7 +14,8 @@ from bench.topics import BY_NAME_ONLY, HERE, run, topics
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description="Measures Egress. A whole, full run also writes docs/performance.md.",
+        description="Measures Egress, and exits with 1 if a target is missed. "
+        "A whole, full run also writes docs/performance.md.",
     )
     parser.add_argument("topic", nargs="*", help=f"only these: {', '.join(topics())}")
     parser.add_argument("--quick", action="store_true", help="less work, and rougher figures")
@@ -22,26 +23,26 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.topic) - set(topics()):
         parser.error(f"no topic is called {', '.join(unknown)}; try {', '.join(topics())}")
-    rows: list[Row] = []
+    measured: dict[str, list[Row]] = {}
     failed: list[str] = []
     for topic in options.topic or [name for name in topics() if name not in BY_NAME_ONLY]:
         began = time.monotonic()
         print(f"{topic} ...", end=" ", file=sys.stderr, flush=True)
         try:
-            measured = run(topic, options.quick)
+            measured[topic] = run(topic, options.quick)
         except Exception:
             # The other topics' minutes are not thrown away; the page says what is missing.
             traceback.print_exc()
             failed.append(topic)
             continue
         print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
-        for row in measured:
-            print(page.summary(row), flush=True)
-        rows += measured
+        for row in measured[topic]:
+            print(row.summary(), flush=True)
     whole = not (options.topic or options.quick)
     if folder := options.write or (HERE.parent / "docs" if whole else None):
-        print(f"wrote {page.write(rows, failed, folder, options.quick)}", file=sys.stderr)
-    return 1 if failed or any(row.met is False for row in rows) else 0
+        print(f"wrote {page.write(measured, failed, folder, options.quick)}", file=sys.stderr)
+    missed = any(row.met is False for rows in measured.values() for row in rows)
+    return 1 if failed or missed else 0
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 from html import escape
 
-from bench.rows import Row, figure
+from bench.rows import Row
 from bench.stage.servers import DIRECT
 
 COLUMNS = 2
 WIDTH, HEIGHT = 420, 128
-LABEL, BAR, LINE = 92, 260, 24
+LABEL, BAR, LINE = 92, 290, 24
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .work { font-weight: 600 } .unit { fill: #59636e; font-size: 12px }
@@ -48,6 +48,5 @@ def _panel(row: Row) -> list[str]:
             f'<text y="{top + 13}">{escape(who)}</text>',
             f'<rect class="{kind}" x="{LABEL}" y="{top}" width="{middle:.1f}" height="18"/>',
             f'<line x1="{LABEL + low:.1f}" x2="{LABEL + high:.1f}" y1="{top + 9}" y2="{top + 9}"/>',
-            f'<text x="{LABEL + high + 6:.1f}" y="{top + 13}">{figure(row.median(who))}</text>',
         ]
     return parts

@@ -1,4 +1,7 @@
-"""Normalising and deciding a request, with 50 rules and with 50,000."""
+"""Normalising and deciding a request, with 50 rules and with 50,000.
+
+A tenth of the rules deny, and a fifth of the requests match none.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -44,12 +47,12 @@ def _row(work: str, layout: Layout, repeats: int) -> Row:
             assert 0 < allowed < len(requests)
     return Row(
         work=work,
-        unit="us",
+        unit="\N{MICRO SIGN}s",
         samples=samples,
         subject="50,000 rules",
         baseline="50 rules",
         at_most=2.0,
-        note="Normalising included. A tenth of the rules deny, and a fifth of the requests miss.",
+        on_page="one host" not in work,
     )
 
 

@@ -77,7 +77,7 @@ def measure(quick: bool) -> list[Row]:
             "a request": lambda: egress.request_delay() - direct.request_delay(),
         }
         samples = interleaved(added, 2 if quick else 7, lambda name: added[name]())
-    work = "added delay of a server-sent event, scrubbed"
+    work = "added delay of a server-sent event"
     return [
         Row(
             work=work,

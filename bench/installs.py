@@ -39,7 +39,6 @@ def measure(quick: bool) -> list[Row]:
             subject="Egress",
             baseline="no proxy",
             at_most=1.3,
-            note=f"a local index with {RELEASES} releases a package; hashes checked",
         )
     ]
 

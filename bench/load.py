@@ -28,14 +28,16 @@ FLAT = 10
 def measure(quick: bool) -> list[Row]:
     with stage(EGRESS) as made:
         rows = growth(made, requests=2000 if quick else 20_000, messages=2000 if quick else 100_000)
-        work = f"memory with {OPEN_CONNECTIONS:,} TLS connections open"
+        work = f"with {OPEN_CONNECTIONS:,} TLS connections open"
         rows.insert(0, memory_row(work, _with_connections_open(made), 350))
     size = (64 if quick else 250) * 10**6
-    for version in ("1.1", "2"):
-        for reader in ("client", "origin"):
-            work = f"peak memory, {size // 10**6} MB to a stalled {reader}, HTTP/{version}"
-            rows.append(memory_row(work, _peak_with_stalled(reader, version, size), 200))
-    return rows
+    peaks = [
+        _peak_with_stalled(reader, version, size)
+        for version in ("1.1", "2")
+        for reader in ("client", "origin")
+    ]
+    work = f"peak while {size // 10**6} MB go to a stalled reader"
+    return [*rows, memory_row(work, max(peaks), 200)]
 
 
 def growth(made: Stage, requests: int, messages: int) -> list[Row]:

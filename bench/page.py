@@ -1,92 +1,107 @@
-"""Rows as text: a line for the terminal, and docs/performance.md."""
+"""Writes docs/performance.md, whose words are in performance.md.j2.
+
+The template places a topic's rows by naming the topic in a table. A topic that it does not name
+gets a section of its own, with the docstring of its module as the method.
+"""
 
 import os
 import platform
 import re
 import subprocess
+from collections.abc import Iterable
 from datetime import date
+from importlib import import_module
 from importlib.metadata import version
+from inspect import getdoc
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import StrictUndefined, Template
 
 from bench.chart import chart
-from bench.cpu_time import UNIT as SHARE
-from bench.rows import Row, figure
-from bench.stage.servers import EGRESS, MITMDUMP, SQUID, program
+from bench.rows import Row
+from bench.stage.servers import DIRECT, program
 
-VERDICTS = {True: "met", False: "**missed**", None: ""}
-
-
-def summary(row: Row) -> str:
-    medians = ", ".join(f"{who} {figure(row.median(who))}" for who in row.samples)
-    verdict = {True: "met", False: "MISSED", None: "-"}[row.met]
-    goal = f": {result(row)}, target {target(row)}" if row.met is not None else ""
-    return f"  {verdict:6} {row.work}{goal}\n         {medians} ({row.unit})"
+# They are for those who work on Egress, and not for those who choose it.
+OUTPUT_ONLY = {"cpu_time", "endurance"}
 
 
-def result(row: Row) -> str:
-    return _relative(row, figure(row.result))
-
-
-def target(row: Row) -> str:
-    if row.at_least is not None:
-        return f"at least {_bound(row, row.at_least)}"
-    return "none" if row.at_most is None else f"at most {_bound(row, row.at_most)}"
-
-
-def _bound(row: Row, bound: float) -> str:
-    return f"{bound:g} \N{MULTIPLICATION SIGN}" if row.baseline else f"{bound:g} {row.unit}"
-
-
-def _relative(row: Row, amount: str) -> str:
-    if row.baseline:
-        return f"{amount} \N{MULTIPLICATION SIGN} {row.baseline}"
-    return f"{amount} {row.unit}"
-
-
-def spread(row: Row, who: str) -> str:
-    values = row.samples[who]
-    extent = f" ({figure(min(values))} to {figure(max(values))})" if len(values) > 1 else ""
-    return figure(row.median(who)) + extent
-
-
-def ahead_of_egress(row: Row) -> list[str]:
-    if row.subject != EGRESS or row.met is None:
-        return []
-    sign = 1 if row.at_least is not None else -1
-    rivals = (who for who in (SQUID, MITMDUMP) if who in row.samples)
-    return [who for who in rivals if sign * row.median(who) > sign * row.median(EGRESS)]
-
-
-def write(rows: list[Row], failed: list[str], folder: Path, quick: bool) -> Path:
-    results = [row for row in rows if row.unit != SHARE]
-    compared = [row for row in results if MITMDUMP in row.samples]
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+def write(measured: dict[str, list[Row]], failed: list[str], folder: Path, quick: bool) -> Path:
+    """`measured` has each topic's rows."""
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = _Parts(measured, folder)
+    text = Template(
+        Path(__file__).with_name("performance.md.j2").read_text(),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
-    )
-    environment.globals |= {
-        each.__name__: each for each in (ahead_of_egress, figure, result, spread, target)
-    }
-    text = environment.get_template("performance.md.j2").render(
-        rows=results,
-        failed=failed,
-        charted=bool(compared),
-        shares=next((row for row in rows if row.unit == SHARE), None),
-        verdicts=VERDICTS,
-        machine=_machine(),
-        command="python -m bench --quick" if quick else "make bench",
-        quick=quick,
-        day=date.today(),
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    if compared:
-        (folder / "performance.svg").write_text(chart(compared))
+    ).render(page=parts, failed=failed, machine=_machine(), quick=quick, day=date.today())
     (folder / "performance.md").write_text(text)
     return folder / "performance.md"
+
+
+class _Parts:
+    """The tables and the chart that the template asks for. It notes which topics are placed."""
+
+    def __init__(self, measured: dict[str, list[Row]], folder: Path) -> None:
+        self._measured = measured
+        self._folder = folder
+        self._placed = set(OUTPUT_ONLY)
+
+    def side_by_side(self, *topics: str) -> str:
+        """A column for each who did the work, with no proxy last."""
+        rows = self._rows(topics)
+        names = [row.subject for row in rows] + [who for row in rows for who in row.samples]
+        names = sorted(dict.fromkeys(names), key=lambda name: name == DIRECT)
+        lines = (
+            [
+                f"{row.work} ({row.unit})",
+                *(row.spread(n) if n in row.samples else "" for n in names),
+            ]
+            for row in rows
+        )
+        return _table(["work", *names], lines)
+
+    def compared(self, *topics: str) -> str:
+        """For rows that are each compared with something else."""
+        lines = (
+            [
+                row.work,
+                _amount(row, row.subject),
+                "; ".join(f"{n}: {_amount(row, n)}" for n in row.samples if n != row.subject),
+            ]
+            for row in self._rows(topics)
+        )
+        return _table(["work", "Egress", "for comparison"], lines)
+
+    def alone(self, *topics: str) -> str:
+        lines = ([row.work, _amount(row, row.subject)] for row in self._rows(topics))
+        return _table(["work", "Egress"], lines)
+
+    def chart(self, *topics: str) -> str:
+        if not (rows := self._rows(topics)):
+            return ""
+        (self._folder / "performance.svg").write_text(chart(rows))
+        return "![The table below, as bars](performance.svg)"
+
+    def other_topics(self) -> list[tuple[str, str | None]]:
+        """Each topic that no table so far has named, and its method."""
+        others = (topic for topic in self._measured if topic not in self._placed)
+        return [(topic, getdoc(import_module(f"bench.{topic}"))) for topic in others]
+
+    def _rows(self, topics: tuple[str, ...]) -> list[Row]:
+        self._placed.update(topics)
+        return [row for topic in topics for row in self._measured.get(topic, ()) if row.on_page]
+
+
+def _amount(row: Row, who: str) -> str:
+    return row.spread(who, f" {row.unit}")
+
+
+def _table(head: list[str], lines: Iterable[list[str]]) -> str:
+    body = [f"| {' | '.join(cells)} |" for cells in (head, *lines)]
+    return (
+        "\n".join([body[0], "|---" * len(head) + "|", *body[1:]]) if body[1:] else "Not measured."
+    )
 
 
 def _machine() -> str:

@@ -15,7 +15,8 @@ class Row:
     baseline: str | None = None
     at_least: float | None = None
     at_most: float | None = None
-    note: str = ""
+    on_page: bool = True
+    """False for a row that only guards a target, and would not help a user to choose."""
 
     def median(self, who: str) -> float:
         return median(self.samples[who])
@@ -33,6 +34,24 @@ class Row:
         if self.at_least is not None:
             return self.result >= self.at_least
         return None if self.at_most is None else self.result <= self.at_most
+
+    def spread(self, who: str, unit: str = "") -> str:
+        """The median, then the lowest and the highest sample if they differ."""
+        low, high = (figure(pick(self.samples[who])) for pick in (min, max))
+        return (
+            figure(self.median(who)) + unit + (f" ({low}\N{EN DASH}{high})" if low != high else "")
+        )
+
+    def summary(self) -> str:
+        """Two lines for the terminal: the result beside its target, and the figures."""
+        figures = ", ".join(f"{who} {self.spread(who)}" for who in self.samples)
+        verdict, goal = {True: "met", False: "MISSED", None: "-"}[self.met], ""
+        if self.met is not None:
+            scale = f"\N{MULTIPLICATION SIGN} {self.baseline}" if self.baseline else self.unit
+            side = "most" if self.at_least is None else "least"
+            bound = self.at_least or self.at_most
+            goal = f": {figure(self.result)} {scale}, target at {side} {bound:g}"
+        return f"  {verdict:6} {self.work}{goal}\n         {figures} ({self.unit})"
 
 
 def figure(value: float) -> str:

@@ -49,7 +49,6 @@ def _chat(inspector: Inspector, repeats: int) -> Row:
         subject="Egress",
         baseline="json.loads and zlib.compress",
         at_most=2.0,
-        note="Prose, source code, diffs, hashes and signed URLs; a third of it is base64 images.",
     )
 
 
@@ -66,8 +65,8 @@ def _hostile(inspector: Inspector, size: int, repeats: int) -> Row:
         ),
         subject="8 times as long",
         baseline="short",
-        at_most=1.5,
-        note="Quadratic time would give 8.",
+        at_most=1.5,  # Quadratic time would give 8.
+        on_page=False,
     )
 
 
@@ -85,7 +84,7 @@ def _stream(inspector: Inspector, size: int, repeats: int) -> Row:
     works = {"prose": scan(ordinary.prose(size)), "source code": scan(source[:size])}
     times = _milliseconds(works, repeats)
     speeds = {name: [size / 1000 / each for each in times[name]] for name in times}
-    return Row(work="scanning a streamed upload", unit="MB/s", samples=speeds, subject="prose")
+    return Row(work="scanning a stream of prose", unit="MB/s", samples=speeds, subject="prose")
 
 
 def measure(quick: bool) -> list[Row]:

@@ -24,14 +24,10 @@ def measure(quick: bool) -> list[Row]:
         new = _added_delay(made, repeats, 30, "-H", "Connection: close")
     row = partial(Row, subject=EGRESS, baseline=MITMDUMP)
     work = f"small requests, {CONNECTIONS} connections"
-    note = (
-        "Egress keeps its connection to the origin for the next client, so there is still only one "
-        "handshake, and the added delay can be near zero or below it. The others open a new one."
-    )
     return [
         row(work=work, unit="requests/s", samples=rates, at_least=1.3),
-        row(work="added delay, kept-alive", unit="ms", samples=kept, at_most=1.1),
-        row(work="added delay, new connection", unit="ms", samples=new, at_most=1.1, note=note),
+        row(work="added delay, open connection", unit="ms", samples=kept, at_most=1.1),
+        row(work="added delay, new connection", unit="ms", samples=new, at_most=1.1),
     ]
 
 

@@ -37,7 +37,13 @@ def measure(quick: bool) -> list[Row]:
         rate("download, HTTP/1.1", http1, SQUID, 1.2),
         rate("download, HTTP/2", http2, MITMDUMP, 2),
         rate("upload of text, scanned", uploads, SQUID, 0.25),
-        Row(work="peak memory in those", unit="MB", samples=peaks, subject=EGRESS, at_most=200),
+        Row(
+            work="peak memory in these transfers",
+            unit="MB",
+            samples=peaks,
+            subject=EGRESS,
+            at_most=200,
+        ),
     ]
 
 

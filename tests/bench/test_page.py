@@ -1,26 +1,42 @@
+from dataclasses import replace
 from xml.etree import ElementTree
 
-from bench import page
+import pytest
+
+from bench import page, rows
 from bench.rows import Row
 
-
-def row(work, egress, **target):
-    samples = {"Squid": [90.0, 100.0, 130.0], "mitmdump": [10.0], "Egress": egress}
-    return Row(
-        work=work, unit="MB/s", samples=samples, subject="Egress", baseline="Squid", **target
-    )
+SAMPLES = {"Squid": [90.0, 100.0, 130.0], "Egress": [20.0, 30.0]}
+ROW = Row(work="fast <one>", unit="MB/s", samples=SAMPLES, subject="Egress", baseline="Squid")
 
 
-def test_the_page_says_which_targets_are_missed_and_who_is_ahead(tmp_path, monkeypatch):
+@pytest.fixture
+def write(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "_machine", lambda: "a machine")
-    rows = [row("fast <one>", [150.0], at_least=1.2), row("slow", [20.0, 30.0], at_least=0.3)]
-    text = page.write(rows, ["broken"], tmp_path, quick=False).read_text()
-    targets, behind = text.split("## Measurements")[0].split("## Where Egress is behind")
-    assert [line.split("|")[-2].strip() for line in targets.split("\n") if "Squid |" in line] == [
-        "met",
-        "**missed**",
-    ]
-    assert behind.strip() == "- slow: Squid has 100 MB/s to Egress's 25.0. The target is missed."
-    assert "Squid: 100 (90.0 to 130)" in text
+    return lambda failed=(), **measured: page.write(measured, failed, tmp_path, False).read_text()
+
+
+def test_the_page_has_each_figure_once_and_no_target(write, tmp_path):
+    hidden = replace(ROW, work="a guard", on_page=False)
+    text = write(["broken"], transfers=[replace(ROW, at_least=0.375), hidden], cpu_time=[ROW])
+    text = text.replace("\N{EN DASH}", "-")
+    assert "| fast <one> (MB/s) | 25.0 (20.0-30.0) | 100 (90.0-130) |" in text
+    assert text.count("25.0") == 1
+    assert "0.375" not in text
+    assert "a guard" not in text
     assert "missing below: broken" in text
     assert "fast <one>" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+def test_a_topic_that_the_template_does_not_name_gets_a_section_with_its_method(write):
+    assert f"## Rows\n\n{rows.__doc__}\n\n| work | Egress | Squid |" in write(rows=[ROW])
+
+
+@pytest.mark.parametrize(
+    ("target", "verdict", "goal"),
+    [({"at_least": 0.3}, "MISSED", "at least 0.3"), ({"at_most": 2}, "met", "at most 2")],
+)
+def test_the_output_says_whether_a_target_is_met(target, verdict, goal):
+    line = replace(ROW, **target).summary().splitlines()[0]
+    assert line.split()[0] == verdict
+    assert line.endswith(f"0.25 \N{MULTIPLICATION SIGN} Squid, target {goal}")
