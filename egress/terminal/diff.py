@@ -14,7 +14,7 @@ from egress.audit.folder import RunFolder
 from egress.review.text import safe
 from egress.terminal.hunks import hunks
 from egress.workspace.changes import Bundle, Change, Changes, State, Store, counts
-from egress.workspace.contents import MAX_COMPARED_BYTES, read_original
+from egress.workspace.collect import MAX_COMPARED_BYTES, read_original
 from egress.workspace.tree import CHUNK, open_file
 
 MAX_NAMED = 10

@@ -1,4 +1,4 @@
-"""What a run changed in its workspace, as the run folder keeps it."""
+"""What a run folder keeps of a workspace: how it began, and what the run changed."""
 
 import json
 import os
@@ -20,6 +20,10 @@ STAGE = ".egress-applying"
 SPECIAL = "it is a socket, a pipe or a device"
 IN_GIT = "Egress never writes in .git"
 ENVIRONMENT = "a virtual environment, which is applied only if --only names it"
+
+Stamp = tuple[int, int, int]
+HOST_ONLY = "/not-in-the-sandbox"
+"""In the copy, this comes before the target of a virtual environment's link into root's home."""
 
 
 class State(Struct, frozen=True, omit_defaults=True):
@@ -174,3 +178,49 @@ def _check(changes: Changes) -> None:
             hashed = state.kind != "file" or re.fullmatch("[0-9a-f]{64}", state.sha256)
             if not hashed or state.kind == "special" or "\0" in state.target:
                 raise ValueError(f"{change.path!r} is not a file, a folder or a link")
+
+
+class IgnoreRules(Struct):
+    """What git ignores in one work tree."""
+
+    above: str
+    """The way from the repository's top down to the workspace, if that is only a part of it."""
+    excludes: str
+    """The user's global rules, then those of `info/exclude`."""
+    files: dict[str, str]
+    """The text of each `.gitignore`, by its path from the repository's top."""
+
+
+class Baseline(Struct, kw_only=True):
+    """The copy as it was before the workload started. Kept until the changes are collected."""
+
+    source: str
+    disk: int
+    states: dict[str, State] = {}
+    stamps: dict[str, Stamp] = {}
+    """A file that still has its stamp is unchanged, and need not be read."""
+    left_out: list[str] = []
+    guarded: dict[str, str] = {}
+    """Folded paths that the host obeys later, each with the reason."""
+    tips: dict[str, list[str]] = {}
+    """For each git directory, the objects that its refs pointed to."""
+    tracked: list[str] = []
+    ignore_rules: dict[str, IgnoreRules] = {}
+    """For each work tree, by its path and a slash. The workspace's own is under the empty one."""
+    skips_ignored: bool = False
+    keep: tuple[str, ...] = ()
+
+
+def stamp(info: os.stat_result) -> Stamp:
+    # The workload can set the time of modification, but not that of the last change.
+    return info.st_ino, info.st_size, info.st_ctime_ns
+
+
+def read_baseline(store: Store) -> Baseline:
+    try:
+        return msgspec.convert(json.loads(store.baseline.read_bytes()), Baseline)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise EgressError(
+            f"Cannot tell what the run changed: {store.baseline} is unreadable ({error}). "
+            f"The files as the workload left them are in {store.copy}."
+        ) from None

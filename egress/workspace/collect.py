@@ -1,9 +1,12 @@
 """After the workload is dead: finds what it changed, keeps that, and removes the copy."""
 
 import errno
+import hashlib
 import os
 import shlex
+import shutil
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +16,10 @@ from msgspec.structs import replace
 from egress.audit.folder import RunFolder, runs_directory
 from egress.errors import EgressError
 from egress.workspace import commits, hazards
-from egress.workspace.baseline import HOST_ONLY, Baseline, read_baseline, stamp
 from egress.workspace.changes import (
+    HOST_ONLY,
     SPECIAL,
+    Baseline,
     Bundle,
     Change,
     Changes,
@@ -23,11 +27,13 @@ from egress.workspace.changes import (
     Store,
     counts,
     load_changes,
+    read_baseline,
     read_changes,
+    stamp,
     write_json,
 )
-from egress.workspace.contents import store_contents
-from egress.workspace.git import REF_FILE, GitFailed, Scratch, git_directories
+from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository, git_directories, run_git
+from egress.workspace.git_logins import without_logins
 from egress.workspace.ignored import find_ignored
 from egress.workspace.linked import pointed_inside
 from egress.workspace.patterns import Patterns, from_top
@@ -35,8 +41,9 @@ from egress.workspace.tree import (
     ancestors,
     folded,
     in_git,
-    in_turn,
+    locked,
     never_written,
+    open_below,
     open_file,
     permissions,
     remove,
@@ -46,6 +53,9 @@ from egress.workspace.tree import (
 MAX_DEPTH = 128
 MAX_REPOSITORIES = 100
 _UNREADABLE = "it cannot be read"
+
+MAX_COMPARED_BYTES = 16 * 2**20
+"""The largest file whose changed lines are shown."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +89,11 @@ def collect(folder: RunFolder) -> ChangeSummary:
     """Can be called again after it was interrupted, and then goes on where it stopped."""
     store = Store(folder)
     try:
-        with in_turn(store.path):
+        with locked(store.path):
             if store.baseline.exists():
                 if not store.changes.exists():
                     write_json(store.changes, _Collector(store, read_baseline(store)).run())
-                store_contents(store, load_changes(store.changes))
+                _store_contents(store, load_changes(store.changes))
                 store.baseline.unlink()
     except OSError as error:
         raise EgressError(
@@ -95,11 +105,13 @@ def collect(folder: RunFolder) -> ChangeSummary:
 
 
 class _Collector:
+    """Compares the copy with the baseline. Nothing in the copy is trusted."""
+
     def __init__(self, store: Store, baseline: Baseline) -> None:
         self._store, self._baseline = store, baseline
         self._found: dict[str, os.stat_result] = {}
         self._skipped: dict[str, str] = {}
-        self._room = baseline.disk
+        self._bytes_left = baseline.disk
         self._left_out = set(map(folded, baseline.left_out))
 
     def run(self) -> Changes:
@@ -115,7 +127,7 @@ class _Collector:
         discarded = self._discarded(ignored)
         paths = filter(self._is_reviewed, is_folder.keys() - discarded)
         new: dict[str, State | None] = {}
-        # Small files first, so that a huge sparse one cannot use up the room.
+        # Small files first, so that a huge sparse one cannot use up the limit.
         for path in sorted(paths, key=lambda path: (path in ignored, self._size(path), path)):
             new[path] = self._state(path) if path in self._found else None
         changes = [
@@ -148,7 +160,7 @@ class _Collector:
         while pending:
             folder = pending.pop()
             try:
-                _open_up(self._store.copy / folder)
+                _make_readable(self._store.copy / folder)
                 with os.scandir(self._store.copy / folder) as entries:
                     listed = {entry.name: entry.stat(follow_symlinks=False) for entry in entries}
             except OSError as error:
@@ -191,12 +203,12 @@ class _Collector:
             target, before = os.readlink(at), self._baseline.states.get(path)  # noqa: PTH115 - as written
             is_ours = before and before.kind == "link" and target == HOST_ONLY + before.target
             return before if is_ours else State("link", target=target)
-        if info.st_size > self._room:
+        if info.st_size > self._bytes_left:
             self._skipped[path] = "the changes are larger than the disk limit"
             return None
-        self._room -= info.st_size
+        self._bytes_left -= info.st_size
         try:
-            _open_up(at)
+            _make_readable(at)
             file = open_file(at)
         except OSError as error:
             self._skipped[path] = f"{_UNREADABLE} ({error.strerror})"
@@ -265,8 +277,8 @@ class _Collector:
         remove(place)
         try:
             for name in set(files) - same:
-                _open_up(source / name)
-            scratch = Scratch(place, source)
+                _make_readable(source / name)
+            scratch = ScratchRepository(place, source)
             commits.fill(scratch, source, files, same)
             new = [name for name in files if f"{directory}/{name}" not in self._baseline.states]
             commits.take_lfs_objects(scratch, source, new)
@@ -289,9 +301,72 @@ class _Collector:
         return made
 
 
-def _open_up(path: Path) -> None:
+def _make_readable(path: Path) -> None:
     """The workload may have taken away its own right to read. `path` is never a link."""
     info = path.lstat()
     if permissions(info) != info.st_mode & 0o777:
         with suppress(PermissionError):
             path.chmod(permissions(info))
+
+
+def _store_contents(store: Store, changes: Changes) -> None:
+    """Moves the new contents out of the copy, which needs no space. It may be repeated.
+
+    What could not come back stays in the copy.
+    """
+    kept = {path for path, _ in changes.work_left_behind()}
+    store.contents.mkdir(exist_ok=True)
+    for change in changes.changes:
+        if change.after and change.after.kind == "file":
+            file, target = store.copy / change.path, store.contents / change.after.sha256
+            if not target.exists() and file.exists():
+                if not kept.isdisjoint(ancestors(change.path)):
+                    file = shutil.copyfile(file, store.contents / "draft")
+                with suppress(PermissionError):
+                    file.chmod(0o600)
+                file.rename(target)
+    _remove_all_but(store.copy, kept)
+    # Only for the diff, which can also read them in the user's folder until they change there.
+    with suppress(OSError):
+        for change in changes.changes:
+            if change.ignored in (None, change.path):
+                _keep_original(store, changes.source, change)
+    (store.contents / "draft").unlink(missing_ok=True)
+
+
+def read_original(source: str, change: Change) -> bytes | None:
+    """From the user's folder or their latest commit. None if it is large, or in neither now."""
+    before = change.before
+    if not before or before.kind != "file" or before.size > MAX_COMPARED_BYTES:
+        return None
+    versions = _users_versions(Path(source), change, before.size)
+    return next((v for v in versions if hashlib.sha256(v).hexdigest() == before.sha256), None)
+
+
+def _users_versions(source: Path, change: Change, size: int) -> Iterator[bytes]:
+    content = b""
+    with suppress(OSError), open_below(source, change.path) as file:
+        content = file.read(MAX_COMPARED_BYTES if in_git(change.path) else size + 1)
+    yield without_logins(content) if in_git(change.path) else content
+    if not change.ignored:
+        with suppress(OSError, GitFailed):
+            yield run_git("cat-file", "blob", f"HEAD:./{change.path}", cwd=source)
+
+
+def _keep_original(store: Store, source: str, change: Change) -> None:
+    if change.before and (content := read_original(source, change)) is not None:
+        draft = store.contents / "draft"
+        draft.write_bytes(content)
+        draft.replace(store.contents / change.before.sha256)
+
+
+def _remove_all_but(copy: Path, kept: set[str]) -> None:
+    if not kept or not copy.exists():
+        remove(copy)
+        return
+    ways = {folder for path in kept for folder in ancestors(path)}
+    for folder in {"", *ways}:
+        if kept.isdisjoint((folder, *ancestors(folder))):
+            for entry in (copy / folder).iterdir():
+                if (path := str(entry.relative_to(copy))) not in kept and path not in ways:
+                    remove(entry)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from egress.workspace.changes import Bundle
-from egress.workspace.git import REF_FILE, GitFailed, GitTimedOut, Scratch
+from egress.workspace.git import REF_FILE, GitFailed, GitTimedOut, ScratchRepository
 from egress.workspace.tree import CHUNK, open_file, remove, transfer
 
 _LOOSE = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}")
@@ -17,26 +17,15 @@ _OBJECT_ID = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
 WORKTREE_HEAD = re.compile(r"worktrees/[^/]+/HEAD")
 
 
-def note_tips(scratch: Scratch) -> list[str]:
+def note_tips(scratch: ScratchRepository) -> list[str]:
     """What the repository's refs and stashes point to, before the workload has touched it."""
     found = scratch.git("for-each-ref", "--format=%(objectname)").decode().split()
     return sorted({*found, *(oid for _, oid in _unnamed(scratch))})
 
 
-def hide_from_index(scratch: Scratch, index: Path, left_out: Iterable[str]) -> list[str]:
-    """Keeps `git commit -a` from deleting tracked files that are not in the copy. Gives them."""
-    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(scratch.path)}
-    names = [os.fsencode(name) for name in left_out]
-    exact, folders = set(names), tuple(name + b"/" for name in names)
-    listed = scratch.git("-c", "core.bare=false", "ls-files", "-z", env=env).split(b"\0")
-    tracked = [name for name in listed if name in exact or name.startswith(folders)]
-    if tracked:
-        hide = ("-c", "core.bare=false", "update-index", "--skip-worktree", "-z", "--stdin")
-        scratch.git(*hide, stdin=b"\0".join([*tracked, b""]), env=env)
-    return [os.fsdecode(name) for name in tracked]
-
-
-def fill(scratch: Scratch, source: Path, files: list[str], untouched: Container[str]) -> None:
+def fill(
+    scratch: ScratchRepository, source: Path, files: list[str], untouched: Container[str]
+) -> None:
     """Takes no index, graph or alternate that the workload wrote: git checks its packs anew."""
     scratch.take(name for name in files if REF_FILE.fullmatch(name) or _LOOSE.fullmatch(name))
     if "reftable/tables.list" in files:
@@ -62,18 +51,18 @@ def fill(scratch: Scratch, source: Path, files: list[str], untouched: Container[
             (scratch.path / pack).unlink()
 
 
-def detached_worktrees(scratch: Scratch, source: Path, files: Iterable[str]) -> list[str]:
+def detached_worktrees(scratch: ScratchRepository, source: Path, files: Iterable[str]) -> list[str]:
     """The commits of the linked worktrees, among these files, that are on no branch."""
     found = []
     for name in sorted(filter(WORKTREE_HEAD.fullmatch, files)):
         with open_file(source / name) as file:
             head = file.read(100).strip()
-        if _OBJECT_ID.fullmatch(head) and (oid := resolve(scratch, f"{head.decode()}^{{commit}}")):
+        if _OBJECT_ID.fullmatch(head) and (oid := scratch.resolve(f"{head.decode()}^{{commit}}")):
             found.append(oid)
     return found
 
 
-def take_lfs_objects(scratch: Scratch, source: Path, files: Iterable[str]) -> None:
+def take_lfs_objects(scratch: ScratchRepository, source: Path, files: Iterable[str]) -> None:
     """A commit holds only pointers to them. One that its name does not fit is no object."""
     for name in filter(_LFS_OBJECT.fullmatch, files):
         with open_file(source / name) as file:
@@ -81,7 +70,7 @@ def take_lfs_objects(scratch: Scratch, source: Path, files: Iterable[str]) -> No
                 scratch.take([name])
 
 
-def keep_lfs_objects(scratch: Scratch, folder: Path) -> str:
+def keep_lfs_objects(scratch: ScratchRepository, folder: Path) -> str:
     """Moves them into that folder, and gives its name, or nothing if there are none."""
     remove(folder)
     if not (scratch.path / "lfs").exists():
@@ -92,7 +81,7 @@ def keep_lfs_objects(scratch: Scratch, folder: Path) -> str:
 
 
 def bundle(
-    scratch: Scratch, old: list[str], worktrees: list[str], repository: str, target: Path
+    scratch: ScratchRepository, old: list[str], worktrees: list[str], repository: str, target: Path
 ) -> Bundle | None:
     """None when no ref holds anything new. With no room for a file, `scratch` serves as one."""
     listing = ("for-each-ref", "--format=%(objectname) %(refname)")
@@ -100,7 +89,7 @@ def bundle(
     pairs = [line.split(b" ", 1) for line in listed.splitlines()]
     refs = {os.fsdecode(name): oid.decode() for oid, name in pairs}
     # The workload may have pruned some of the old ones.
-    checked = _described(scratch, old)
+    checked = scratch.described(old)
     present = [line.split()[0] for line in checked.splitlines() if not line.endswith(b"missing")]
     not_old = b"".join(b"^%s\n" % oid for oid in present)
 
@@ -122,7 +111,7 @@ def bundle(
     span = b"".join(os.fsencode(name) + b"\n" for name in moved) + not_old
     commits = int(scratch.git("rev-list", "--count", "--stdin", stdin=span)) if moved else 0
     # An annotated tag is work too, even on an old commit.
-    if not commits and not (tags and b" tag " in _described(scratch, tags)):
+    if not commits and not (tags and b" tag " in scratch.described(tags)):
         return None
     # A killed git leaves its lock behind.
     Path(f"{target}.lock").unlink(missing_ok=True)
@@ -135,12 +124,12 @@ def bundle(
     return Bundle(repository, target.name, names, commits, known=bool(old))
 
 
-def _unnamed(scratch: Scratch) -> list[tuple[str, str]]:
+def _unnamed(scratch: ScratchRepository) -> list[tuple[str, str]]:
     """A name for HEAD and for each stash, with its commit."""
-    stashes = [resolve(scratch, "refs/stash")]
+    stashes = [scratch.resolve("refs/stash")]
     with suppress(GitFailed):
         stashes += scratch.git("rev-list", "--walk-reflogs", "refs/stash").decode().split()
-    head = resolve(scratch, "HEAD")
+    head = scratch.resolve("HEAD")
     return _numbered("detached", [head]) + _numbered("stash", stashes)
 
 
@@ -149,7 +138,7 @@ def _numbered(name: str, commits: Iterable[str | None]) -> list[tuple[str, str]]
     return [(f"{name}-{n}" if n else name, oid) for n, oid in enumerate(distinct)]
 
 
-def _only_tagged(scratch: Scratch, tags: list[str], not_old: bytes) -> list[str]:
+def _only_tagged(scratch: ScratchRepository, tags: list[str], not_old: bytes) -> list[str]:
     """The tips of the new commits that these tags hold and no branch does."""
     if not tags:
         return []
@@ -158,15 +147,3 @@ def _only_tagged(scratch: Scratch, tags: list[str], not_old: bytes) -> list[str]
     lines = [line.split() for line in listed.decode().splitlines()]
     parents = {parent for line in lines for parent in line[1:]}
     return [line[0] for line in lines if line[0] not in parents]
-
-
-def _described(scratch: Scratch, objects: list[str]) -> bytes:
-    """A line for each: its id, and then its type and size, or `missing`."""
-    return scratch.git("cat-file", "--batch-check", stdin="\n".join(objects).encode())
-
-
-def resolve(scratch: Scratch, name: str) -> str | None:
-    try:
-        return scratch.git("rev-parse", "--quiet", "--verify", name).decode().strip()
-    except GitFailed:
-        return None

@@ -1,10 +1,16 @@
-"""Looks for the policy's real credentials in files and in git's objects."""
+"""Looks for the policy's real credentials in files, in archives and in git's objects."""
 
 import base64
+import bz2
+import gzip
 import hashlib
+import io
 import json
+import lzma
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -13,13 +19,25 @@ from urllib.parse import quote
 from egress.audit.folder import user_directory
 from egress.credentials.secret import Secret
 from egress.credentials.strength import is_weak
-from egress.workspace.archives import is_archive, unpacked
-from egress.workspace.git import REF_FILE, GitFailed, Scratch, temporary_repository
+from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository, temporary_repository
 from egress.workspace.tree import CHUNK, files_below, open_file
 
 SHORTEST_SECRET = 8
 MAX_BINARY_BYTES = 64 * 2**20
 """How much of a mounted binary file is searched: a data set must not hold up every start."""
+
+MAX_UNPACKED_BYTES = 64 * 2**20
+"""For each archive: a data set or a compression bomb must not hold up every start."""
+
+_ZIP = b"PK\x03\x04"
+_COMPRESSED: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\0": lzma.LZMAFile,
+}
+_DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+# zipfile raises these two for an encrypted entry, and for a name or a place that makes no sense.
+_UNREADABLE = (*_DAMAGED, RuntimeError, ValueError)
 
 
 class Credentials:
@@ -47,10 +65,10 @@ class Credentials:
 
     def in_archive(self, file: BinaryIO) -> str | None:
         """If the file is one, as a backup of the project is. Its position stays."""
-        if not self or not is_archive(os.pread(file.fileno(), 8, 0)):
+        if not self or not os.pread(file.fileno(), 8, 0).startswith((_ZIP, *_COMPRESSED)):
             return None
         position, found, tail = file.tell(), None, b""
-        for piece in unpacked(file):
+        for piece in _unpacked(file):
             if found := self.in_bytes(tail + piece):
                 break
             tail = piece[-self._longest :]
@@ -109,7 +127,7 @@ def find_credential(root: Path, secrets: Mapping[str, Secret]) -> str | None:
     return None
 
 
-def describe(scratch: Scratch, found: Mapping[str, str]) -> str:
+def describe(scratch: ScratchRepository, found: Mapping[str, str]) -> str:
     """Names the file and the commit of one of the objects that `in_objects` gave."""
     oid, name = min(found.items())
     place = f"the object {oid[:12]}"
@@ -122,7 +140,7 @@ def describe(scratch: Scratch, found: Mapping[str, str]) -> str:
     return f"{place} holds the credential {name}"
 
 
-def commits_with(scratch: Scratch, objects: Iterable[str]) -> list[tuple[str, str]]:
+def commits_with(scratch: ScratchRepository, objects: Iterable[str]) -> list[tuple[str, str]]:
     """The commits that bring in one of these objects, latest first, each with the file's path."""
     wanted = set(objects)
     log = ("log", "--all", "--reflog", "-m", "--raw", "--no-abbrev", "--no-renames", "-z")
@@ -143,7 +161,7 @@ def _in_history(git_dir: Path, credentials: Credentials) -> str | None:
             return None
         refs = filter(REF_FILE.fullmatch, files_below(git_dir))
         with temporary_repository(git_dir, refs) as scratch:
-            scratch.borrow(git_dir / "objects")
+            scratch.use_objects_of(git_dir / "objects")
             return describe(scratch, found)
     except GitFailed as error:
         return f"there may be a credential, since it cannot be searched ({str(error)!r})"
@@ -170,3 +188,29 @@ def _as_files_spell(value: bytes) -> Iterator[bytes]:
         groups = value[skipped:]
         if len(groups := groups[: len(groups) // 3 * 3]) > SHORTEST_SECRET:
             yield base64.b64encode(groups)
+
+
+def _unpacked(file: BinaryIO) -> Iterator[bytes]:
+    """One layer, piece by piece, as far as it can be read. It moves the file's position."""
+    left = MAX_UNPACKED_BYTES
+    for stream in _streams(file):
+        with suppress(*_UNREADABLE), stream:
+            while left and (piece := stream.read(min(left, CHUNK))):
+                left -= len(piece)
+                yield piece
+        if not left:
+            return
+
+
+def _streams(file: BinaryIO) -> Iterator[IO[bytes] | io.BufferedIOBase]:
+    file.seek(0)
+    start = file.read(8)
+    file.seek(0)
+    yield from (opener(file) for magic, opener in _COMPRESSED.items() if start.startswith(magic))
+    if start.startswith(_ZIP):
+        with suppress(*_UNREADABLE), zipfile.ZipFile(file) as archive:
+            # Settings are small, so those go first. Only deflate is unpacked in bounded steps.
+            for entry in sorted(archive.infolist(), key=lambda entry: entry.file_size):
+                if entry.compress_type == zipfile.ZIP_DEFLATED:
+                    with suppress(*_UNREADABLE):
+                        yield archive.open(entry)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -10,12 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from egress.workspace.tree import CHUNK, open_file
+from egress.workspace.tree import open_file, read_text
 
 TIMEOUT = 300
 REF_FILE = re.compile(r"HEAD|packed-refs|shallow|refs/.+|reftable/[\w.-]+|logs/refs/stash")
 
-_FORMATS = {"objectformat": b"sha256", "refstorage": b"reftable"}
+_FORMATS = {"objectformat": "sha256", "refstorage": "reftable"}
 _NOT_INSTALLED = "git is not installed on this machine"
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|Out of diskspace")
 
@@ -28,7 +29,7 @@ class GitTimedOut(GitFailed):
     pass
 
 
-class Scratch:
+class ScratchRepository:
     """An empty bare repository, into which only data is linked: refs and objects."""
 
     def __init__(self, path: Path, like: Path) -> None:
@@ -36,15 +37,11 @@ class Scratch:
         self._like = like
         for folder in ("objects/pack", "refs"):
             (path / folder).mkdir(parents=True)
-        try:
-            with open_file(like / "config") as file:
-                config = file.read(CHUNK).lower()
-        except OSError:
-            config = b""
+        config = read_text(like / "config").lower()
         extensions = "".join(
-            f"{key} = {value.decode()}\n"
+            f"{key} = {value}\n"
             for key, value in _FORMATS.items()
-            if re.search(rb"%s[ \t]*=[ \t]*%s" % (key.encode(), value), config)
+            if re.search(rf"{key}[ \t]*=[ \t]*{value}", config)
         )
         (path / "config").write_text(
             f"[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n{extensions}"
@@ -59,10 +56,9 @@ class Scratch:
                 os.link(self._like / name, target, follow_symlinks=False)
             except OSError:
                 with open_file(self._like / name) as file, target.open("xb") as copy:
-                    while chunk := file.read(CHUNK):
-                        copy.write(chunk)
+                    shutil.copyfileobj(file, copy)
 
-    def borrow(self, objects: Path) -> None:
+    def use_objects_of(self, objects: Path) -> None:
         """Reads another repository's objects where they are. Never those of a workload."""
         (self.path / "objects/info").mkdir(exist_ok=True)
         (self.path / "objects/info/alternates").write_bytes(os.fsencode(objects.absolute()))
@@ -76,6 +72,16 @@ class Scratch:
     ) -> bytes:
         settings = {"GIT_DIR": str(self.path), **(env or {})}
         return run_git(*arguments, cwd=self.path, stdin=stdin, env=settings, statuses=statuses)
+
+    def resolve(self, name: str) -> str | None:
+        try:
+            return self.git("rev-parse", "--quiet", "--verify", name).decode().strip()
+        except GitFailed:
+            return None
+
+    def described(self, objects: Iterable[str]) -> bytes:
+        """A line for each: its id, and then its type and size, or `missing`."""
+        return self.git("cat-file", "--batch-check", stdin="\n".join(objects).encode())
 
     @contextmanager
     def output_of(self, *arguments: str) -> Iterator[IO[bytes]]:
@@ -99,10 +105,10 @@ class Scratch:
 
 
 @contextmanager
-def temporary_repository(like: Path, refs: Iterable[str] = ()) -> Iterator[Scratch]:
-    """A Scratch in the temporary folder, with these of the other repository's ref files."""
+def temporary_repository(like: Path, refs: Iterable[str] = ()) -> Iterator[ScratchRepository]:
+    """A scratch repository in the temporary folder, with these of the other's ref files."""
     with tempfile.TemporaryDirectory(prefix="egress-git-") as folder:
-        scratch = Scratch(Path(folder), like)
+        scratch = ScratchRepository(Path(folder), like)
         scratch.take(refs)
         if not (scratch.path / "HEAD").exists():
             (scratch.path / "HEAD").write_text("ref: refs/heads/main\n")

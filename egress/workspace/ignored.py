@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from egress.workspace.baseline import Baseline, IgnoreRules
+from egress.workspace.changes import Baseline, IgnoreRules
 from egress.workspace.git import GitFailed, temporary_repository
 from egress.workspace.tree import CHUNK, ancestors, in_git, open_below
 

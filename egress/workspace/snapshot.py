@@ -17,21 +17,20 @@ from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Policy
-from egress.workspace import hazards, linked
-from egress.workspace.admission import (
-    Admission,
+from egress.workspace import git_logins, hazards, linked
+from egress.workspace.changes import HOST_ONLY, Baseline, State, Store, stamp, write_json
+from egress.workspace.copy_filter import (
     BuiltWithToken,
-    Doubt,
+    CopyFilter,
     Ignored,
     LeftOut,
     LooksSecret,
+    Suspicion,
     is_run,
 )
-from egress.workspace.baseline import HOST_ONLY, Baseline, stamp
-from egress.workspace.changes import State, Store, write_json
+from egress.workspace.credential_search import Credentials
 from egress.workspace.ignored import cache_of
 from egress.workspace.repositories import Repositories
-from egress.workspace.secrets import Secrets, is_git_text
 from egress.workspace.tree import CHUNK, folded, in_git, open_file, permissions, remove
 from egress.workspace.work_tree import WorkTree
 
@@ -69,10 +68,9 @@ def snapshot(
         )
     if store.path.exists():
         raise EgressError(f"{folder.path} already holds a workspace. Use a new run folder.")
-    judge = Secrets(secrets)
-    admission = Admission(source, policy, judge, folder.path.resolve(), set(map(str, private)))
+    copy_filter = CopyFilter(source, policy, folder.path.resolve(), set(map(str, private)))
     try:
-        copier = _Copier(source, store, owner, policy, judge, admission)
+        copier = _Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
         copier.run()
         write_json(store.baseline, copier.baseline)
     except BaseException as error:
@@ -104,18 +102,20 @@ class _Folder:
     entries: dict[str, str]
     """Each name, with the real path of what is copied under it."""
     tree: WorkTree
-    doubt: Doubt | None = None
+    suspicion: Suspicion | None = None
 
 
 class _Copier:
+    """Copies what the filter lets through, and notes each path in the baseline."""
+
     def __init__(
         self,
         source: Path,
         store: Store,
         owner: tuple[int, int],
         policy: Policy,
-        secrets: Secrets,
-        admission: Admission,
+        credentials: Credentials,
+        copy_filter: CopyFilter,
     ) -> None:
         self.baseline = Baseline(
             source=str(source),
@@ -128,12 +128,12 @@ class _Copier:
         self.has_guessed = False
         self._source, self._store, self._copy_root = source, store, store.copy
         self._owner = None if owner == (os.geteuid(), os.getegid()) else owner
-        self._secrets, self._admission = secrets, admission
+        self._credentials, self._filter = credentials, copy_filter
         self._size = 0
-        self._borrowers: dict[str, Path] = {}
+        self._alternates: dict[str, Path] = {}
         self._brought_in: set[str] = set()
         """The config files of repositories that lay outside the workspace."""
-        self._grafts: dict[str, dict[str, str]] = {}
+        self._from_elsewhere: dict[str, dict[str, str]] = {}
         """For a folder, the entries that come from elsewhere than its own."""
         for path in (*policy.files, *(f for each in policy.registries for f in each.lockfiles)):
             if path:
@@ -142,7 +142,7 @@ class _Copier:
     def run(self) -> None:
         self._store.path.mkdir(mode=0o700)
         self._store.copy.mkdir(mode=0o755)
-        self._give(self._store.copy)
+        self._chown(self._store.copy)
         pending = [self._enter("", _entries(str(self._source)), None, None)]
         undecided = []
         while pending:
@@ -168,11 +168,11 @@ class _Copier:
         repositories = Repositories(
             self._store,
             self.baseline,
-            self._secrets.credentials,
-            self._admission.has_unwanted_name,
-            self._give,
+            self._credentials,
+            self._filter.has_unwanted_name,
+            self._chown,
         )
-        repositories.prepare(self._borrowers)
+        repositories.prepare(self._alternates)
         self.git_notices += repositories.notices
         # Last, since linking a file changes its stamp.
         for path, state in self.baseline.states.items():
@@ -186,7 +186,11 @@ class _Copier:
             self.notices.append(f"Left {path!r} out of the workspace: {why}.")
 
     def _enter(
-        self, prefix: str, entries: dict[str, str], tree: WorkTree | None, doubt: Doubt | None
+        self,
+        prefix: str,
+        entries: dict[str, str],
+        tree: WorkTree | None,
+        suspicion: Suspicion | None,
     ) -> _Folder:
         if not tree or ".git" in entries:
             tree = WorkTree(self._source, prefix)
@@ -194,16 +198,18 @@ class _Copier:
             self.baseline.ignore_rules[prefix] = tree.rules
         if ".gitignore" in entries:
             tree.note_ignore_file(prefix)
-        return _Folder(prefix, entries | self._grafts.get(prefix, {}), tree, doubt)
+        return _Folder(prefix, entries | self._from_elsewhere.get(prefix, {}), tree, suspicion)
 
     def _copy(self, path: str, real: str, folder: _Folder) -> _Folder | None:
         target, entries = self._copy_root / path, None
         if path.endswith(_ALTERNATES) and in_git(path):
-            self._borrowers[path.removesuffix(_ALTERNATES)] = Path(real).parents[1]
+            self._alternates[path.removesuffix(_ALTERNATES)] = Path(real).parents[1]
             return None
         try:
             info = os.lstat(real)
-            doubt = self._admission.by_path(path, real, info.st_mode, folder.tree, folder.doubt)
+            suspicion = self._filter.by_path(
+                path, real, info.st_mode, folder.tree, folder.suspicion
+            )
             link = os.readlink(real) if stat.S_ISLNK(info.st_mode) else None  # noqa: PTH115 - as written
             if stat.S_ISDIR(info.st_mode):
                 entries = _entries(real)
@@ -224,17 +230,17 @@ class _Copier:
             with file:
                 start = self._start_of(file, path)
                 self._check_for_credentials(path, start)
-                if name := self._secrets.credentials.in_archive(file):
+                if name := self._credentials.in_archive(file):
                     raise LeftOut(f"a file in it holds the credential {name}")
-                self._admission.by_content(path, start, file, folder.tree, doubt)
+                self._filter.by_content(path, start, file, folder.tree, suspicion)
                 state = self._copy_file(file, start, path, info)
         else:
             state = State("folder", permissions(info))
             target.mkdir()
             target.chmod(state.mode)
-        self._give(target)
+        self._chown(target)
         self.baseline.states[path] = state
-        return None if entries is None else self._enter(f"{path}/", entries, folder.tree, doubt)
+        return None if entries is None else self._enter(f"{path}/", entries, folder.tree, suspicion)
 
     def _bring_in(self, path: str, pointer: Path) -> bool:
         """A `.git` file that would point at nothing in the copy becomes a repository of its own."""
@@ -244,12 +250,12 @@ class _Copier:
             raise LeftOut("its repository lies elsewhere, so the copy has no git history")
         for name, real in parts.items():
             folder, _, name = f"{path}/{name}".rpartition("/")
-            self._grafts.setdefault(f"{folder}/", {})[name] = str(real)
+            self._from_elsewhere.setdefault(f"{folder}/", {})[name] = str(real)
         self._brought_in |= {f"{path}/config", f"{path}/config.worktree"}
         return True
 
     def _start_of(self, file: BinaryIO, path: str) -> bytes:
-        if not is_git_text(in_git(path) or ""):
+        if not git_logins.is_git_text(in_git(path) or ""):
             return file.read(CHUNK)
         content = file.read()
         return self._clean(
@@ -258,7 +264,7 @@ class _Copier:
 
     def _check_for_credentials(self, path: str, data: bytes) -> None:
         # Git's objects are searched once they are all there: leaving one out would break the rest.
-        name = self._secrets.credentials.in_bytes(data)
+        name = self._credentials.in_bytes(data)
         if name and not (in_git(path) and _GIT_OBJECT.search(path)):
             raise LeftOut(f"it holds the credential {name}")
 
@@ -288,7 +294,7 @@ class _Copier:
         return State("file", permissions(info), size, digest.hexdigest())
 
     def _clean(self, path: str, content: bytes) -> bytes:
-        cleaned = self._secrets.clean_git_text(content)
+        cleaned = git_logins.cleaned(content, self._credentials)
         if path.endswith(".git/config"):
             for key, value in _GIT_SETTING.findall(cleaned):
                 # Includes are relative to the config file, and the others to the work tree.
@@ -305,7 +311,7 @@ class _Copier:
                 inside = folded(str(spelling.relative_to(self._source)))
                 self.baseline.guarded.setdefault(inside, why)
 
-    def _give(self, path: Path) -> None:
+    def _chown(self, path: Path) -> None:
         if self._owner:
             # Only root can. For anyone else, the other owner is the container's root.
             with suppress(PermissionError):

@@ -48,9 +48,16 @@ def open_below(root: Path, path: str) -> BinaryIO:
         return open_file(name, folder)
 
 
+def read_text(path: Path) -> str:
+    """The start of a file of settings. Empty unless it is a regular file that can be read."""
+    with suppress(OSError), open_file(path) as file:
+        return os.fsdecode(file.read(CHUNK))
+    return ""
+
+
 @contextmanager
-def in_turn(folder: Path) -> Iterator[None]:
-    """So that one command does not take another's unfinished work for that of a dead one."""
+def locked(folder: Path) -> Iterator[None]:
+    """A lock, so that no command takes another's unfinished work for that of a dead one."""
     lock = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # NFS cannot lock a folder.
@@ -103,16 +110,14 @@ def state_at(root: Path, path: str) -> State | None:
         raise
 
 
-def transfer(source: BinaryIO, target: BinaryIO | None, start: bytes = b"") -> tuple[int, str]:
-    """Copies `start` and the rest of `source`, and gives their size and SHA-256."""
+def transfer(source: BinaryIO, target: BinaryIO | None) -> tuple[int, str]:
+    """Reads to the end, copying if there is a target, and gives the size and the SHA-256."""
     digest, size = hashlib.sha256(), 0
-    chunk = start or source.read(CHUNK)
-    while chunk:
+    while chunk := source.read(CHUNK):
         digest.update(chunk)
         size += len(chunk)
         if target:
             target.write(chunk)
-        chunk = source.read(CHUNK)
     return size, digest.hexdigest()
 
 

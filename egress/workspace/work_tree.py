@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from egress.audit.folder import user_directory
-from egress.workspace.baseline import IgnoreRules
+from egress.workspace.changes import IgnoreRules
 from egress.workspace.git import GitFailed, run_git, temporary_repository
 from egress.workspace.identity import users_setting
-from egress.workspace.tree import CHUNK, ancestors, open_file
+from egress.workspace.tree import ancestors, read_text
 
 
 class WorkTree:
@@ -35,14 +35,15 @@ class WorkTree:
             above="".join(f"{name}/" for name in above.parts),
             excludes=self._excludes(),
             files={
-                str(up / ".gitignore"): _text(self._top / up / ".gitignore") for up in above.parents
+                str(up / ".gitignore"): read_text(self._top / up / ".gitignore")
+                for up in above.parents
             },
         )
 
     def note_ignore_file(self, folder: str) -> None:
         """`folder` is empty, or ends with a slash."""
         name = f"{self.rules.above}{folder.removeprefix(self._prefix)}.gitignore"
-        if text := _text(self._top / name):
+        if text := read_text(self._top / name):
             self.rules.files[name] = text
 
     @cached_property
@@ -73,7 +74,7 @@ class WorkTree:
         own = os.path.expanduser(users_setting("core.excludesFile", self._folder) or default)  # noqa: PTH111 - it never raises
         local = self._ask("rev-parse", "--git-path", "info/exclude").rstrip(b"\n")
         files = [self._top / own, *([self._folder / os.fsdecode(local)] if local else [])]
-        return "\n".join(_text(Path(os.path.realpath(file))) for file in files)
+        return "\n".join(read_text(Path(os.path.realpath(file))) for file in files)
 
     def _paths(self, listing: bytes) -> set[str]:
         names = filter(None, os.fsdecode(listing).split("\0"))
@@ -90,11 +91,3 @@ class WorkTree:
         env = {"GIT_DIR": str(git_dir or self._top / ".git"), "GIT_WORK_TREE": str(self._top)}
         settings = ("-c", "core.fsmonitor=", "-c", "core.bare=false")
         return run_git(*settings, *arguments, cwd=self._folder, env=env)
-
-
-def _text(path: Path) -> str:
-    try:
-        with open_file(path) as file:
-            return os.fsdecode(file.read(CHUNK))
-    except OSError:
-        return ""

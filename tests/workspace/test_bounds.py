@@ -1,7 +1,7 @@
 """The workspace's rows of docs/limits.md: what is past one is named, and the rest comes back."""
 
 from egress.policy.model import Limits, Policy, SandboxSettings
-from egress.workspace import collect, contents, git
+from egress.workspace import collect, git
 from egress.workspace.collect import MAX_DEPTH
 from tests.workspace.test_commits import FIRST, WORK
 
@@ -37,7 +37,7 @@ def test_a_file_past_the_disk_limit_is_named_and_kept_in_the_copy(space):
 
 
 def test_a_file_too_large_to_compare_is_shown_by_its_sizes_and_applied(space):
-    space.user(f"yes | head -c {contents.MAX_COMPARED_BYTES} > long")
+    space.user(f"yes | head -c {collect.MAX_COMPARED_BYTES} > long")
     space.run("echo n >> long")
     assert "Binary or large file, 16,777,216 -> 16,777,218" in space.egress("diff").stdout
     assert space.egress("apply", "--yes").exit_code == 0

@@ -9,9 +9,8 @@ from urllib.parse import quote
 import pytest
 
 from egress.credentials.secret import Secret
-from egress.workspace.archives import MAX_UNPACKED_BYTES
 from egress.workspace.collect import collect
-from egress.workspace.credential_search import find_credential
+from egress.workspace.credential_search import MAX_UNPACKED_BYTES, find_credential
 from tests.workspace.test_commits import ADD, FIRST, WORK
 
 REAL = "k" + secrets.token_hex(12)
