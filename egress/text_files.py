@@ -1,6 +1,5 @@
 """Text files as editors save them, on any system."""
 
-import codecs
 import math
 import re
 from pathlib import Path
@@ -24,13 +23,6 @@ def read_bytes(path: Path, limit: int) -> bytes:
         size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 1024} KiB"
         raise ValueError(f"it is larger than {size}")
     return data
-
-
-def marked_encoding(data: bytes) -> str | None:
-    """The encoding that a byte order mark names."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
 
 
 def decode_text(data: bytes, name: str, *, only_ascii_matters: bool = False) -> str:
