@@ -8,7 +8,7 @@ __all__ = ["EgressError", "Ending", "Record", "Result", "Sandbox", "SandboxEnded
 # Loaded on first use: every command, and the gateway, imports this package.
 _HOMES = {
     "Ending": "egress.backends.docker.run",
-    "Record": "egress.audit.record",
+    "Record": "egress.records",
     "Result": "egress.backends.docker.commands",
     "Sandbox": "egress.api",
     "SandboxEnded": "egress.api",
@@ -17,9 +17,9 @@ _HOMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from egress.api import Sandbox, SandboxEnded
-    from egress.audit.record import Record
     from egress.backends.docker.commands import Result
     from egress.backends.docker.run import Ending
+    from egress.records import AnyRecord as Record
 else:
 
     def __getattr__(name: str) -> object:

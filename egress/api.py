@@ -4,11 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
-from egress.audit.record import Record
 from egress.backends.docker.commands import Commands, Result, Underway
 from egress.backends.docker.gateway_containers import KILLED
 from egress.backends.docker.images.catalog import say
@@ -18,6 +17,7 @@ from egress.backends.docker.startup import Plan
 from egress.backends.docker.streams import STDERR, STDOUT
 from egress.backends.docker.transfers import Transfers
 from egress.errors import EgressError
+from egress.records import AnyRecord
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
 
 
@@ -166,12 +166,13 @@ class Sandbox:
         """Reads what the workload may read."""
         return self._while_alive(lambda: self._transfers.read(path, limit))
 
-    def events(self, *, follow: bool = False) -> Iterator[Record]:
+    def events(self, *, follow: bool = False) -> Iterator[AnyRecord]:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
         log = RunFolder(self.run_dir).log
         if not self.ending:
             self._started.parts.tripwire.flush()
-        return reader.follow(log, self._closed) if follow else reader.read_records(log)
+        records = reader.follow(log, self._closed) if follow else reader.read_records(log)
+        return cast(Iterator[AnyRecord], records)
 
     @property
     def _started(self) -> Run[SingleContainer]:

@@ -4,7 +4,16 @@ audit/schema.json is generated from these. A reader must also take the logs of o
 every field has a default, and a set of words is plain text here and an `enum` only in the schema.
 """
 
-from typing import Annotated, Literal, Required, TypedDict, get_args, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    Required,
+    TypedDict,
+    get_args,
+    get_type_hints,
+)
 
 from msgspec import Meta, Struct
 
@@ -46,14 +55,14 @@ Error = Annotated[Text, doc("What failed, if anything did.")]
 Account = Annotated[Text, doc("The account in the sandbox.")]
 
 
-class Finding(Struct, frozen=True, gc=False, omit_defaults=True):
+class Finding(Struct, frozen=True, gc=False):
     """What a scan found, in a form that is safe to record."""
 
-    kind: Annotated[str, doc("dummy, credential, protected, pattern or foreign.")]
-    name: Annotated[str, doc("What was found; never the text that matched.")]
-    where: Annotated[str, doc("The part of the attempt that held it.")]
-    encoding: Annotated[str, doc("How it was disguised.")]
-    outcome: Annotated[str, doc("What became of it.", enum=_FINDING_OUTCOMES)]
+    kind: Annotated[str, doc("dummy, credential, protected, pattern or foreign.")] = ""
+    name: Annotated[str, doc("What was found; never the text that matched.")] = ""
+    where: Annotated[str, doc("The part of the attempt that held it.")] = ""
+    encoding: Annotated[str, doc("How it was disguised.")] = ""
+    outcome: Annotated[str, doc("What became of it.", enum=_FINDING_OUTCOMES)] = ""
     fingerprint: Annotated[
         Text, doc("Of a pattern, for leaks.ignore.", optional=True, pattern="^sha256:[0-9a-f]{16}$")
     ] = None
@@ -155,7 +164,11 @@ class AddonScript(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False):
-    """A line of the audit log. The writer fills in these fields, which every event has."""
+    """A line of the audit log. The writer fills in these fields, which every event has.
+
+    Programs that use the API go through all records alike, so a field that only other events have
+    reads as None, or as empty. Egress's own code asks for the type: mypy holds it to that.
+    """
 
     v: Annotated[int, doc("The format's version.", const=FORMAT_VERSION)] = 0
     seq: Annotated[int, doc("The line's number, from 0.", minimum=0)] = -1
@@ -168,6 +181,17 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def event(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def leaks(self) -> tuple[Finding, ...]:
+        """Its findings, without those that the policy waives."""
+        return tuple(found for found in getattr(self, "findings", ()) if found.is_leak)
+
+
+class UnknownRecord(Record, frozen=True, kw_only=True):
+    """A later release's event, or a damaged line."""
+
+    event: str
 
 
 def _event_of(class_name: str) -> str:
@@ -198,7 +222,7 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     ] = ()
     policy_sha256: Annotated[str, doc("Of the run's policy.yaml.", pattern=_SHA256)] = ""
     version: Annotated[str, doc("Egress's version.")] = ""
-    key: RunKey | None = None
+    key: Annotated[RunKey | None, doc("Signs this log.", type="object")] = None
 
 
 class AttemptRecord(_Tagged, frozen=True, kw_only=True):
@@ -207,7 +231,8 @@ class AttemptRecord(_Tagged, frozen=True, kw_only=True):
     host: Annotated[Text, doc("The name asked for.")] = None
     findings: tuple[Finding, ...] = ()
     count: Annotated[
-        Amount, doc("How many attempts it stands for. Absent means one.", optional=True, minimum=1)
+        Amount,
+        doc("How many attempts it stands for, if not one.", optional=True, exclusiveMinimum=0),
     ] = 1
     folded: Annotated[
         bool, doc("It stands for attempts that differed, so its details are null.", optional=True)
@@ -227,6 +252,11 @@ class DecisionRecord(AttemptRecord, frozen=True, kw_only=True):
     address: Annotated[Text, doc("The address dialled or tried.")] = None
     message: Message = None
     fix: Fix = None
+
+    @property
+    def let_out(self) -> bool:
+        """Whether the gateway went on to the far side for it."""
+        return self.decision == "allow" and not getattr(self, "unused", False)
 
 
 class RequestRecord(DecisionRecord, frozen=True, kw_only=True):
@@ -359,7 +389,7 @@ class EndRecord(_Tagged, frozen=True, kw_only=True):
 
     outcome: Annotated[str, doc("How the run ended.", enum=list(get_args(RunOutcome)))] = ""
     status: Annotated[int | None, doc("The workload's exit status.")] = None
-    totals: Totals | None = None
+    totals: Annotated[Totals | None, doc("For the whole run.", type="object")] = None
     message: Annotated[Text, doc("Why it was stopped or failed.")] = None
 
 
@@ -378,3 +408,24 @@ KnownRecord = (
     | GrantRecord
     | HostRecord
 )
+
+
+KINDS: dict[str, type[Record]] = {kind().event: kind for kind in get_args(KnownRecord)}
+
+_NEVER_NONE = {
+    *("findings", "credentials", "addons", "count", "bytes_up", "bytes_down"),
+    *("has_body", "unused", "unscanned", "folded", "document"),
+}
+for _kind in KINDS.values():
+    for _name in set(_kind.__struct_fields__).difference(Record.__struct_fields__):
+        _empty = getattr(_kind(), _name) if _name in _NEVER_NONE else None
+        setattr(Record, _name, _empty)
+
+if TYPE_CHECKING:
+
+    class AnyRecord(Record, frozen=True):
+        """`egress.Record`: the same class, on which a type checker allows any event's fields."""
+
+        def __getattr__(self, name: str) -> Any: ...
+else:
+    AnyRecord = Record

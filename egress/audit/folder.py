@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
-from egress.audit.reader import first_record
+from egress.audit.reader import start_record
 from egress.errors import EgressError
 
 LOG_NAME = "audit.jsonl"
@@ -201,9 +201,8 @@ def find_own_run(ref: str | None, *, with_workspace: bool = False) -> RunFolder:
 
 
 def _workspace(folder: RunFolder) -> Path | None:
-    start = first_record(folder.log)
-    workspace = start.grants.get("workspace") if start and isinstance(start.grants, dict) else None
-    return Path(workspace).resolve() if isinstance(workspace, str) else None
+    workspace = (start_record(folder.log).grants or {}).get("workspace")
+    return None if workspace is None else Path(workspace).resolve()
 
 
 def _started_in(folder: RunFolder) -> Path | None:
@@ -219,11 +218,11 @@ def _listed() -> list[tuple[str, str, RunFolder]]:
     for entry in directory.iterdir() if directory.is_dir() else ():
         folder = RunFolder(entry.resolve())
         try:
-            start = first_record(folder.log)
+            start = start_record(folder.log)
             made = datetime.fromtimestamp(entry.lstat().st_mtime, UTC).isoformat()
         except OSError:
             continue  # Deleted since, or its gateway never started.
-        if start and start.run and start.run != entry.name and entry.is_symlink():
+        if start.run and start.run != entry.name and entry.is_symlink():
             continue  # The folder has been emptied and given to another run.
-        found.append((start.time if start and start.time else made, entry.name, folder))
+        found.append((start.time or made, entry.name, folder))
     return sorted(found, key=lambda listed: listed[:2])

@@ -59,7 +59,7 @@ class Masking:
         return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + CUT_MARK
 
     def _finding(self, finding: Finding) -> dict[str, str]:
-        fields: dict[str, str] = msgspec.to_builtins(finding)
+        fields = {k: v for k, v in msgspec.to_builtins(finding).items() if v is not None}
         # The workload chose the names of headers, fields and files.
         return fields | {k: self._text(fields[k]) for k in ("where", "file") if k in fields}
 

@@ -4,45 +4,14 @@ import fcntl
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
-import msgspec
-
-from egress.audit.record import EVENTS, UNREADABLE, Record
+from egress.audit.record import parse
+from egress.records import AnyRecord, EndRecord, Record, StartRecord
 
 LONGEST_LINE = 16 * 2**20
 _BLOCK = 2**18
 _POLL_SECONDS = 0.05
-
-
-class _Envelope(msgspec.Struct):
-    event: str
-    v: int = 0
-    seq: int = -1
-    time: str = ""
-    run: str = ""
-    prev: str = ""
-
-
-_decode_record = msgspec.json.Decoder(Record).decode
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_DAMAGE = (msgspec.DecodeError, UnicodeError, RecursionError)
-
-
-def parse(line: bytes) -> Record:
-    """Never raises: a damaged line is an UNREADABLE record."""
-    try:
-        return _decode_record(line)
-    except _DAMAGE:
-        pass
-    try:
-        envelope = _decode_envelope(line)
-    except _DAMAGE:
-        return Record(event=UNREADABLE)
-    if envelope.event in EVENTS:
-        return Record(event=UNREADABLE)
-    # A later release's event may use one of today's field names for something else.
-    return Record(**msgspec.structs.asdict(envelope))
 
 
 class Lines:
@@ -73,20 +42,27 @@ def read_records(path: Path) -> Iterator[Record]:
     return map(parse, read_lines(path))
 
 
-def first_record(path: Path) -> Record | None:
+def start_record(path: Path) -> StartRecord:
+    """An empty one if the log does not begin with one."""
     with path.open("rb") as file:
         line = file.readline(LONGEST_LINE)
-    return parse(line) if line.endswith(b"\n") else None
+    first = parse(line)
+    return first if isinstance(first, StartRecord) and line.endswith(b"\n") else StartRecord()
 
 
-def last_record(path: Path) -> Record | None:
+def end_record(path: Path) -> EndRecord | None:
+    last: Record | None = last_record(path)
+    return last if isinstance(last, EndRecord) else None
+
+
+def last_record(path: Path) -> AnyRecord | None:
     with path.open("rb") as file:
         size = file.seek(0, 2)
         for length in (_BLOCK, LONGEST_LINE):
             file.seek(max(0, size - length))
             lines = file.read(length).split(b"\n")[:-1]
             if len(lines) > 1 or (lines and length >= size):
-                return parse(lines[-1])
+                return cast(AnyRecord, parse(lines[-1]))
     return None
 
 
@@ -110,7 +86,7 @@ def follow(path: Path, stop: threading.Event) -> Iterator[Record]:
         if line is not None:
             record = parse(line)
             yield record
-            if record.event == "end":
+            if isinstance(record, EndRecord):
                 return
 
 

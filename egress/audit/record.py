@@ -1,10 +1,11 @@
-"""A record of the log as its readers see it. schema.json is the same for other tools."""
+"""Between a record and its line in the log."""
 
+from functools import cache
 from typing import Any
 
-from msgspec import Struct
+import msgspec
 
-from egress.records import Amount, Finding, Totals
+from egress.records import KINDS, KnownRecord, Record, StartRecord, UnknownRecord, optional_fields
 
 FIRST_PREV = "0" * 64
 SIGNATURE_MARK = b',"signature":"'
@@ -13,100 +14,61 @@ CUT_MARK = "[...cut]"
 """Ends a text that was too long to record whole."""
 MASK = "[masked]"
 """Stands for whatever a finding matched."""
+DAMAGED = UnknownRecord(event="unreadable")
+"""What a reader gets for a damaged line. No log has this event."""
 
-ATTEMPTS = frozenset({"request", "connection", "dns"})
-SIGNED_EVENTS = frozenset({"start", "checkpoint", "end"})
-EVENTS = (
-    ATTEMPTS
-    | SIGNED_EVENTS
-    | {"finding", "response", "package", "push", "grant", "exec", "exit", "file"}
-)
-UNREADABLE = "unreadable"
-"""The event that a reader gives to a damaged line. No log has it."""
+_decode = msgspec.json.Decoder(KnownRecord).decode
+_DAMAGE = (msgspec.DecodeError, UnicodeError, RecursionError)
+# A later release may give these another shape. The rest of the record is still good then.
+_DISPENSABLE: dict[type[Record], tuple[str, ...]] = {
+    StartRecord: ("grants", "limits", "registries", "self_check", "services", "addons", "key"),
+    UnknownRecord: ("task", "signature"),
+}
 
 
-class Record(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
-    """One struct for all events. What an event does not have keeps its default."""
+def parse(line: bytes) -> Record:
+    """Never raises."""
+    try:
+        record: Record = _decode(line)
+        return record
+    except _DAMAGE:
+        pass
+    try:
+        return _from_another_release(msgspec.json.decode(line, type=dict[str, Any]))
+    except _DAMAGE:
+        return DAMAGED
 
-    v: int = 0
-    seq: int = -1
-    time: str = ""
-    run: str = ""
-    task: str | None = None
-    event: str
-    prev: str = ""
-    id: int | None = None
-    # request, connection, dns, finding
-    by: str | None = None
-    decision: str | None = None
-    reason: str | None = None
-    rule: str | None = None
-    source: str | None = None
-    protocol: str | None = None
-    host: str | None = None
-    port: int | None = None
-    method: str | None = None
-    path: str | None = None
-    query: str | None = None
-    address: str | None = None
-    credentials: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    has_body: bool = False
-    unused: bool = False
-    """An allowed connection that its client closed before any request. Nothing left."""
-    unscanned: bool = False
-    """A refused request whose scan the run's end cut short. It may have held a secret."""
-    message: str | None = None
-    fix: str | None = None
-    type: str | None = None
-    listed: bool | None = None
-    count: Amount = 1
-    folded: bool = False
-    # response
-    status: int | None = None
-    error: str | None = None
-    bytes_up: Amount = 0
-    bytes_down: Amount = 0
-    ms: float | None = None
-    document: bool = False
-    """The origin answered with JSON, HTML or an event stream."""
-    notice: str | None = None
-    # package
-    ecosystem: str | None = None
-    registry: str | None = None
-    name: str | None = None
-    version: str | None = None
-    file: str | None = None
-    sha256: str | None = None
-    # push
-    repo: str | None = None
-    ref: str | None = None
-    old: str | None = None
-    new: str | None = None
-    accepted: bool | None = None
-    # grant
-    action: str | None = None
-    user: str | None = None
-    until: str | None = None
-    # file
-    direction: str | None = None
-    size: Amount | None = None
-    # start, exec
-    mode: str | None = None
-    command: tuple[str, ...] | None = None
-    image: str | None = None
-    grants: Any = None
-    limits: Any = None
-    registries: Any = None
-    policy_sha256: str | None = None
-    self_check: Any = None
-    key: Any = None
-    # end, checkpoint
-    outcome: str | None = None
-    totals: Totals | None = None
-    signature: str | None = None
 
-    @property
-    def leaks(self) -> tuple[Finding, ...]:
-        """Its findings, without those that the policy waives."""
-        return self.findings and tuple(found for found in self.findings if found.is_leak)
+def _from_another_release(line: dict[str, Any]) -> Record:
+    """It may have an unknown event, a null for a default, or a part in another shape."""
+    fields = {name: value for name, value in line.items() if value is not None}
+    event = fields.get("event")
+    kind = KINDS.get(str(event), UnknownRecord)
+    for name in fields.keys() & _DISPENSABLE.get(kind, ()):
+        try:
+            msgspec.convert({"event": event, name: fields[name]}, kind)
+        except msgspec.ValidationError:
+            del fields[name]
+    return msgspec.convert(fields, kind)
+
+
+def fields_of(record: Record) -> dict[str, Any]:
+    """What its line says, apart from what the chain adds."""
+    always, optional = _layout(type(record))
+    fields = {name: getattr(record, name) for name in always}
+    for name, default in optional:
+        # A refusal's words always come with a `fix`, which is null if nothing would allow it.
+        if (value := getattr(record, name)) != default or (name == "fix" and "message" in fields):
+            fields[name] = value
+    return fields
+
+
+@cache
+def _layout(kind: type[Record]) -> tuple[list[str], list[tuple[str, object]]]:
+    """The fields that are always written, and the optional ones with their defaults."""
+    own = [name for name in kind.__struct_fields__ if name not in Record.__struct_fields__]
+    optional = optional_fields(kind)
+    return (
+        ["event", *(name for name in own if name not in optional)],
+        [(name, getattr(kind(), name)) for name in own if name in optional],
+    )

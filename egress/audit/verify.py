@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
-from egress.audit.reader import Lines, is_live, parse
-from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, SIGNED_EVENTS, UNREADABLE, Record
+from egress.audit.reader import Lines, is_live
+from egress.audit.record import DAMAGED, FIRST_PREV, SIGNATURE_MARK, parse
+from egress.records import EndRecord, Record, SignedRecord, StartRecord
 
 Status = Literal["intact", "cut-short", "running", "altered", "untrusted"]
 
@@ -94,7 +95,7 @@ class Verification:
 
     def __init__(self, folder: RunFolder, trusted: Keys) -> None:
         self._folder, self._trusted = folder, trusted
-        self._start = Record(event=UNREADABLE)
+        self._start = StartRecord()
         self._key: Ed25519PublicKey | None = None
         self._signer = trusted[0] if len(trusted) == 1 else None
         self._unchecked: list[tuple[int, bytes]] = []
@@ -121,8 +122,8 @@ class Verification:
                         if following is not None and after is not None:
                             yield following, after
                         raise self._diagnose(number, prev, line, record, after, sealed)
-                    elif record.signature or record.event in SIGNED_EVENTS:
-                        sealed = record.event == "end"
+                    elif record.signature or isinstance(record, SignedRecord):
+                        sealed = isinstance(record, EndRecord)
                         self._unchecked.append((number, line))
                         if len(self._unchecked) >= _SIGNATURES_HELD:
                             self._check_signatures()
@@ -135,10 +136,10 @@ class Verification:
                 yield from ((line, parse(line)) for line in remaining)
 
     def _check_start(self, line: bytes, start: Record) -> None:
-        self._start = start
+        self._start = start if isinstance(start, StartRecord) else StartRecord(run=start.run)
         if line.endswith((b"\r", b"\r\0")) or line.startswith((b"\xef\xbb\xbf{", b"\xff\xfe{")):
             raise _Fault("converted", 1)
-        if start.event != "start":
+        if not isinstance(start, StartRecord):
             if start.seq <= 0:
                 raise _Fault("line-changed", 1)
             raise _Fault("lines-out-of-order" if self._has(0) else "line-missing", 1)
@@ -146,7 +147,7 @@ class Verification:
         if vouchers:
             self._signer = vouchers[0]
         else:
-            claimed = start.key.get("signer") if isinstance(start.key, dict) else None
+            claimed = start.key["signer"] if start.key else None
             if claimed is None or claimed in map(fingerprint, self._trusted):
                 raise _Fault("line-changed", 1)
             self._distrust = "other-key" if self._trusted else "no-key"
@@ -168,7 +169,7 @@ class Verification:
         self._check_signatures(chained_up_to=number - 2)
         if sealed:
             return _Fault("added-after-end", number)
-        if record.event == UNREADABLE or record.prev == prev:
+        if record is DAMAGED or record.prev == prev:
             return _Fault("line-changed", number)
         if record.seq != number - 1:
             # A later line that comes first is a swap if the one after it goes back.
@@ -176,7 +177,7 @@ class Verification:
             return _Fault(
                 "lines-out-of-order" if moved or self._has(number - 1) else "line-missing", number
             )
-        if record.event in SIGNED_EVENTS:
+        if isinstance(record, SignedRecord):
             own_fault = not self._is_signed(line)
         else:
             own_fault = after is not None and after.prev != sha256(line).hexdigest()
@@ -232,21 +233,19 @@ class Verification:
             line=line,
             signed_up_to=0 if self._distrust else self._signed,
             run=self._start.run or self._folder.path.name,
-            mode=self._start.mode,
-            proves_containment=ok and was_isolated(self._start),
+            mode=self._start.mode or None,
+            proves_containment=ok and _was_isolated(self._start),
             key=fingerprint(self._signer) if self._signer else None,
         )
 
 
-def policy_matches(folder: RunFolder, start: Record) -> bool:
+def policy_matches(folder: RunFolder, start: StartRecord) -> bool:
     if not folder.policy.is_file():
         return False
     with folder.policy.open("rb") as file:
         return file_digest(file, "sha256").hexdigest() == start.policy_sha256
 
 
-def was_isolated(start: Record) -> bool:
+def _was_isolated(start: StartRecord) -> bool:
     """Only in a sandbox that passed its self-check was the gateway the one way out."""
-    checks = start.self_check
-    passed = isinstance(checks, dict) and bool(checks) and all(v is True for v in checks.values())
-    return start.mode == "sandbox" and passed
+    return start.mode == "sandbox" and set((start.self_check or {}).values()) == {True}

@@ -1,24 +1,45 @@
 """The log's one writer. structlog's processors mask, stamp and chain each record."""
 
+import fcntl
+import json
+import os
 import threading
 import time
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, MutableMapping
+from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+import msgspec
 import structlog
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from egress.audit.chain import Chain, LogUnwritable
+from egress.audit.folder import UNWRITABLE
+from egress.audit.keys import sign
 from egress.audit.masking import Masking
+from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, fields_of
 from egress.audit.repeats import Repeats
 from egress.credentials.secret import Secret
-from egress.records import AttemptRecord, CheckpointRecord, EndRecord, Record, optional_fields
-
-__all__ = ["SIZE_LIMIT", "AuditLog", "LogUnwritable"]
+from egress.errors import EgressError
+from egress.records import (
+    FORMAT_VERSION,
+    AttemptRecord,
+    CheckpointRecord,
+    EndRecord,
+    Record,
+    SignedRecord,
+)
 
 SIZE_LIMIT = 10**9
 _KEPT_FOR_THE_END = 8 * 10**6
+"""Room for the last counts and the `end` record, so that a full log can still be sealed."""
+_SIGNED_EVENTS = frozenset(kind().event for kind in get_args(SignedRecord))
+_encode = msgspec.json.Encoder().encode
+
+
+class LogUnwritable(EgressError):
+    """The record is not in the log, so what it describes must not happen."""
 
 
 class AuditLog:
@@ -35,10 +56,10 @@ class AuditLog:
         limit: int = SIZE_LIMIT,
     ) -> None:
         self._kept = min(_KEPT_FOR_THE_END, limit // 4)
-        self._chain = chain = Chain(path, run=run, task=task, key=key, room=limit - self._kept)
+        self._chain = _Chain(path, run=run, task=task, key=key, room=limit - self._kept)
         self._masking = Masking(mask)
-        self._append = _pipeline(chain, self._masking, chain.stamp, chain.render)
-        self._append_masked = _pipeline(chain, chain.stamp, chain.render)
+        self._append = self._chain.pipeline(self._masking)
+        self._append_masked = self._chain.pipeline()
         self._repeats = Repeats(lambda fields: self._append_masked(**fields))
         self._lock = threading.Lock()
         self._ticked = time.monotonic()
@@ -46,12 +67,12 @@ class AuditLog:
     def write(self, record: Record) -> None:
         """The record is in the file when this returns."""
         with self._lock:
-            self._append(**_fields(record))
+            self._append(**fields_of(record))
 
     def write_repeatable(self, record: AttemptRecord) -> None:
         """For refusals and DNS. In a flood, those without findings are counted until a tick."""
         with self._lock:
-            self._repeats.add(self._masking(None, "", _fields(record)))
+            self._repeats.add(self._masking(None, "", fields_of(record)))
 
     def tick(self) -> None:
         """To be called every second: writes the counts, and signs what is new."""
@@ -78,7 +99,7 @@ class AuditLog:
                 self._chain.check()
                 self._chain.room += self._kept
                 self._repeats.flush(0)
-                self._append(**_fields(end))
+                self._append(**fields_of(end))
             finally:
                 self._chain.close()
 
@@ -88,33 +109,119 @@ class AuditLog:
         self._repeats.flush(now - self._ticked)
         self._ticked = now
         if self._chain.unsigned:
-            self._append(**_fields(CheckpointRecord()))
+            self._append(**fields_of(CheckpointRecord()))
             self._chain.sync()
 
 
-def _fields(record: Record) -> dict[str, Any]:
-    """What its line says, apart from what the chain adds."""
-    always, optional = _layout(type(record))
-    fields = {name: getattr(record, name) for name in always}
-    for name, default in optional:
-        # A refusal's words always come with a `fix`, which is null if nothing would allow it.
-        if (value := getattr(record, name)) != default or (name == "fix" and "message" in fields):
-            fields[name] = value
-    return fields
+class _Chain:
+    """The log's file, and the processors that link a record to the last whole line in it."""
+
+    def __init__(self, path: Path, *, run: str, task: str | None, key: Secret, room: int) -> None:
+        self._run, self._task = run, task
+        self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
+        self._seq, self._prev = 0, FIRST_PREV
+        self._broken: str | None = None
+        self._syncing: threading.Thread | None = None
+        self._fd = _open_new(path)
+        self.room = room
+        """How many more bytes may be written."""
+        self.unsigned = False
+
+    def pipeline(self, *first: Any) -> Callable[..., None]:
+        """A function that passes a record's fields through these processors and into the file."""
+        logger = structlog.BoundLogger(self, [*first, self._stamp, self._render], {})
+        append: Callable[..., None] = logger.append
+        return append
+
+    def _stamp(self, _: object, __: str, record: MutableMapping[str, Any]) -> dict[str, Any]:
+        return {
+            "v": FORMAT_VERSION,
+            "seq": self._seq,
+            "time": datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z",
+            "run": self._run,
+            "task": self._task,
+            "event": record["event"],
+            "prev": self._prev,
+            **record,
+        }
+
+    def _render(self, _: object, __: str, record: MutableMapping[str, Any]) -> Any:
+        line = _encode(record)
+        if not line.isascii() or b"\x7f" in line:
+            # In plain ASCII the file is safe to `cat`, and every tool splits it at the same places.
+            line = json.dumps(json.loads(line), separators=(",", ":")).encode()
+        signed = record["event"] in _SIGNED_EVENTS
+        if signed:
+            line = line[:-1] + SIGNATURE_MARK + sign(self._key, line).encode() + b'"}'
+        return (line, signed), {}
+
+    def append(self, line: bytes, signed: bool) -> None:
+        if self._broken:
+            raise LogUnwritable(self._broken)
+        if len(line) >= self.room:
+            self.room = 0  # Or smaller records would still get in, and their requests out.
+            raise LogUnwritable("The audit log has reached its size limit, so nothing more passes.")
+        rest = line + b"\n"
+        try:
+            while rest:
+                rest = rest[os.write(self._fd, rest) :]
+        except OSError as error:
+            # Anything written after half a line would turn "cut short" into "altered".
+            raise LogUnwritable(self._break(error.strerror)) from None
+        self._seq += 1
+        self._prev = sha256(line).hexdigest()
+        self.room -= len(line) + 1
+        self.unsigned = not signed
+
+    def check(self) -> None:
+        if not self._broken and os.fstat(self._fd).st_nlink == 0:
+            self._break("it has been deleted")
+        if self._broken:
+            raise LogUnwritable(self._broken)
+
+    def sync(self) -> None:
+        """On a thread, since no request should wait for the disk."""
+        previous = self._syncing
+        self._syncing = threading.Thread(target=self._sync_after, args=(previous,), daemon=True)
+        self._syncing.start()
+
+    @property
+    def closed(self) -> bool:
+        return self._fd < 0
+
+    def close(self) -> None:
+        if not self.closed:
+            self._sync_after(self._syncing)
+            os.close(self._fd)
+            self._fd = -1
+            self._broken = self._broken or "The audit log has been sealed."
+
+    def _sync_after(self, previous: threading.Thread | None) -> None:
+        if previous:
+            previous.join()
+        try:
+            os.fsync(self._fd)
+        except OSError as error:
+            self._break(error.strerror)
+
+    def _break(self, cause: str | None) -> str:
+        self._broken = f"{UNWRITABLE}: {cause}."
+        return self._broken
 
 
-@cache
-def _layout(kind: type[Record]) -> tuple[list[str], list[tuple[str, object]]]:
-    """The fields that are always written, and the optional ones with their defaults."""
-    own = [name for name in kind.__struct_fields__ if name not in Record.__struct_fields__]
-    optional, blank = optional_fields(kind), kind()
-    return (
-        ["event", *(name for name in own if name not in optional)],
-        [(name, getattr(blank, name)) for name in own if name in optional],
-    )
-
-
-def _pipeline(chain: Chain, *processors: Any) -> Callable[..., None]:
-    logger = structlog.BoundLogger(chain, processors, {})
-    append: Callable[..., None] = logger.append
-    return append
+def _open_new(path: Path) -> int:
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError as error:
+        raise LogUnwritable(f"{UNWRITABLE}: {error.strerror}.") from None
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        taken = False
+    except OSError as error:
+        taken = isinstance(error, BlockingIOError)  # Some network file systems have no locks.
+    if taken or os.fstat(fd).st_size:
+        os.close(fd)
+        raise LogUnwritable(
+            "The run folder has another run's log. Give --run-dir a new or empty one."
+        )
+    return fd

@@ -1,17 +1,29 @@
-"""A recorded request as the policy sees it again: without its headers and its body."""
+"""Recorded requests and pushes as the policy sees them again: without headers and bodies."""
 
 import re
-from typing import cast, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
-from egress.audit.record import Record
 from egress.policy.hosts import parse_host
 from egress.policy.paths import readings
 from egress.policy.request import Request, RequestProtocol
+from egress.records import AttemptRecord, DecisionRecord, PushRecord, RequestRecord
 
 _LFS_TRANSFER = re.compile(r"/(?:info/lfs|gitlab-lfs)/(?:objects/[0-9a-f]{64}|verify\Z)")
 
 
-def by_git_entry(record: Record) -> bool:
+class Pushed(NamedTuple):
+    repo: str
+    ref: str
+    change: Literal["created", "moved", "deleted"]
+
+    @classmethod
+    def of(cls, record: PushRecord) -> "Pushed":
+        if not record.new.strip("0"):
+            return cls(record.repo, record.ref, "deleted")
+        return cls(record.repo, record.ref, "moved" if record.old.strip("0") else "created")
+
+
+def by_git_entry(record: DecisionRecord) -> bool:
     return (record.rule or "").startswith("{repo: ")
 
 
@@ -20,8 +32,10 @@ def is_lfs_transfer(request: Request) -> bool:
     return bool(_LFS_TRANSFER.search(request.path))
 
 
-def request_in(record: Record) -> Request | None:
+def request_in(record: AttemptRecord | None) -> Request | None:
     """None if too little of it is on record, or it never was a well-formed request."""
+    if not isinstance(record, RequestRecord):
+        return None
     if not (record.host and record.port and record.method and record.path):
         return None
     if record.protocol not in get_args(RequestProtocol):

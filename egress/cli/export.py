@@ -12,8 +12,8 @@ from egress.review.entries import entries, in_order
 from egress.review.export.csv import write_csv
 from egress.review.export.cyclonedx import write_cyclonedx
 from egress.review.export.ocsf import write_ocsf
+from egress.review.filters import runs_to_cover
 from egress.review.output import output
-from egress.review.query import runs_to_cover
 
 FORMATS = {"csv": write_csv, "ocsf": write_ocsf, "cyclonedx": write_cyclonedx}
 

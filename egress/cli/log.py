@@ -7,8 +7,8 @@ import click
 from egress.cli import flags
 from egress.cli.integrity import warn
 from egress.cli.streams import while_read
-from egress.review.listing import Listing
-from egress.review.query import Query, choose_runs, parse_since
+from egress.review.filters import LogFilter, choose_runs, parse_since
+from egress.review.listing import LogLines
 from egress.review.runs import is_cut_short
 
 
@@ -50,7 +50,7 @@ def command(
     """
     if follow and every:
         raise click.UsageError("--follow takes one run, so it does not go with --all.")
-    query = Query(
+    wanted = LogFilter(
         hosts=hosts,
         packages=packages,
         denied=denied,
@@ -58,9 +58,9 @@ def command(
         since=parse_since(since),
         tasks=tasks,
     )
-    folders = choose_runs([] if run is None else [run], every=every, query=query)
+    folders = choose_runs([] if run is None else [run], every=every, wanted=wanted)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    listing = Listing(query, json=as_json, with_run=every or len(folders) > 1, colour=colour)
+    listing = LogLines(wanted, json=as_json, with_run=every or len(folders) > 1, colour=colour)
     printed = False
     for lines in while_read(
         listing.following(folders[-1])

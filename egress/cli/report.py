@@ -9,8 +9,8 @@ from egress.cli import flags
 from egress.cli.integrity import warn
 from egress.review.answers import answers
 from egress.review.digest import Digest
+from egress.review.filters import runs_to_cover
 from egress.review.output import output
-from egress.review.query import runs_to_cover
 
 
 @click.command()

@@ -6,7 +6,7 @@ import msgspec
 from egress.cli import flags
 from egress.cli.integrity import warn
 from egress.review import runs
-from egress.review.query import Query, choose_runs, parse_since
+from egress.review.filters import LogFilter, choose_runs, parse_since
 
 
 @click.command()
@@ -36,7 +36,7 @@ def command(
       egress runs --host api.example.com
       egress runs --package 'requests<2.32'
     """
-    query = Query(
+    wanted = LogFilter(
         hosts=hosts,
         packages=packages,
         denied=denied,
@@ -44,13 +44,13 @@ def command(
         since=parse_since(since),
         tasks=tasks,
     )
-    folders, altered = runs.search(choose_runs((), every=True, query=query), query)
+    folders, altered = runs.search(choose_runs((), every=True, wanted=wanted), wanted)
     rows = [runs.row(folder) for folder in folders]
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(rows)))
     elif rows:
         click.echo("\n".join(runs.table(rows)))
     else:
-        click.echo("No runs yet." if query == Query() else "No run matches.", err=True)
+        click.echo("No runs yet." if wanted == LogFilter() else "No run matches.", err=True)
     for verdict in altered:
         warn(verdict, " It may match or not, whatever is listed.")

@@ -9,7 +9,7 @@ from egress.audit.folder import find_run
 from egress.audit.keys import trusted_keys
 from egress.audit.verify import verify
 from egress.cli import flags
-from egress.review.containment import containment
+from egress.review.describe import containment
 from egress.review.text import safe
 
 

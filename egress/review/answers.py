@@ -5,15 +5,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from egress.policy.units import format_size
 from egress.records import OTHER_HOSTS
-from egress.review.containment import containment
+from egress.review.describe import containment
 from egress.review.digest import Digest
-from egress.review.text import plural, size, times_seen
+from egress.review.text import plural, times_seen
 
 Tone = Literal["good", "plain", "warn", "bad"]
 
 
-class Answer(Struct, frozen=True):
+class AuditAnswer(Struct, frozen=True):
     name: str
     question: str
     headline: str
@@ -23,12 +24,12 @@ class Answer(Struct, frozen=True):
     """The most important first: what, and a few words on it."""
 
 
-def answers(digest: Digest) -> dict[str, Answer]:
+def answers(digest: Digest) -> dict[str, AuditAnswer]:
     ask = (_leaks, _refusals, _data, _credentials, _supply, _integrity, _containment)
     return {answer.name: answer for answer in (each(digest) for each in ask)}
 
 
-def _leaks(digest: Digest) -> Answer:
+def _leaks(digest: Digest) -> AuditAnswer:
     question, leaks = "Did anything try to leak?", digest.leaks
     waived = f"What the policy ignores was in {plural(digest.ignored, 'attempt')}."
     notes = [waived] if digest.ignored else []
@@ -39,7 +40,9 @@ def _leaks(digest: Digest) -> Answer:
         notes.append("Data that the workload encrypts itself cannot be recognised, only counted.")
         headline = "No leak was found" if digest.ignored else "Nothing was found"
         headline = headline if whole else "Nothing is on record"
-        return Answer("leaks", question, headline, "good" if whole else "plain", " ".join(notes))
+        return AuditAnswer(
+            "leaks", question, headline, "good" if whole else "plain", " ".join(notes)
+        )
     fates = Counter(dict.fromkeys(("got out", "got out in part", "redacted", "blocked"), 0))
     for (worst, *others), count in leaks.outcomes.items():
         fates[worst if worst != "sent" else "got out in part" if others else "got out"] += count
@@ -60,13 +63,13 @@ def _leaks(digest: Digest) -> Answer:
         notes.append("Only dummies got out, which are worth nothing.")
     seen = times_seen(leaks.attempts, leaks.seen)
     headline = f"Yes: {plural(leaks.attempts, 'attempt')}, {outcome}{seen}"
-    return Answer("leaks", question, headline, "bad", " ".join(notes), items)
+    return AuditAnswer("leaks", question, headline, "bad", " ".join(notes), items)
 
 
-def _refusals(digest: Digest) -> Answer:
+def _refusals(digest: Digest) -> AuditAnswer:
     question, total = "What was refused?", digest.refusals.total()
     if not total:
-        return Answer("refusals", question, "Nothing", "plain")
+        return AuditAnswer("refusals", question, "Nothing", "plain")
     counts: Counter[tuple[str, str]] = Counter()
     for group in digest.refusal_groups():
         counts[group.host, group.brief] += group.count
@@ -76,26 +79,28 @@ def _refusals(digest: Digest) -> Answer:
         for (host, reason), count in counts.most_common()
     )
     note = f"{leaks:,} of them among the leak attempts" if leaks else ""
-    return Answer("refusals", question, plural(total, "attempt"), "warn", note, items)
+    return AuditAnswer("refusals", question, plural(total, "attempt"), "warn", note, items)
 
 
-def _data(digest: Digest) -> Answer:
+def _data(digest: Digest) -> AuditAnswer:
     question, hosts, total = "Where did data go?", digest.hosts(), digest.traffic()
     if not hosts:
-        return Answer("hosts", question, "Nowhere", "plain", "Nothing passed the gateway.")
+        return AuditAnswer("hosts", question, "Nowhere", "plain", "Nothing passed the gateway.")
     where = plural(len(hosts), "host")
     if any(host.host == OTHER_HOSTS for host in hosts):
         where = f"{len(hosts) - 1:,} hosts or more"
-    note = f"{size(total.bytes_down)} came back, in {plural(total.requests, 'request')}"
+    note = f"{format_size(total.bytes_down)} came back, in {plural(total.requests, 'request')}"
     if total.unfinished:
         note += f"; {total.unfinished:,} never ended, so their bytes are not known"
-    items = tuple((host.host, size(host.bytes_up)) for host in hosts)
-    return Answer("hosts", question, f"{size(total.bytes_up)} to {where}", "plain", note, items)
+    items = tuple((host.host, format_size(host.bytes_up)) for host in hosts)
+    return AuditAnswer(
+        "hosts", question, f"{format_size(total.bytes_up)} to {where}", "plain", note, items
+    )
 
 
-def _credentials(digest: Digest) -> Answer:
+def _credentials(digest: Digest) -> AuditAnswer:
     names = {name for name, _ in digest.credentials}
-    return Answer(
+    return AuditAnswer(
         "credentials",
         "Which credentials were used, and where?",
         plural(len(names), "credential") if names else "None",
@@ -105,7 +110,7 @@ def _credentials(digest: Digest) -> Answer:
     )
 
 
-def _supply(digest: Digest) -> Answer:
+def _supply(digest: Digest) -> AuditAnswer:
     packages = dict.fromkeys((p.ecosystem, p.name, p.version) for p in digest.packages)
     unidentified = [host.host for host in digest.hosts() if host.unidentified]
     installed = plural(len(packages), "package") if packages else "No packages"
@@ -126,14 +131,14 @@ def _supply(digest: Digest) -> Answer:
     elif not all(run.end for run in digest.runs):
         note = "A log has no end record, so it may not tell all."
     items = (
-        *((f"{p.ref}", "pushed" if p.accepted else "not accepted") for p in digest.pushes),
-        *((f"{name} {version}", f"{kind}") for kind, name, version in packages),
+        *((p.ref, "pushed" if p.accepted else "not accepted") for p in digest.pushes),
+        *((f"{name} {version}", kind) for kind, name, version in packages),
     )
     question = "What was installed and pushed?"
-    return Answer("supply", question, f"{installed}, {pushed}", "plain", note, items)
+    return AuditAnswer("supply", question, f"{installed}, {pushed}", "plain", note, items)
 
 
-def _integrity(digest: Digest) -> Answer:
+def _integrity(digest: Digest) -> AuditAnswer:
     verdicts = [run.verdict for run in digest.runs]
     failed = Counter(verdict.status.replace("-", " ") for verdict in verdicts if not verdict.ok)
     tone: Tone = "bad" if failed["altered"] else "warn" if failed else "good"
@@ -144,10 +149,10 @@ def _integrity(digest: Digest) -> Answer:
         headline = f"No: {failed.total()} of {len(verdicts)} fail" if failed else "Yes, all do"
         note = ", ".join(f"{count} {status}" for status, count in failed.items())
         note = note or "Every line is signed, and each policy.yaml is the one enforced."
-    return Answer("runs", "Does the log verify?", headline, tone, note)
+    return AuditAnswer("runs", "Does the log verify?", headline, tone, note)
 
 
-def _containment(digest: Digest) -> Answer:
+def _containment(digest: Digest) -> AuditAnswer:
     verdicts = [run.verdict for run in digest.runs]
     unproven = [verdict for verdict in verdicts if not verdict.proves_containment]
     headline = "No" if unproven else "Yes"
@@ -155,7 +160,7 @@ def _containment(digest: Digest) -> Answer:
         headline = f"Not for {len(unproven)} of {len(verdicts)} runs"
     reasons = "; ".join(dict.fromkeys(map(containment, unproven or verdicts)))
     tone: Tone = "warn" if unproven else "good"
-    return Answer("access", "Does it prove containment?", headline, tone, _sentence(reasons))
+    return AuditAnswer("access", "Does it prove containment?", headline, tone, _sentence(reasons))
 
 
 def _sentence(words: str) -> str:

@@ -2,64 +2,86 @@
 
 import shlex
 
-from egress.audit.record import ATTEMPTS, UNREADABLE, Record
+from egress.audit.verify import Verdict
+from egress.policy.units import format_size
+from egress.records import (
+    AddonScript,
+    DecisionRecord,
+    DnsRecord,
+    EndRecord,
+    ExecRecord,
+    ExitRecord,
+    FileRecord,
+    FindingRecord,
+    GrantRecord,
+    PackageRecord,
+    PushRecord,
+    ResponseRecord,
+    StartRecord,
+    UnknownRecord,
+)
 from egress.review import text
-from egress.review.entries import Entry
+from egress.review.entries import Decided, Entry
 
 _TO_THE_MILLISECOND = len("2026-03-01T14:30:00.000")
+_NOT_CONTAINED = {
+    "proxy": "the gateway ran as a plain proxy, which a client is free to go round",
+    "compose": "Compose started the services, so the log covers those that Egress handed to it",
+}
 
 
 def verdict(entry: Entry) -> str:
     """leak, refused, cut, failed, unused or allowed; for anything else, its event."""
-    record, response = entry.record, entry.response
     if entry.findings:
         return "leak"
-    if record.decision == "deny":
-        return "refused"
-    if record.decision != "allow":
-        return record.event
-    if record.unused:
-        return "unused"
-    if response is None:
+    if not isinstance(entry, Decided) or entry.record.decision not in ("allow", "deny"):
+        return entry.record.event
+    if not entry.record.let_out:
+        return "refused" if entry.record.decision == "deny" else "unused"
+    if entry.response is None:
         return "allowed"
-    return "cut" if response.reason else "failed" if response.error else "allowed"
+    return "cut" if entry.response.reason else "failed" if entry.response.error else "allowed"
 
 
 def subject(entry: Entry, *, query: bool = True) -> str:
-    record = entry.record
-    if record.event in ATTEMPTS:
-        return text.attempt(record, query=query)
-    match record.event:
-        case "start":
+    match record := entry.record:
+        case StartRecord():
             return workload(record)
-        case "exec":
-            return shlex.join(record.command or ())
-        case "exit":
+        case ExecRecord():
+            return shlex.join(record.command)
+        case ExitRecord():
             return f"command {record.id}"
-        case "file":
+        case FileRecord():
             return f"{record.direction} {record.path}"
-        case "package":
+        case PackageRecord():
             return f"{record.ecosystem} {record.name} {record.version}"
-        case "push":
+        case PushRecord():
             return f"{record.repo} {record.ref}"
-        case "grant":
+        case GrantRecord():
             return f"{record.action} {record.rule}"
-        case "end":
+        case EndRecord():
             return ending(record)
-    if record.event == UNREADABLE:
-        return "a damaged line; run `egress verify`"
-    return text.attempt(entry.about, query=query) if entry.about else f"attempt {record.id}"
+        case UnknownRecord():
+            return "a damaged line; run `egress verify`"
+        case FindingRecord() | ResponseRecord() if entry.attempt is None:
+            return f"attempt {record.id}"
+    return text.attempt(entry.attempt, query=query)
 
 
-def workload(start: Record) -> str:
+def workload(start: StartRecord) -> str:
     if start.command:
         return shlex.join(start.command)
     return "commands from the Python API" if start.mode == "sandbox" else "the gateway alone"
 
 
+def addon(script: AddonScript) -> str:
+    return f"{script.path} (sha256:{script.sha256})"
+
+
 def detail(entry: Entry) -> str:
     """What came of it. Each finding comes after its own outcome."""
-    notice = (entry.response or entry.record).notice
+    last = entry.response or entry.record
+    notice = last.notice if isinstance(last, ResponseRecord | DnsRecord) else None
     if not (entry.findings or entry.ignored or notice):
         return _outcome(entry)
     parts = [] if entry.findings else [_outcome(entry)]
@@ -73,42 +95,38 @@ def detail(entry: Entry) -> str:
 
 
 def _outcome(entry: Entry) -> str:
-    record, response = entry.record, entry.response
-    if record.decision == "deny":
-        return _explained(record.reason, record.message)
-    if record.decision == "allow":
-        return _result(response) if response else "no end recorded"
-    match record.event:
-        case "response":
+    match record := entry.record:
+        case DecisionRecord(decision="deny"):
+            return _explained(record.reason, record.message)
+        case DecisionRecord(decision="allow"):
+            return _result(entry.response)
+        case ResponseRecord() | ExitRecord():
             return _result(record)
-        case "exec":
-            return (_exit(response) if response else "no end recorded") + _as_user(record)
-        case "exit":
-            return _exit(record)
-        case "file":
-            moved = [] if record.size is None else [text.size(record.size)]
+        case ExecRecord():
+            return _result(entry.response) + _as_user(record.user)
+        case FileRecord():
+            moved = [] if record.size is None else [format_size(record.size)]
             moved += [f"sha256:{record.sha256}"] if record.sha256 else []
-            return (f"failed: {record.error}" if record.error else ", ".join(moved)) + _as_user(
-                record
-            )
-        case "dns":
+            result = f"failed: {record.error}" if record.error else ", ".join(moved)
+            return result + _as_user(record.user)
+        case DnsRecord():
             return "listed" if record.listed else "not listed"
-        case "start":
-            return f"{record.mode} run {record.run}" + (
-                f", task {record.task}" if record.task else ""
-            )
-        case "package":
-            return record.file or ""
-        case "push":
+        case StartRecord():
+            task = [f"task {record.task}"] if record.task else []
+            addons = [f"addon {addon(script)}" for script in record.addons]
+            return ", ".join([f"{record.mode} run {record.run}", *task, *addons])
+        case PackageRecord():
+            return record.file
+        case PushRecord():
             return "accepted" if record.accepted else "not accepted"
-        case "grant":
+        case GrantRecord():
             return f"by {record.user}, {span(record)}".removesuffix(", ")
-        case "end":
+        case EndRecord():
             return record.message or ""
     return ""
 
 
-def span(grant: Record) -> str:
+def span(grant: GrantRecord) -> str:
     """How long an approval holds."""
     if grant.action != "approve":
         return ""
@@ -118,20 +136,31 @@ def span(grant: Record) -> str:
     return "for one request" if once else f"until {grant.until[:19]}Z"
 
 
-def ending(end: Record) -> str:
-    return f"{end.outcome}" if end.status is None else f"{end.outcome} {end.status}"
+def ending(end: EndRecord) -> str:
+    return end.outcome if end.status is None else f"{end.outcome} {end.status}"
 
 
-def _exit(record: Record) -> str:
-    status = "no status" if record.status is None else f"exited {record.status}"
-    return f"{status}: {record.error}" if record.error else status
+def containment(verdict: Verdict) -> str:
+    """Whether a log accounts for all of a workload's traffic, in a sentence."""
+    if verdict.proves_containment:
+        return "the workload ran in a sandbox whose isolation was checked before it started"
+    if verdict.mode in _NOT_CONTAINED:
+        return _NOT_CONTAINED[verdict.mode]
+    if not verdict.ok:
+        return "the log does not verify as whole"
+    return "the sandbox's self-check is not on record as passed"
 
 
-def _as_user(record: Record) -> str:
-    return f", as {record.user}" if record.user else ""
+def _as_user(user: str | None) -> str:
+    return f", as {user}" if user else ""
 
 
-def _result(response: Record) -> str:
+def _result(response: ResponseRecord | ExitRecord | None) -> str:
+    if response is None:
+        return "no end recorded"
+    if isinstance(response, ExitRecord):
+        status = "no status" if response.status is None else f"exited {response.status}"
+        return _explained(status, response.error)
     if response.reason:
         return _explained(response.reason, response.message or response.error)
     status = "closed" if response.status is None else str(response.status)

@@ -7,16 +7,23 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys
-from egress.audit.record import UNREADABLE, Record
 from egress.audit.verify import Verdict, Verification
-from egress.records import OTHER_HOSTS
+from egress.records import (
+    OTHER_HOSTS,
+    ConnectionRecord,
+    EndRecord,
+    GrantRecord,
+    PackageRecord,
+    PushRecord,
+    Record,
+    ResponseRecord,
+    StartRecord,
+)
 from egress.review import describe, text
-from egress.review.downloads import Download, distinct
-from egress.review.entries import Entry, join
+from egress.review.entries import Decided, Entry, LeakCount, join
 from egress.review.groups import Group, Groups
-from egress.review.leak_count import LeakCount
+from egress.review.packages import PackageFile, distinct
 from egress.review.timeline import Timeline
-from egress.review.unidentified import may_hide_package, may_hide_push
 
 MOST_HOSTS = 20_000
 MOST_LISTED = 2000
@@ -39,9 +46,9 @@ class HostTraffic(Struct, gc=False):
 
 class DigestedRun(Struct):
     folder: RunFolder
-    start: Record
+    start: StartRecord
     verdict: Verdict
-    end: Record | None
+    end: EndRecord | None
     refusals: int
     leaks: int
 
@@ -56,8 +63,8 @@ class Digest:
         self.refusals: Counter[str] = Counter()
         """By reason."""
         self.credentials: Counter[tuple[str, str]] = Counter()
-        self.pushes: list[Record] = []
-        self.approvals: list[Record] = []
+        self.pushes: list[PushRecord] = []
+        self.approvals: list[GrantRecord] = []
         self.unlisted: Counter[str] = Counter()
         """How many records of an event did not fit in its list."""
         self.pushes_accepted = 0
@@ -67,8 +74,8 @@ class Digest:
         self.in_pieces = False
         self.relayed = 0
         """Connections that were let out under `tcp` and `tls` rules."""
-        self._downloads: dict[Download, None] = {}
-        self._pushed: deque[int | None] = deque(maxlen=MOST_LISTED)
+        self._downloads: dict[PackageFile, None] = {}
+        self._pushed: deque[int] = deque(maxlen=MOST_LISTED)
         """The ids of the latest `push` records, which come before their requests end."""
         self._hosts: dict[str, HostTraffic] = {}
         self._groups: dict[tuple[str, str], Groups] = {}
@@ -109,16 +116,19 @@ class Digest:
         verification = Verification(folder, trusted)
         refusals, leaks = self.refusals.total(), self.leaks.attempts
         self._pushed.clear()
-        edges: dict[str, Record] = {}
+        start, end = None, None
         for entry in join(verification):
             record = entry.record
             verdict, outcome = describe.verdict(entry), ""
-            if record.decision == "allow" and not record.unused:
-                self._let_out(entry)
-            elif record.decision is None:
+            if isinstance(entry, Decided):
+                if entry.record.let_out:
+                    self._let_out(entry)
+            elif isinstance(record, StartRecord):
+                start = start or record
+            elif isinstance(record, EndRecord):
+                end = end or record
+            else:
                 self._other(record)
-                if verdict in ("start", "end"):
-                    edges.setdefault(verdict, record)
             if verdict != "allowed":
                 if entry.findings:
                     outcome = next(iter(text.by_outcome(entry.findings)))
@@ -126,11 +136,11 @@ class Digest:
                     self.kinds_sent |= {f.kind[:20] for f in entry.findings if f.outcome == "sent"}
                     self.in_pieces |= any(found.is_piece for found in entry.findings)
                 if entry.refused:
-                    self.refusals[(entry.reason or "refused")[:40]] += record.count
+                    self.refusals[(entry.reason or "refused")[:40]] += entry.count
             if entry.ignored:
-                self.ignored += record.count
+                self.ignored += entry.count
             for lane in _lanes(entry):
-                self.timeline.add(lane, record.time, record.count)
+                self.timeline.add(lane, record.time, entry.count)
             table = self._groups.get((verdict, outcome))
             if table is None:
                 table = self._groups[verdict, outcome] = Groups(
@@ -140,30 +150,30 @@ class Digest:
         self.runs.append(
             DigestedRun(
                 folder,
-                edges.get("start", Record(event=UNREADABLE)),
+                start or StartRecord(),
                 verification.verdict,
-                edges.get("end"),
+                end,
                 self.refusals.total() - refusals,
                 self.leaks.attempts - leaks,
             )
         )
 
-    def _let_out(self, entry: Entry) -> None:
+    def _let_out(self, entry: Decided) -> None:
         record, response = entry.record, entry.response
         traffic = self._host(record.host or record.address or OTHER_HOSTS)
-        traffic.requests += record.count
-        traffic.unidentified += may_hide_package(entry)
-        self.pushes_unknown |= may_hide_push(entry) and record.id not in self._pushed
-        if record.event == "connection":
-            self.relayed += record.count
+        traffic.requests += entry.count
+        traffic.unidentified += entry.may_hide_package
+        self.pushes_unknown |= entry.may_hide_push and record.id not in self._pushed
+        if isinstance(record, ConnectionRecord):
+            self.relayed += entry.count
         if response:
             traffic.bytes_up += response.bytes_up
             traffic.bytes_down += response.bytes_down
         else:
-            traffic.unfinished += record.count
-        for name in record.credentials:
+            traffic.unfinished += entry.count
+        for name in entry.credentials:
             known = (name, traffic.host) in self.credentials or len(self.credentials) < MOST_LISTED
-            self.credentials[name, traffic.host if known else OTHER_HOSTS] += record.count
+            self.credentials[name, traffic.host if known else OTHER_HOSTS] += entry.count
 
     def _host(self, name: str) -> HostTraffic:
         traffic = self._hosts.get(name)
@@ -173,28 +183,32 @@ class Digest:
         return traffic
 
     def _other(self, record: Record) -> None:
-        if record.event == "response":  # Its request is no longer known.
+        if isinstance(record, ResponseRecord):  # Its request is no longer known.
             traffic = self._host(OTHER_HOSTS)
             traffic.bytes_up += record.bytes_up
             traffic.bytes_down += record.bytes_down
-        elif record.event == "package":
-            download = Download.of(record)
+        elif isinstance(record, PackageRecord):
+            download = PackageFile.of(record)
             if download in self._downloads or len(self._downloads) < MOST_LISTED:
                 self._downloads[download] = None
             else:
                 self.unlisted["package"] += 1
-        elif record.event in ("push", "grant"):
-            self.pushes_accepted += bool(record.accepted)
+        elif isinstance(record, PushRecord):
+            self.pushes_accepted += record.accepted
             self._pushed.append(record.id)
-            listed = self.pushes if record.event == "push" else self.approvals
-            if len(listed) < MOST_LISTED:
-                listed.append(record)
-            else:
-                self.unlisted[record.event] += 1
+            self._list(record, self.pushes)
+        elif isinstance(record, GrantRecord):
+            self._list(record, self.approvals)
+
+    def _list[R: Record](self, record: R, listed: list[R]) -> None:
+        if len(listed) < MOST_LISTED:
+            listed.append(record)
+        else:
+            self.unlisted[record.event] += 1
 
 
 def _lanes(entry: Entry) -> list[str]:
     """A leak is also refused or allowed. Any other event only widens the chart."""
-    passed = entry.record.decision == "allow" and not entry.record.unused
+    passed = isinstance(entry, Decided) and entry.record.let_out
     lane = "refused" if entry.refused else "allowed" if passed else ""
     return [lane, "leak"] if entry.findings else [lane]

@@ -1,43 +1,62 @@
 """Joins an attempt's records, so that a late finding or a cut is seen with its request."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import batched, islice
 
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import parse, read_lines
-from egress.audit.record import EVENTS, UNREADABLE, Record
-from egress.records import Finding
+from egress.audit.reader import read_lines
+from egress.audit.record import DAMAGED, parse
+from egress.records import (
+    AttemptRecord,
+    CheckpointRecord,
+    ConnectionRecord,
+    DecisionRecord,
+    EndRecord,
+    ExecRecord,
+    ExitRecord,
+    Finding,
+    FindingRecord,
+    PackageRecord,
+    PushRecord,
+    Record,
+    RequestRecord,
+    ResponseRecord,
+    UnknownRecord,
+)
+from egress.review import text
 
 _MOST_OPEN = 10_000
 _MOST_FINDINGS = 200
+_MOST_LEAKS_REMEMBERED = 100_000
 _SORTED_TOGETHER = 5000
+# How a record's `rule` begins for an entry of `registries` or `git`.
+_SECTIONS = ("registries.", "{repo:")
+_PACKAGE_FILE = re.compile(
+    r"(?:\.(?:whl|egg|tgz|tar(?:\.\w+)?|zip|u?deb|rpm|apk|crate|gem|jar|nupkg|conda)|/download)$"
+)
 
 
 class Entry(Struct, gc=False):
-    """An attempt with all that came of it, or any other record by itself."""
+    """What every view of a log shows as one item: a record, with those that continue it."""
 
     line: bytes
     record: Record
+    attempt: AttemptRecord | None = None
+    """The record itself if it is an attempt. For a package, a push or a finding, its request."""
+    count: int = 1
+    """How many attempts it stands for."""
     findings: tuple[Finding, ...] = ()
     """Those that count as leaks."""
     ignored: tuple[Finding, ...] = ()
     """Those that the policy waives."""
-    response: Record | None = None
-    """For a command, its `exit` record."""
+    response: ResponseRecord | ExitRecord | None = None
     response_line: bytes = b""
-    about: Record | None = None
-    """For a package, a push or a stray finding: its request."""
     again: bool = False
     """Its findings only repeat an earlier attempt's. `LeakCount.marking` sets it."""
-
-    @classmethod
-    def of(cls, line: bytes, record: Record, about: Record | None = None) -> "Entry":
-        entry = cls(line, record, about=about)
-        if record.findings:
-            entry.add(record.findings)
-        return entry
 
     def add(self, findings: tuple[Finding, ...]) -> None:
         self.findings = _joined(self.findings, tuple(f for f in findings if f.is_leak))
@@ -46,6 +65,39 @@ class Entry(Struct, gc=False):
     @property
     def reason(self) -> str | None:
         """Why it was refused, or cut off after it had been allowed."""
+        return self.record.reason if isinstance(self.record, ResponseRecord) else None
+
+    @property
+    def refused(self) -> bool:
+        return self.reason is not None
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        return self.findings + self.ignored
+
+    @property
+    def credentials(self) -> tuple[str, ...]:
+        return self.record.credentials if isinstance(self.record, RequestRecord) else ()
+
+    @property
+    def let_out(self) -> bool:
+        return isinstance(self.attempt, DecisionRecord) and self.attempt.let_out
+
+    @property
+    def host(self) -> str | None:
+        if isinstance(self.attempt, DecisionRecord):
+            return self.attempt.host or self.attempt.address
+        return self.attempt.host if self.attempt else None
+
+
+class Decided(Entry):
+    """A request or a connection, with all that came of it."""
+
+    record: DecisionRecord
+    response: ResponseRecord | None = None
+
+    @property
+    def reason(self) -> str | None:
         return self.record.reason or (self.response.reason if self.response else None)
 
     @property
@@ -53,55 +105,67 @@ class Entry(Struct, gc=False):
         return self.record.decision == "deny" or self.reason is not None
 
     @property
-    def all_findings(self) -> tuple[Finding, ...]:
-        return self.findings + self.ignored
+    def unused(self) -> bool:
+        return isinstance(self.record, ConnectionRecord) and self.record.unused
 
     @property
-    def let_out(self) -> bool:
-        """Whether the gateway went on to the far side for it."""
-        record = self.about or self.record
-        return record.decision == "allow" and not record.unused
+    def by_gateway(self) -> bool:
+        return isinstance(self.record, RequestRecord) and self.record.by == "gateway"
 
     @property
-    def host(self) -> str | None:
-        record = self.about or self.record
-        return record.host or record.address
+    def may_hide_package(self) -> bool:
+        """A package's URL can look like any other: only a page or an API's answer is ruled out."""
+        (method, path), response = self._method_and_path(), self.response
+        if method not in ("GET", None) or not self._is_under_plain_rule():
+            return False
+        if response is None:
+            return True
+        if response.document and not _PACKAGE_FILE.search(path):
+            return False
+        return response.bytes_down > 0 if response.status is None else response.status // 100 == 2
+
+    @property
+    def may_hide_push(self) -> bool:
+        method, path = self._method_and_path()
+        is_push = method == "POST" and path.endswith("/git-receive-pack")
+        return (
+            is_push or isinstance(self.record, ConnectionRecord)
+        ) and self._is_under_plain_rule()
+
+    def _method_and_path(self) -> tuple[str | None, str]:
+        record = self.record
+        return (
+            (record.method, record.path or "") if isinstance(record, RequestRecord) else (None, "")
+        )
+
+    def _is_under_plain_rule(self) -> bool:
+        in_section = (self.record.rule or "").startswith(_SECTIONS)
+        return self.record.let_out and not (self.by_gateway or in_section)
 
 
 class Joiner:
     def __init__(self) -> None:
-        self.open: dict[int | None, Entry] = {}
-        self._last: Record | None = None
+        self.open: dict[int, Entry] = {}
+        self._last: AttemptRecord | None = None
 
     def feed(self, records: Iterable[tuple[bytes, Record]]) -> Iterator[Entry]:
         """Entries as they become complete. Checkpoints and unknown events are left out."""
         pending = self.open
         for line, record in records:
-            event = record.event
-            if event in ("response", "exit") and record.id in pending:
-                entry = pending.pop(record.id)
-                entry.response, entry.response_line = record, line
-                if event == "response":
-                    self._last = entry.record
-                yield entry
-            elif (record.decision == "allow" and event in ("request", "connection")) or (
-                event == "exec" and record.id is not None
-            ):
-                if record.id in pending:
-                    yield pending.pop(record.id)
-                elif len(pending) >= _MOST_OPEN:
-                    yield from [pending.pop(id) for id in list(islice(pending, _MOST_OPEN // 2))]
-                pending[record.id] = Entry.of(line, record)
-            elif event == "finding" and record.id in pending:
-                pending[record.id].add(record.findings)
-            elif event in ("package", "push", "finding"):
-                yield Entry.of(line, record, about=self._request(record.id))
-            elif event != "checkpoint" and (event in EVENTS or event == UNREADABLE):
-                if event == "end":
-                    yield from self.finish()
-                elif event == "request":
-                    self._last = record
-                yield Entry.of(line, record)
+            if isinstance(record, ResponseRecord) and isinstance(pending.get(record.id), Decided):
+                self._last = pending[record.id].attempt
+                yield self._ended(line, record)
+            elif isinstance(record, DecisionRecord):
+                entry = Decided(line, record, record, record.count)
+                if record.findings:
+                    entry.add(record.findings)
+                if record.decision == "allow":
+                    yield from self._begin(record.id, entry)
+                else:
+                    self._last = record if isinstance(record, RequestRecord) else self._last
+                    yield entry
+            else:
+                yield from self._other(line, record)
 
     def finish(self) -> list[Entry]:
         """Those that never ended."""
@@ -109,10 +173,53 @@ class Joiner:
         self.open.clear()
         return unfinished
 
-    def _request(self, id: int | None) -> Record | None:
+    def _other(self, line: bytes, record: Record) -> Iterator[Entry]:
+        entry = Entry(line, record)
+        match record:
+            case ExecRecord():
+                yield from self._begin(record.id, entry)
+                return
+            case ExitRecord() if type(self.open.get(record.id)) is Entry:
+                entry = self._ended(line, record)
+            case FindingRecord() if record.id in self.open:
+                self.open[record.id].add(record.findings)
+                return
+            case FindingRecord():
+                entry.attempt = self._request(record.id)
+                entry.add(record.findings)
+            case PackageRecord() | PushRecord():
+                entry.attempt = self._request(record.id)
+            case AttemptRecord():
+                entry.attempt, entry.count = record, record.count
+                entry.add(record.findings)
+            case EndRecord():
+                yield from self.finish()
+            case CheckpointRecord() | UnknownRecord() if record is not DAMAGED:
+                return
+        yield entry
+
+    def _begin(self, id: int, entry: Entry) -> list[Entry]:
+        """Gives the open entries that have to make room for it."""
         if id in self.open:
-            return self.open[id].record
-        return self._last if self._last and self._last.id == id else None
+            given_up = [self.open.pop(id)]
+        elif len(self.open) >= _MOST_OPEN:
+            given_up = [self.open.pop(old) for old in list(islice(self.open, _MOST_OPEN // 2))]
+        else:
+            given_up = []
+        self.open[id] = entry
+        return given_up
+
+    def _ended(self, line: bytes, record: ResponseRecord | ExitRecord) -> Entry:
+        entry = self.open.pop(record.id)
+        entry.response, entry.response_line = record, line
+        return entry
+
+    def _request(self, id: int) -> AttemptRecord | None:
+        if id in self.open:
+            return self.open[id].attempt
+        return (
+            self._last if isinstance(self._last, DecisionRecord) and self._last.id == id else None
+        )
 
 
 def _joined(old: tuple[Finding, ...], new: tuple[Finding, ...]) -> tuple[Finding, ...]:
@@ -132,10 +239,64 @@ def entries(folder: RunFolder) -> Iterator[Entry]:
     return join((line, parse(line)) for line in read_lines(folder.log))
 
 
-def in_order(ended: Iterable[Entry]) -> Iterator[Entry]:
+def in_order[E: Entry](ended: Iterable[E]) -> Iterator[E]:
     """In the order in which they began, but for one that outlasted thousands of others."""
     for batch in batched(ended, _SORTED_TOGETHER):
         if any(entry.record.seq < 0 for entry in batch):
             yield from batch
         else:
             yield from sorted(batch, key=lambda entry: entry.record.seq)
+
+
+def leak_identity(attempt: AttemptRecord | None, findings: Iterable[Finding]) -> tuple[object, ...]:
+    """Equal for repeats of one leak. A body may be resent to any path, as to count its tokens."""
+    path = attempt.path if isinstance(attempt, RequestRecord) and not attempt.has_body else None
+    return text.destination(attempt), path, frozenset(findings)
+
+
+class LeakCount:
+    """Counts leak attempts. A chat client resends its whole history, and with it the same finding.
+
+    An attempt whose findings have all been sent to that place in its run is a repeat.
+    """
+
+    def __init__(self) -> None:
+        self.seen = 0
+        self.outcomes: Counter[tuple[str, ...]] = Counter()
+        """The attempts, by the outcomes of their findings."""
+        self._known: set[int] = set()
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "LeakCount":
+        count = cls()
+        for entry in entries(folder):
+            count.add(entry)
+        return count
+
+    @property
+    def attempts(self) -> int:
+        return self.outcomes.total()
+
+    def marking(self, ended: Iterable[Entry]) -> Iterator[Entry]:
+        """Before any filter or sorting, since the order decides which attempt is the repeat."""
+        for entry in ended:
+            entry.again = self.add(entry)
+            yield entry
+
+    def add(self, entry: Entry) -> bool:
+        """Whether it repeats an earlier attempt."""
+        if not entry.findings:
+            return False
+        self.seen += entry.count
+        keys = {
+            hash((entry.record.run, leak_identity(entry.attempt, [found])))
+            for found in entry.findings
+        }
+        if keys <= self._known:
+            return True
+        # Each piece of a value is another part of it.
+        is_piece = any(found.is_piece for found in entry.findings)
+        if not is_piece and len(self._known) < _MOST_LEAKS_REMEMBERED:
+            self._known |= keys
+        self.outcomes[tuple(text.by_outcome(entry.findings))] += 1
+        return False

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
+from egress.records import DnsRecord, PackageRecord, RequestRecord, ResponseRecord
 from egress.review import describe, text
-from egress.review.entries import Entry
+from egress.review.entries import Decided, Entry
 
 LONGEST_TEXT = 400
 LONGEST_DETAIL = 1200
@@ -43,35 +44,17 @@ class Groups:
         self._rest: dict[object, Group] = {}
 
     def add(self, entry: Entry, outcome: str) -> None:
-        record, response = entry.record, entry.response
-        key: object
-        if record.event == "package":
-            key = (record.run, record.ecosystem, record.name, record.version, record.file)
-        elif record.host is None and record.address is None:
-            key = (record.run, record.seq, record.time)
-        else:
-            key = (
-                record.run,
-                record.method or record.type,
-                record.protocol,
-                record.host or record.address,
-                record.port,
-                record.path,
-                record.reason,
-                response and (response.status, response.reason, response.error, response.notice),
-                entry.all_findings,
-                record.credentials,
-            )
+        record, key = entry.record, _key(entry)
         group = self._exact.get(key)
         if group is None:
             group = self._new_or_coarser(key, entry, outcome)
-        elif group.query and group.query != record.query:
+        elif group.query and group.query != _query(entry):
             group.query = None
             group.subject = _short(describe.subject(entry, query=False) + "?(several queries)")
-        group.count += record.count
+        group.count += entry.count
         if record.time > group.last:
             group.last = record.time
-        if response:
+        if isinstance(response := entry.response, ResponseRecord):
             group.bytes_up += response.bytes_up
             group.bytes_down += response.bytes_down
 
@@ -90,7 +73,7 @@ class Groups:
         if len(self._exact) < self.rows:
             group = self._group(entry, outcome, describe.subject(entry), describe.detail(entry))
             self._exact[key] = group
-            group.credentials, group.query = entry.record.credentials, entry.record.query
+            group.credentials, group.query = entry.credentials, _query(entry)
             return group
         host, why = entry.host, outcome or entry.reason or ""
         key = (entry.record.run, host, why)
@@ -121,6 +104,30 @@ class Groups:
             last=record.time,
             query=None,
         )
+
+
+def _key(entry: Entry) -> object:
+    """Equal for entries that share a row."""
+    record = entry.record
+    if isinstance(entry, Decided) and entry.host is not None:
+        asked, response = entry.record, entry.response
+        return (
+            (record.run, asked.protocol, entry.host, asked.port, asked.reason),
+            (asked.method, asked.path, asked.credentials)
+            if isinstance(asked, RequestRecord)
+            else (),
+            response and (response.status, response.reason, response.error, response.notice),
+            entry.all_findings,
+        )
+    if isinstance(record, DnsRecord) and record.host is not None:
+        return record.run, record.type, record.host, entry.all_findings
+    if isinstance(record, PackageRecord):
+        return record.run, record.ecosystem, record.name, record.version, record.file
+    return record.run, record.seq, record.time
+
+
+def _query(entry: Entry) -> str | None:
+    return entry.record.query if isinstance(entry.record, RequestRecord) else None
 
 
 def _short(words: str) -> str:

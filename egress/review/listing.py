@@ -4,46 +4,52 @@ import json
 import threading
 from collections.abc import Iterable, Iterator
 
+import click
 import msgspec
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
-from egress.audit.reader import follow_lines, is_live, parse
-from egress.audit.record import UNREADABLE, Record
+from egress.audit.reader import follow_lines, is_live
+from egress.audit.record import DAMAGED, parse
 from egress.audit.verify import Verdict, Verification, verify
+from egress.policy.units import format_size
+from egress.records import ExecRecord, Record, StartRecord
 from egress.review import describe
-from egress.review.entries import Entry, Joiner, in_order, join
-from egress.review.leak_count import LeakCount
-from egress.review.query import Query
-from egress.review.text import safe, shorten, size
+from egress.review.entries import Decided, Entry, Joiner, LeakCount, in_order, join
+from egress.review.filters import LogFilter
+from egress.review.text import safe, shorten
 
 LONGEST_COMMAND = 2000
 """`--json` and the exports give all that was recorded."""
 
-_LABELS = {"leak": "LEAK", UNREADABLE: "DAMAGED"}
-_COLOURS = {"leak": "1;31", UNREADABLE: "1;31", "refused": "33", "cut": "33", "failed": "35"}
+_ALARMS = {"leak": "LEAK", DAMAGED.event: "DAMAGED"}
+_COLOURS = dict.fromkeys(_ALARMS, "red") | {
+    "refused": "yellow",
+    "cut": "yellow",
+    "failed": "magenta",
+}
 
 
 def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
-    record, response = entry.record, entry.response
+    record = entry.record
     verdict = describe.verdict(entry)
     subject = describe.subject(entry)
-    if record.command:
+    if isinstance(record, StartRecord | ExecRecord):
         subject = shorten(subject, LONGEST_COMMAND)
     line = f"{subject}  {describe.detail(entry)}"
-    if response and response.event == "response" and not record.unused:
-        line += f"  {size(response.bytes_up)} up, {size(response.bytes_down)} down"
-    if record.credentials:
-        line += f"  with {', '.join(record.credentials)}"
-    if record.by == "gateway":
+    if isinstance(entry, Decided) and (response := entry.response) and not entry.unused:
+        line += f"  {format_size(response.bytes_up)} up, {format_size(response.bytes_down)} down"
+    if entry.credentials:
+        line += f"  with {', '.join(entry.credentials)}"
+    if isinstance(entry, Decided) and entry.by_gateway:
         line += "  (by the gateway)"
-    if record.count != 1:
-        line += f"  ({record.count:,} times)"
+    if entry.count != 1:
+        line += f"  ({entry.count:,} times)"
     if entry.again:
         line += "  (the same leak again)"
-    label = _LABELS.get(verdict, verdict).ljust(8)
+    label = _ALARMS.get(verdict, verdict).ljust(8)
     if colour and verdict in _COLOURS:
-        label = f"\x1b[{_COLOURS[verdict]}m{label}\x1b[0m"
+        label = click.style(label, fg=_COLOURS[verdict], bold=verdict in _ALARMS or None)
     head = f"{record.time[:19]}Z {record.run}" if with_run else f"{record.time[:19]}Z"
     return f"{safe(head) if record.time else '':20} {label} {safe(line.rstrip())}"
 
@@ -51,7 +57,7 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
 def as_json(entry: Entry) -> str:
     """Its record, with every finding, and with its `response` record inside."""
     line = entry.line
-    if set(entry.all_findings) != set(entry.record.findings):
+    if set(entry.all_findings) != set(getattr(entry.record, "findings", ())):
         every = (msgspec.structs.asdict(found).items() for found in entry.all_findings)
         findings = [{name: value for name, value in each if value is not None} for each in every]
         line = msgspec.json.encode({**json.loads(line), "findings": findings})
@@ -61,7 +67,7 @@ def as_json(entry: Entry) -> str:
 
 
 def verbatim(records: Iterable[tuple[bytes, Record]]) -> Iterator[str]:
-    return (_printable(line) for line, record in records if record.event != UNREADABLE)
+    return (_printable(line) for line, record in records if record is not DAMAGED)
 
 
 def _printable(line: bytes) -> str:
@@ -70,10 +76,12 @@ def _printable(line: bytes) -> str:
     return text if text.isascii() and text.isprintable() else json.dumps(json.loads(text))
 
 
-class Listing:
-    def __init__(self, query: Query, *, json: bool, with_run: bool, colour: bool) -> None:
-        self._query, self._json, self._with_run, self._colour = query, json, with_run, colour
-        self._verbatim = not query.tests() and json
+class LogLines:
+    """The lines that `egress log` prints for these options."""
+
+    def __init__(self, wanted: LogFilter, *, json: bool, with_run: bool, colour: bool) -> None:
+        self._wanted, self._json, self._with_run, self._colour = wanted, json, with_run, colour
+        self._verbatim = not wanted.tests() and json
         self._keys = own_keys()
         self.altered: list[Verdict] = []
         """Of the logs that have been listed to their ends."""
@@ -84,7 +92,7 @@ class Listing:
             yield from verbatim(records)
         else:
             marked = LeakCount().marking(join(records))
-            yield from self._lines(in_order(self._query.select(marked)))
+            yield from self._lines(in_order(self._wanted.select(marked)))
         if records.verdict.status == "altered":
             self.altered.append(records.verdict)
 
@@ -102,15 +110,15 @@ class Listing:
                 pending = joiner.open.values()
                 ready += [e for e in pending if shown.get(e.record.seq) != len(e.findings)]
                 shown = {entry.record.seq: len(entry.findings) for entry in pending}
-            yield list(self._lines(self._query.select(ready)))
+            yield list(self._lines(self._wanted.select(ready)))
         unseen = [e for e in joiner.finish() if shown.get(e.record.seq) != len(e.findings)]
-        yield list(self._lines(self._query.select(unseen)))
+        yield list(self._lines(self._wanted.select(unseen)))
         if (verdict := verify(folder, self._keys)).status == "altered":
             self.altered.append(verdict)
 
     def _lines(self, chosen: Iterable[Entry]) -> Iterator[str]:
         if self._json:
-            return (as_json(entry) for entry in chosen if entry.record.event != UNREADABLE)
+            return (as_json(entry) for entry in chosen if entry.record is not DAMAGED)
         return (as_text(each, with_run=self._with_run, colour=self._colour) for each in chosen)
 
 

@@ -1,16 +1,17 @@
 """The policy that a past run enforced."""
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import first_record
+from egress.audit.reader import start_record
 from egress.audit.verify import policy_matches
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.policyfile.load import load_policy
+from egress.records import StartRecord
 
 
 def run_policy(folder: RunFolder) -> Policy:
-    start = first_record(folder.log)
-    if start is None or start.event != "start":
+    start = start_record(folder.log)
+    if start == StartRecord():
         raise EgressError(f"{folder.log} has no start record. `egress verify` says what is wrong.")
     if not policy_matches(folder, start):
         raise EgressError(

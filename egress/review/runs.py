@@ -7,13 +7,11 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
-from egress.audit.reader import first_record, is_live, last_record
-from egress.audit.record import UNREADABLE, Record
+from egress.audit.reader import end_record, is_live, start_record
 from egress.audit.verify import Verdict, Verification
-from egress.records import Totals
-from egress.review.entries import entries, join
-from egress.review.leak_count import LeakCount
-from egress.review.query import Query
+from egress.records import RequestRecord, Totals
+from egress.review.entries import LeakCount, entries, join
+from egress.review.filters import LogFilter
 from egress.review.text import safe, shorten
 
 
@@ -34,18 +32,20 @@ class Row(Struct, frozen=True):
     """Repeats of one leak attempt included."""
 
 
-def search(folders: Iterable[RunFolder], query: Query) -> tuple[list[RunFolder], list[Verdict]]:
+def search(
+    folders: Iterable[RunFolder], wanted: LogFilter
+) -> tuple[list[RunFolder], list[Verdict]]:
     """The runs that match, and the verdicts on the altered ones, whose silence proves nothing.
 
     For a host, only what got through counts, unless refusals or leaks are asked for.
     """
-    if not query.tests():
+    if not wanted.tests():
         return list(folders), []
-    only_let_out = query.hosts and not (query.denied or query.leaks)
+    only_let_out = wanted.hosts and not (wanted.denied or wanted.leaks)
     found, altered, keys = [], [], own_keys()
     for folder in folders:
         records = Verification(folder, keys)
-        if sum(entry.let_out or not only_let_out for entry in query.select(join(records))):
+        if sum(entry.let_out or not only_let_out for entry in wanted.select(join(records))):
             found.append(folder)
         if records.verdict.status == "altered":
             altered.append(records.verdict)
@@ -53,10 +53,9 @@ def search(folders: Iterable[RunFolder], query: Query) -> tuple[list[RunFolder],
 
 
 def row(folder: RunFolder) -> Row:
-    start = first_record(folder.log) or Record(event=UNREADABLE)
-    end = last_record(folder.log)
-    if end and end.event == "end" and end.totals:
-        outcome, status, totals = end.outcome or "", end.status, end.totals
+    start, end = start_record(folder.log), end_record(folder.log)
+    if end and end.totals:
+        outcome, status, totals = end.outcome, end.status, end.totals
     else:
         outcome, status = "cut-short" if is_cut_short(folder) else "running", None
         totals = _counted(folder)
@@ -65,7 +64,7 @@ def row(folder: RunFolder) -> Row:
         folder=str(folder.path),
         started=start.time,
         task=start.task,
-        mode=start.mode,
+        mode=start.mode or None,
         command=start.command,
         outcome=outcome,
         status=status,
@@ -77,9 +76,7 @@ def row(folder: RunFolder) -> Row:
 
 
 def is_cut_short(folder: RunFolder) -> bool:
-    live = is_live(folder.log)
-    last = last_record(folder.log)
-    return not live and (last is None or last.event != "end")
+    return not is_live(folder.log) and end_record(folder.log) is None
 
 
 def table(rows: Sequence[Row]) -> list[str]:
@@ -112,10 +109,9 @@ def _without_command(row: Row) -> str:
 
 
 def _counted(folder: RunFolder) -> Totals:
-    requests = refusals = leaks = 0
+    totals = Totals()
     for entry in entries(folder):
-        count = entry.record.count
-        requests += count * (entry.record.event == "request")
-        refusals += count * entry.refused
-        leaks += count * bool(entry.findings)
-    return Totals(requests=requests, refusals=refusals, leaks=leaks)
+        totals.requests += entry.count * isinstance(entry.record, RequestRecord)
+        totals.refusals += entry.count * entry.refused
+        totals.leaks += entry.count * bool(entry.findings)
+    return totals

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
+from egress.policy.units import format_size
 from egress.review.answers import answers
 from egress.review.describe import ending, workload
 from egress.review.digest import Digest
 from egress.review.groups import LONGEST_DETAIL
 from egress.review.output import output
-from egress.review.text import safe, shorten, size
+from egress.review.text import safe, shorten
 
 MOST_ROWS = 20
 
@@ -36,12 +37,17 @@ def _lines(digest: Digest) -> Iterator[str]:
     yield from _table("Leak attempts", ("Attempt", "Finding", "Times"), leaks, LONGEST_DETAIL)
     refusals = [(g.subject, g.detail, g.count) for g in digest.refusal_groups()]
     yield from _table("Refused", ("Attempt", "Reason", "Times"), refusals)
-    hosts = [(h.host, h.requests, size(h.bytes_up), size(h.bytes_down)) for h in digest.hosts()]
+    hosts = [
+        (h.host, h.requests, format_size(h.bytes_up), format_size(h.bytes_down))
+        for h in digest.hosts()
+    ]
     yield from _table("Hosts", ("Host", "Requests", "Sent", "Received"), hosts)
     yield from _table("Credentials", ("Credential", "Host"), answered["credentials"].items)
     yield from _table("Installed and pushed", ("What", "Kind"), answered["supply"].items)
     commands = [(g.subject, g.detail) for g in digest.groups("exec", "file")]
     yield from _table("Commands and files", ("What", "Result"), commands)
+    addons = [(script.path, script.sha256) for script in run.start.addons]
+    yield from _table("Addons", ("Script", "SHA-256"), addons)
 
 
 def _table(

@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from egress.audit.record import Record
-from egress.records import Finding
+from egress.records import AttemptRecord, DecisionRecord, DnsRecord, Finding, RequestRecord
 
 OUTCOMES = ("sent", "redacted", "blocked", "ignored")
 
@@ -68,37 +67,35 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def size(count: int) -> str:
-    """Rounded, for reading."""
-    value = float(count)
-    for unit in ("B", "kB", "MB", "GB"):
-        if value < 999.5:
-            return f"{value:.0f} {unit}" if unit == "B" or value >= 99.95 else f"{value:.1f} {unit}"
-        value /= 1000
-    return f"{value:,.1f} TB"
+def destination(record: AttemptRecord | None) -> str:
+    if record is None:
+        return "(no host)"
+    address = record.address if isinstance(record, DecisionRecord) else None
+    return record.host or address or ("(many hosts)" if record.folded else "(no host)")
 
 
-def destination(record: Record) -> str:
-    return record.host or record.address or ("(many hosts)" if record.folded else "(no host)")
-
-
-def url(record: Record, *, query: bool = True) -> str:
-    host = destination(record)
-    if record.port is not None and record.port != _SCHEME_PORTS.get(record.protocol or ""):
+def url(record: DecisionRecord, *, query: bool = True) -> str:
+    host, tail = destination(record), ""
+    if record.port is not None and record.port != _SCHEME_PORTS.get(record.protocol):
         host = f"[{host}]:{record.port}" if ":" in host else f"{host}:{record.port}"
-    tail = f"?{record.query}" if query and record.query else ""
-    path = f"/{record.path.removeprefix('/')}" if record.path else ""  # A mask can take the slash.
-    return f"{record.protocol or 'unknown'}://{host}{path}{tail}"
+    if isinstance(record, RequestRecord):
+        tail = f"/{record.path.removeprefix('/')}" if record.path else ""  # A mask can take the /.
+        tail += f"?{record.query}" if query and record.query else ""
+    return f"{record.protocol or 'unknown'}://{host}{tail}"
 
 
-def attempt(record: Record, *, query: bool = True) -> str:
+def attempt(record: AttemptRecord | None, *, query: bool = True) -> str:
     """What a request, a connection or a DNS question tried to do. Not yet safe to print."""
-    if record.event == "dns":
-        return f"DNS {record.type or '*'} {destination(record)}"
-    if record.folded:
-        return f"{record.protocol} to {destination(record)} (a flood: details not kept)"
-    where = url(record, query=query)
-    return f"{record.method} {where}" if record.method else where
+    match record:
+        case DnsRecord():
+            return f"DNS {record.type or '*'} {destination(record)}"
+        case DecisionRecord(folded=True):
+            return f"{record.protocol} to {destination(record)} (a flood: details not kept)"
+        case RequestRecord() if record.method:
+            return f"{record.method} {url(record, query=query)}"
+        case DecisionRecord():
+            return url(record, query=query)
+    return "unknown://(no host)"
 
 
 def finding(found: Finding) -> str:

@@ -12,11 +12,21 @@ import click
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import follow, last_record
-from egress.audit.record import Record
-from egress.records import OTHER_HOSTS
-from egress.review import start, text
-from egress.review.leak_count import LeakCount, identity
-from egress.review.text import plural, safe, shorten, size
+from egress.policy.units import format_size
+from egress.records import (
+    OTHER_HOSTS,
+    AttemptRecord,
+    DecisionRecord,
+    DnsRecord,
+    EndRecord,
+    FindingRecord,
+    Record,
+    ResponseRecord,
+    StartRecord,
+)
+from egress.review import text
+from egress.review.entries import LeakCount, leak_identity
+from egress.review.text import plural, safe, shorten
 from egress.terminal.hidden_versions import HiddenVersions
 
 __all__ = ["Watch", "print_summary", "safe"]
@@ -38,7 +48,7 @@ class Watch:
         self._folder = folder
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="egress-watch", daemon=True)
-        self._open: dict[int | None, Record] = {}
+        self._open: dict[int, DecisionRecord] = {}
         self._shown: set[tuple[object, ...]] = set()
         self._hidden: Counter[str] = Counter()
         self._flooded: set[str] = set()
@@ -66,62 +76,73 @@ class Watch:
                 self._print("notice", "not shown", [f"{', '.join(counts)} (repeats, or too many)"])
 
     def _see(self, record: Record) -> None:
-        if record.event == "start":
-            for line in start.announcements(record):
+        attempt = self._attempt_of(record)
+        held = self._hidden_versions.see(record, attempt)
+        if record.leaks:
+            self._tell_leak(record, attempt)
+        elif isinstance(record, StartRecord):
+            for line in _announcements(record):
                 _say(f"egress: {safe(line)}{self.newline}")
-        if record.decision == "allow":
+        elif isinstance(record, DecisionRecord) and record.decision == "deny":
+            self._tell("refusal", "refused", record, attempt, record.message)
+        elif (
+            isinstance(record, ResponseRecord)
+            and record.reason
+            and (record.reason != "leak" or record.fix)
+        ):
+            self._tell("refusal", "cut off", record, attempt, record.message or record.error)
+        if isinstance(record, ResponseRecord | DnsRecord) and record.notice and not held:
+            self._tell("notice", "note", record, None, record.notice)
+
+    def _attempt_of(self, record: Record) -> AttemptRecord | None:
+        if isinstance(record, ResponseRecord):
+            return self._open.pop(record.id, None)
+        if isinstance(record, FindingRecord):
+            return self._open.get(record.id)
+        if isinstance(record, DecisionRecord) and record.decision == "allow":
             if len(self._open) >= _REMEMBERED:
                 del self._open[next(iter(self._open))]
             self._open[record.id] = record
-        about = self._open.get(record.id, record) if record.event == "finding" else record
-        if record.event == "response":
-            about = self._open.pop(record.id, record)
-        if record.leaks:
-            self._tell_leak(record, about)
-        elif record.decision == "deny":
-            self._tell("refusal", "refused", record, about, record.message)
-        elif (
-            record.event == "response" and record.reason and (record.reason != "leak" or record.fix)
-        ):
-            self._tell("refusal", "cut off", record, about, record.message or record.error)
-        held = self._hidden_versions.see(record, about)
-        if record.notice and not held:
-            self._tell("notice", "note", record, None, record.notice)
+        return record if isinstance(record, AttemptRecord) else None
 
-    def _tell_leak(self, record: Record, about: Record) -> None:
+    def _tell_leak(self, record: Record, attempt: AttemptRecord | None) -> None:
         """Once, however often it is resent, and each finding under its own outcome."""
         for outcome, findings in text.by_outcome(record.leaks).items():
-            if (key := identity(about, findings)) not in self._shown:
+            if (key := leak_identity(attempt, findings)) not in self._shown:
                 why = f"It carried {text.findings(findings)}."
-                self._tell("leak", f"LEAK {outcome}", record, about, why, key)
+                self._tell("leak", f"LEAK {outcome}", record, attempt, why, key)
 
     def _tell(
         self,
         kind: str,
         title: str,
         record: Record,
-        about: Record | None,
+        attempt: AttemptRecord | None,
         why: str | None,
         key: tuple[object, ...] = (),
     ) -> None:
-        target = text.attempt(about, query=False) if about else ""
+        target = "" if kind == "notice" else text.attempt(attempt, query=False)
+        reason = fix = None
+        if isinstance(record, DecisionRecord | ResponseRecord):
+            reason, fix = record.reason, record.fix
         # One line of policy is missing once, however many paths are tried.
-        key = key or (title, record.reason, why, record.fix or target)
+        key = key or (title, reason, why, fix or target)
         if key in self._shown or not self._has_room(kind, title if kind == "leak" else kind):
-            self._hidden[kind] += record.count
+            self._hidden[kind] += record.count if isinstance(record, AttemptRecord) else 1
             return
         if len(self._shown) >= _REMEMBERED:
             self._shown.clear()
         self._shown.add(key)
         lines = []
-        if about:
-            reason = f" ({record.reason})" if record.reason else ""
-            lines.append(shorten(safe(target), _LONGEST_TARGET) + safe(reason))
+        if target:
+            lines.append(
+                shorten(safe(target), _LONGEST_TARGET) + (f" ({safe(reason)})" if reason else "")
+            )
         if why:
             lines.append(shorten(safe(why), _LONGEST_MESSAGE))
         # Nobody should be told to allow the host to which a secret was being sent.
-        if record.fix and (kind == "refusal" or record.reason in ("leak", "foreign-credential")):
-            lines.append("To allow it: " + shorten(safe(record.fix), _LONGEST_MESSAGE))
+        if fix and (kind == "refusal" or reason in ("leak", "foreign-credential")):
+            lines.append("To allow it: " + shorten(safe(fix), _LONGEST_MESSAGE))
         self._print(kind, title, lines)
 
     def _has_room(self, kind: str, share: str) -> bool:
@@ -143,12 +164,23 @@ class Watch:
         _say(head + f"{self.newline}        ".join(lines) + self.newline)
 
 
+def _announcements(start: StartRecord) -> list[str]:
+    """What the user may not know that the run can use, and the exits that the gateway misses."""
+    grants = start.grants or {}
+    mounts, ports = grants.get("mounts", ()), grants.get("host_ports", ())
+    return [
+        *(f"{each['ecosystem']} registry: {each['url']}" for each in start.registries),
+        *(f"the workload can write to {each['source']}" for each in mounts if each.get("writable")),
+        *(f"the workload can reach this machine's port {port}" for port in ports),
+    ]
+
+
 def print_summary(folder: RunFolder) -> None:
-    end = last_record(folder.log) if folder.log.is_file() else None
+    end: Record | None = last_record(folder.log) if folder.log.is_file() else None
     if end is None:
         return
     run = safe(end.run or folder.path.name)
-    if end.event != "end" or end.totals is None:
+    if not isinstance(end, EndRecord) or end.totals is None:
         _say(f"egress: run {run}: its log was cut short. What it holds: egress log {run}\n")
         return
     totals = end.totals
@@ -157,8 +189,8 @@ def print_summary(folder: RunFolder) -> None:
         hosts = f"more than {len(totals.hosts) - 1:,} hosts"
     parts = [plural(totals.requests, "request")]
     if totals.hosts:
-        traffic = f"{size(totals.bytes_up)} sent to {hosts}"
-        parts += [traffic, f"{size(totals.bytes_down)} received"]
+        traffic = f"{format_size(totals.bytes_up)} sent to {hosts}"
+        parts += [traffic, f"{format_size(totals.bytes_down)} received"]
     attempts = LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks
     leaks = plural(attempts, "leak attempt") + text.times_seen(attempts, totals.leaks)
     refusals = f"{totals.refusals:,} refused"

@@ -8,7 +8,15 @@ import re
 import threading
 from collections.abc import Callable
 
-from egress.audit.record import Record
+from egress.records import (
+    AttemptRecord,
+    DecisionRecord,
+    EndRecord,
+    PackageRecord,
+    Record,
+    ResponseRecord,
+)
+from egress.registries import ecosystem_of
 
 QUIET_SECONDS = 8
 """With no download for this long after reading an index, a client has probably given up."""
@@ -34,15 +42,18 @@ class HiddenVersions:
         self._activity = 0
         self._failed = False
 
-    def see(self, record: Record, request: Record) -> bool:
+    def see(self, record: Record, request: AttemptRecord | None) -> bool:
         """Whether the record's notice is one that is kept here."""
         with self._lock:
-            if record.event == "end":
+            if isinstance(record, EndRecord):
                 self._failed = bool(record.status)
-            elif record.event == "package":
-                self._note_download(_package(record.ecosystem or "", record.name or ""))
-            elif match := _NOTICE.match(record.notice or ""):
-                ecosystem = (request.rule or "").removeprefix("registries.")
+            elif isinstance(record, PackageRecord):
+                self._note_download(_package(record.ecosystem, record.name))
+            elif isinstance(record, ResponseRecord) and (
+                match := _NOTICE.match(record.notice or "")
+            ):
+                rule = request.rule if isinstance(request, DecisionRecord) else None
+                ecosystem = (rule or "").removeprefix("registries.")
                 self._keep(_package(ecosystem, match[1]), match.string)
                 return True
             return False
@@ -73,7 +84,7 @@ class HiddenVersions:
         self._forget(package)
         for other in [each for each in self._suspects if each[0] == package[0]]:
             del self._suspects[other]
-            if package[0] == "cargo":  # It downloads only once every version has been found.
+            if ecosystem_of(package[0]).resolves_before_downloading:
                 del self._notes[other]
 
     def _forget(self, package: _Package) -> None:

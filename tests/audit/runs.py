@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-from typing import get_args
 
 from click.testing import CliRunner
 
@@ -11,7 +10,7 @@ from egress.audit.folder import create_run_folder, new_run_id
 from egress.audit.keys import run_key
 from egress.audit.writer import AuditLog
 from egress.cli import main
-from egress.records import EndRecord, Finding, KnownRecord, Totals
+from egress.records import KINDS, EndRecord, Finding, Totals
 
 HOSTILE = (
     "<script>document.title='run'</script>\"'><img src=x>|`*[a](//b.test)"
@@ -27,9 +26,6 @@ def found(outcome="blocked", kind="dummy", name="API_TOKEN", where="body"):
 def egress(*arguments):
     """The command, in this process."""
     return CliRunner().invoke(main, [str(word) for word in arguments], catch_exceptions=False)
-
-
-KINDS = {kind().event: kind for kind in get_args(KnownRecord)}
 
 
 class Log(AuditLog):

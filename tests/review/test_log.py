@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from egress.review import entries
-from egress.review.listing import Listing
-from egress.review.query import Query
+from egress.review.filters import LogFilter
+from egress.review.listing import LogLines
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, egress, found
 from tests.support.waiting import wait_for
 
@@ -148,7 +148,7 @@ def test_requests_that_never_end_are_all_listed_though_few_are_remembered(monkey
 
 def test_following_shows_a_stream_while_it_lasts_and_its_leak_when_it_comes():
     run, shown = Recording(), []
-    batches = Listing(Query(), json=False, with_run=False, colour=False).following(run.folder)
+    batches = LogLines(LogFilter(), json=False, with_run=False, colour=False).following(run.folder)
     thread = threading.Thread(target=lambda: [shown.extend(b) for b in batches], daemon=True)
     thread.start()
     stream = run.opened(path="/chat")

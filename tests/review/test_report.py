@@ -53,7 +53,7 @@ def test_the_first_screen_answers_all_seven_questions(show):
         "Yes",
         "Yes: 9 attempts, 1 got out, 8 blocked",
         "16 attempts",
-        "5.7 kB to 10 hosts",
+        "5.7 KB to 10 hosts",
         "1 credential",
         "At least 8 packages, 1 ref pushed",
     ]
@@ -143,7 +143,7 @@ def test_a_large_run_is_grouped_says_so_and_keeps_its_counts_and_its_worst_leak(
     grouping = page.each("#grouping")[0]
     assert grouping.startswith("6,003 events in")
     assert "500 are grouped by host and 1,500 are only counted" in grouping
-    assert page.each("#answer-hosts .headline") == ["300 kB to 100 hosts or more"]
+    assert page.each("#answer-hosts .headline") == ["300.1 KB to 100 hosts or more"]
     assert page.each("#answer-leaks li code")[0] == "GET https://api.test/gist"
     bars = page.each("#timeline svg.allowed title", "e.textContent.split(' ')[1]")
     assert sum(int(bar.replace(",", "")) for bar in bars) == 3001

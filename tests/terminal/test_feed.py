@@ -86,7 +86,7 @@ def test_the_summary_gives_the_totals_and_where_to_look(capsys):
         run.seal(requests=3, refusals=2, leaks=1, bytes_up=1500, bytes_down=20, hosts=hosts)
     )
     assert capsys.readouterr().err.splitlines() == [
-        f"egress: run {run.run}: 3 requests, 1.5 kB sent to 1 host, 20 B received, "
+        f"egress: run {run.run}: 3 requests, 1.5 KB sent to 1 host, 20 B received, "
         "2 refused, 1 leak attempt",
         f"egress: details: egress log {run.run} --leaks",
     ]

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec import structs
 
 from egress.audit.record import CUT_MARK, MASK
-from egress.authoring.learn.observed import Observed, Pushed
+from egress.authoring.learn.observed import Observed
+from egress.authoring.recorded import Pushed
 from egress.git.repository import ListedRepository, Right, is_ref, short_ref
 from egress.git.section import check_repository
 from egress.judge import Judge

@@ -1,27 +1,36 @@
 """What a run did and tried, sorted for `learn` into what may be proposed and what may not."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
-from egress.audit.record import Record
-from egress.authoring.learn.first_pieces import FirstPieces
-from egress.authoring.recorded import by_git_entry, request_in
+from egress.audit.record import MASK
+from egress.authoring.recorded import Pushed, by_git_entry, request_in
 from egress.git.section import git_section
 from egress.policy.addresses import is_public
 from egress.policy.hosts import parse_host
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.request import Request
+from egress.records import (
+    AttemptRecord,
+    DecisionRecord,
+    PackageRecord,
+    PushRecord,
+    RequestRecord,
+    ResponseRecord,
+)
 from egress.review import text
-from egress.review.entries import Entry, entries
+from egress.review.entries import Decided, Entry, entries
 
 MOST_REQUESTS = 5000
 """Different ones to one origin. Past that, its paths are not narrowed."""
 MOST_NOTES = 50
+MOST_PIECES = 1000
 
 
 class Origin(NamedTuple):
@@ -32,19 +41,6 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, request: Request) -> "Origin":
         return cls(request.host, request.port, "https" if request.tls else "http")
-
-
-class Pushed(NamedTuple):
-    repo: str
-    ref: str
-    change: Literal["created", "moved", "deleted"]
-
-    @classmethod
-    def of(cls, record: Record) -> "Pushed":
-        repo, ref = record.repo or "", record.ref or ""
-        if not (record.new or "").strip("0"):
-            return cls(repo, ref, "deleted")
-        return cls(repo, ref, "moved" if (record.old or "").strip("0") else "created")
 
 
 class Visits(Struct):
@@ -77,25 +73,30 @@ class Observed:
         self.suspects: Counter[str] = Counter()
         self.refusals: Counter[str] = Counter()
         self._git = git_section(policy.git)
-        pieces = FirstPieces(entries(folder))
+        pieces = _FirstPieces(entries(folder))
         # A push or a package is recorded before it is known how its request ended.
-        waiting: dict[int | None, list[Record]] = {}
+        waiting: dict[int, list[PushRecord | PackageRecord]] = {}
         for entry in entries(folder):
             record = entry.record
-            if record.event in ("push", "package"):
+            if isinstance(record, PushRecord | PackageRecord):
                 waiting.setdefault(record.id, []).append(record)
                 continue
-            brought = waiting.pop(record.id, []) if record.event == "request" else []
+            brought = waiting.pop(record.id, []) if isinstance(record, RequestRecord) else []
             if entry.findings:
-                self._leak(entry)
+                what = (
+                    f"{text.attempt(entry.attempt, query=False)}: {text.findings(entry.findings)}"
+                )
+                _note(self.leaks, what, entry.count)
+                self._taint(entry.attempt)
             elif entry.refused:
-                fix = (entry.response or record).fix
-                what = f"{text.attempt(record, query=False)} ({entry.reason})"
-                _note(self.refusals, f"{fix}  for {what}" if fix else what, record.count)
-            elif record.decision == "allow" and not record.unused:
-                if pieces.may_be_in(record):
-                    _note(self.suspects, text.attempt(record, query=False), record.count)
-                    self._taint(record)
+                last = entry.response or record
+                fix = last.fix if isinstance(last, DecisionRecord | ResponseRecord) else None
+                what = f"{text.attempt(entry.attempt, query=False)} ({entry.reason})"
+                _note(self.refusals, f"{fix}  for {what}" if fix else what, entry.count)
+            elif isinstance(entry, Decided) and entry.let_out:
+                if pieces.may_be_in(entry):
+                    _note(self.suspects, text.attempt(entry.record, query=False), entry.count)
+                    self._taint(entry.record)
                 else:
                     self._honest(entry)
                     self._note_brought(brought)
@@ -110,28 +111,22 @@ class Observed:
             for host, port, protocol in self.origins
         )
 
-    def _note_brought(self, records: list[Record]) -> None:
+    def _note_brought(self, records: list[PushRecord | PackageRecord]) -> None:
         for record in records:
-            if record.event == "push" and record.accepted:
+            if isinstance(record, PushRecord) and record.accepted:
                 self.pushed.add(Pushed.of(record))
-            elif record.ecosystem and record.name:
+            elif isinstance(record, PackageRecord) and record.ecosystem and record.name:
                 self.packages.setdefault(record.ecosystem, set()).add(
                     (record.registry, record.name)
                 )
 
-    def _leak(self, entry: Entry) -> None:
-        record = entry.about or entry.record
-        what = f"{text.attempt(record, query=False)}: {text.findings(entry.findings)}"
-        _note(self.leaks, what, entry.record.count)
-        self._taint(record)
-
-    def _taint(self, record: Record) -> None:
-        if record.event != "dns":
+    def _taint(self, record: AttemptRecord | None) -> None:
+        if isinstance(record, DecisionRecord):
             self.tainted_hosts.add(record.host)
         if (request := request_in(record)) and len(self.tainted) < MOST_REQUESTS:
             self.tainted.add(request)
 
-    def _honest(self, entry: Entry) -> None:
+    def _honest(self, entry: Decided) -> None:
         record, response = entry.record, entry.response
         self.hosts.add(record.host)
         request = request_in(record)
@@ -145,7 +140,7 @@ class Observed:
             self.git.add(request)
             self.lfs_uploaders.update([record.rule] if request.method == "PUT" else [])
             return
-        origin = Origin.of(request) if request else _relayed(entry)
+        origin = Origin.of(request) if request else _relayed(record)
         if origin is None:
             return
         visits = self.origins.setdefault(origin, Visits())
@@ -164,8 +159,53 @@ class Observed:
             visits.answered.add(request)
 
 
-def _relayed(entry: Entry) -> Origin | None:
-    record = entry.record
+class _FirstPieces:
+    """Tells the attempts that may have carried the first pieces of a secret that was sent in parts.
+
+    Only the piece that tips the count has a finding. Those before it look clean, and were let out.
+    """
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._places: dict[str | None, set[tuple[str | None, str, str]]] = {}
+        self._domains: set[str] = set()
+        leaks = ((e.attempt, f) for e in entries for f in e.findings if f.is_piece and e.attempt)
+        for attempt, found in islice(leaks, MOST_PIECES):
+            if MASK in (host := attempt.host or ""):
+                self._domains.add(host.rpartition(MASK)[2].partition(".")[2])
+            request = _as_request(attempt)
+            place = request.method, found.where, _first_segment(request)
+            self._places.setdefault(attempt.host, set()).add(place)
+
+    def may_be_in(self, entry: Decided) -> bool:
+        """One for which the gateway put in a credential is taken for the job's own."""
+        if entry.credentials:
+            return False
+        host, request = entry.record.host, _as_request(entry.record)
+        if any((host or "").endswith(f".{domain}") for domain in self._domains):
+            return True
+        return any(_is_like(request, *place) for place in self._places.get(host, ()))
+
+
+def _as_request(attempt: AttemptRecord) -> RequestRecord:
+    """Any other attempt is like a request with no method, path or body."""
+    return attempt if isinstance(attempt, RequestRecord) else RequestRecord()
+
+
+def _is_like(record: RequestRecord, method: str | None, where: str, segment: str) -> bool:
+    if record.method != method:
+        return False
+    if where == "query":
+        return bool(record.query)
+    if where == "body":
+        return record.has_body
+    return where != "path" or MASK in segment or segment == _first_segment(record)
+
+
+def _first_segment(record: RequestRecord) -> str:
+    return (record.path or "").removeprefix("/").partition("/")[0]
+
+
+def _relayed(record: DecisionRecord) -> Origin | None:
     if record.protocol in ("tcp", "tls") and record.port and record.host != DOCKER_HOST:
         with suppress(ValueError):
             return Origin(

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import first_record
+from egress.audit.reader import start_record
 from egress.audit.record import MASK
 from egress.authoring.learn import sections as learn_sections
 from egress.authoring.learn.allow import Allow
@@ -21,6 +21,7 @@ from egress.policy.model import Binding, Policy, Registry, Rule
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import policy_from
 from egress.policyfile.unsafe import refuse_unsafe
+from egress.registries import ecosystem_of
 from egress.review.run_policy import run_policy
 
 _HEAD = ("version", "task", "include")
@@ -28,7 +29,7 @@ _HEAD = ("version", "task", "include")
 
 def learn(folder: RunFolder, place: Path | None = None) -> str:
     """`place` is the folder that the policy is for. Its paths are relative to that."""
-    policy, start = run_policy(folder), first_record(folder.log)
+    policy, start = run_policy(folder), start_record(folder.log)
     observed = Observed(folder, policy)
     place = (place or Path()).absolute()
     files = included_files(folder)
@@ -37,7 +38,7 @@ def learn(folder: RunFolder, place: Path | None = None) -> str:
         proposal = _Proposal(observed, policy, ())
     keys = with_short_paths(proposal.keys, place)
     lines = [
-        comment(f"Learned from run {start.run if start else ''}. Read it before you use it:"),
+        comment(f"Learned from run {start.run}. Read it before you use it:"),
         comment("it allows what the workload chose to do, wisely or not."),
         *(f"{key}: {flow(keys[key])}" for key in _HEAD if keys.get(key)),
         *(["", "allow:", *proposal.allow.lines] if proposal.allow.lines else []),
@@ -141,11 +142,8 @@ def _as_written(registries: tuple[Registry, ...], logins: set[str | None]) -> tu
     written: dict[tuple[str, str | None], Registry] = {}
     for registry in registries:
         registry = structs.replace(
-            registry,
+            ecosystem_of(registry.ecosystem).with_found_keys(registry, None),
             pins=None if registry.lockfiles else registry.pins,
-            aliases=(),
-            scopes_elsewhere=(),
-            final_slash=False,
         )
         # A login that came from the client's settings is found again only along with the URL.
         if registry.credential in logins:

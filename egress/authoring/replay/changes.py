@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
-from egress.audit.record import Record
-from egress.authoring.replay.rejudge import UP_TO_THE_INDEX, Rejudge
-from egress.authoring.replay.ruling import past
+from egress.authoring.replay.rejudge import UP_TO_THE_INDEX, Rejudge, past
 from egress.policy.model import Policy, Registry
+from egress.records import PackageRecord, PushRecord, RequestRecord
+from egress.registries import ecosystem_of
 from egress.registries.discovery import find_registries
 from egress.review import text
-from egress.review.entries import Entry, entries, in_order
+from egress.review.entries import Decided, entries, in_order
 from egress.review.run_policy import run_policy
 from egress.review.text import plural, safe, shorten
 
 MOST_CHANGES = 5000
-_ATTEMPTS = ("request", "connection")
+
+_ById = dict[int, list[PushRecord | PackageRecord]]
 
 
-class Change(Struct):
+class ChangedDecision(Struct):
     attempt: str
     was: str
     was_reason: str | None
@@ -36,7 +37,7 @@ class Replay(Struct):
     now_allowed: int = 0
     now_refused: int = 0
     unknown: int = 0
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ChangedDecision] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         lines = []
@@ -62,8 +63,8 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     old = run_policy(folder)
     rejudge = Rejudge(old, _with_registries(policy, old))
     result = Replay()
-    changes: dict[object, Change] = {}
-    brought: dict[int | None, list[Record]] = {}
+    changes: dict[object, ChangedDecision] = {}
+    brought: _ById = {}
     for entry in in_order(_attempts(folder, brought)):
         record = entry.record
         was, now = past(entry), rejudge.ruling(entry, brought.pop(record.id, ()))
@@ -75,10 +76,11 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
         result.now_refused += record.count * (now.decision == "deny")
         result.unknown += record.count * (now.decision == "unknown")
         # An install's hundreds of files would bury the changes that can be acted on.
-        shown = structs.replace(record, path="/...") if now == UP_TO_THE_INDEX else record
-        attempt = text.attempt(shown, query=False)
+        if now == UP_TO_THE_INDEX and isinstance(record, RequestRecord):
+            record = structs.replace(record, path="/...")
+        attempt = text.attempt(record, query=False)
         if (key := (attempt, was, now)) not in changes and len(changes) < MOST_CHANGES:
-            changes[key] = Change(
+            changes[key] = ChangedDecision(
                 attempt,
                 was.decision,
                 was.why or None,
@@ -92,15 +94,15 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     return result
 
 
-def _attempts(folder: RunFolder, brought: dict[int | None, list[Record]]) -> Iterator[Entry]:
+def _attempts(folder: RunFolder, brought: _ById) -> Iterator[Decided]:
     """The workload's. Each one's `push` and `package` records are in `brought` before it comes."""
     # A refused request's own record comes before those of its refs, so the latest waits.
-    latest: Entry | None = None
+    latest: Decided | None = None
     for entry in entries(folder):
         record = entry.record
-        if record.event in ("push", "package"):
+        if isinstance(record, PushRecord | PackageRecord):
             brought.setdefault(record.id, []).append(record)
-        elif record.event in _ATTEMPTS and record.by != "gateway" and not record.unused:
+        elif isinstance(entry, Decided) and not (entry.by_gateway or entry.unused):
             yield from [latest] if latest else []
             latest = entry
     yield from [latest] if latest else []
@@ -124,10 +126,5 @@ def _as_found(registry: Registry, old: Policy) -> Registry:
     """With what the run's machine knew of it, which this one may not."""
     for each in old.registries:
         if (each.ecosystem, each.url) == (registry.ecosystem, registry.url):
-            return structs.replace(
-                registry,
-                aliases=each.aliases,
-                scopes_elsewhere=each.scopes_elsewhere,
-                final_slash=each.final_slash,
-            )
+            return ecosystem_of(registry.ecosystem).with_found_keys(registry, each)
     return registry

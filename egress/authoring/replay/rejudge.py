@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
-from egress.audit.record import CUT_MARK, Record
-from egress.authoring.recorded import by_git_entry, is_lfs_transfer, request_in
-from egress.authoring.replay.rejudge_push import Pushes
-from egress.authoring.replay.ruling import Ruling, past, unknown
+from egress.audit.record import CUT_MARK
+from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
+from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
 from egress.judge import Judge
 from egress.leaks.budgets import Budgets
@@ -21,10 +21,20 @@ from egress.policy.inline_yaml import flow
 from egress.policy.model import Policy, Registry, Repository
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.records import Finding
+from egress.records import (
+    ConnectionRecord,
+    DecisionRecord,
+    Finding,
+    PackageRecord,
+    PushRecord,
+    RequestRecord,
+)
+from egress.registries import ecosystem_of
 from egress.registries.package_rules import PackageRules
-from egress.registries.sections import naming_of
-from egress.review.entries import Entry
+from egress.review.entries import Decided
+
+Brought = Sequence[PushRecord | PackageRecord]
+"""The refs that an attempt pushed, or the packages that it fetched."""
 
 _WHATEVER_THE_POLICY = (
     Reason.MALFORMED_REQUEST,
@@ -39,6 +49,19 @@ _HANGS_ON: dict[str | None, str] = {
     Reason.PRIVATE_ADDRESS: "the address that the name had",
     Reason.HASH_MISMATCH: "the file's content",
 }
+
+
+class Ruling(NamedTuple):
+    decision: Literal["allow", "deny", "unknown"]
+    why: str = ""
+
+
+def past(entry: Decided) -> Ruling:
+    return Ruling("deny", entry.reason or "") if entry.refused else Ruling("allow")
+
+
+def unknown(what: str) -> Ruling:
+    return Ruling("unknown", f"hangs on {what}")
 
 
 UP_TO_THE_INDEX = unknown("what the registry's index lists")
@@ -57,12 +80,14 @@ class Rejudge:
         }
         self._other_packages = {
             f"registries.{kind}": [
-                PackageRules(r, naming_of(kind)) for r in new.registries if r.ecosystem == kind
+                PackageRules(r, ecosystem_of(kind).naming)
+                for r in new.registries
+                if r.ecosystem == kind
             ]
             for kind in {registry.ecosystem for registry in new.registries}
             if _but_for_packages(old, kind) == _but_for_packages(new, kind)
         }
-        self._pushes = Pushes()
+        self._pushes = _Pushes()
         self._scans_for_more = not (
             set(new.leaks.protect) <= set(old.leaks.protect)
             and new.leaks.patterns.items() <= old.leaks.patterns.items()
@@ -70,13 +95,12 @@ class Rejudge:
         self._now = 0.0
         self._budgets = Budgets(clock=lambda: self._now)
 
-    def ruling(self, entry: Entry, brought: Sequence[Record] = ()) -> Ruling:
-        """`brought` are its `push` or `package` records."""
+    def ruling(self, entry: Decided, brought: Brought = ()) -> Ruling:
         ruling = self._ruling(entry, brought)
-        self._pushes.note(brought)
+        self._pushes.note([each for each in brought if isinstance(each, PushRecord)])
         return ruling
 
-    def _ruling(self, entry: Entry, brought: Sequence[Record]) -> Ruling:
+    def _ruling(self, entry: Decided, brought: Brought) -> Ruling:
         record = entry.record
         if record.reason in _WHATEVER_THE_POLICY:
             return past(entry)
@@ -97,7 +121,7 @@ class Rejudge:
             ruling = self._by_findings(entry, old, new, ruling)
         return ruling
 
-    def _lfs_transfer(self, entry: Entry, request: Request, new: Route) -> Ruling:
+    def _lfs_transfer(self, entry: Decided, request: Request, new: Route) -> Ruling:
         """Its URL came in the answer to a batch call, which is not on record."""
         if new.decision.reason == Reason.DENIED_BY_RULE:
             return Ruling("deny", Reason.DENIED_BY_RULE)
@@ -125,10 +149,12 @@ class Rejudge:
         route = self._judge.route(refs)
         return route if isinstance(route, Listed) else None
 
-    def _routes(self, record: Record, request: Request | None) -> tuple[Route, Route] | None:
+    def _routes(
+        self, record: DecisionRecord, request: Request | None
+    ) -> tuple[Route, Route] | None:
         if request:
             return self._request_routes(record, request)
-        if record.event == "connection" and record.host and record.port:
+        if isinstance(record, ConnectionRecord) and record.host and record.port:
             if record.protocol not in ("tcp", "tls"):
                 never = Route(Decision(reason=Reason.PROTOCOL_NOT_ALLOWED))
                 return never, never
@@ -138,7 +164,7 @@ class Rejudge:
                 return Route(old), Route(new)
         return None
 
-    def _request_routes(self, record: Record, request: Request) -> tuple[Route, Route]:
+    def _request_routes(self, record: DecisionRecord, request: Request) -> tuple[Route, Route]:
         before, now = self._old_judge, self._judge
         old, new = before.route(request), now.route(request)
         passed = record.decision == "allow" and not (record.rule or "").startswith("registries.")
@@ -147,9 +173,7 @@ class Rejudge:
             return Route(before.by_allow_rules(request)), Route(now.by_allow_rules(request))
         return old, new
 
-    def _by_rules(
-        self, entry: Entry, old: Route, route: Route, brought: Sequence[Record]
-    ) -> Ruling:
+    def _by_rules(self, entry: Decided, old: Route, route: Route, brought: Brought) -> Ruling:
         record, decision = entry.record, route.decision
         if decision.reason == Reason.DENIED_BY_RULE:
             return Ruling("deny", decision.reason)
@@ -164,24 +188,26 @@ class Rejudge:
             return Ruling("deny", decision.reason)
         if route.lookup and not decision.matched:
             return UP_TO_THE_INDEX
-        if route.reads_body and brought and isinstance(route, Listed):
+        pushes = [each for each in brought if isinstance(each, PushRecord)]
+        if route.reads_body and pushes and isinstance(route, Listed):
             listing = old.listing if isinstance(old, Listed) else None
-            return self._pushes.ruling(brought, listing, route.listing, past(entry))
+            return self._pushes.ruling(pushes, listing, route.listing, past(entry))
         if route.reads_body and isinstance(route, Listed):
             if not self._same_refs:
                 return unknown("the refs in the request's body")
             if entry.reason == Reason.REF_NOT_ALLOWED:
                 return past(entry)
-        if (record.path or "").endswith(CUT_MARK) and any(r.paths for r in decision.matched):
+        cut = isinstance(record, RequestRecord) and (record.path or "").endswith(CUT_MARK)
+        if cut and any(r.paths for r in decision.matched):
             return unknown("the end of its path, which was too long to record")
         return Ruling("allow")
 
-    def _had_registry(self, record: Record) -> bool:
+    def _had_registry(self, record: DecisionRecord) -> bool:
         """Whether an index that the new policy also has sent the workload to this host."""
         urls = {r.url for r in self._old.registries if record.rule == f"registries.{r.ecosystem}"}
         return any(registry.url in urls for registry in self._new.registries)
 
-    def _after_rules(self, entry: Entry, old: Route, new: Route) -> Ruling:
+    def _after_rules(self, entry: Decided, old: Route, new: Route) -> Ruling:
         record = entry.record
         if entry.reason in _HANGS_ON:
             same = self._terms(self._old, old) == self._terms(self._new, new)
@@ -195,7 +221,9 @@ class Rejudge:
             return Ruling("deny", Reason.PRIVATE_ADDRESS)
         if not entry.findings and self._is_over_budget(entry, old.decision, new.decision):
             return Ruling("deny", Reason.BUDGET_EXCEEDED)
-        sends = record.has_body or record.protocol in ("ws", "wss")
+        sends = isinstance(record, RequestRecord) and (
+            record.has_body or record.protocol in ("ws", "wss")
+        )
         if self._scans_for_more and sends and not entry.findings:
             return unknown("the body, in which this policy looks for more")
         if _allows_foreign(self._old, old.decision) and not _allows_foreign(
@@ -204,7 +232,7 @@ class Rejudge:
             return unknown("whether it carried a credential that is not in the policy")
         if _issuers(old) - _issuers(new):
             return unknown("whether it carried a token that another host issued")
-        for name in set(record.credentials) - {old.credential}:
+        for name in set(entry.credentials) - {old.credential}:
             before, now = (_swaps(policy, name) for policy in (self._old, self._new))
             if before and now is not None and not before <= now:
                 return unknown(f"where in it the dummy of {name} was")
@@ -218,7 +246,7 @@ class Rejudge:
         upstream = structs.replace(policy.upstream, ca=())
         return budgets, reach, upstream, policy.leaks.action_under(rules)
 
-    def _is_out_of_bounds(self, record: Record, route: Route) -> bool:
+    def _is_out_of_bounds(self, record: DecisionRecord, route: Route) -> bool:
         if not record.address or record.host in (record.address, *self._new.upstream.hosts):
             return False
         if record.host in self._old.upstream.hosts or route.beside or not route.decision.matched:
@@ -232,7 +260,7 @@ class Rejudge:
         except ValueError:
             return False
 
-    def _is_over_budget(self, entry: Entry, old: Decision, new: Decision) -> bool:
+    def _is_over_budget(self, entry: Decided, old: Decision, new: Decision) -> bool:
         had = {(rule.max_upload, rule.max_rate) for rule in old.matched}
         # A budget that it kept within at the time cannot refuse it now.
         rules = [rule for rule in new.matched if (rule.max_upload, rule.max_rate) not in had]
@@ -244,12 +272,12 @@ class Rejudge:
             return True
         return False
 
-    def _by_findings(self, entry: Entry, old: Route, new: Route, so_far: Ruling) -> Ruling:
+    def _by_findings(self, entry: Decided, old: Route, new: Route, so_far: Ruling) -> Ruling:
         decision, waivers = new.decision, _waivers(self._new, new)
         action = self._new.leaks.action_under(decision.matched)
         findings = [
             found
-            for found in entry.findings + entry.ignored
+            for found in entry.all_findings
             if found.kind != "pattern" or waivers.isdisjoint((found.name, found.fingerprint))
         ]
         if not findings:
@@ -290,7 +318,48 @@ class Rejudge:
         return before is not None and now is not None and now <= before
 
 
-def _was_offered(record: Record, request: Request, old: Route) -> bool:
+class _Pushes:
+    """Decides past pushes again, in order, since a ref that the run created may be rewritten."""
+
+    def __init__(self) -> None:
+        self._created: set[tuple[str, str]] = set()
+
+    def note(self, records: Sequence[PushRecord]) -> None:
+        for each in (Pushed.of(record) for record in records if record.accepted):
+            if each.change == "created":
+                self._created.add((each.repo, each.ref))
+            elif each.change == "deleted":
+                self._created.discard((each.repo, each.ref))
+
+    def ruling(
+        self, records: Sequence[PushRecord], old: Listing | None, new: Listing, was: Ruling
+    ) -> Ruling:
+        refused, pushed = Ruling("deny", Reason.REF_NOT_ALLOWED), list(map(Pushed.of, records))
+        if not all(_is_named(new, each) for each in pushed):
+            return refused
+        unforced = [each.ref for each in pushed if self._must_move_forward(new, each)]
+        if not unforced:
+            return Ruling("allow")
+        if any(ref.startswith(TAGS) for ref in unforced):
+            return refused
+        if old and all(_is_named(old, each) for each in pushed):
+            checked = [each.ref for each in pushed if self._must_move_forward(old, each)]
+            if was.decision == "allow" and set(unforced) <= set(checked):
+                return was
+            if was == refused and set(checked) <= set(unforced):
+                return was
+        return unknown("whether the push was a fast-forward")
+
+    def _must_move_forward(self, listing: Listing, pushed: Pushed) -> bool:
+        own = (pushed.repo, pushed.ref) in self._created
+        return pushed.change == "moved" and not own and not listing.may("force", pushed.ref)
+
+
+def _is_named(listing: Listing, pushed: Pushed) -> bool:
+    return listing.may("delete" if pushed.change == "deleted" else "push", pushed.ref)
+
+
+def _was_offered(record: DecisionRecord, request: Request, old: Route) -> bool:
     """Whether an entry of `git` took it only because an LFS server had offered its URL."""
     by_itself = old.decision.rule == record.rule and old.decision.reason == record.reason
     if not by_git_entry(record) or isinstance(old, Listed) or by_itself:
@@ -298,12 +367,13 @@ def _was_offered(record: Record, request: Request, old: Route) -> bool:
     return record.decision == "allow" or is_lfs_transfer(request) or bool(record.findings)
 
 
-def _by_packages(lists: list[PackageRules], route: Route, brought: Sequence[Record]) -> Ruling:
+def _by_packages(lists: list[PackageRules], route: Route, brought: Brought) -> Ruling:
     """For what a registry allowed, where the other policy's differs only in `packages`."""
     refused = route.decision.reason == Reason.PACKAGE_NOT_ALLOWED and not route.lookup
     if refused or any(
-        all(rules.against_version(each.name or "", each.version or "") for rules in lists)
+        all(rules.against_version(each.name, each.version) for rules in lists)
         for each in brought
+        if isinstance(each, PackageRecord)
     ):
         return Ruling("deny", Reason.PACKAGE_NOT_ALLOWED)
     return Ruling("allow")

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from egress.review import describe, text
-from egress.review.entries import Entry
+from egress.review.entries import Decided, Entry
 
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 
 
 def _own(name: str) -> Callable[[Entry], object]:
+    """A column is empty for the events that lack its field."""
     return lambda entry: getattr(entry.record, name)
 
 
@@ -32,7 +33,7 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "reason": lambda entry: entry.reason,
     **{name: _own(name) for name in ("protocol", "method", "host", "port", "path", "query")},
     **{name: _own(name) for name in ("address", "rule", "source", "count")},
-    "credentials": lambda entry: " ".join(entry.record.credentials),
+    "credentials": lambda entry: " ".join(entry.credentials),
     "findings": lambda entry: text.findings(entry.all_findings),
     "leak": lambda entry: " ".join(text.by_outcome(entry.findings)),
     "status": _outcome("status", "response", "exit", "end"),
@@ -42,7 +43,7 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "subject": describe.subject,
     "detail": describe.detail,
     "sha256": _own("sha256"),
-    "unused": lambda entry: "true" if entry.record.unused else None,
+    "unused": lambda entry: "true" if isinstance(entry, Decided) and entry.unused else None,
 }
 
 

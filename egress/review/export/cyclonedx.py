@@ -8,43 +8,44 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 from urllib.parse import quote, urlencode
 
-from egress.audit.record import Record
-from egress.registries.defaults import is_default
+from egress.records import DecisionRecord, EndRecord, PackageRecord, StartRecord
+from egress.registries import ecosystem_of
 from egress.review import text
-from egress.review.downloads import Download, distinct
-from egress.review.entries import Entry
-from egress.review.start import Index, indexes
-from egress.review.unidentified import may_hide_package
+from egress.review.describe import addon
+from egress.review.entries import Decided, Entry
+from egress.review.packages import PackageFile, distinct
 from egress.version import __version__
 
 CYCLONEDX_VERSION = "1.6"
 
 _MOST_HOSTS = 100
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_ARCHITECTURE = re.compile(r"_([a-z0-9-]+)\.u?deb\Z")
 
 
 def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
-    components: dict[Download, dict[str, Any]] = {}
-    runs: dict[str, tuple[Index, ...]] = {}
+    components: dict[PackageFile, dict[str, Any]] = {}
+    runs: dict[str, StartRecord] = {}
     ended: set[str] = set()
     unidentified: dict[str, None] = {}
     for entry in entries:
         record = entry.record
-        if record.event == "start":
-            runs[record.run] = indexes(record)
-        elif record.event == "end":
+        if isinstance(record, StartRecord):
+            runs[record.run] = record
+        elif isinstance(record, EndRecord):
             ended.add(record.run)
-        elif may_hide_package(entry) and len(unidentified) < _MOST_HOSTS:
-            unidentified[text.destination(record)] = None
-        elif record.event == "package":
-            key = Download.of(record)
+        elif isinstance(entry, Decided):
+            if entry.may_hide_package and len(unidentified) < _MOST_HOSTS:
+                unidentified[text.destination(entry.record)] = None
+        elif isinstance(record, PackageRecord):
+            key = PackageFile.of(record)
             if key not in components:
-                purl = _purl(record, entry.about, _registry(record, runs.get(record.run, ())))
-                components[key] = _component(record, entry.about, purl, len(components) + 1)
+                request = entry.attempt if isinstance(entry.attempt, DecisionRecord) else None
+                purl = _purl(record, request, _registry(record, runs.get(record.run)))
+                components[key] = _component(record, request, purl, len(components) + 1)
             run = _property("run", record.run)
             if run not in components[key]["properties"]:
                 components[key]["properties"].append(run)
+    addons = dict.fromkeys(script for start in runs.values() for script in start.addons)
     tool = {"type": "application", "name": "Egress", "version": __version__}
     document: dict[str, Any] = {
         "bomFormat": "CycloneDX",
@@ -57,6 +58,7 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             "tools": {"components": [tool]},
             "properties": [
                 *(_property("run", run) for run in runs),
+                *(_property("addon", addon(script)) for script in addons),
                 *(_property("unidentified-downloads-from", host) for host in unidentified),
             ],
         },
@@ -67,14 +69,16 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
     file.write(json.dumps(document, indent=2) + "\n")
 
 
-def _component(package: Record, request: Record | None, purl: str, number: int) -> dict[str, Any]:
+def _component(
+    package: PackageRecord, request: DecisionRecord | None, purl: str, number: int
+) -> dict[str, Any]:
     component: dict[str, Any] = {
         "type": "library",
         "bom-ref": f"download-{number}",
-        "name": package.name or "",
-        "version": (package.version or "")[:1024],
+        "name": package.name,
+        "version": package.version[:1024],
         "purl": purl,
-        "properties": [_property("file", package.file or "")],
+        "properties": [_property("file", package.file)],
     }
     if _SHA256.fullmatch(package.sha256 or ""):
         component["hashes"] = [{"alg": "SHA-256", "content": package.sha256}]
@@ -86,25 +90,21 @@ def _component(package: Record, request: Record | None, purl: str, number: int) 
     return component
 
 
-def _registry(package: Record, listed: tuple[Index, ...]) -> str | None:
+def _registry(package: PackageRecord, start: StartRecord | None) -> str | None:
     """The URL of the registry that served it, unless that is the ecosystem's public one."""
-    urls = [index.url for index in listed if index.ecosystem == package.ecosystem]
+    listed = start.registries if start else []
+    urls = [each["url"] for each in listed if each["ecosystem"] == package.ecosystem]
     url = package.registry or (urls[0] if len(urls) == 1 else None)
-    return None if not url or is_default(package.ecosystem or "", url) else url.removesuffix("/")
+    return (
+        None if not url or ecosystem_of(package.ecosystem).is_public(url) else url.removesuffix("/")
+    )
 
 
-def _purl(package: Record, request: Record | None, registry: str | None) -> str:
+def _purl(package: PackageRecord, request: DecisionRecord | None, registry: str | None) -> str:
     """By the rules that the Package URL specification has for each type."""
-    kind, name = package.ecosystem or "generic", package.name or ""
-    qualifiers = {"repository_url": registry} if registry else {}
-    if kind == "pypi":
-        name = name.lower().replace("_", "-")
-    elif kind == "apt":
-        # An archive does not say whose it is, but its path usually does.
-        vendor = "ubuntu" if request and "ubuntu" in text.url(request) else "debian"
-        kind, name = "deb", f"{vendor}/{name}"
-        if architecture := _ARCHITECTURE.search(package.file or ""):
-            qualifiers["arch"] = architecture[1]
+    url = text.url(request) if request else ""
+    kind, name, own = ecosystem_of(package.ecosystem).purl(package.name, package.file, url)
+    qualifiers = own | ({"repository_url": registry} if registry else {})
     version = f"@{quote(package.version, safe=':')}" if package.version else ""
     query = urlencode(sorted(qualifiers.items()), safe=":", quote_via=quote)
     return f"pkg:{quote(kind, safe='')}/{quote(name)}{version}{query and '?'}{query}"

@@ -9,10 +9,22 @@ from typing import Any, TextIO
 
 import msgspec
 
-from egress.audit.record import UNREADABLE, Record
-from egress.records import Finding
+from egress.audit.record import DAMAGED, fields_of
+from egress.records import (
+    AttemptRecord,
+    ConnectionRecord,
+    DecisionRecord,
+    DnsRecord,
+    ExecRecord,
+    FileRecord,
+    Finding,
+    FindingRecord,
+    PackageRecord,
+    Record,
+    RequestRecord,
+)
 from egress.review import describe, text
-from egress.review.entries import Entry
+from egress.review.entries import Decided, Entry
 from egress.version import __version__
 
 OCSF_VERSION = "1.6.0"
@@ -39,7 +51,6 @@ _ALLOWED, _DENIED = 1, 2
 _SUCCESS, _FAILURE = 1, 2
 _OPEN, _FAIL, _REFUSE = 1, 4, 5
 _OUTBOUND = 2
-_ENVELOPE = ("v", "seq", "time", "run", "event", "prev", "signature", "key")
 
 
 def write_ocsf(entries: Iterable[Entry], file: TextIO) -> None:
@@ -49,41 +60,40 @@ def write_ocsf(entries: Iterable[Entry], file: TextIO) -> None:
 
 
 def _events(entry: Entry) -> Iterator[Event]:
-    record = entry.record
-    if record.event == "request":
-        yield _http(entry)
-    elif record.event == "connection":
-        yield _event(entry, NETWORK, _network_activity(record)) | _traffic(entry)
-    elif record.event == "dns":
-        yield _event(entry, DNS, 1) | {
-            "query": {"hostname": text.destination(record), "type": record.type},
-            "dst_endpoint": {"name": "Egress gateway"},
-            "unmapped": {"task": record.task, "listed": record.listed, **_ignored(entry)},
-        }
-    elif record.event == "exec":
-        yield _process(entry)
-    elif record.event == "file":
-        yield _file(entry)
-    elif record.event in _LIFECYCLE_ACTIVITIES:
-        app = (
-            {"name": record.name, "version": record.version}
-            if record.name
-            else {"name": "workload"}
-        )
-        yield _event(entry, LIFECYCLE, _LIFECYCLE_ACTIVITIES[record.event]) | {
-            "app": app,
-            "unmapped": _fields(record),
-        }
-    elif record.event != "finding":
-        event = _event(entry, BASE, _OTHER) | {"activity_name": record.event}
-        severity = _HIGH if record.event == UNREADABLE else _INFORMATIONAL
-        yield event | {"severity_id": severity, "unmapped": _fields(record)}
+    if not isinstance(entry.record, FindingRecord):
+        yield _activity(entry)
     for number, (outcome, findings) in enumerate(text.by_outcome(entry.findings).items()):
         yield _detection(entry, outcome, findings, f":{outcome}" if number else "")
 
 
-def _network_activity(record: Record) -> int:
-    return _REFUSE if record.decision == "deny" else _FAIL if record.unused else _OPEN
+def _activity(entry: Entry) -> Event:
+    match record := entry.record:
+        case RequestRecord() if isinstance(entry, Decided):
+            return _http(entry, record)
+        case ConnectionRecord() if isinstance(entry, Decided):
+            activity = _REFUSE if record.decision == "deny" else _FAIL if record.unused else _OPEN
+            return _event(entry, NETWORK, activity) | _traffic(entry)
+        case DnsRecord():
+            return _event(entry, DNS, 1) | {
+                "query": {"hostname": text.destination(record), "type": record.type},
+                "dst_endpoint": {"name": "Egress gateway"},
+                "unmapped": {"task": record.task, "listed": record.listed, **_ignored(entry)},
+            }
+        case ExecRecord():
+            return _process(entry, record)
+        case FileRecord():
+            return _file(entry, record)
+    unmapped = {"unmapped": _fields(record)}
+    if record.event in _LIFECYCLE_ACTIVITIES:
+        app = {"name": "workload"}
+        if isinstance(record, PackageRecord) and record.name:
+            app = {"name": record.name, "version": record.version}
+        return (
+            _event(entry, LIFECYCLE, _LIFECYCLE_ACTIVITIES[record.event]) | {"app": app} | unmapped
+        )
+    severity = _HIGH if record is DAMAGED else _INFORMATIONAL
+    other = {"activity_name": record.event, "severity_id": severity}
+    return _event(entry, BASE, _OTHER) | other | unmapped
 
 
 def _event(entry: Entry, kind: int, activity: int) -> Event:
@@ -95,7 +105,7 @@ def _event(entry: Entry, kind: int, activity: int) -> Event:
         "type_uid": kind * 100 + activity,
         "time": _milliseconds(record.time),
         "severity_id": _MEDIUM if entry.refused or entry.findings else _INFORMATIONAL,
-        "count": record.count,
+        "count": entry.count,
         "message": text.safe(f"{describe.subject(entry)}: {describe.detail(entry)}".rstrip(": ")),
         "metadata": {
             "version": OCSF_VERSION,
@@ -109,7 +119,7 @@ def _event(entry: Entry, kind: int, activity: int) -> Event:
     }
 
 
-def _traffic(entry: Entry) -> Event:
+def _traffic(entry: Decided) -> Event:
     record, response = entry.record, entry.response
     verdict = _DENIED if entry.refused else _ALLOWED
     event = {
@@ -122,21 +132,21 @@ def _traffic(entry: Entry) -> Event:
         "firewall_rule": {"name": record.rule, "desc": record.source} if record.rule else None,
         "unmapped": {
             "task": record.task,
-            "by": record.by,
-            "unused": record.unused or None,
+            "by": record.by if isinstance(record, RequestRecord) else None,
+            "unused": entry.unused or None,
             "protocol": record.protocol,
-            "credentials": list(record.credentials) or None,
+            "credentials": list(entry.credentials) or None,
             **_ignored(entry),
         },
     }
     if response:
         event["traffic"] = {"bytes_out": response.bytes_up, "bytes_in": response.bytes_down}
-        event["duration"] = None if response.ms is None else round(response.ms)
+        event["duration"] = round(response.ms)
     return event
 
 
-def _http(entry: Entry) -> Event:
-    record, response = entry.record, entry.response
+def _http(entry: Decided, record: RequestRecord) -> Event:
+    response = entry.response
     activity = _HTTP_ACTIVITIES.get(record.method or "", _OTHER)
     url = {
         "url_string": text.url(record),
@@ -155,8 +165,8 @@ def _http(entry: Entry) -> Event:
     }
 
 
-def _process(entry: Entry) -> Event:
-    record, ended = entry.record, entry.response
+def _process(entry: Entry, record: ExecRecord) -> Event:
+    ended = entry.response
     process = {
         "uid": f"{record.run}:{record.id}",
         "cmd_line": describe.subject(entry),
@@ -173,17 +183,16 @@ def _process(entry: Entry) -> Event:
     return event
 
 
-def _file(entry: Entry) -> Event:
-    record = entry.record
+def _file(entry: Entry, record: FileRecord) -> Event:
     file = {
-        "name": posixpath.basename(record.path or ""),
+        "name": posixpath.basename(record.path),
         "path": record.path,
         "type_id": _REGULAR_FILE,
         "size": record.size,
         "hashes": [{"algorithm_id": _SHA256, "value": record.sha256}] if record.sha256 else None,
     }
     return {
-        **_event(entry, FILE, _FILE_ACTIVITIES.get(record.direction or "", _OTHER)),
+        **_event(entry, FILE, _FILE_ACTIVITIES.get(record.direction, _OTHER)),
         **_in_sandbox(record),
         "file": file,
         "status_id": _FAILURE if record.error else _SUCCESS,
@@ -191,7 +200,7 @@ def _file(entry: Entry) -> Event:
     }
 
 
-def _in_sandbox(record: Record) -> Event:
+def _in_sandbox(record: ExecRecord | FileRecord) -> Event:
     return {
         "actor": {"app_name": "Egress", "user": {"name": record.user} if record.user else None},
         "device": {"type_id": _OTHER, "type": "Sandbox", "uid": record.run},
@@ -222,12 +231,14 @@ def _detection(entry: Entry, outcome: str, findings: list[Finding], suffix: str)
             "desc": text.findings(findings),
             "types": sorted({found.kind for found in findings}),
         },
-        "evidences": [{"dst_endpoint": _endpoint(entry.about or record)}],
+        "evidences": [{"dst_endpoint": _endpoint(entry.attempt)}],
         "unmapped": {"task": record.task, "findings": msgspec.to_builtins(findings)},
     }
 
 
-def _endpoint(record: Record) -> Event:
+def _endpoint(record: AttemptRecord | None) -> Event:
+    if not isinstance(record, DecisionRecord):
+        return {"hostname" if record and record.host else "name": text.destination(record)}
     try:
         address = str(ip_address(record.address or ""))
     except ValueError:
@@ -236,17 +247,19 @@ def _endpoint(record: Record) -> Event:
     return {"hostname": record.host or None, "ip": address, "port": _port(record), "name": unnamed}
 
 
-def _port(record: Record) -> int | None:
+def _port(record: DecisionRecord) -> int | None:
     return record.port if record.port is not None and 0 <= record.port < 2**16 else None
 
 
-def _transport(record: Record) -> str:
+def _transport(record: DecisionRecord) -> str:
     return record.protocol if record.protocol in ("udp", "icmp") else "tcp"
 
 
 def _fields(record: Record) -> Event:
-    fields = msgspec.to_builtins(record)
-    return {name: value for name, value in fields.items() if name not in _ENVELOPE}
+    fields = {
+        name: value for name, value in fields_of(record).items() if name not in ("event", "key")
+    }
+    return {"task": record.task, **msgspec.to_builtins(fields)}
 
 
 def _milliseconds(time: str) -> int:
@@ -260,4 +273,4 @@ def _pruned(value: Any) -> Any:
     """OCSF has no nulls."""
     if isinstance(value, dict):
         return {name: _pruned(item) for name, item in value.items() if item is not None}
-    return [_pruned(item) for item in value] if isinstance(value, list) else value
+    return [_pruned(item) for item in value] if isinstance(value, list | tuple) else value

@@ -5,12 +5,12 @@ from typing import Any
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.record import Record
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.policy.units import format_duration, format_size
+from egress.records import Given, GivenLimits, StartRecord
+from egress.review.describe import addon
 from egress.review.run_policy import run_policy
-from egress.review.start import Given, given
 
 MOST_RULES = 40
 
@@ -30,44 +30,40 @@ class Access(Struct, frozen=True):
     reach: tuple[str, ...]
     keep: tuple[str, ...]
     limits: str
+    addons: tuple[str, ...]
 
 
-def access(folder: RunFolder, start: Record) -> Access:
+def access(folder: RunFolder, start: StartRecord) -> Access:
     try:
         reach = _reach(run_policy(folder))
     except EgressError:
         reach = ["Not known: the run's policy.yaml is missing, changed or unreadable."]
-    grants = given(start) if start.mode == "sandbox" else None
-    if grants is None:
-        return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "")
-    reach += [f"Port {port} of the host, relayed unread" for port in grants.host_ports]
-    return Access(_read(start, grants), _write(grants), tuple(reach), _keep(grants), _limits(start))
+    grants, addons = start.grants, tuple(map(addon, start.addons))
+    if grants is None or start.mode != "sandbox":
+        return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "", addons)
+    reach += [f"Port {port} of the host, relayed unread" for port in grants.get("host_ports", ())]
+    write, keep = ["Its own container, which is then deleted"], ["Its standard output and error"]
+    if grants.get("workspace"):
+        write.append("Its copy of the workspace")
+        keep.append("Its changes to the workspace, once someone applies them")
+    for mount in grants.get("mounts", ()):
+        if mount.get("writable"):
+            write.append(f"{mount['source']}, directly")
+            keep.append(f"What it wrote to {mount['source']}")
+    limits = _limits(start.limits or {})
+    return Access(_read(start, grants), tuple(write), tuple(reach), tuple(keep), limits, addons)
 
 
-def _read(start: Record, grants: Given) -> tuple[str, ...]:
+def _read(start: StartRecord, grants: Given) -> tuple[str, ...]:
     lines = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
-    if grants.workspace:
-        lines.append(f"A copy of {grants.workspace}")
-    lines += [f"{mount.source}, as {mount.target}" for mount in grants.mounts]
-    if grants.env:
-        lines.append(f"Variables: {', '.join(grants.env)}")
-    if grants.credentials:
-        lines.append(f"Dummies in place of {', '.join(grants.credentials)}")
+    if workspace := grants.get("workspace"):
+        lines.append(f"A copy of {workspace}")
+    lines += [f"{mount['source']}, as {mount['target']}" for mount in grants.get("mounts", ())]
+    if variables := grants.get("env"):
+        lines.append(f"Variables: {', '.join(variables)}")
+    if credentials := grants.get("credentials"):
+        lines.append(f"Dummies in place of {', '.join(credentials)}")
     return tuple(lines)
-
-
-def _write(grants: Given) -> tuple[str, ...]:
-    lines = ["Its own container, which is then deleted"]
-    if grants.workspace:
-        lines.append("Its copy of the workspace")
-    return (*lines, *(f"{mount.source}, directly" for mount in grants.mounts if mount.writable))
-
-
-def _keep(grants: Given) -> tuple[str, ...]:
-    lines = ["Its standard output and error"]
-    if grants.workspace:
-        lines.append("Its changes to the workspace, once someone applies them")
-    return (*lines, *(f"What it wrote to {m.source}" for m in grants.mounts if m.writable))
 
 
 def _reach(policy: Policy) -> list[str]:
@@ -87,10 +83,9 @@ def _reach(policy: Policy) -> list[str]:
     return lines
 
 
-def _limits(start: Record) -> str:
-    limits = start.limits if isinstance(start.limits, dict) else {}
+def _limits(limits: GivenLimits) -> str:
     return ", ".join(
-        words.format(show(limits[name]))
+        words.format(show(limit))
         for name, (words, show) in _LIMITS.items()
-        if isinstance(limits.get(name), int | float) and 0 <= limits[name] < 10**18
+        if isinstance(limit := limits.get(name), int | float) and 0 <= limit < 10**18
     )

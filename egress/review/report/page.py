@@ -9,6 +9,7 @@ from typing import TextIO
 import jinja2
 from markupsafe import Markup
 
+from egress.policy.units import format_size
 from egress.review import describe, text, timeline
 from egress.review.answers import answers
 from egress.review.digest import Digest, DigestedRun
@@ -30,7 +31,7 @@ def write_report(digest: Digest, file: TextIO) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "size": text.size,
+        "size": format_size,
         "plural": text.plural,
         "shorten": text.shorten,
         "number": "{:,}".format,

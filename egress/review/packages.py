@@ -1,16 +1,15 @@
-"""What `--package` takes: a name with a version or a range in any ecosystem's words, or a purl."""
+"""The packages in a log: the files that were fetched, and which of them `--package` asks for."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import get_args
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from egress.audit.record import Record
 from egress.errors import EgressError
-from egress.policy.model import Ecosystem
-from egress.registries.sections import naming_of
+from egress.records import PackageRecord, Record
+from egress.registries import all_ecosystems
 
 _REQUIREMENT = re.compile(r"(@?[\w*][\w*.+/-]*)\s*(?:\[[^\]]*\])?\s*@?\(?([^()]*)\)?")
 _ONE_VERSION = re.compile(r"(?:==?)?\s*v?(\d[^\s,|]*)")
@@ -18,7 +17,9 @@ _PURL_PATH = re.compile(r"/*([^/]+)/(.+?)(?:@([^/]+))?")
 _EPOCH = re.compile(r"(?:(\d+):)?(.*)", re.DOTALL)
 
 
-class PackageQuery:
+class PackageFilter:
+    """A name with a version or a range in any ecosystem's words, or a purl."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._ecosystem, name, versions = _parts(text.strip())
@@ -26,23 +27,23 @@ class PackageQuery:
         one = _ONE_VERSION.fullmatch(versions)
         self._version = one[1] if one else None
         self._any_version = versions in ("", "*")
-        self._ranges: dict[str | None, Callable[[str], bool] | None] = {}
-        for ecosystem in () if self._any_version else get_args(Ecosystem):
+        self._ranges: dict[str, Callable[[str], bool] | None] = {}
+        for ecosystem in () if self._any_version else all_ecosystems():
             with suppress(ValueError):
                 requirement = f"name {f'=={one[1]}' if one else versions}"
-                self._ranges[ecosystem] = naming_of(ecosystem).requirement(requirement).covers
+                self._ranges[ecosystem.name] = ecosystem.naming.requirement(requirement).covers
         if not (self._any_version or one or self._ranges):
             raise _unreadable(text)
 
     def matches(self, record: Record) -> bool:
         return (
-            record.event == "package"
+            isinstance(record, PackageRecord)
             and self._ecosystem in (None, record.ecosystem)
-            and fnmatchcase(_folded(record.name or ""), self._name)
-            and (self._any_version or self._covers(record.ecosystem, record.version or ""))
+            and fnmatchcase(_folded(record.name), self._name)
+            and (self._any_version or self._covers(record.ecosystem, record.version))
         )
 
-    def _covers(self, ecosystem: str | None, version: str) -> bool:
+    def _covers(self, ecosystem: str, version: str) -> bool:
         if self._version is not None:
             (epoch, bare), (wanted_epoch, wanted) = _split(version), _split(self._version)
             if epoch and wanted_epoch and epoch != wanted_epoch:
@@ -69,8 +70,9 @@ def _parts(text: str) -> tuple[str | None, str, str]:
         with suppress(ValueError):
             if purl := _PURL_PATH.fullmatch(urlsplit(text).path):
                 kind, name, version = (unquote(part) for part in purl.groups(""))
-                if kind.lower() == "deb":
-                    return "apt", name.rpartition("/")[2], version
+                for ecosystem in all_ecosystems():
+                    if package := ecosystem.package_in_purl(kind.lower(), name):
+                        return ecosystem.name, package, version
                 return kind.lower(), name, version
     elif requirement := _REQUIREMENT.fullmatch(text.partition(";")[0].rstrip()):
         return None, requirement[1], requirement[2].strip()
@@ -93,3 +95,24 @@ def _split(version: str) -> tuple[str, str]:
 
 def _folded(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.strip()).lower()
+
+
+class PackageFile(NamedTuple):
+    """A file that was fetched, however many requests it took."""
+
+    ecosystem: str
+    name: str
+    version: str
+    file: str
+    sha256: str | None
+    """None if only a part was fetched."""
+
+    @classmethod
+    def of(cls, record: PackageRecord) -> "PackageFile":
+        return cls(record.ecosystem, record.name, record.version, record.file, record.sha256)
+
+
+def distinct(downloads: Collection[PackageFile]) -> list[PackageFile]:
+    """uv reads parts of a wheel before it fetches the whole, which then stands for them."""
+    parts_of_a_whole = {each._replace(sha256=None) for each in downloads if each.sha256}
+    return [each for each in downloads if each not in parts_of_a_whole]

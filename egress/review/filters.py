@@ -1,4 +1,4 @@
-"""The questions that an auditor asks of one run or of all."""
+"""Which runs and entries an auditor asks for, with `--host`, `--since` and the other filters."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,19 +7,20 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 from egress.audit.folder import RunFolder, all_runs, find_run
-from egress.audit.reader import first_record, last_record
+from egress.audit.reader import end_record, start_record
 from egress.errors import EgressError
 from egress.policy.hosts import parse_pattern, pattern_covers, split_port
 from egress.policy.model import Host
 from egress.policy.units import parse_duration
+from egress.records import DecisionRecord
 from egress.review.entries import Entry
-from egress.review.package_query import PackageQuery
+from egress.review.packages import PackageFilter
 
 Test = Callable[[Entry], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query:
+class LogFilter:
     """An entry must meet every field, and within a field any of its values."""
 
     denied: bool = False
@@ -36,7 +37,7 @@ class Query:
             tests.append(lambda e: (self.denied and e.refused) or (self.leaks and bool(e.findings)))
         if hosts := [_host_test(text) for text in self.hosts]:
             tests.append(lambda e: any(test(e) for test in hosts))
-        if packages := [PackageQuery(text) for text in self.packages]:
+        if packages := [PackageFilter(text) for text in self.packages]:
             tests.append(lambda e: any(package.matches(e.record) for package in packages))
         if since := self.since:
             tests.append(lambda e: (e.response or e.record).time >= since)
@@ -48,32 +49,27 @@ class Query:
         return iter(entries)
 
     def may_match(self, folder: RunFolder) -> bool:
-        if self.tasks:
-            start = first_record(folder.log)
-            if start is None or start.task not in self.tasks:
-                return False
-        if self.since is not None:
-            last = last_record(folder.log)
-            return last is None or last.event != "end" or last.time >= self.since
-        return True
+        if self.tasks and start_record(folder.log).task not in self.tasks:
+            return False
+        return self.since is None or not (end := end_record(folder.log)) or end.time >= self.since
 
 
-def choose_runs(refs: Iterable[str], *, every: bool, query: Query) -> list[RunFolder]:
+def choose_runs(refs: Iterable[str], *, every: bool, wanted: LogFilter) -> list[RunFolder]:
     """The runs named; else all that can match, if asked for or if a task is; else the latest."""
     named = list(dict.fromkeys(map(find_run, refs)))
     if named and every:
         raise EgressError("Give either a run or --all, not both.")
     if not named:
-        named = all_runs() if every or query.tasks else [find_run(None)]
-    return [folder for folder in named if query.may_match(folder)]
+        named = all_runs() if every or wanted.tasks else [find_run(None)]
+    return [folder for folder in named if wanted.may_match(folder)]
 
 
 def runs_to_cover(
     refs: Sequence[str], *, every: bool, tasks: tuple[str, ...], since: str | None
 ) -> list[RunFolder]:
     """For a report or an export, which take whole runs, and at least one."""
-    query = Query(tasks=tasks, since=parse_since(since))
-    folders = choose_runs(refs, every=every or (since is not None and not refs), query=query)
+    wanted = LogFilter(tasks=tasks, since=parse_since(since))
+    folders = choose_runs(refs, every=every or (since is not None and not refs), wanted=wanted)
     if not folders:
         raise EgressError("No run matches. `egress runs` lists them.")
     return folders
@@ -111,9 +107,13 @@ def _host_test(text: str) -> Test:
         ) from None
 
     def test(entry: Entry) -> bool:
-        record = entry.about or entry.record
-        return (port is None or record.port == port) and any(
-            host and pattern_covers(pattern, Host(host)) for host in (record.host, record.address)
+        attempt = entry.attempt
+        if isinstance(attempt, DecisionRecord):
+            at_port, hosts = attempt.port, [attempt.host, attempt.address]
+        else:
+            at_port, hosts = None, [entry.host]
+        return port in (None, at_port) and any(
+            h and pattern_covers(pattern, Host(h)) for h in hosts
         )
 
     return test

@@ -1,0 +1,121 @@
+"""The records' structs: their schema, their lines, and what programs and later releases may do."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import egress
+from egress.audit import schema
+from egress.audit.reader import read_records, start_record
+from egress.audit.record import DAMAGED, fields_of, parse
+from egress.records import KINDS, AddonScript, DnsRecord, RequestRecord, ResponseRecord
+from tests.audit import api_program, runs
+from tests.audit.runs import Recording, found
+
+TESTS = Path(__file__).parents[1]
+RELEASED = TESTS / "released/version-1/audit.jsonl"
+ADDON = AddonScript("/src/shop/strip_names.py", "c" * 64)
+
+
+def errors(line):
+    validator = jsonschema.Draft202012Validator(json.loads(schema.FILE.read_text()))
+    return [error.message for error in validator.iter_errors(line)]
+
+
+def test_the_schema_file_is_what_the_structs_give():
+    written = json.loads(schema.FILE.read_text())
+    assert written == schema.schema(), "run: python -m egress.audit.schema"
+    jsonschema.Draft202012Validator.check_schema(written)
+
+
+@pytest.mark.parametrize("log", [RELEASED, TESTS / "audit/version-1/run/audit.jsonl"])
+def test_a_released_line_fits_the_schema_and_would_be_written_the_same(log):
+    for line in log.read_bytes().splitlines():
+        assert errors(fields := json.loads(line)) == []
+        envelope = {"v", "seq", "time", "run", "task", "prev", "signature"}
+        assert fields_of(parse(line)).keys() == fields.keys() - envelope
+
+
+def test_a_new_line_of_each_event_fits_the_schema():
+    run = Recording(start={"addons": (ADDON,)}).everything_in("text.test")
+    run.log.write("connection", id=9, decision="allow", protocol="tls", unused=True)
+    run.log.write("finding", id=9, findings=[found()])
+    run.log.tick()
+    run.seal()
+    assert {line["event"] for line in run.records()} == KINDS.keys()
+    assert [error for line in run.records() for error in errors(line)] == []
+
+
+@pytest.mark.parametrize(
+    ("number", "change"),
+    [(0, {"key": None}), (0, {"signature": None}), (1, {"decision": "maybe"}), (1, {"count": 0})],
+)
+def test_the_schema_refuses_a_wrong_value_and_a_missing_field(number, change):
+    line = json.loads(RELEASED.read_bytes().splitlines()[number])
+    assert errors(line | change)
+    assert errors({name: value for name, value in line.items() if name not in ("key", "host")})
+
+
+def test_the_schema_takes_a_later_releases_events_and_fields():
+    line = json.loads(RELEASED.read_bytes().splitlines()[1])
+    assert errors(line | {"call": {"api": "openai"}}) == []
+    assert errors(line | {"event": "weather", "host": 1}) == []
+
+
+def test_a_refusal_has_its_fix_even_if_that_is_null():
+    assert fields_of(RequestRecord(message="no."))["fix"] is None
+    assert fields_of(ResponseRecord()).keys().isdisjoint({"message", "fix", "notice", "document"})
+
+
+def test_a_program_for_the_first_release_reads_every_record_alike():
+    events = list(read_records(RELEASED))
+    assert api_program.refusals(events) == [
+        ("other.test", "host-not-allowed"),
+        ("api.test", "leak"),
+    ]
+    assert api_program.summary(events) == {
+        "all records": True,
+        "workspace": "/tmp/shop",
+        "cpus": 2,
+        "algorithm": "ed25519",
+        "attempts": 3,
+        "received": 0,
+        "found": ["SHOP_TOKEN"],
+        "used": [],
+        "commands": ["sh"],
+        "errors": ["api.test:443: connection refused"],
+        "leaks": 1,
+    }
+
+
+def test_a_name_that_no_event_has_is_an_error():
+    assert isinstance(record := DnsRecord(), egress.Record)
+    assert record.repo is None
+    assert not hasattr(record, "reop")
+
+
+@pytest.mark.parametrize(
+    "part", [{"grants": ["all"]}, {"limits": {"cpus": "many"}}, {"addons": 3}, {"registries": {}}]
+)
+def test_a_start_record_with_a_part_in_another_shape_still_verifies(part):
+    run = Recording(start=part)
+    folder = run.seal()
+    assert start_record(folder.log).command == ("./agent",)
+    assert runs.egress("verify").exit_code == 0
+    assert runs.egress("report", "-o", "-").exit_code == 0
+
+
+def test_a_later_releases_words_and_nulls_are_read():
+    finding = {"kind": "picture", "outcome": "held", "score": 3}
+    line = {"event": "request", "decision": "ask", "by": None, "findings": [finding]}
+    record = parse(json.dumps(line).encode())
+    assert (record.decision, [each.kind for each in record.leaks]) == ("ask", ["picture"])
+    unknown = parse(b'{"event":"weather","seq":4,"task":[],"signature":{}}')
+    assert (unknown.event, unknown.seq, unknown.host) == ("weather", 4, None)
+
+
+@pytest.mark.parametrize("line", [b"{}", b'{"event":[]}', b'{"event":"x","seq":"1"}', b"[" * 10**5])
+def test_a_line_that_is_no_record_is_damaged(line):
+    assert parse(line) is DAMAGED
