@@ -8,11 +8,9 @@ from pathlib import Path
 import yaml
 
 from egress.backends.docker.engine import find_socket
-from egress.backends.docker.images.builder import only_builder
 from tests.support.cli import egress, execute, write_policy
 from tests.support.docker import docker
-
-TOOLS = Path(__file__).parents[2] / ".tools/compose"
+from tests.support.programs import KEPT, conda_program
 
 
 def installed_compose():
@@ -25,13 +23,7 @@ def current_compose():
     """Where there is no micromamba to fetch it with, the installed one is all that there is."""
     if not shutil.which("micromamba") or installed_compose()[0] == "docker":
         return installed_compose()
-    program = TOOLS / "bin/docker-compose"
-    with only_builder("test-compose", lambda: print("waiting for Compose")):
-        if not program.exists():
-            create = ["micromamba", "create", "-y", "-p", TOOLS, "-c", "conda-forge"]
-            done = execute([*create, "docker-compose"])
-            assert done.status == 0, done.stdout + done.stderr
-    return [program]
+    return [conda_program("docker-compose", "docker-compose")]
 
 
 def as_plugin(program, folder):
@@ -49,7 +41,7 @@ class Project:
         self.path, self.folder = scratch / self.name, scratch / "run"
         self.path.mkdir()
         self.env = {}
-        if Path(program[0]).is_relative_to(TOOLS):
+        if Path(program[0]).is_relative_to(KEPT):
             self.env, program = as_plugin(program[0], scratch / "docker"), ["docker", "compose"]
         self._program, self._ca, self._portal = program, ca, portal
 

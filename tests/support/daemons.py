@@ -1,4 +1,4 @@
-"""Debian's PostgreSQL and Squid, on loopback, for as long as a test needs them."""
+"""Servers on loopback for as long as a test needs them, such as Debian's PostgreSQL and Squid."""
 
 import os
 import secrets
@@ -12,23 +12,26 @@ from pathlib import Path
 from tests.support.cli import execute
 from tests.support.waiting import free_port, wait_for, wait_for_port
 
-# Neither runs as root.
-_USER = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.getuid() == 0 else {}
+# Options of `subprocess`, for the servers that refuse to run as root.
+NOT_ROOT = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.getuid() == 0 else {}
 
 
 @contextmanager
-def _folder():
+def server_folder():
     with tempfile.TemporaryDirectory(prefix="daemon-") as name:
-        if _USER:
+        if NOT_ROOT:
             shutil.chown(name, "nobody")
         yield Path(name)
 
 
 @contextmanager
-def _running(command, folder, stop):
+def running(command, folder, *ports, stop=signal.SIGTERM, **options):
+    """Starts it in `folder` and waits for its ports. What it prints is in `output` there."""
     with (folder / "output").open("wb") as output:
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, **_USER)
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, **options)
     try:
+        for port in ports:
+            wait_for_port(port)
         yield
     finally:
         process.send_signal(stop)
@@ -39,7 +42,7 @@ def _running(command, folder, stop):
 def postgres(name):
     """Its port and its log's path. `name` is its `cluster_name`; `app` needs no password."""
     programs, port = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port()
-    with _folder() as folder:
+    with server_folder() as folder:
         create = [
             programs / "initdb",
             "--no-sync",
@@ -50,7 +53,7 @@ def postgres(name):
             "app",
             "data",
         ]
-        subprocess.run(create, cwd=folder, check=True, capture_output=True, **_USER)
+        subprocess.run(create, cwd=folder, check=True, capture_output=True, **NOT_ROOT)
         command = [
             programs / "postgres",
             "-D",
@@ -63,7 +66,7 @@ def postgres(name):
             "",
         ]
         command += [f"--cluster_name={name}", "--log_connections=on"]
-        with _running(command, folder, signal.SIGQUIT):
+        with running(command, folder, stop=signal.SIGQUIT, **NOT_ROOT):
             log = folder / "output"
             wait_for(lambda: "ready to accept connections" in log.read_text(), "PostgreSQL")
             yield port, log
@@ -73,7 +76,7 @@ def postgres(name):
 def squid(user, password, names):
     """Its port and its access log's path. It serves only `names`, which it finds on loopback."""
     port = free_port()
-    with _folder() as folder:
+    with server_folder() as folder:
         hashed = execute(["openssl", "passwd", "-apr1", "-stdin"], input=password).stdout
         (folder / "passwords").write_text(f"{user}:{hashed}")
         (folder / "hosts").write_text(f"127.0.0.1 {' '.join(names)}\n")
@@ -101,6 +104,5 @@ def squid(user, password, names):
             "-f",
             folder / "squid.conf",
         ]
-        with _running(command, folder, signal.SIGINT):
-            wait_for_port(port)
+        with running(command, folder, port, stop=signal.SIGINT, **NOT_ROOT):
             yield port, folder / "access.log"

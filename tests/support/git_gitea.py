@@ -9,9 +9,9 @@ import signal
 from contextlib import closing, contextmanager
 from subprocess import run
 
-from tests.support.daemons import _USER, _folder, _running
+from tests.support.daemons import NOT_ROOT, running, server_folder
 from tests.support.programs import conda_program
-from tests.support.waiting import free_port, wait_for_port
+from tests.support.waiting import free_port
 
 USER = "ann"
 _SETTINGS = """
@@ -73,18 +73,18 @@ class Gitea:
 @contextmanager
 def gitea(ca):
     program, port = conda_program("gitea", "gitea"), free_port()
-    with _folder() as folder:
+    with server_folder() as folder:
         # It does not run as root, and another user may not reach root's cache.
         shutil.copy(program, folder / "gitea")
         shutil.copy(ca.issue("gitea.test", "127.0.0.1"), folder / "tls.pem")
         (folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=port))
         (folder / "app.ini").chmod(0o666)
-        user = _USER.get("user") or os.environ.get("USER", "")
+        user = NOT_ROOT.get("user") or os.environ.get("USER", "")
         command = ["env", "-i", f"HOME={folder}", f"USER={user}", "PATH=/usr/bin:/bin"]
         command += [folder / "gitea", "--config", folder / "app.ini"]
 
         def administer(*words):
-            done = run([*command, *words], cwd=folder, capture_output=True, text=True, **_USER)
+            done = run([*command, *words], cwd=folder, capture_output=True, text=True, **NOT_ROOT)
             assert done.returncode == 0, done.stdout + done.stderr
             return done.stdout
 
@@ -93,6 +93,5 @@ def gitea(ca):
         said = administer(
             "admin", "user", "create", *account, "--must-change-password=false", "--access-token"
         )
-        with _running([*command, "web"], folder, signal.SIGKILL):
-            wait_for_port(port)
+        with running([*command, "web"], folder, port, stop=signal.SIGKILL, **NOT_ROOT):
             yield Gitea(ca, folder, port, said.rpartition("created... ")[2].split()[0])

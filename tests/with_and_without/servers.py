@@ -3,15 +3,16 @@
 import json
 import secrets
 import shutil
-import subprocess
+import signal
 import tempfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.support.daemons import running
 from tests.support.programs import conda_program
-from tests.support.waiting import free_port, wait_for_port
+from tests.support.waiting import free_port
 
 RETIRED_AFTER = 20
 """Requests, after which nginx gives up a connection."""
@@ -22,19 +23,6 @@ def _free_ports(count):
     while len(ports) < count:
         ports.add(free_port())
     return ports
-
-
-@contextmanager
-def _running(command, folder, *ports, stop=subprocess.Popen.terminate):
-    with (folder / "output").open("wb") as output:
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
-    try:
-        for port in ports:
-            wait_for_port(port)
-        yield
-    finally:
-        stop(process)
-        process.wait(60)
 
 
 @contextmanager
@@ -82,7 +70,7 @@ def nginx(ca, httpbin_port):
         """)
         program = shutil.which("nginx") or "/usr/sbin/nginx"
         command = [program, "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
-        with _running(command, folder, port, plain_port):
+        with running(command, folder, port, plain_port):
             yield SimpleNamespace(port=port, plain_port=plain_port, files=folder / "files")
 
 
@@ -107,5 +95,5 @@ def s3(ca):
         command += [f"-s3.{part}.file={certificate}" for part in ("cert", "key")]
         command += [f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")]
         command += ["-s3.config=users.json", *(f"-{name}={n}" for name, n in ports.items())]
-        with _running(command, folder, port, stop=subprocess.Popen.kill):
+        with running(command, folder, port, stop=signal.SIGKILL):
             yield SimpleNamespace(port=port, key=key, secret=secret)
