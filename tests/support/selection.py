@@ -52,20 +52,22 @@ def mark(tests):
 def longest_first(tests):
     """Long files first and quick ones last, so that all the processes finish together.
 
-    The clients' image takes minutes to build. One file that needs it goes first and builds it,
-    and the rest come after the other long files, so that no second process waits for it.
+    On a new machine the images take minutes to build. A file that starts by needing the clients'
+    image goes first, and builds them. Meanwhile the other processes take the files that need no
+    image, then those that need only Egress's own, among which the load tests are the longest.
     """
-    with_clients, long, slow, quick = [], [], [], []
+    with_clients, docker, slow, quick = [], [], [], []
     for in_file in _by_file(tests).values():
         markers = {marker.name for test in in_file for marker in test.iter_markers()}
         if any("clients_image" in test.fixturenames for test in in_file):
             with_clients.append(in_file)
-        elif "docker" in markers or in_file[0].nodeid.startswith("tests/load/"):
-            long.append(in_file)
+        elif "docker" in markers:
+            docker.append(in_file)
         else:
             (slow if "slow" in markers else quick).append(in_file)
+    docker.sort(key=lambda in_file: not in_file[0].nodeid.startswith("tests/load/"))
     with_clients.sort(key=lambda in_file: "clients_image" not in in_file[0].fixturenames)
-    files = [*with_clients[:1], *long, *with_clients[1:], *slow, *quick]
+    files = [*with_clients[:1], *slow, *docker, *with_clients[1:], *quick]
     return [test for in_file in files for test in in_file]
 
 
