@@ -412,6 +412,7 @@ KnownRecord = (
 
 KINDS: dict[str, type[Record]] = {kind().event: kind for kind in get_args(KnownRecord)}
 
+# Gives Record a class attribute for each event's field, which an event's own field overrides.
 _NEVER_NONE = {
     *("findings", "credentials", "addons", "count", "bytes_up", "bytes_down"),
     *("has_body", "unused", "unscanned", "folded", "document"),

@@ -43,7 +43,7 @@ class LogUnwritable(EgressError):
 
 
 class AuditLog:
-    """Safe across threads. Every method raises LogUnwritable when the log cannot be kept."""
+    """A run's log. Safe across threads. Each method raises LogUnwritable if it cannot be kept."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class AuditLog:
         limit: int = SIZE_LIMIT,
     ) -> None:
         self._kept = min(_KEPT_FOR_THE_END, limit // 4)
-        self._chain = _Chain(path, run=run, task=task, key=key, room=limit - self._kept)
+        self._chain = _Chain(path, run=run, task=task, key=key, bytes_left=limit - self._kept)
         self._masking = Masking(mask)
         self._append = self._chain.pipeline(self._masking)
         self._append_masked = self._chain.pipeline()
@@ -83,7 +83,7 @@ class AuditLog:
         """Signs everything and closes the log unsealed, for a run whose end nobody saw."""
         with self._lock:
             try:
-                self._chain.room += self._kept
+                self._chain.bytes_left += self._kept
                 self._sign()
             finally:
                 self._chain.close()
@@ -97,7 +97,7 @@ class AuditLog:
         with self._lock:
             try:
                 self._chain.check()
-                self._chain.room += self._kept
+                self._chain.bytes_left += self._kept
                 self._repeats.flush(0)
                 self._append(**fields_of(end))
             finally:
@@ -116,15 +116,16 @@ class AuditLog:
 class _Chain:
     """The log's file, and the processors that link a record to the last whole line in it."""
 
-    def __init__(self, path: Path, *, run: str, task: str | None, key: Secret, room: int) -> None:
+    def __init__(
+        self, path: Path, *, run: str, task: str | None, key: Secret, bytes_left: int
+    ) -> None:
         self._run, self._task = run, task
         self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
         self._seq, self._prev = 0, FIRST_PREV
         self._broken: str | None = None
         self._syncing: threading.Thread | None = None
         self._fd = _open_new(path)
-        self.room = room
-        """How many more bytes may be written."""
+        self.bytes_left = bytes_left
         self.unsigned = False
 
     def pipeline(self, *first: Any) -> Callable[..., None]:
@@ -158,8 +159,8 @@ class _Chain:
     def append(self, line: bytes, signed: bool) -> None:
         if self._broken:
             raise LogUnwritable(self._broken)
-        if len(line) >= self.room:
-            self.room = 0  # Or smaller records would still get in, and their requests out.
+        if len(line) >= self.bytes_left:
+            self.bytes_left = 0  # Or smaller records would still get in, and their requests out.
             raise LogUnwritable("The audit log has reached its size limit, so nothing more passes.")
         rest = line + b"\n"
         try:
@@ -170,7 +171,7 @@ class _Chain:
             raise LogUnwritable(self._break(error.strerror)) from None
         self._seq += 1
         self._prev = sha256(line).hexdigest()
-        self.room -= len(line) + 1
+        self.bytes_left -= len(line) + 1
         self.unsigned = not signed
 
     def check(self) -> None:

@@ -25,10 +25,12 @@ from egress.records import (
     Record,
     RequestRecord,
     ResponseRecord,
+    Totals,
     UnknownRecord,
 )
 from egress.review import text
 
+# These bound the memory that reading a log takes, whatever is in it.
 _MOST_OPEN = 10_000
 _MOST_FINDINGS = 200
 _MOST_LEAKS_REMEMBERED = 100_000
@@ -144,6 +146,8 @@ class Decided(Entry):
 
 
 class Joiner:
+    """Makes entries of records, which may be fed in parts while the log grows."""
+
     def __init__(self) -> None:
         self.open: dict[int, Entry] = {}
         self._last: AttemptRecord | None = None
@@ -266,13 +270,6 @@ class LeakCount:
         """The attempts, by the outcomes of their findings."""
         self._known: set[int] = set()
 
-    @classmethod
-    def of(cls, folder: RunFolder) -> "LeakCount":
-        count = cls()
-        for entry in entries(folder):
-            count.add(entry)
-        return count
-
     @property
     def attempts(self) -> int:
         return self.outcomes.total()
@@ -300,3 +297,13 @@ class LeakCount:
             self._known |= keys
         self.outcomes[tuple(text.by_outcome(entry.findings))] += 1
         return False
+
+
+def leak_attempts(folder: RunFolder, totals: Totals) -> int:
+    """Without the repeats, which `totals.leaks` includes."""
+    if totals.leaks <= 1:
+        return totals.leaks
+    count = LeakCount()
+    for entry in entries(folder):
+        count.add(entry)
+    return count.attempts

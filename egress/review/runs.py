@@ -10,7 +10,7 @@ from egress.audit.keys import own_keys
 from egress.audit.reader import end_record, is_live, start_record
 from egress.audit.verify import Verdict, Verification
 from egress.records import RequestRecord, Totals
-from egress.review.entries import LeakCount, entries, join
+from egress.review.entries import entries, join, leak_attempts
 from egress.review.filters import LogFilter
 from egress.review.text import safe, shorten
 
@@ -70,7 +70,7 @@ def row(folder: RunFolder) -> Row:
         status=status,
         requests=totals.requests,
         refusals=totals.refusals,
-        leaks=LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks,
+        leaks=leak_attempts(folder, totals),
         leaks_seen=totals.leaks,
     )
 

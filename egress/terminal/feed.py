@@ -25,7 +25,7 @@ from egress.records import (
     StartRecord,
 )
 from egress.review import text
-from egress.review.entries import LeakCount, leak_identity
+from egress.review.entries import leak_attempts, leak_identity
 from egress.review.text import plural, safe, shorten
 from egress.terminal.hidden_versions import HiddenVersions
 
@@ -191,7 +191,7 @@ def print_summary(folder: RunFolder) -> None:
     if totals.hosts:
         traffic = f"{format_size(totals.bytes_up)} sent to {hosts}"
         parts += [traffic, f"{format_size(totals.bytes_down)} received"]
-    attempts = LeakCount.of(folder).attempts if totals.leaks > 1 else totals.leaks
+    attempts = leak_attempts(folder, totals)
     leaks = plural(attempts, "leak attempt") + text.times_seen(attempts, totals.leaks)
     refusals = f"{totals.refusals:,} refused"
     parts.append(paint(refusals, "yellow") if totals.refusals else "none refused")

@@ -35,6 +35,8 @@ Needs = dict[Origin, set[Request]]
 
 
 class Allow:
+    """Proposes `presets`, and the `allow` rules as commented `lines`."""
+
     def __init__(
         self, observed: Observed, policy: Policy, sections: Policy, included: Policy
     ) -> None:

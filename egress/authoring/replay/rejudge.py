@@ -68,6 +68,8 @@ UP_TO_THE_INDEX = unknown("what the registry's index lists")
 
 
 class Rejudge:
+    """Decides a run's attempts again. Give them in order: budgets and refs have a history."""
+
     def __init__(self, old: Policy, new: Policy) -> None:
         self._old, self._new = old, new
         self._old_judge, self._judge = Judge(old), Judge(new)
