@@ -1,6 +1,7 @@
 """The records' structs: their schema, their lines, and what programs and later releases may do."""
 
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -10,7 +11,14 @@ import egress
 from egress.audit import schema
 from egress.audit.reader import read_records, start_record
 from egress.audit.record import DAMAGED, fields_of, parse
-from egress.records import KINDS, AddonScript, DnsRecord, RequestRecord, ResponseRecord
+from egress.records import (
+    KINDS,
+    AddonScript,
+    DnsRecord,
+    RequestRecord,
+    ResponseRecord,
+    optional_fields,
+)
 from tests.audit import api_program, runs
 from tests.audit.runs import Recording, found
 
@@ -62,6 +70,16 @@ def test_the_schema_takes_a_later_releases_events_and_fields():
     line = json.loads(RELEASED.read_bytes().splitlines()[1])
     assert errors(line | {"call": {"api": "openai"}}) == []
     assert errors(line | {"event": "weather", "host": 1}) == []
+
+
+def test_the_page_shows_a_valid_record_and_lists_each_events_fields():
+    page = (TESTS.parent / "docs/audit-log.md").read_text()
+    assert errors(json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])) == []
+    for event, kind in KINDS.items():
+        row = re.search(rf"^\| `{event}` \|.*\| (.*) \|$", page, re.MULTILINE)[1]
+        always, _, maybe = (set(re.findall(r"`(\w+)`", part)) for part in row.partition("["))
+        assert always - {"signature"} == fields_of(kind()).keys() - {"event"}, event
+        assert maybe == optional_fields(kind) - {"signature"}, event
 
 
 def test_a_refusal_has_its_fix_even_if_that_is_null():
