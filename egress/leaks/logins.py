@@ -81,18 +81,11 @@ def logins(
     found = list(_in_query(request, places)) if request.query else []
     for pattern in (place.name for place in places if place.kind == "path"):
         found += _in_path(request.path, pattern, dummies)
-    if body and any(place.kind == "field" for place in places):
-        fields = [pair for pair in fields_of(body).items() if Place("field", pair[0]) in places]
-        found += [
-            Login("body", str(value).encode(errors="replace")) for _, value in fields if value
-        ]
+    names = {place.name for place in places if place.kind == "field"} if body else ()
+    if names and isinstance(document := document_of(body), dict):
+        fields = (value for name, value in document.items() if name in names and value)
+        found += [Login("body", str(value).encode(errors="replace")) for value in fields]
     yield from (login for login in found if login.value not in dummies)
-
-
-def fields_of(body: bytes) -> dict[str, object]:
-    """Of a JSON object or a form."""
-    document = document_of(body)
-    return document if isinstance(document, dict) else {}
 
 
 def document_of(body: bytes) -> object:

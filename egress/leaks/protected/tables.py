@@ -35,7 +35,7 @@ _YAML_CELL = re.compile(rb": ([^\n]++)")
 
 
 class Table:
-    """It is false, and has no rows, if the content is no table."""
+    """The layout of a protected file. It has no rows if the content is no table."""
 
     def __init__(self, content: bytes) -> None:
         self._content = self._as_given = content
@@ -54,9 +54,6 @@ class Table:
             self._marked_up = _YAML_RECORD, _YAML_CELL
         elif not self._delimiter:
             self._find_aligned_columns()
-
-    def __bool__(self) -> bool:
-        return self._is_json or bool(self._delimiter or self._marked_up)
 
     def without_header(self) -> bytes:
         content = self._as_given
