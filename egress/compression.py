@@ -14,7 +14,9 @@ else:
     from backports import zstd as zstd
 
 PIECE = 256 * 1024
+"""The most that is unpacked at once, so that a compression bomb costs time but no memory."""
 MOST_LAYERS = 3
+"""Honest senders use one encoding, or two by mistake. Each layer multiplies the work."""
 
 
 class CompressionError(Exception):
@@ -130,6 +132,8 @@ def codings_in(header: str) -> list[str]:
 
 
 class Decompressor:
+    """Undoes every layer of one body's Content-Encoding. Raises CompressionError."""
+
     def __init__(self, encoding: str) -> None:
         names = codings_in(encoding)
         if len(names) > MOST_LAYERS:
@@ -143,7 +147,7 @@ class Decompressor:
         return all(layer.complete for _, layer in self._layers)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """Read it to its end before the next call."""
+        """What the chunk unpacks to. It must be read to its end before the next call."""
         return self._through(0, chunk)
 
     def finish(self) -> None:

@@ -1,4 +1,4 @@
-"""The one function that decides a request, for the gateway, `explain` and `replay` alike."""
+"""One decision on a request, for the gateway, `explain`, `check`, `learn` and `replay` alike."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ from egress.registries.sections import sections_for
 
 
 class Judge:
+    """Decides by a whole policy, with no I/O: `deny`, then `registries` and `git`, then `allow`."""
+
     def __init__(self, policy: Policy) -> None:
         self.allow: tuple[Rule, ...] = ()
         self._withdrawn: list[Rule] = []
@@ -28,7 +30,7 @@ class Judge:
         self._withdrawn += [rule for rule in self.allow if id(rule) not in kept]
         self.allow = tuple(allow)
         self._rules = Rules(self.allow, self._deny)
-        self._raw = Rules([rule for rule in allow if rule.protocol == "tcp"], ())
+        self._tcp_rules = Rules([rule for rule in allow if rule.protocol == "tcp"], ())
 
     def withdrew(self, decision: Decision) -> bool:
         """Whether a rule behind a decision has since been revoked, or has run out."""
@@ -42,7 +44,7 @@ class Judge:
         return request
 
     def route(self, request: Request, only: Rule | None = None) -> Route:
-        """`only` stands in for the `allow` rules, to see what approving it would do."""
+        """The decision. `only` replaces the `allow` rules, to see what approving it would do."""
         request = self.unaliased(request)
         if denial := self._rules.denial(request):
             return Route(denial)
@@ -66,6 +68,7 @@ class Judge:
         return self._rules.decide(request)
 
     def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
+        """The decision on a connection that would be relayed unread."""
         decision = self._rules.connection(host, port, speaks)
         if decision.allowed and not self.relay_protocol(host, port):
             return protocol_not_allowed(host, port, speaks or "tcp", "https")
@@ -85,7 +88,7 @@ class Judge:
         return self._rules.lists(host) or any(host == listed for listed, _ in self.origins)
 
     def has_tcp_rule(self, host: Host) -> bool:
-        return self._raw.lists(host)
+        return self._tcp_rules.lists(host)
 
     def ports(self) -> frozenset[int]:
         ruled = (rule.port for rule in self.allow if rule.port)

@@ -87,7 +87,7 @@ _CHECKSUMS: tuple[tuple[str, Callable[[str], str]], ...] = (
 
 
 def make_dummy(secret: Secret) -> str:
-    """A new one each time. It is ASCII, and needs no quoting that the secret would not need."""
+    """A new dummy each time. It is ASCII, and needs no quoting that the secret would not need."""
     text = secret.reveal().decode("latin-1")
     if len(text) < SHORTEST:
         return "".join(_random.choices(_BASE62, k=2 * SHORTEST))
@@ -112,7 +112,7 @@ def public_prefix(value: bytes) -> int:
 
 
 def _is_random(run: str) -> bool:
-    """Not a passphrase, of which every word is secret."""
+    """False for a passphrase, of which every word is secret."""
     if len(re.findall(r"\d+", run)) >= 4:
         return True
     words = [word for word in _WORD.findall(run) if re.search("[aeiouy]", word, re.IGNORECASE)]

@@ -2,6 +2,8 @@
 
 A dummy counts only where it stands whole. Joined to other text, say after a `%`, the origin could
 read the secret as something else and echo it in a form that scrubbing does not know.
+
+Where `secret` is None, the dummy is blanked out at equal length: that is what the scanner gets.
 """
 
 import base64
@@ -19,13 +21,13 @@ from egress.credentials.dummies import encoded_login
 
 BLANK = b"*"
 MOST_FIELDS = 1000
+"""Bounds the work on one body. A dummy beyond these is not swapped, so it is a finding."""
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _FORM_START = re.compile(rb"(?:[\w%.+*~$@-][\w%.+*~$@:\[\]-]*)?[=&]")
 
 
 def in_header(value: bytes, dummy: bytes, secret: bytes | None) -> bytes:
-    """Here and below, with no secret the dummy is blanked out at equal length."""
     new = BLANK * len(dummy) if secret is None else secret
     if value == dummy:
         return new
@@ -46,7 +48,7 @@ def in_header(value: bytes, dummy: bytes, secret: bytes | None) -> bytes:
 
 
 def in_form(form: bytes, names: Collection[str], dummy: bytes, secret: bytes | None) -> bytes:
-    """A query, or an application/x-www-form-urlencoded body."""
+    """Swaps in the named fields of a query, or of an application/x-www-form-urlencoded body."""
     pairs = form.split(b"&", MOST_FIELDS)
     for index, pair in enumerate(pairs[:MOST_FIELDS]):
         name, _, value = pair.partition(b"=")
@@ -76,7 +78,7 @@ def in_body(
 
 def in_message(message: bytes, names: Collection[str], dummy: bytes) -> list[tuple[int, int]]:
     """Where the dummy is the value of a named field of a JSON object, alone or after a scheme."""
-    pieces = _in_json_string(dummy).split(message, MOST_FIELDS)
+    pieces = _end_of_json_string(dummy).split(message, MOST_FIELDS)
     nonce = token_hex(8)
     marked = pieces.copy()
     marked[1::2] = [f"{nonce}-{index}".encode() for index in range(1, len(pieces), 2)]
@@ -108,7 +110,7 @@ def in_json_text(secret: bytes) -> bytes:
 
 def _in_json(body: bytes, names: Collection[str], dummy: bytes, secret: bytes | None) -> bytes:
     """Numbers each occurrence and has the parser say which are fields, so no other byte moves."""
-    pieces = _as_json_string(dummy).split(body, MOST_FIELDS)
+    pieces = _whole_json_string(dummy).split(body, MOST_FIELDS)
     if len(pieces) == 1:
         return body
     nonce = token_hex(8).encode()
@@ -130,12 +132,12 @@ def _in_json(body: bytes, names: Collection[str], dummy: bytes, secret: bytes | 
 
 
 @cache
-def _as_json_string(dummy: bytes) -> re.Pattern[bytes]:
+def _whole_json_string(dummy: bytes) -> re.Pattern[bytes]:
     return re.compile(f'("{_json_spellings(dummy)}")'.encode())
 
 
 @cache
-def _in_json_string(dummy: bytes) -> re.Pattern[bytes]:
+def _end_of_json_string(dummy: bytes) -> re.Pattern[bytes]:
     return re.compile(f'(?<=[" ])({_json_spellings(dummy)})(?=")'.encode())
 
 

@@ -18,7 +18,7 @@ def _is_word(letters: bytes) -> bool:
 
 
 def share_of_words(text: bytes) -> float:
-    """A name, a placeholder or a pass phrase is mostly words."""
+    """How much of it reads as words, from 0 to 1: most of a name, a placeholder or a phrase."""
     text = text[:_LONGEST_JUDGED]
     in_words = sum(len(word) for word in _WORD.findall(text) if _is_word(word))
     letters = len(text.translate(None, b" -_./:@"))

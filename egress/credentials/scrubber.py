@@ -6,7 +6,6 @@ from secrets import token_urlsafe
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
-from egress.credentials import wrapping
 from egress.credentials.spellings import BASE64, BASE64_URL, PADDING, Edge, Spelling
 
 # What may be part of a secret, in three fixed steps: a class made of the secrets' own characters
@@ -29,6 +28,19 @@ _GLANCE, _FRAME_END = 64, 1024
 """So much of a chunk's start, and of its end, tells whether the stream is binary."""
 _FRAMED_TYPES = (b"application/grpc", b"application/connect+")
 
+# Base64 and hex may be wrapped over lines, as in MIME, PEM and a forge's JSON for a file.
+NARROWEST = 60
+"""Lines are 60, 64 or 76 characters wide in those formats. Shorter ones are not joined."""
+_WHOLE_LINE = 80
+"""Enough for the widest line with its break."""
+_KINDS = bytes(
+    ord("a") if byte in BASE64 else ord("\n") if byte in b"\r\n\\" else ord(" ")
+    for byte in range(256)
+)
+_FULL_LINE = b"a" * NARROWEST + b"\n"
+_STRIDE = 5
+_BREAK = re.compile(rb"([\r\n]|\\[rn])")
+
 
 class Replacements:
     """Every spelling of some secrets, to be found in one pass."""
@@ -42,11 +54,11 @@ class Replacements:
         self._spellings = [*unique.values(), *(Spelling(decoy, decoy) for decoy in _DECOYS)]
         self.keeps_length = all(len(s.secret) == len(s.dummy) for s in self._spellings)
         # With a base64 edge on each side.
-        self._reach = max([wrapping.CONTEXT, *map(len, unique)]) + 2
+        self._reach = max([_WHOLE_LINE, *map(len, unique)]) + 2
         joined = b"".join(unique)
         self._shape = next(s for s in (_TOKEN, _LINE, _ANY) if not joined.translate(None, s))
         self._outline = bytes(byte in self._shape for byte in range(256))
-        self._shortest_run = b"\1" * min(map(len, unique), default=wrapping.CONTEXT)
+        self._shortest_run = b"\1" * min(map(len, unique), default=_WHOLE_LINE)
         self._find = BytesAhoCorasick(
             [spelling.secret for spelling in self._spellings],
             MatchKind.LeftmostLongest,
@@ -61,21 +73,35 @@ class Replacements:
         """
         tail = data[-self._reach :]
         upto = len(data) - len(tail) + len(tail.rstrip(self._shape))
-        return wrapping.settled(data, upto, self._reach)
+        # In wrapped text, a line's end settles nothing.
+        line = data[max(0, upto - _WHOLE_LINE) : upto].removesuffix(b"\n").removesuffix(b"\r")
+        ends_a_full_line = line[-NARROWEST:].translate(_KINDS) == _FULL_LINE[:-1]
+        if upto <= len(data) - self._reach or not ends_a_full_line:
+            return upto
+        tail = data[:upto][-self._reach :]
+        return upto - len(tail) + len(tail.rstrip(BASE64 + b"\r\n"))
 
     def may_begin_in(self, tail: bytes) -> bool:
-        """It compares only the first few bytes, so that is all that a delay can give away."""
+        """Whether a secret's first few bytes are in it. A delay can give away no more."""
         tail = tail.translate(None, b"\r\n")
         return any(start in tail for start in self._starts)
 
     def replace_across_lines(self, data: bytes, upto: int) -> bytes:
-        return wrapping.across_lines(
-            data, upto, lambda text, end: b"".join(self.replace(text, end, fixed=True))
-        )
+        """Replaces in the text without its line breaks, at equal length, and puts them back."""
+        joined = _joined(data)
+        end = len(joined) - len(_joined(data[upto:]))
+        clean = b"".join(self.replace(joined, end, fixed=True))
+        if clean == joined:
+            return data
+        parts, at = _BREAK.split(data), 0
+        for index in range(0, len(parts), 2):
+            end = at + len(parts[index])
+            parts[index], at = clean[at:end], end
+        return b"".join(parts)
 
     def scrub(self, data: bytes) -> bytes:
         data = self.replace(data, len(data))[0]
-        return self.replace_across_lines(data, len(data)) if wrapping.is_wrapped(data) else data
+        return self.replace_across_lines(data, len(data)) if is_wrapped(data) else data
 
     def replace(self, data: bytes, upto: int, fixed: bool = False) -> tuple[bytes, bytes]:
         """The data before `upto`, and to the end of a secret that begins there; and the rest."""
@@ -105,7 +131,21 @@ class Replacements:
         return self._shortest_run in data.translate(self._outline)
 
 
+def is_wrapped(data: bytes) -> bool:
+    if b"a" * (NARROWEST // _STRIDE) not in data[::_STRIDE].translate(_KINDS):
+        return False
+    return _FULL_LINE in data.translate(_KINDS)
+
+
+def _joined(data: bytes) -> bytes:
+    """Without what _BREAK matches, which is slow on many lines."""
+    if b"\\" in data:
+        data = data.replace(b"\\r", b"\n").replace(b"\\n", b"\n")
+    return data.translate(None, b"\r\n")
+
+
 def _mended(char: int, edge: Edge) -> int:
+    """The base64 character beside a secret, with the dummy's bits in place of the secret's."""
     alphabet = edge.alphabet if char in edge.alphabet else BASE64_URL if char in b"-_" else BASE64
     value = alphabet.find(char)
     return char if value < 0 else alphabet[value & ~edge.mask | edge.bits]
@@ -153,11 +193,11 @@ class Scrubber:
 
     def _release(self, replacements: Replacements, data: bytes, upto: int) -> bytes:
         given = data
-        seam = self._before + data[: wrapping.CONTEXT]
-        if wrapping.is_wrapped(data) or wrapping.is_wrapped(seam):
+        seam = self._before + data[:_WHOLE_LINE]
+        if is_wrapped(data) or is_wrapped(seam):
             data = replacements.replace_across_lines(data, upto)
         clean, self._held = replacements.replace(data, upto, self._fixed)
-        self._before = (self._before + clean[-wrapping.CONTEXT :])[-wrapping.CONTEXT :]
+        self._before = (self._before + clean[-_WHOLE_LINE:])[-_WHOLE_LINE:]
         self.changed = self.changed or not (given.startswith(clean) and given.endswith(self._held))
         gone, self._gone = self._gone, max(0, self._gone - len(clean))
         return clean[gone:]

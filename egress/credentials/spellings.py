@@ -24,6 +24,8 @@ class Edge(NamedTuple):
 
 
 class Spelling(NamedTuple):
+    """One way to write a secret, and the text that replaces it."""
+
     secret: bytes
     dummy: bytes
     before: Edge | None = None
@@ -76,30 +78,30 @@ _ESCAPES: tuple[Callable[[bytes], str], ...] = (
 
 
 def spellings(secret: bytes, dummy: bytes, weak_too: bool = True) -> Iterator[Spelling]:
-    for real, stand_in in _parts(secret, dummy):
+    for real, fake in _parts(secret, dummy):
         if not weak_too and is_weak(real):
             continue
-        yield Spelling(real, stand_in)
+        yield Spelling(real, fake)
         # The encodings of a very short value would match by chance.
         if len(real) < 5:
             continue
         # As HTTP/2 gives a header's name, or a URL parser its host.
         if len(real) >= 16:
-            yield Spelling(real.lower(), stand_in.lower())
-            yield Spelling(real.upper(), stand_in.upper())
+            yield Spelling(real.lower(), fake.lower())
+            yield Spelling(real.upper(), fake.upper())
         # What a swap sent may be escaped already, and an echo then encodes that.
-        sent = {real: stand_in}
+        sent = {real: fake}
         for escape in (_percent, _json_utf8):
-            sent.setdefault(escape(real).encode(), escape(stand_in).encode())
+            sent.setdefault(escape(real).encode(), escape(fake).encode())
         for form, replacement in sent.items():
-            yield from _encoded(form, replacement, padded=len(real) == len(stand_in))
+            yield from _encoded(form, replacement, padded=len(real) == len(fake))
 
 
 def has_weak_part(secret: bytes, dummy: bytes) -> bool:
     return any(is_weak(real) for real, _ in _parts(secret, dummy))
 
 
-def _encoded(real: bytes, stand_in: bytes, padded: bool) -> Iterator[Spelling]:
+def _encoded(real: bytes, fake: bytes, padded: bool) -> Iterator[Spelling]:
     """The dummy lacks the secret's odd characters, so padding makes up for their escapes."""
 
     def fitted(value: bytes, to: bytes) -> bytes:
@@ -107,14 +109,14 @@ def _encoded(real: bytes, stand_in: bytes, padded: bool) -> Iterator[Spelling]:
 
     for escape in _ESCAPES:
         escaped = escape(real).encode()
-        yield Spelling(escaped, fitted(escape(stand_in).encode(), escaped))
-    stand_in = fitted(stand_in, real)
+        yield Spelling(escaped, fitted(escape(fake).encode(), escaped))
+    fake = fitted(fake, real)
     # Where the lengths differ, spaces keep the base64 that follows in step.
-    stand_in += b" " * ((len(real) - len(stand_in)) % 3)
+    fake += b" " * ((len(real) - len(fake)) % 3)
     for alphabet in (BASE64, BASE64_URL):
         for offset in range(3):
             core, _, _ = _in_base64(real, offset, alphabet)
-            replacement, before, after = _in_base64(stand_in, offset, alphabet)
+            replacement, before, after = _in_base64(fake, offset, alphabet)
             # Basic is base64, and its echo may have `+` and `/` escaped.
             for form in (core, _percent(core).encode(), core.replace(b"/", b"\\/")):
                 yield Spelling(form, fitted(replacement, form), before, after)

@@ -5,7 +5,9 @@ import re
 from egress.credentials.randomness import share_of_words
 
 _ENOUGH_BITS = 36
+"""A value that tells this much does not turn up by chance in a run's traffic."""
 _ALWAYS_STRONG = 20
+"""Characters. Ordinary data does not repeat so long a value, even one made of words."""
 _LONGEST_WORD = 12
 _LETTERS = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _DISGUISED_PASSWORD = re.compile(rb"(?i)p[a@4][s$5]{2}w[o0]rd")

@@ -22,7 +22,6 @@ from egress.policy.model import Binding, Host
 from egress.policy.request import Request
 from egress.policy.rules import covers
 
-BLANK = places.BLANK
 MOST_VERSIONS = 64
 """Of one refreshed credential. Older ones have long expired, and memory must stay flat."""
 
@@ -36,6 +35,12 @@ class Swapped(NamedTuple):
 
 
 class Vault:
+    """The only holder of real credentials in the gateway.
+
+    It swaps a dummy for its real value in a request that the credential is bound to, and says
+    what to scrub from each host's responses.
+    """
+
     def __init__(
         self, bindings: Iterable[Binding], secrets: Mapping[str, Secret], dummies: Mapping[str, str]
     ) -> None:
@@ -43,8 +48,8 @@ class Vault:
         self.bindings = [b for b in bindings if b.hosts and b.name in dummies]
         self._places = {binding.name: _places_by_kind(binding) for binding in self.bindings}
         self._versions = {name: [secret] for name, secret in secrets.items()}
-        # A credential that only the gateway adds has no dummy, but still needs a stand-in.
-        self._stand_ins = {
+        # A credential that only the gateway adds has no dummy, but needs one for scrubbing.
+        self._scrubbed_to = {
             name: self.dummies.get(name) or make_dummy(secret).encode()
             for name, secret in secrets.items()
         }
@@ -55,7 +60,7 @@ class Vault:
         return self._versions[name][0]
 
     def secrets(self) -> Iterable[tuple[str, Secret]]:
-        """Superseded ones too: they may be valid for a while yet."""
+        """Every value with its name, superseded ones too: they may be valid for a while yet."""
         return [(name, old) for name, versions in self._versions.items() for old in versions]
 
     def refresh(self, name: str, secret: Secret) -> None:
@@ -65,6 +70,7 @@ class Vault:
             self._replacements, self._weak = {}, self._find_weak()
 
     def bound(self, request: Request) -> tuple[Binding, ...]:
+        """The credentials that may go in this request. None goes over plain HTTP."""
         if not request.tls:
             return ()
         found = []
@@ -107,7 +113,7 @@ class Vault:
         )
         blanked = bytearray(message)
         for start, end, _ in spans:
-            blanked[start:end] = BLANK * (end - start)
+            blanked[start:end] = places.BLANK * (end - start)
         scanned = bytearray(scan(bytes(blanked)))
         # Redaction could have changed which field a place lies in.
         still_named = {
@@ -143,7 +149,9 @@ class Vault:
 
     def _find_weak(self) -> frozenset[str]:
         pairs = self.secrets()
-        return frozenset(n for n, each in pairs if has_weak_part(each.reveal(), self._stand_ins[n]))
+        return frozenset(
+            n for n, each in pairs if has_weak_part(each.reveal(), self._scrubbed_to[n])
+        )
 
     def _current(self, weak: frozenset[str]) -> Replacements:
         """Built on first use, to keep it out of a run's start-up."""
@@ -151,7 +159,7 @@ class Vault:
             found = self._replacements[weak] = Replacements(
                 spelling
                 for name, secret in self.secrets()
-                for spelling in spellings(secret.reveal(), self._stand_ins[name], name in weak)
+                for spelling in spellings(secret.reveal(), self._scrubbed_to[name], name in weak)
             )
         return found
 

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from egress.policy.paths import decode, decode_segments, loose_forms
+
+if TYPE_CHECKING:
+    import re2
 
 _STAR = "\u0100"
 """The wildcard in a decoded pattern. Paths are Latin-1, so it cannot be taken for a `%2A`."""
 _BELOW = f"/{_STAR}{_STAR}"
+_AND_BELOW = "(?:/.*)?"
 
 
 class Glob:
@@ -20,7 +25,8 @@ class Glob:
     def matches(self) -> Callable[[str], bool]:
         stem = self.text.removesuffix(_BELOW)
         if _STAR in stem:
-            return _compile(stem, below=stem != self.text)
+            fullmatch = _compile(_regex_of(stem) + _AND_BELOW * (stem != self.text)).fullmatch
+            return lambda path: fullmatch(path.encode("latin-1")) is not None
         if stem == self.text:
             return lambda path: path == stem
         folder = stem + "/"
@@ -42,9 +48,16 @@ def _loosely(text: str) -> list[str]:
     return [each.replace("\0", _STAR) for each in loose_forms(text.replace(_STAR, "\0"))]
 
 
-def _compile(stem: str, *, below: bool) -> Callable[[str], bool]:
-    import re2  # Linear time, whatever the pattern and the path. Most policies never need it.
+def finder_for(pattern: str) -> Callable[[str], bytes | None]:
+    """Gives what stands at the pattern's `{}` in a path that matches it."""
+    text = pattern.encode().decode("latin-1").replace("*", _STAR)
+    stem = text.removesuffix(_BELOW)
+    source = _regex_of(stem).replace(_regex_of("{}"), "([^/]+)")
+    fullmatch = _compile(source + (_AND_BELOW if stem != text else "/?")).fullmatch
+    return lambda path: match[1] if (match := fullmatch(path.encode("latin-1"))) else None
 
+
+def _regex_of(stem: str) -> str:
     def within_segments(text: str) -> str:
         pieces = ("".join(f"\\x{ord(c):02x}" for c in piece) for piece in text.split(_STAR))
         return "[^/]*".join(pieces)
@@ -52,12 +65,15 @@ def _compile(stem: str, *, below: bool) -> Callable[[str], bool]:
     def across_segments(text: str) -> str:
         return ".*".join(map(within_segments, text.split(_STAR * 2)))
 
-    source = "/(?:.*/)?".join(map(across_segments, stem.split(_BELOW + "/")))
+    return "/(?:.*/)?".join(map(across_segments, stem.split(_BELOW + "/")))
+
+
+def _compile(source: str) -> "re2._Regexp":
+    import re2  # Linear time, whatever the pattern and the path. Most policies never need it.
+
     options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
-    options.dot_nl = True
-    fullmatch = re2.compile((source + ("(?:/.*)?" if below else "")).encode(), options).fullmatch
-    return lambda path: fullmatch(path.encode("latin-1")) is not None
+    options.encoding, options.dot_nl = re2.Options.Encoding.LATIN1, True
+    return re2.compile(source.encode(), options)
 
 
 class GlobTree[T]:
@@ -84,8 +100,8 @@ class GlobTree[T]:
                 node._children[segment] = GlobTree()
             node = node._children[segment]
         end = glob.text.rpartition(_STAR)[2] if _STAR in glob.text else ""
-        shelf, key = (node._by_end, end) if len(end) > len(start) else (node._by_start, start)
-        shelf.setdefault(len(key), {}).setdefault(key, []).append((glob, value))
+        table, key = (node._by_end, end) if len(end) > len(start) else (node._by_start, start)
+        table.setdefault(len(key), {}).setdefault(key, []).append((glob, value))
 
     def find(self, path: str) -> list[T]:
         candidates: list[tuple[Glob, T]] = []
@@ -93,10 +109,10 @@ class GlobTree[T]:
         for segment in (*path.split("/")[1:], ""):
             below = []
             for node in nodes:
-                for length, shelf in node._by_start.items():
-                    candidates += shelf.get(segment[:length], ())
-                for length, shelf in node._by_end.items():
-                    candidates += shelf.get(path[-length:], ())
+                for length, by_text in node._by_start.items():
+                    candidates += by_text.get(segment[:length], ())
+                for length, by_text in node._by_end.items():
+                    candidates += by_text.get(path[-length:], ())
                 if segment in node._children:
                     below.append(node._children[segment])
                 if _STAR in node._children:

@@ -161,7 +161,7 @@ def _overlap(one: str, other: str) -> bool:
 
 
 def _labels(pattern: str) -> tuple[list[str], int, int]:
-    """From the right, with the fewest and the most that a host under the pattern has."""
+    """Its labels from the right, and the fewest and the most that a host under it has."""
     prefix, name = _split_prefix(pattern)
     labels = name.split(".")[::-1]
     return labels, len(labels) + (prefix == "*."), MAX_NAME_LENGTH if prefix else len(labels)

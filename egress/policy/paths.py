@@ -32,7 +32,7 @@ def decode(path: str) -> str:
 
 
 def decode_segments(path: str) -> str:
-    """As a server reads it that splits at slashes first."""
+    """Decodes as a server does that splits at slashes first: `%2F` stays."""
     return "%2F".join(map(decode, _ESCAPED_SLASH.split(path)))
 
 

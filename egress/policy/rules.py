@@ -58,6 +58,8 @@ def _index(rules: Iterable[Rule], *, loose: bool) -> dict[str, _Ports]:
 
 
 class Rules:
+    """The `allow` and `deny` rules, indexed by host pattern, port, protocol and path."""
+
     def __init__(self, allow: Iterable[Rule], deny: Iterable[Rule]) -> None:
         self._allow = _index(allow, loose=False)
         self._deny = _index(deny, loose=True)
@@ -97,7 +99,7 @@ class Rules:
         return _allowed(tuple(matched.values()))
 
     def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
-        """For what is not HTTP. `speaks` is tcp or tls, if that is known."""
+        """Decides a connection that is not HTTP. `speaks` is tcp or tls, if that is known."""
         relayed = self.relay_protocol(host, port)
         what = f"{bracketed(host)}:{port}"
         for group in self._denying(host, port):
@@ -122,13 +124,13 @@ class Rules:
             for rule in group.at(""):
                 if not (rule.methods or rule.paths) and rule.protocol in (None, "https"):
                     return refusals.denied(rule, f"{bracketed(host)}:{port}")
-        listed = [each for ports in self._listings(host) for each in ports.get(port, ()) if each]
+        listed = [each for ports in self._ports_for(host) for each in ports.get(port, ()) if each]
         groups = self._allowing(host, port, listed[0] if listed else "https")
         return groups if isinstance(groups, Decision) else _allowed((groups[0].first,))
 
     def relay_protocol(self, host: Host, port: int) -> Literal["tcp", "tls"] | None:
         """None if the port is to be read as HTTP. The narrowest pattern that names it decides."""
-        for ports in self._listings(host):
+        for ports in self._ports_for(host):
             if groups := ports.get(port):
                 if "https" in groups or "http" in groups:
                     return None
@@ -136,9 +138,9 @@ class Rules:
         return None
 
     def lists(self, host: Host) -> bool:
-        return bool(self._listings(host))
+        return bool(self._ports_for(host))
 
-    def _listings(self, host: Host) -> list[_Ports]:
+    def _ports_for(self, host: Host) -> list[_Ports]:
         found = [
             self._allow[key] for key in patterns_for(host, self._starred) if key in self._allow
         ]
@@ -150,24 +152,24 @@ class Rules:
         if not self._deny:
             return []
         patterns = (*patterns_for(host, self._starred), "*")
-        listings = [self._deny[key] for key in patterns if key in self._deny]
+        by_host = [self._deny[key] for key in patterns if key in self._deny]
         return [
             group
-            for ports in listings
+            for ports in by_host
             for key in (port, None)
             if key in ports
             for group in ports[key].values()
         ]
 
     def _allowing(self, host: Host, port: int, protocol: RuleProtocol) -> list[_Group] | Decision:
-        listings = self._listings(host)
-        if not listings:
+        by_host = self._ports_for(host)
+        if not by_host:
             relatives = (f"*.{host}", host.partition(".")[2])
             relative = next((key for key in relatives if key in self._allow), None)
             return refusals.host_not_allowed(host, port, protocol, relative)
-        on_port = [ports[port] for ports in listings if port in ports]
+        on_port = [ports[port] for ports in by_host if port in ports]
         if not on_port:
-            return refusals.port_not_allowed(host, port, protocol, chain(*listings))
+            return refusals.port_not_allowed(host, port, protocol, chain(*by_host))
         if protocol not in on_port[0]:
             return refusals.protocol_not_allowed(host, port, protocol, str(next(iter(on_port[0]))))
         return [groups[protocol] for groups in on_port if protocol in groups]
@@ -208,7 +210,7 @@ def _protocol(request: Request) -> RuleProtocol:
 
 
 def _is_public_host(host: Host) -> bool:
-    """As far as can be told before a lookup."""
+    """Whether it is public, as far as can be told before a lookup."""
     return not is_address(host) or is_public(host)
 
 

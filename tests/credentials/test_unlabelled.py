@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
+from egress.credentials.bodies import MOST_CHECKED, Unlabelled
 from egress.credentials.secret import Secret
-from egress.credentials.unlabelled import MOST_CHECKED, Unlabelled
 from egress.credentials.vault import Vault
 from egress.policy.decision import Refused
 from tests.credentials.samples import VALUES

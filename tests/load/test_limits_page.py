@@ -72,7 +72,7 @@ ROWS = {
     "Values that are noted": "leaks.issued _MOST_IN_ONE",
     "Answers that are kept": "leaks.transcripts MOST_KEPT MOST_OF_ONE",
     "Issued tokens": "leaks.issued MOST",
-    "What is checked for": "credentials.unlabelled MOST_CHECKED",
+    "What is checked for": "credentials.bodies MOST_CHECKED",
     "Values of a refreshed": "credentials.vault MOST_VERSIONS",
     "Passwords taken": "leaks.protected.entries _MOST_PASSWORDS",
     "A policy with": "policy.limits MAX_POLICY_BYTES",

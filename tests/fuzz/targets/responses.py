@@ -4,7 +4,7 @@ import functools
 import re
 
 from egress.compression import CompressionError, Decompressor
-from egress.credentials.wrapping import NARROWEST, is_wrapped
+from egress.credentials.scrubber import NARROWEST, is_wrapped
 from tests.fuzz.inputs import choose, pieces
 from tests.leaks.samples import BOUND, REAL, make_vault
 from tests.support.routes import COMPRESSORS
