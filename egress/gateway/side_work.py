@@ -7,6 +7,7 @@ from typing import Any
 from egress.leaks.inspector import is_packed
 
 MAX_INLINE_SCAN = 2048
+"""Bytes. So short a scan costs less than handing it to a thread."""
 
 Direction = Coroutine[None, None, bool]
 """Returns whether its end is the end of both."""
@@ -24,7 +25,7 @@ async def both(*directions: Direction) -> None:
     finally:
         for task in tasks:
             task.cancel()
-        await _see_out(tasks)
+        await _wait_for_all(tasks)
 
 
 def work_of(data: bytes) -> int:
@@ -36,12 +37,15 @@ async def off_loop[T](size: int, scan: Callable[[], T]) -> T:
     """A long scan runs in a thread, so that it stalls no other connection."""
     if size <= MAX_INLINE_SCAN:
         return scan()
-    job = asyncio.get_running_loop().run_in_executor(None, scan)
-    await _see_out([job])
+    # The pool's thread keeps its task until its next turn after giving the result, which on a
+    # busy machine is late. `scan` holds a whole body, so the task lets go of it when it is done.
+    to_do = [scan]
+    job = asyncio.get_running_loop().run_in_executor(None, lambda: to_do.pop()())
+    await _wait_for_all([job])
     return job.result()
 
 
-async def _see_out(jobs: Sequence[asyncio.Future[Any]]) -> None:
+async def _wait_for_all(jobs: Sequence[asyncio.Future[Any]]) -> None:
     """Waits even when cancelled, and a job's error outranks that: it may be a finding."""
     cancelled = False
     while not all(job.done() for job in jobs):

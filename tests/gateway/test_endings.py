@@ -27,6 +27,10 @@ def dummy(gateway):
     return gateway.prepared.dummies["TOKEN"].encode()
 
 
+async def running_loop():
+    return asyncio.get_running_loop()
+
+
 def story(gateway):
     return [(r["id"], r.get("decision") or r["status"]) for r in gateway.records() if "id" in r]
 
@@ -103,7 +107,14 @@ def test_a_rule_revoked_during_the_lookup_lets_nothing_out(rig, monkeypatch):
 
 
 def test_a_body_is_let_go_once_it_is_sent_however_long_the_answer_lasts(rig, monkeypatch):
-    gateway, held = rig(POLICY), []
+    gateway, held, measured = rig(POLICY), [], threading.Event()
+    loop = gateway.run(running_loop())
+    wake = loop.call_soon_threadsafe
+
+    def wake_and_stall(*arguments):
+        """On a busy machine, a scan's thread may get no turn after it has given its result."""
+        wake(*arguments)
+        measured.wait(30)
 
     async def discard(far, data):
         pass
@@ -111,9 +122,11 @@ def test_a_body_is_let_go_once_it_is_sent_however_long_the_answer_lasts(rig, mon
     async def measure(far):
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
+        measured.set()
         return b""
 
     gateway.send("api.test", parts=[TEXT])
+    monkeypatch.setattr(loop, "call_soon_threadsafe", wake_and_stall)
     monkeypatch.setattr(FarSide, "write", discard)
     monkeypatch.setattr(FarSide, "read", measure)
     tracemalloc.start()
