@@ -1,37 +1,121 @@
-"""The records of one attempt to leave: its decision, later findings, and its outcome."""
+"""One attempt to leave, be it a request or a connection: its state, and its records.
+
+The promise "no record, no request" is the table `STEPS`. An attempt writes one record of its
+decision, and then, if it was allowed, one of its outcome:
+
+                REFUSE
+    UNDECIDED ----------> REFUSED
+        |
+        | ALLOW
+        v         END
+     ALLOWED  ----------> UNANSWERED
+        |
+        | DELIVER
+        v         END
+    ANSWERING ----------> ANSWERED
+
+Nothing leaves without the step SEND, which is legal only in ALLOWED and ANSWERING. The only way
+into those is ALLOW, and that step is taken only once its record is in the log: an attempt whose
+record cannot be written is REFUSED. No step leads out of the three states on the right, so
+however many endings meet (the client leaves, a scan refuses, the run stops), one is recorded.
+
+ANSWERING differs from ALLOWED in what the client can still be told. Until a part of the origin's
+answer has been delivered, the gateway can put its own in that place. After that it can only cut.
+
+Only `Attempt` changes the state. Others call the method for what they are about to do, and that
+takes the step. A step that the table lacks is a bug in the caller. It raises `IllegalStep` before
+it has any effect, and the caller's path then ends as for any other fault, in a refusal.
+"""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from enum import Enum, auto
 
 from msgspec import structs
 
+from egress.audit.documents import is_document
 from egress.audit.record import MASK
-from egress.gateway.resolver import recorded_address
 from egress.gateway.run_state import RunState
-from egress.gateway.wire import Target
+from egress.gateway.wire import Response, Target, UpstreamFailure
 from egress.policy.decision import Decision
-from egress.policy.model import Rule
+from egress.policy.headers import header
 from egress.records import DecisionRecord, Finding, FindingRecord, RequestRecord, ResponseRecord
 
 
+class State(Enum):
+    UNDECIDED = auto()
+    ALLOWED = auto()
+    ANSWERING = auto()
+    REFUSED = auto()
+    UNANSWERED = auto()
+    ANSWERED = auto()
+
+
+class Step(Enum):
+    ALLOW = auto()
+    REFUSE = auto()
+    SEND = auto()
+    """A connection is dialled, or bytes go to the origin."""
+    FIND = auto()
+    """A scan found something after the decision, in a streamed body or a WebSocket."""
+    DELIVER = auto()
+    """The origin's head or bytes go to the client."""
+    END = auto()
+
+
+STEPS: dict[State, dict[Step, State]] = {
+    State.UNDECIDED: {Step.ALLOW: State.ALLOWED, Step.REFUSE: State.REFUSED},
+    State.ALLOWED: {
+        Step.SEND: State.ALLOWED,
+        Step.FIND: State.ALLOWED,
+        Step.DELIVER: State.ANSWERING,
+        Step.END: State.UNANSWERED,
+    },
+    State.ANSWERING: {
+        Step.SEND: State.ANSWERING,
+        Step.FIND: State.ANSWERING,
+        Step.DELIVER: State.ANSWERING,
+        Step.END: State.ANSWERED,
+    },
+    State.REFUSED: {},
+    State.UNANSWERED: {},
+    State.ANSWERED: {},
+}
+
+
+class IllegalStep(Exception):
+    """The gateway tried something that the attempt's state does not allow."""
+
+
 class Attempt:
+    """Methods that write a record raise Refused if the log does not take it."""
+
     def __init__(self, run: RunState, asked: DecisionRecord) -> None:
         """`asked` is the attempt's record, as far as it is known before any decision."""
         self._run = run
         self._asked = asked
+        self._state = State.UNDECIDED
         self._began = time.monotonic()
-        self._leaked = False
         self._decision = Decision()
+        self._target: Target | None = None
+        self._response: Response | None = None
+        self._leaks = self._bytes_up = self._bytes_down = 0
         self.id = next(run.ids)
-        self.recorded = False
-        self.let_out = False
-        self.over = False
-        self.status: int | None = None
-        self.document = False
-        """The answer is an API's or a web page, so no package."""
-        self.bytes_up = 0
-        self.bytes_down = 0
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def is_open(self) -> bool:
+        """It is allowed, and its outcome is still to be recorded."""
+        return Step.END in STEPS[self._state]
+
+    @property
+    def status(self) -> int | None:
+        """Of the origin's final head, once that has come."""
+        return self._response.status if self._response else None
 
     def decided(
         self,
@@ -41,18 +125,29 @@ class Attempt:
         credentials: Sequence[str] = (),
     ) -> None:
         run, asked = self._run, self._asked
-        self.recorded = True
-        self._decision = decision
+        once_recorded = self._after(Step.ALLOW if decision.allowed else Step.REFUSE)
+        self._state, self._decision, self._target = State.REFUSED, decision, target
         if not decision.allowed:
             findings = _blocked(findings)
+            asked = structs.replace(asked, message=decision.message, fix=decision.fix)
             run.totals.refusals += asked.count
         if isinstance(asked, RequestRecord):
             asked = structs.replace(asked, credentials=tuple(credentials))
             run.totals.requests += 1
-        self._record_decision(asked, decision, findings, asked.address or recorded_address(target))
+        record = structs.replace(
+            asked,
+            id=self.id,
+            decision="allow" if decision.allowed else "deny",
+            reason=decision.reason,
+            rule=decision.rule,
+            source=decision.source,
+            address=asked.address or _recorded_address(target),
+            findings=tuple(findings),
+        )
+        run.record(record)
+        self._state = once_recorded
         self._count(findings)
         if decision.allowed:
-            self.let_out = True
             for name in credentials:
                 run.totals.add_use(name, asked.host or "")
             if (task := asyncio.current_task()) in run.underway:
@@ -62,8 +157,10 @@ class Attempt:
 
     def unused(self, decision: Decision, error: str, notice: str | None = None) -> None:
         """Both records of an allowed connection for which nothing was looked up or dialled."""
-        self._record_decision(structs.replace(self._asked, unused=True), decision, (), None)
-        self._record_response(error, None, notice)
+        self._asked = structs.replace(self._asked, unused=True)
+        self.decided(decision)
+        self._take(Step.END)
+        self._record_outcome(error, None, notice, None)
 
     def unscanned(self, decision: Decision, findings: Sequence[Finding]) -> None:
         """A refusal whose scan never ended. Only that scan could have told a key in the query."""
@@ -72,79 +169,100 @@ class Attempt:
         self._asked = structs.replace(asked, query=asked.query and MASK, unscanned=True)
         self.decided(decision, findings)
 
+    async def dial[T](self, connect: Callable[[Target], Awaitable[T]], size: int = 0) -> T:
+        """Connects to the target in the record. `size` bytes are in the budgets already."""
+        self._take(Step.SEND)
+        assert self._target
+        try:
+            origin = await connect(self._target)
+        except UpstreamFailure:
+            self._run.resolver.failed(self._target)
+            raise
+        self._bytes_up += size
+        return origin
+
+    def spend(self, size: int) -> None:
+        """Counts bytes that are about to leave. Raises Refused past a budget."""
+        self._take(Step.SEND)
+        self._run.check_open()
+        self._run.budgets.spend(self._decision.matched, size)
+        self._bytes_up += size
+
+    def kept_back(self, size: int) -> None:
+        """So much of what was counted did not leave after all."""
+        self._bytes_up -= size
+
     def found(self, findings: Sequence[Finding], cut: bool = False) -> None:
         if findings:
+            self._take(Step.FIND)
             findings = _blocked(findings) if cut else findings
             self._run.record(FindingRecord(id=self.id, findings=tuple(findings)))
             self._count(findings)
 
-    def spend(self, size: int) -> None:
-        """Count bytes that are about to leave. Raises Refused past a budget."""
-        self._run.check_open()
-        self._run.budgets.spend(self.rules, size)
-        self.bytes_up += size
+    def heard(self, response: Response) -> None:
+        """Notes the origin's final head, which the client may never get."""
+        self._response = response
 
-    @property
-    def rules(self) -> tuple[Rule, ...]:
-        return self._decision.matched
+    def deliver(self, size: int) -> None:
+        """Counts bytes that are about to go to the client."""
+        self._take(Step.DELIVER)
+        self._bytes_down += size
 
     def ended(
-        self, error: str | None = None, cut: Decision | None = None, notice: str | None = None
-    ) -> None:
-        totals = self._run.totals
-        totals.add_traffic(self._asked.host or "", self.bytes_up, self.bytes_down)
-        if cut:
-            totals.refusals += 1
-        self._record_response(error, cut, notice)
-
-    def _record_decision(
         self,
-        asked: DecisionRecord,
-        decision: Decision,
-        findings: Sequence[Finding],
-        address: str | None,
+        error: str | None = None,
+        cut: Decision | None = None,
+        notice: str | None = None,
+        status: int | None = None,
     ) -> None:
-        record = structs.replace(
-            asked,
-            id=self.id,
-            decision="allow" if decision.allowed else "deny",
-            reason=decision.reason,
-            rule=decision.rule,
-            source=decision.source,
-            address=address,
-            findings=tuple(findings),
-        )
-        if not decision.allowed:
-            record = structs.replace(record, message=decision.message, fix=decision.fix)
-        self._run.record(record)
+        """`cut` is a refusal after the start. `status` stands in if the origin gave none."""
+        self._take(Step.END)
+        totals = self._run.totals
+        totals.add_traffic(self._asked.host or "", self._bytes_up, self._bytes_down)
+        totals.refusals += bool(cut)
+        self._record_outcome(error, cut, notice, status)
 
-    def _record_response(self, error: str | None, cut: Decision | None, notice: str | None) -> None:
-        self.over = True
+    def _after(self, step: Step) -> State:
+        if step not in STEPS[self._state]:
+            raise IllegalStep(f"{step.name} in {self._state.name}")
+        return STEPS[self._state][step]
+
+    def _take(self, step: Step) -> None:
+        self._state = self._after(step)
+
+    def _record_outcome(
+        self, error: str | None, cut: Decision | None, notice: str | None, status: int | None
+    ) -> None:
+        response = self._response
         record = ResponseRecord(
             id=self.id,
-            status=self.status,
+            status=self.status or status,
             error=error,
             reason=cut.reason if cut else None,
             message=cut.message if cut else None,
             fix=cut.fix if cut else None,
-            notice=notice or None,
-            document=self.document,
-            bytes_up=self.bytes_up,
-            bytes_down=self.bytes_down,
+            notice=notice or (response.notice if response else None),
+            document=is_document(header(response.headers, b"content-type") if response else None),
+            bytes_up=self._bytes_up,
+            bytes_down=self._bytes_down,
             ms=round((time.monotonic() - self._began) * 1000),
         )
         self._run.record(record)
 
     def _count(self, findings: Sequence[Finding]) -> None:
-        if leaks := [finding for finding in findings if finding.outcome != "ignored"]:
+        if leaks := [finding for finding in findings if finding.is_leak]:
             action = self._run.terms(self._decision).action
-            self._run.count_leak(leaks, action, new=not self._leaked)
-            self._leaked = True
+            self._run.count_leak(leaks, action, new=not self._leaks)
+            self._leaks += len(leaks)
 
 
 def _blocked(findings: Sequence[Finding]) -> list[Finding]:
     """What a scan would have let through or redacted did not leave either. Waivers stand."""
-    return [
-        finding if finding.outcome == "ignored" else structs.replace(finding, outcome="blocked")
-        for finding in findings
-    ]
+    return [structs.replace(each, outcome="blocked") if each.is_leak else each for each in findings]
+
+
+def _recorded_address(target: Target | None) -> str | None:
+    """Behind a proxy the address is not known. A Unix socket leads to the host's loopback."""
+    if target is None or target.via:
+        return None
+    return "127.0.0.1" if target.address.startswith("/") else target.address

@@ -1,31 +1,43 @@
 """The one path that every HTTP request takes, whatever its transport and whoever made it."""
 
 import asyncio
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import structs
 
-from egress.gateway.asking import Asking
+from egress.gateway import replies
+from egress.gateway.attempt import Attempt, State
 from egress.gateway.grants import Grants
-from egress.gateway.lookup import Lookup
-from egress.gateway.outcome import Outcome
+from egress.gateway.own_client import OwnClient
 from egress.gateway.request_body import RequestBody
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.transfer import Transfer, upstream_headers
 from egress.gateway.wire import ClientGone, ClientStream, Dropped, Target, UpstreamFailure
-from egress.policy.decision import Reason, Refused, refuse
+from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import replaced
 from egress.policy.normalise import normalise
 from egress.policy.overrides import methods_and_paths
 from egress.policy.request import Request
-from egress.policy.route import Route
-from egress.policy.upload import Question
+from egress.policy.route import OwnRequest, Reply, Route
+from egress.records import Finding, RequestRecord
 
 MAX_LOOKUPS = 6
+"""Index requests to decide on one file, so that one request cannot set off any number."""
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 section 9.2.2
+BROKEN_OFF = "broken off before it was complete"
+NOT_SCANNED = "the run ended before all that it held was scanned"
+
+_BROKEN_OFF = Decision(reason=Reason.MALFORMED_REQUEST, message=f"it was {BROKEN_OFF}")
+_NO_ROUTE = Route(Decision(reason=Reason.INTERNAL_ERROR))
 
 
 class Exchange:
+    """One request and its answer. `_carry` is the path, and `serve` has one ending for each exit.
+
+    The endings suppress `Refused` from the log: it is dead, and the run is stopping for that.
+    """
+
     def __init__(
         self,
         run: RunState,
@@ -33,149 +45,251 @@ class Exchange:
         client: ClientStream,
         by: Literal["workload", "gateway"] = "workload",
     ) -> None:
+        request, self._fault = normalise(client.request)
+        self.request = request = request if self._fault else run.judge.unaliased(request)
         self._run = run
         self._grants = grants
         self._client = client
-        self._by = by
-        self.request, self._fault = normalise(client.request)
-        if not self._fault:
-            self.request = run.judge.unaliased(self.request)
-        self._outbound = RequestBody(run, client, self.request, self._ask)
-        self._outcome = Outcome(run, client, self.request, self._outbound, by)
-        self.failure: UpstreamFailure | None = None
+        self._asked = RequestRecord(
+            host=request.host,
+            by=by,
+            protocol=request.protocol,
+            port=request.port,
+            method=request.method,
+            path=request.path,
+            query=request.query,
+            has_body=request.has_body,
+        )
+        self._attempt = Attempt(run, self._asked)
+        self._body = RequestBody(run, client, request, self._make_own_request)
+        self._route = _NO_ROUTE
+        self._let_through: list[Finding] = []
+        self._transfer: Transfer | None = None
 
     async def _carry(self) -> None:
         """Every exit but the end is an exception, and `serve` lets nothing out after one."""
-        run, outbound = self._run, self._outbound
-        if not (outbound.waits_for_the_origin and _is_final_yes(self._decide())):
-            await outbound.hold()
-        route = self._decide()
-        request = await outbound.scan(route)
+        run, body = self._run, self._body
+        if not (body.waits_for_the_origin and _is_final_yes(self._decide())):
+            await body.hold()
+        request = await body.scan(self._decide())
         if await self._settle():
-            route = self._outcome.route
-            request = await outbound.scan(route)
+            request = await body.scan(self._route)
+        route = self._route
         if not route.decision.allowed:
             raise Refused(route.decision)
         request = route.outgoing(request)
-        outbound.leaves_as(request)
-        size = _head_size(request) + len(outbound.body)
-        self._admit(route, size)
+        body.leaves_as(request)
+        size = _head_size(request) + len(body.ready)
+        run.admit(route.decision, size)
         target = await run.resolver.target(request.host, request.port, request.tls, route)
-        request, credentials = self._swap(request, route)
+        request, credentials = self._swap(request)
         try:
-            await self._record_and_send(route, target, request, size, credentials)
+            await self._record_and_send(target, request, size, credentials)
         except Dropped as dropped:
-            if not (outbound.repeatable and (dropped.unprocessed or _is_idempotent(request))):
+            if not (body.repeatable and (dropped.unprocessed or _is_idempotent(request))):
                 raise
-            # The origin may get it twice, so the log and the budgets get it twice.
-            outbound.keep()
-            self._outcome.begin_again(dropped)
-            self._admit(route, size)
-            await self._record_and_send(route, target, request, size, credentials)
+            self._begin_again(dropped, size)
+            await self._record_and_send(target, request, size, credentials)
 
-    async def serve(self) -> None:
-        outcome = self._outcome
+    async def serve(self) -> UpstreamFailure | None:
+        """Gives the far side's failure, if that is how it ended."""
         try:
             await self._carry()
         except (ClientGone, asyncio.CancelledError) as error:
-            await outcome.broken_off(self._decide, self._look_up)
-            if self._by == "gateway" and isinstance(error, asyncio.CancelledError):
+            await self._broken_off()
+            if self._asked.by == "gateway" and isinstance(error, asyncio.CancelledError):
                 raise
         except UpstreamFailure as failure:
-            self.failure = failure
-            await outcome.failed(failure)
+            await self._failed(failure)
+            return failure
         except Exception as error:
             refusal = as_refusal(error)
             error.__traceback__ = None  # Its frames hold the body, in a cycle.
-            await outcome.refused(refusal)
+            await self._refused(refusal)
         else:
-            outcome.completed()
+            self._completed()
         finally:
-            outcome.close()
+            self._body.release()
+            self._abort_origin()
+            if self._attempt.is_open:
+                with suppress(Refused):
+                    self._attempt.ended("Egress failed while it was ending this request")
+        return None
 
-    def abandon(self) -> None:
-        self._outcome.abandoned(self._decide)
+    # The steps of the path.
 
     def _decide(self) -> Route:
-        route = Route(self._fault) if self._fault else self._run.judge.route(self.request)
-        self._outcome.route = route
-        return route
+        self._route = Route(self._fault) if self._fault else self._run.judge.route(self.request)
+        return self._route
 
     async def _settle(self) -> bool:
-        """Ask the person, or the registry's index, where the decision hangs on them.
+        """Asks the person, or the registry's index, where the decision hangs on them.
 
         It comes after a clean scan, because asking also passes the workload's text on.
         """
-        run, outcome, first = self._run, self._outcome, self._outcome.route
-        if self._by == "gateway" or run.halted:
+        first = self._route
+        if self._asked.by == "gateway" or self._run.halted:
             return False
-        if first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._outbound.holds_a_secret:
-            outcome.route = await self._grants.ask(self.request) or first
+        if first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._body.holds_a_secret:
+            self._route = await self._grants.ask(self.request) or first
         await self._look_up()
-        return outcome.route is not first
+        return self._route is not first
 
     async def _look_up(self) -> None:
-        run, outcome = self._run, self._outcome
         for _ in range(MAX_LOOKUPS):
-            if (index := outcome.route.lookup) is None:
+            if (index := self._route.lookup) is None:
                 break
-            lookup = Exchange(run, self._grants, Lookup(index, self._client), "gateway")
-            await lookup.serve()
-            route = run.judge.route(self.request)
+            failure = await self._make_own_request(index)
+            route = self._run.judge.route(self.request)
             # A host that only the index could have vouched for is not recorded as allowed.
-            if lookup.failure and route.decision.reason != Reason.HOST_NOT_ALLOWED:
-                raise lookup.failure
-            outcome.route = route
-        if outcome.route.lookup:
+            if failure and route.decision.reason != Reason.HOST_NOT_ALLOWED:
+                raise failure
+            self._route = route
+        if self._route.lookup:
             message = "the registry's index does not tell of this file"
             raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
 
-    async def _ask(self, question: Question) -> None:
-        await Exchange(self._run, self._grants, Asking(question, self._client), "gateway").serve()
+    async def _make_own_request(self, own: Request | OwnRequest) -> UpstreamFailure | None:
+        client = OwnClient(own, self._client)
+        return await Exchange(self._run, self._grants, client, "gateway").serve()
 
-    def _admit(self, route: Route, size: int) -> None:
-        self._run.check_open()
-        self._run.budgets.admit(route.decision.matched, size)
-
-    def _swap(self, request: Request, route: Route) -> tuple[Request, tuple[str, ...]]:
-        vault, outbound = self._run.vault, self._outbound
-        # Only where the scanner has seen the same fields: in a body that is whole.
-        request, body, names = vault.swap(request, outbound.body if outbound.whole else b"")
-        if outbound.whole:
-            outbound.body = body
-        if (name := route.credential) and request.tls:
-            value = route.authorization(vault.secret(name).reveal())
+    def _swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
+        request, names = self._body.swap(request)
+        if (name := self._route.credential) and request.tls:
+            value = self._route.authorization(self._run.vault.secret(name).reveal())
             headers = replaced(request.headers, b"Authorization", value)
             request, names = structs.replace(request, headers=headers), tuple({*names, name})
         return request, names
 
     async def _record_and_send(
-        self,
-        route: Route,
-        target: Target,
-        request: Request,
-        size: int,
-        credentials: tuple[str, ...],
+        self, target: Target, request: Request, size: int, credentials: tuple[str, ...]
     ) -> None:
-        run, outcome, client = self._run, self._outcome, self._client
+        run, attempt, client, route = self._run, self._attempt, self._client, self._route
         # The run may have stopped, or the rule gone, while this request waited.
         run.check_open()
-        if run.judge.withdrew(route.decision) and not (now := self._decide().decision).allowed:
-            raise Refused(now)
-        attempt = outcome.allowed(route, target, credentials)
-        terms = run.terms(route.decision, route.vouched)
-        headers = self._outbound.framed(upstream_headers(run, request))
-        method, path = request.method.encode(), request.target.encode("latin-1")
-        try:
-            origin = await client.dial(target, method, path, headers, request.has_body)
-        except UpstreamFailure:
-            run.resolver.failed(target)
-            raise
-        attempt.bytes_up = size
-        outcome.transfer = Transfer(
-            run, attempt, self.request, route, terms, client, origin, bool(credentials)
+        if run.judge.withdrew(route.decision):
+            if not self._decide().decision.allowed:
+                raise Refused(self._route.decision)
+            self._route = route
+        self._let_through += self._body.take_findings()
+        attempt.decided(route.decision, self._let_through, target, credentials)
+        headers = self._body.framed(upstream_headers(run, request))
+        head = request.method.encode(), request.target.encode("latin-1"), headers
+        origin = await attempt.dial(lambda to: client.dial(to, *head, request.has_body), size)
+        self._transfer = Transfer(
+            run, attempt, self.request, route, self._body, client, origin, bool(credentials)
         )
-        await outcome.transfer.both_ways(self._outbound)
+        await self._transfer.both_ways()
+
+    def _begin_again(self, dropped: Dropped, size: int) -> None:
+        """The origin may get it twice, so the log and the budgets get it twice."""
+        self._body.keep()
+        self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
+        self._attempt, self._transfer = Attempt(self._run, self._asked), None
+        self._run.admit(self._route.decision, size)
+
+    # The endings: what each puts in the log, and what it tells the client.
+
+    def _completed(self) -> None:
+        assert self._transfer
+        with suppress(Refused, ClientGone):
+            self._record_outcome()
+            # Only now, so that a client that has its whole answer can count on the record.
+            self._transfer.complete()
+
+    async def _refused(self, decision: Decision) -> None:
+        decision = _first_that_applies(self._route.decision, decision)
+        with suppress(Refused):
+            if self._attempt.is_open:
+                self._record_outcome(cut=decision)
+            elif self._attempt.state is State.UNDECIDED:
+                self._attempt.decided(decision, self._body.take_findings())
+                self._record_events()
+        self._abort_origin()
+        mask = self._run.inspector.mask
+        told = structs.replace(
+            decision, message=mask(decision.message), fix=decision.fix and mask(decision.fix)
+        )
+        own_form = self._route.refusal(told)
+        if own_form and own_form.status == 200:
+            await self._body.discard()
+        elif told.retry_after:
+            own_form = None
+        await self._reply(own_form or replies.refusal(self.request, told))
+
+    async def _failed(self, failure: UpstreamFailure) -> None:
+        self._record_error(str(failure), failure.status)
+        self._abort_origin()
+        message = self._run.inspector.mask(str(failure))
+        await self._reply(replies.failure(self.request, failure.status, message))
+
+    async def _broken_off(self) -> None:
+        """A workload cannot hide an attempt by hanging up, and an honest one is not blamed."""
+        self._client.abort()
+        if self._route is _NO_ROUTE or self._route.lookup:
+            self._decide()
+        await self._body.scan_what_came(_BROKEN_OFF, self._route.vouched)
+        suspect = self._body.holds_a_secret or self._client.malformed
+        if self._route.unknown_host and not suspect:
+            await self._find_out_whose_host()
+        ruled = self._route.decision
+        if suspect and ruled.allowed and self._attempt.state is State.UNDECIDED:
+            self._route = Route(_BROKEN_OFF)
+        self._record_error(BROKEN_OFF)
+
+    async def _find_out_whose_host(self) -> None:
+        """Only the index can tell a registry's file host from a host that is not allowed."""
+        with suppress(Refused, UpstreamFailure, asyncio.CancelledError):
+            if not self._run.halted:
+                await self._look_up()
+        if self._route.unknown_host:
+            self._route = Route(self._run.judge.by_allow_rules(self.request))
+
+    def abandon(self) -> None:
+        """The log is about to be sealed, and a scan is still running or waiting for its turn."""
+        if self._attempt.state is not State.UNDECIDED:
+            self._record_error(NOT_SCANNED)
+            return
+        ruled = (self._decide() if self._route is _NO_ROUTE else self._route).decision
+        reason = ruled.reason or Reason.UNINSPECTABLE
+        decision = structs.replace(ruled, reason=reason, message=NOT_SCANNED, fix=None)
+        with suppress(Refused):
+            self._attempt.unscanned(decision, self._body.take_findings() or self._found_in_names())
+
+    def _found_in_names(self) -> list[Finding]:
+        """The log has the host in lower case, so it is masked only if it was scanned as given."""
+        inspect, request = self._run.inspector.inspect_text, self.request
+        names = (request.host.encode(), *request.names)
+        return list(dict.fromkeys(finding for name in names for finding in inspect(name, "host")))
+
+    def _record_error(self, error: str, status: int | None = None) -> None:
+        """Writes whichever of its two records the attempt still lacks."""
+        with suppress(Refused):
+            if self._attempt.state is State.UNDECIDED:
+                self._attempt.decided(self._route.decision, self._body.take_findings())
+            if self._attempt.is_open:
+                self._record_outcome(error, status=status)
+
+    def _record_outcome(
+        self, error: str | None = None, cut: Decision | None = None, status: int | None = None
+    ) -> None:
+        self._attempt.found(self._body.take_findings(), cut=bool(cut))
+        self._record_events()
+        self._attempt.ended(error, cut, self._route.notice(), status)
+
+    def _record_events(self) -> None:
+        for event in self._route.events():
+            self._run.record(structs.replace(event, id=self._attempt.id))
+
+    def _abort_origin(self) -> None:
+        if self._transfer:
+            self._transfer.abort()
+
+    async def _reply(self, reply: Reply) -> None:
+        if self._attempt.state in (State.ANSWERING, State.ANSWERED):
+            self._client.abort()
+        else:
+            await replies.send(self._client, self.request, reply)
 
 
 def _is_final_yes(route: Route) -> bool:
@@ -189,3 +303,12 @@ def _head_size(request: Request) -> int:
 
 def _is_idempotent(request: Request) -> bool:
     return IDEMPOTENT.issuperset(methods_and_paths(request)[0])
+
+
+def _first_that_applies(ruled: Decision, raised: Decision) -> Decision:
+    """Of the rules' decision and a refusal on the way, the one to give, with the rule's name."""
+    if ruled.reason and ruled.message and ruled.rank <= raised.rank:
+        return ruled
+    if raised.rule is not None:
+        return raised
+    return structs.replace(raised, rule=ruled.rule, source=ruled.source, matched=ruled.matched)

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from egress.gateway.attempt import Attempt
+from egress.gateway.attempt import Attempt, State
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.side_work import both
 from egress.gateway.wire import ClientGone, ClientPipe, Pipe, UpstreamFailure
@@ -39,8 +39,7 @@ class Relay:
             raise Refused(decision)
         if self._findings:
             raise refuse(Reason.LEAK, f"the host's name holds {self._findings[0].name}")
-        run.check_open()
-        run.budgets.admit(decision.matched, len(host))
+        run.admit(decision, len(host))
         target = await run.resolver.target(host, self._port, False, Route(decision))
         run.check_open()
         if run.judge.withdrew(decision):
@@ -48,12 +47,8 @@ class Relay:
             if not decision.allowed:
                 raise Refused(decision)
         self._attempt.decided(decision, (), target)
-        try:
-            self._origin = origin = await self._client.dial(target)
-        except UpstreamFailure:
-            run.resolver.failed(target)
-            raise
-        await both(self._outwards(origin), self._inwards(origin))
+        self._origin = origin = await self._attempt.dial(self._client.dial)
+        await both(self._to_origin(origin), self._to_client(origin))
 
     async def serve(self) -> None:
         error, refusal = None, None
@@ -74,21 +69,21 @@ class Relay:
                 self._origin.abort()
 
     def _record_end(self, error: str | None, refusal: Decision | None) -> None:
-        if not self._attempt.recorded:
+        if self._attempt.state is State.UNDECIDED:
             self._attempt.decided(refusal or self._decision, self._findings)
-        if self._attempt.let_out:
+        if self._attempt.is_open:
             self._attempt.ended(error, refusal)
 
-    async def _outwards(self, origin: Pipe) -> bool:
+    async def _to_origin(self, origin: Pipe) -> bool:
         while data := await self._client.read():
             self._attempt.spend(len(data))
             await origin.write(data)
         origin.end()
         return False
 
-    async def _inwards(self, origin: Pipe) -> bool:
+    async def _to_client(self, origin: Pipe) -> bool:
         while data := await origin.read():
-            self._attempt.bytes_down += len(data)
+            self._attempt.deliver(len(data))
             await self._client.write(data)
         self._client.end()
         return False

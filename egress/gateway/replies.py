@@ -1,10 +1,12 @@
 """The gateway's own answers, each in the form that the client shows to its user."""
 
 import json
+from contextlib import suppress
 from urllib.parse import quote
 
+from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.policy.decision import Decision
-from egress.policy.headers import Headers, header
+from egress.policy.headers import Headers, header, replaced
 from egress.policy.request import Request
 from egress.policy.route import Reply
 
@@ -30,6 +32,18 @@ def refusal(request: Request, decision: Decision) -> Reply:
 def failure(request: Request, status: int, message: str) -> Reply:
     text = f"Egress allowed this request, but the far side failed: {message}"
     return _reply(request, status, "upstream-failure", text, (b"Egress-Error", b"upstream"))
+
+
+async def send(client: ClientStream, request: Request, reply: Reply) -> None:
+    has_body = bool(reply.body) and request.method != "HEAD"
+    headers = reply.headers
+    if reply.body:
+        headers = replaced(headers, b"Content-Length", b"%d" % len(reply.body))
+    with suppress(ClientGone):
+        client.respond(Response(reply.status, reply.phrase.encode(), headers, has_body))
+        if has_body:
+            await client.write(reply.body)
+        client.end()
 
 
 def is_grpc(headers: Headers) -> bool:

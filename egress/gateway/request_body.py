@@ -7,18 +7,19 @@ from egress.gateway.aws_chunked import ChunkedScan, is_aws_chunked
 from egress.gateway.replies import is_grpc
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop, work_of
-from egress.gateway.upload_scan import Ask, UploadScan
+from egress.gateway.upload_scan import MakeRequest, UploadScan
 from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.leaks.inspector import StreamScan, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers, header, replaced, tokens, without
+from egress.policy.overrides import passable_trailers
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.policy.trailers import passable
 from egress.records import Finding
 
 MAX_WHOLE_BODY = 8 * 2**20
 SMALL_BODY = 64 * 2**10
+"""Up to here a body is not charged to the body memory, and is sent without a task of its own."""
 # A body is kept until its answer begins, to be sent again if the origin turns it down unread.
 # That news comes within a round trip, so a larger one is kept only for a while.
 MAX_KEPT_BODY = 256 * 2**10
@@ -36,14 +37,25 @@ CONTINUE = Response(100, b"Continue", (), has_body=False)
 
 
 class RequestBody:
-    def __init__(self, run: RunState, client: ClientStream, request: Request, ask: Ask) -> None:
+    """A body is held and scanned whole if it can be. Of any other, the start is; the rest streams.
+
+    The request's head is scanned with it, so a request without a body has one of these too.
+    """
+
+    terms: Terms
+    """What the last `scan` was made under."""
+
+    def __init__(
+        self, run: RunState, client: ClientStream, request: Request, make: MakeRequest
+    ) -> None:
         self._run = run
-        self._ask = ask
+        self._make_request = make
         self._client = client
         self._request = request
         self._held: list[bytes] = []
         self._gathered: list[bytes] = []
-        self._room = 0
+        self._charged = 0
+        """The bytes that it has taken of the run's body memory."""
         self._expiry: asyncio.TimerHandle | None = None
         self._stream: StreamScan | ChunkedScan | UploadScan | None = None
         self._upload: UploadScan | None = None
@@ -54,11 +66,11 @@ class RequestBody:
         """The client would rather not send the body until the origin has asked for it."""
         self._asked = False
         self.complete = not request.has_body
-        self.scanned = False
-        self.body = b""
+        self._scanned = False
+        self.ready = b""
         """What may leave of the part that was held."""
-        self.whole = False
-        """`body` is all of it, and was scanned as it is."""
+        self._whole = False
+        """`ready` is all of it, and was scanned as it is."""
         self.repeatable = False
         """Enough is kept to send it again."""
         self.trailers: Headers = ()
@@ -100,8 +112,10 @@ class RequestBody:
         size, origin = 0, (self._request.host, self._request.port)
         while size <= MAX_WHOLE_BODY:
             if size > SMALL_BODY:
-                await self._run.room.take(origin, size - self._room, max(expected - size, 0))
-                self._room = size
+                await self._run.body_memory.take(
+                    origin, size - self._charged, max(expected - size, 0)
+                )
+                self._charged = size
             async with asyncio.timeout(quiet):
                 chunk = await self._client.read()
             if not chunk:
@@ -111,14 +125,14 @@ class RequestBody:
             size += len(chunk)
 
     async def scan(self, route: Route) -> Request:
-        """The request as it may leave, with `body`. Raises Refused."""
-        terms = self._run.terms(route.decision, route.vouched)
+        """The request as it may leave, with `ready`. Raises Refused."""
+        self.terms = self._run.terms(route.decision, route.vouched)
         body = b"".join(self._held)
         self._held = [body]
         self._packed |= route.reads_body
-        request = await off_loop(self._work(body), lambda: self._scan_held(route, terms, body))
+        request = await off_loop(self._work(body), lambda: self._scan_held(route, body))
         if self._upload and self.complete:
-            await self._upload.confirm(self._ask)
+            await self._upload.confirm(self._make_request)
         return request
 
     def _work(self, data: bytes) -> int:
@@ -127,16 +141,13 @@ class RequestBody:
         return work_of(data) + unpacks * MAX_INLINE_SCAN
 
     async def scan_what_came(self, refusal: Decision, vouched: bool) -> None:
-        """For the record, after the client has left."""
-        self._held.append(await self._unread())
-        route = Route(refusal)
-        route.vouched = vouched
-        with suppress(Refused, asyncio.CancelledError):
-            await self.scan(route)
-        await self.scan_remains()
-
-    async def scan_remains(self) -> None:
-        """Ends the scan of a stream whose client has left: a finding may wait at its very end."""
+        """For the record, after the client has left. A finding may wait at a stream's very end."""
+        if not self._scanned:
+            self._held.append(await self._unread())
+            route = Route(refusal)
+            route.vouched = vouched
+            with suppress(Refused, asyncio.CancelledError):
+                await self.scan(route)
         if self.complete or not (stream := self._stream):
             return
         rest = b"".join([*self._gathered, await self._unread()])
@@ -155,11 +166,11 @@ class RequestBody:
                 return await self._client.read()
         return b""
 
-    def _scan_held(self, route: Route, terms: Terms, body: bytes) -> Request:
-        request, inspector = self._request, self._run.inspector
+    def _scan_held(self, route: Route, body: bytes) -> Request:
+        request, inspector, terms = self._request, self._run.inspector, self.terms
         upload = route.upload() if request.has_body and not terms.refused else None
         self._upload = UploadScan(inspector, request, terms, upload) if upload else None
-        self.whole = whole = self.complete and not (self._upload or self._aws_chunked)
+        self._whole = whole = self.complete and not (self._upload or self._aws_chunked)
         inspection = inspector.inspect(request, body if whole else b"", terms)
         self._findings = list(inspection.findings)
         refusal = inspection.refusal
@@ -167,35 +178,43 @@ class RequestBody:
             if whole:
                 body = inspection.body
             else:
-                self._stream = stream = self._upload or self._new_stream(terms)
+                self._stream = stream = self._upload or self._new_stream()
                 body = stream.feed(body) + (stream.finish() if self.complete else b"")
             if self.complete and request.has_body:
-                self._scan_trailers(terms)
+                self._scan_trailers()
         except Refused as refused:
             refusal = min(filter(None, (refusal, refused.decision)), key=lambda d: d.rank)
-        self.scanned = True
+        self._scanned = True
         if refusal:
             raise Refused(refusal)
-        self.body = body
+        self.ready = body
         self.repeatable = True
         return inspection.request
 
-    def _new_stream(self, terms: Terms) -> StreamScan | ChunkedScan:
+    def _new_stream(self) -> StreamScan | ChunkedScan:
         if self._aws_chunked:
-            return ChunkedScan(self._run.inspector, self._request, terms)
-        return self._run.inspector.stream(self._request, terms)
+            return ChunkedScan(self._run.inspector, self._request, self.terms)
+        return self._run.inspector.stream(self._request, self.terms)
+
+    def swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
+        """Puts real credentials in the request and in `ready`, and gives their names."""
+        # Only where the scanner has seen the same fields: in a body that is whole.
+        request, body, names = self._run.vault.swap(request, self.ready if self._whole else b"")
+        if self._whole:
+            self.ready = body
+        return request, names
 
     def framed(self, headers: Headers) -> Headers:
         """The headers with the body's length after scanning. Redacting a stream keeps that."""
         if not self._request.has_body:
             return headers
-        if self.complete and self._declared_length() not in (None, len(self.body)):
-            return replaced(headers, b"Content-Length", b"%d" % len(self.body))
+        if self.complete and self._declared_length() not in (None, len(self.ready)):
+            return replaced(headers, b"Content-Length", b"%d" % len(self.ready))
         if self._upload and not (self.complete or self._upload.keeps_length):
             return without(headers, (b"content-length",))
         return headers
 
-    async def next_part(self, terms: Terms) -> bytes:
+    async def next_part(self) -> bytes:
         """More of a streamed body, scanned. It may be empty; `complete` tells of the end."""
         stream = self._stream
         assert stream
@@ -204,8 +223,8 @@ class RequestBody:
             return await off_loop(self._work(chunk), lambda: stream.feed(chunk))
         rest = await off_loop(MAX_WHOLE_BODY, stream.finish)
         if self._upload:
-            await self._upload.confirm(self._ask)
-        self._scan_trailers(terms)
+            await self._upload.confirm(self._make_request)
+        self._scan_trailers()
         self.complete = True
         return rest
 
@@ -220,18 +239,17 @@ class RequestBody:
         self._gathered = []
         return b"".join(parts)
 
-    def findings(self) -> list[Finding]:
-        """Those that have not been taken yet."""
+    def _untaken(self) -> list[Finding]:
         if self._stream:
             self._findings += self._stream.take_findings()
         return self._findings
 
     @property
     def holds_a_secret(self) -> bool:
-        return any(finding.outcome != "ignored" for finding in self.findings())
+        return any(finding.is_leak for finding in self._untaken())
 
     def take_findings(self) -> list[Finding]:
-        found, self._findings = self.findings(), []
+        found, self._findings = self._untaken(), []
         return found
 
     async def discard(self) -> None:
@@ -244,47 +262,42 @@ class RequestBody:
                     pass
 
     def sent(self) -> None:
-        """`body` has been written to the origin."""
-        if len(self.body) <= MAX_KEPT_BODY:
-            self._give_back_room()
+        """`ready` has been written to the origin."""
+        if len(self.ready) <= MAX_KEPT_BODY:
+            self._free_memory()
         else:
             self._expiry = asyncio.get_running_loop().call_later(KEEP_SECONDS, self.release)
 
     def keep(self) -> None:
-        """`body` is about to be sent again."""
+        """`ready` is about to be sent again."""
         if self._expiry:
             self._expiry.cancel()
 
     def release(self) -> None:
         """What was held will not be sent again. A response can last for hours."""
         self.keep()
-        self.body, self.repeatable = b"", False
-        self._give_back_room()
+        self.ready, self.repeatable = b"", False
+        self._free_memory()
 
-    def _give_back_room(self) -> None:
+    def _free_memory(self) -> None:
         self._held = []
-        if self._room:
-            self._run.room.give_back((self._request.host, self._request.port), self._room)
-            self._room = 0
+        if self._charged:
+            self._run.body_memory.give_back((self._request.host, self._request.port), self._charged)
+            self._charged = 0
 
-    def _scan_trailers(self, terms: Terms) -> None:
+    def _scan_trailers(self) -> None:
         trailers = self._client.trailers
         if not trailers or self._upload:
             return
-        stream = self._run.inspector.stream(self._request, terms, "trailer", decode=False)
+        stream = self._run.inspector.stream(self._request, self.terms, "trailer", decode=False)
         try:
             stream.feed(b"".join(b"%s: %s\n" % pair for pair in trailers))
             stream.finish()
-            self._check_not_redacted(stream)
         finally:
-            self._findings += stream.take_findings()
-        self.trailers = passable(trailers)
-
-    def _check_not_redacted(self, stream: StreamScan) -> None:
-        """For what goes out as it came, not as the scanner returns it: `redact` must block."""
-        found = stream.take_findings()
-        self._findings += found
+            self._findings += (found := stream.take_findings())
+        # Trailers go out as they came, not as the scanner returns them, so `redact` must block.
         for finding in found:
             if finding.outcome == "redacted":
                 message = f"it holds {finding.name}, which cannot be redacted there"
                 raise refuse(Reason.LEAK, message)
+        self.trailers = passable_trailers(trailers)

@@ -132,9 +132,3 @@ def _as_written(host: Host, address: str) -> str:
         message = f"{host} is at {address}: link-local and metadata addresses are never reached"
         raise refuse(Reason.PRIVATE_ADDRESS, message)
     return address
-
-
-def recorded_address(target: Target | None) -> str | None:
-    if target is None or target.via:
-        return None
-    return "127.0.0.1" if target.address.startswith("/") else target.address

@@ -8,9 +8,8 @@ from contextlib import suppress
 from msgspec import structs
 
 from egress.compression import MOST_LAYERS, READABLE, CompressionError, codings_in
-from egress.credentials.bodies import HoldsCredential, Scrubbed, Unchanged
+from egress.credentials.bodies import HoldsCredential, Scrubbed, Unchanged, Unlabelled
 from egress.credentials.scrubber import Scrubbing
-from egress.credentials.unlabelled import Unlabelled
 from egress.gateway.wire import Response, UpstreamFailure
 from egress.leaks.transcripts import Transcript
 from egress.policy.decision import Reason, refuse
@@ -42,7 +41,7 @@ _DESCRIBES_SENT_BODY = re.compile(
     rb"|x-amz-checksum-.*|x-goog-hash|x-goog-stored-content-.*|x-checksum-.*"
 )
 _FROM_THE_START = re.compile(rb"(?i)bytes +0-")
-_MARKS = (b"\x1f\x8b", b"\x28\xb5")
+_MAGIC_NUMBERS = (b"\x1f\x8b", b"\x28\xb5")
 
 
 def ask_for_readable(headers: Headers) -> Headers:
@@ -264,7 +263,7 @@ class ResponseFilter:
     def _pass_undecoded(self, body: Unchanged, error: CompressionError) -> Iterator[bytes]:
         """A file may be damaged, or stored under a wrong label."""
         start = b"".join((self._held or [])[:2])
-        mislabelled = start and not body.unpacked and not start.startswith(_MARKS)
+        mislabelled = start and not body.unpacked and not start.startswith(_MAGIC_NUMBERS)
         if self._swapped and not mislabelled:
             raise error
         rest = body.unchecked_rest()

@@ -20,9 +20,12 @@ from egress.policy.model import Action
 from egress.records import DecisionRecord, DnsRecord, Finding, Record, Totals
 
 MAX_BLOCKED_LEAKS = 200
+"""Each refusal tells a workload something of what the scanner sees, so it gets only so many."""
 
 
 class RunState:
+    """The parts that decide, scan and record, made once for a run. Opening it starts the log."""
+
     def __init__(self, launch: Launch, notify: Callable[[Notice], None]) -> None:
         policy = launch.policy
         self.launch = launch
@@ -32,7 +35,7 @@ class RunState:
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
         self.budgets = Budgets()
         self.resolver = Resolver(launch, self.vault)
-        self.room = BodyMemory()
+        self.body_memory = BodyMemory()
         self.totals = Totals()
         self.ids = itertools.count(1)
         self.halted: Halted | None = None
@@ -78,7 +81,7 @@ class RunState:
 
     def count_leak(self, findings: Sequence[Finding], action: Action, new: bool = True) -> None:
         """`new` is false for an attempt whose earlier findings were counted."""
-        if all(finding.outcome == "ignored" for finding in findings):
+        if not any(finding.is_leak for finding in findings):
             return
         self.totals.leaks += new
         if blocked := [finding for finding in findings if finding.outcome == "blocked"]:
@@ -93,6 +96,11 @@ class RunState:
             failed = self.halted.outcome == "failed"
             reason = Reason.INTERNAL_ERROR if failed else Reason.DENIED_BY_RULE
             raise refuse(reason, f"the run has ended: {self.halted.message}")
+
+    def admit(self, decision: Decision, size: int) -> None:
+        """Charges a new attempt and its first bytes to the budgets. Raises Refused."""
+        self.check_open()
+        self.budgets.admit(decision.matched, size)
 
     def halt(self, outcome: Literal["stopped", "failed"], message: str) -> None:
         if self.halted is None:

@@ -4,16 +4,14 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from egress.audit.documents import is_document
-from egress.gateway.attempt import Attempt
+from egress.gateway.attempt import Attempt, State
 from egress.gateway.request_body import SMALL_BODY, RequestBody
 from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
-from egress.leaks.inspector import Terms
-from egress.policy.headers import Headers, header, tokens, without
+from egress.policy.headers import Headers, tokens, without
 from egress.policy.request import Request
 from egress.policy.route import Route
 
@@ -48,13 +46,15 @@ def upstream_headers(run: RunState, request: Request) -> Headers:
 
 
 class Transfer:
+    """`swapped` says that the request holds a real credential, which the answer may echo."""
+
     def __init__(
         self,
         run: RunState,
         attempt: Attempt,
         request: Request,
         route: Route,
-        terms: Terms,
+        body: RequestBody,
         client: ClientStream,
         origin: OriginStream,
         swapped: bool,
@@ -63,62 +63,59 @@ class Transfer:
         self._attempt = attempt
         self._request = request
         self._route = route
-        self._terms = terms
+        self._body = body
         self._client = client
         self._origin = origin
         self._swapped = swapped
         self._scrubbing = run.vault.scrubbing(request.host, route.credential)
-        self._upgraded = False
         self._answered = asyncio.Event()
-        self._body_unwanted = False
-        self.responded = False
-        self.notice: str | None = None
 
-    async def both_ways(self, outbound: RequestBody) -> None:
-        if outbound.complete and len(outbound.body) <= SMALL_BODY and not outbound.expects:
-            await self._send(outbound)
-            await self._receive(outbound)
+    async def both_ways(self) -> None:
+        body = self._body
+        if body.complete and len(body.ready) <= SMALL_BODY and not body.expects:
+            await self._send()
+            await self._receive()
         else:
             # The origin may answer before it has read everything, or while it reads.
-            await both(self._send(outbound), self._receive(outbound))
+            await both(self._send(), self._receive())
 
     def complete(self) -> None:
-        if not self._upgraded:
+        if self._attempt.status != 101:
             trailers = self._origin.trailers
             self._client.end(trailers and scrub_headers(self._scrubbing, trailers))
 
     def abort(self) -> None:
         self._origin.abort()
 
-    async def _send(self, outbound: RequestBody) -> bool:
-        origin, attempt = self._origin, self._attempt
+    async def _send(self) -> bool:
+        origin, attempt, body = self._origin, self._attempt, self._body
         # If the origin stops reading, its response or the lack of one tells why.
         with suppress(UpstreamFailure):
-            if not await self._send_held(outbound):
+            if not await self._send_held():
                 return False
-            while not outbound.complete:
-                part = await outbound.next_part(self._terms)
-                attempt.found(outbound.take_findings())
+            while not body.complete:
+                part = await body.next_part()
+                attempt.found(body.take_findings())
                 if part:
                     attempt.spend(len(part))
                     await origin.write(part)
-            if outbound.trailers:
-                attempt.spend(sum(len(name) + len(value) for name, value in outbound.trailers))
-            origin.end(outbound.trailers)
+            if body.trailers:
+                attempt.spend(sum(len(name) + len(value) for name, value in body.trailers))
+            origin.end(body.trailers)
         return False
 
-    async def _send_held(self, outbound: RequestBody) -> bool:
+    async def _send_held(self) -> bool:
         """False if the origin answered an `Expect` by turning the request down."""
-        body = outbound.body
-        if outbound.expects and body:
+        held = self._body.ready
+        if self._body.expects and held:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._answered.wait(), CONTINUE_SECONDS)
-            if self._body_unwanted:
-                self._attempt.bytes_up -= len(body)
+            if (self._attempt.status or 0) >= 300:
+                self._attempt.kept_back(len(held))
                 return False
-        for at in range(0, len(body), WRITE_SIZE):
-            await self._origin.write(body[at : at + WRITE_SIZE])
-        outbound.sent()
+        for at in range(0, len(held), WRITE_SIZE):
+            await self._origin.write(held[at : at + WRITE_SIZE])
+        self._body.sent()
         return True
 
     async def _final_head(self) -> Response:
@@ -127,38 +124,31 @@ class Transfer:
             self._client.inform(Response(response.status, b"", headers, has_body=False))
             if response.status == 100:
                 self._answered.set()
-        self._body_unwanted, self.notice = response.status >= 300, response.notice
+        self._attempt.heard(response)
         self._answered.set()
         return response
 
-    async def _receive(self, outbound: RequestBody) -> bool:
+    async def _receive(self) -> bool:
         run, origin, request = self._run, self._origin, self._request
         response = await self._final_head()
-        outbound.release()
-        self._attempt.status = response.status
-        self._attempt.document = is_document(header(response.headers, b"content-type"))
+        self._body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        incoming = ResponseFilter(self._scrubbing, self._route, response, self._swapped)
+        answer = ResponseFilter(self._scrubbing, self._route, response, self._swapped)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
-            self._respond(incoming.response)
-            self._upgraded = True
+            await self._deliver(answer, b"")
             sockets = self._client.websocket(), origin.websocket()
             await WebSocketRelay(
-                run, self._attempt, request, self._terms, *sockets, transcript
+                run, self._attempt, request, self._body.terms, *sockets, transcript
             ).serve()
             return True
-        await incoming.relay(origin.read, partial(self._deliver, incoming), transcript)
+        await answer.relay(origin.read, partial(self._deliver, answer), transcript)
         return True
 
-    def _respond(self, response: Response) -> None:
-        if not self.responded:
-            self._client.respond(response)
-            self.responded = True
-
-    async def _deliver(self, incoming: ResponseFilter, part: bytes) -> None:
-        self._respond(incoming.response)
+    async def _deliver(self, answer: ResponseFilter, part: bytes) -> None:
+        if self._attempt.state is State.ALLOWED:
+            self._client.respond(answer.response)
+        self._attempt.deliver(len(part))
         if part:
-            self._attempt.bytes_down += len(part)
             await self._client.write(part)

@@ -9,14 +9,15 @@ from egress.leaks.inspector import Allowance, Inspector, StreamScan, Terms
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.request import Request
-from egress.policy.upload import Location, Question, Upload
+from egress.policy.route import Location, OwnRequest, Upload
 from egress.records import Finding
 
 MAX_WAITING = 8 * 2**20
 """Bytes that wait for a finding's location. After that it is recorded without one."""
 MAX_DIFFERENT_FINDINGS = 1024
+"""Bounds the memory for one upload. Beyond it, only findings that block are recorded."""
 
-Ask = Callable[[Question], Awaitable[None]]
+MakeRequest = Callable[[OwnRequest], Awaitable[object]]
 
 
 class UploadScan:
@@ -70,10 +71,10 @@ class UploadScan:
         self.boundary()
         return self._take_waiting() + self._upload.finish()
 
-    async def confirm(self, ask: Ask) -> None:
-        """After `finish`, and before what it gave leaves. Raises Refused."""
-        for question in self._upload.questions():
-            await ask(question)
+    async def confirm(self, make: MakeRequest) -> None:
+        """Makes the route's own requests, before what `finish` gave leaves. Raises Refused."""
+        for own in self._upload.own_requests():
+            await make(own)
 
     def take_findings(self) -> tuple[Finding, ...]:
         new, self._new = self._new, []
@@ -112,8 +113,8 @@ class UploadScan:
         for finding in self._unlocated:
             # Of a file's many versions, one is named.
             key = structs.replace(finding, file=file)
-            room = len(self._seen) < MAX_DIFFERENT_FINDINGS or finding.outcome == "blocked"
-            if room and key not in self._seen:
+            fits = len(self._seen) < MAX_DIFFERENT_FINDINGS or finding.outcome == "blocked"
+            if fits and key not in self._seen:
                 self._seen.add(key)
                 self._new.append(structs.replace(key, commit=location.commit))
         if refusal := self._unlocated_refusal:

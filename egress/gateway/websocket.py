@@ -8,19 +8,12 @@ from msgspec import structs
 
 from egress.credentials.scrubber import Scrubber
 from egress.gateway.attempt import Attempt
-from egress.gateway.message_logins import MessageLogins
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both, off_loop, work_of
-from egress.gateway.wire import (
-    ClientGone,
-    Close,
-    Frame,
-    Message,
-    Socket,
-    UpstreamFailure,
-)
+from egress.gateway.wire import ClientGone, Close, Frame, Message, Socket, UpstreamFailure
 from egress.leaks.inspector import StreamScan, Terms
 from egress.leaks.transcripts import Transcript
+from egress.leaks.verdict import findings_of, leak
 from egress.policy.decision import Refused
 from egress.policy.request import Request
 
@@ -42,13 +35,17 @@ class WebSocketRelay:
         origin: Socket,
         transcript: Transcript | None,
     ) -> None:
+        self._run = run
         self._attempt = attempt
+        self._request = request
+        self._terms = terms
         self._client = client
         self._origin = origin
         # A ping may come in the middle of a message, so it has a scan of its own.
         self._messages = run.inspector.stream(request, terms, "websocket", decode=False)
         self._controls = run.inspector.stream(request, terms, "websocket", decode=False)
-        self._logins = MessageLogins(run, attempt, request, terms)
+        self._login_fields = run.inspector.foreign.message_fields(request)
+        """The fields of a message in which one of the host's credentials goes."""
         self._in_a_message = False
         self._transcript = transcript
         self._scrubbing = run.vault.scrubbing(request.host)
@@ -93,9 +90,9 @@ class WebSocketRelay:
         scan = self._messages if isinstance(frame, Message) else self._controls
         check: Callable[[bytes], bytes] = partial(_scanned, scan, frame)
         if isinstance(frame, Message):
-            if self._logins and frame.final and not self._in_a_message:
-                self._logins.refuse_foreign(frame.data)
-                check = partial(self._logins.swapped, scan=check)
+            if self._login_fields and frame.final and not self._in_a_message:
+                self._refuse_foreign_login(frame.data)
+                check = partial(self._run.vault.swap_message, self._request, scan=check)
             self._in_a_message = not frame.final
         try:
             data = await off_loop(work_of(frame.data), partial(check, frame.data))
@@ -104,6 +101,12 @@ class WebSocketRelay:
         # An empty message says something too, so it is not free.
         self._attempt.spend(len(data) or 1)
         return structs.replace(frame, data=data)
+
+    def _refuse_foreign_login(self, message: bytes) -> None:
+        """It runs on the event loop, since it writes to the log."""
+        if hits := self._run.inspector.foreign.in_message(self._request, self._terms, message):
+            self._attempt.found(findings_of(hits, self._terms, blocked=True))
+            raise Refused(leak(hits, self._terms))
 
     async def _scrub(self, frame: Frame) -> Frame:
         data, scrubbing = frame.data, self._scrubbing
@@ -115,7 +118,7 @@ class WebSocketRelay:
             scrubber = self._scrubber or scrubbing.scrubber()
             data = scrubber.feed(data) + (scrubber.finish() if frame.final else b"")
             self._scrubber = None if frame.final else scrubber
-        self._attempt.bytes_down += len(data)
+        self._attempt.deliver(len(data))
         return structs.replace(frame, data=data)
 
 

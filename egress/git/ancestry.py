@@ -12,7 +12,7 @@ from egress.git.wire import FLUSH, Packets, packet
 from egress.policy.decision import Refused
 from egress.policy.headers import header
 from egress.policy.request import Request
-from egress.policy.upload import Question
+from egress.policy.route import OwnRequest
 
 MAX_HAVES = 1000
 _PACK_HEAD = 12
@@ -20,7 +20,7 @@ _MOST_HEARD = 2**20
 """Of a pack that is not empty. Up to here it is read, so that the request ends in order."""
 
 
-class IsAncestor(Question):
+class IsAncestor(OwnRequest):
     def __init__(self, push: Request, ancestor: str, commits: Sequence[str]) -> None:
         self.answer: bool | None = None
         """None if the server did not say."""
@@ -38,7 +38,7 @@ class IsAncestor(Question):
         self._pack = b""
         self._heard = 0
 
-    def hear(self, chunk: bytes) -> bool:
+    def feed(self, chunk: bytes) -> bool:
         self._heard += len(chunk)
         if len(self._pack) < _PACK_HEAD:
             try:

@@ -9,7 +9,7 @@ from egress.git.history import History
 from egress.git.objects import MAX_DELTA_OBJECT, Kind, Objects
 from egress.git.store import Store
 from egress.git.wire import IN_PARTS, unreadable
-from egress.policy.upload import Location, PartEnd
+from egress.policy.route import Location, PartEnd
 
 PIECE = 256 * 1024
 FREE_BYTES = 256 * 2**20

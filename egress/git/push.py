@@ -14,7 +14,7 @@ from egress.git.wire import AGENT, FLUSH, MAX_REF, malformed, packet, ref_too_lo
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
 from egress.policy.request import Request
-from egress.policy.upload import Location, PartEnd, Question
+from egress.policy.route import Location, OwnRequest, PartEnd
 
 MAX_COMMAND_BYTES = 4 * 2**20
 
@@ -54,7 +54,7 @@ class RefRules:
         """By the refs' names, before the pack has come."""
         return None
 
-    def questions(self, commands: Iterable[Command], history: History) -> Iterator[Question]:
+    def own_requests(self, commands: Iterable[Command], history: History) -> Iterator[OwnRequest]:
         """Once it has. Raises Refused."""
         yield from ()
 
@@ -141,9 +141,9 @@ class PushUpload(GitUpload):
     def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
         return self._rules.explain(refusal, fingerprints)
 
-    def questions(self) -> Iterable[Question]:
+    def own_requests(self) -> Iterable[OwnRequest]:
         pack = self._pack
-        return self._rules.questions(self.commands.values(), pack.history) if pack else ()
+        return self._rules.own_requests(self.commands.values(), pack.history) if pack else ()
 
     def close(self) -> None:
         if self._pack:

@@ -8,7 +8,7 @@ from egress.git.push import Command, RefRules
 from egress.git.repository import TAGS, Listing, Right, short_ref
 from egress.policy.decision import Decision, Refused
 from egress.policy.request import Request
-from egress.policy.upload import Question
+from egress.policy.route import OwnRequest
 
 MAX_CREATED = 100_000
 
@@ -48,7 +48,7 @@ class ListedRefs(RefRules):
                 return self._not_forced(command, "and this push would move the tag")
         return None
 
-    def questions(self, commands: Iterable[Command], history: History) -> Iterator[Question]:
+    def own_requests(self, commands: Iterable[Command], history: History) -> Iterator[OwnRequest]:
         for command in filter(self._must_move_forward, commands):
             if (beyond := history.beyond(command.new, command.old)) is None:
                 continue

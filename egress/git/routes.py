@@ -15,8 +15,7 @@ from egress.git.wire import AGENT, packet
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers, header, without
 from egress.policy.request import Request
-from egress.policy.route import Download, Reply, Route
-from egress.policy.upload import Upload
+from egress.policy.route import Download, Reply, Route, Upload
 from egress.records import PushRecord
 
 TOKEN_USER = b"x-access-token"

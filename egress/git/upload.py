@@ -10,7 +10,7 @@ from egress.git.wire import AGENT, MAX_REF, Packets, malformed, packet, ref_too_
 from egress.leaks.stream import HOLD_PACKED
 from egress.policy.headers import header
 from egress.policy.request import Request
-from egress.policy.upload import PartEnd, Upload
+from egress.policy.route import PartEnd, Upload
 
 MAX_GUNZIPPED = 32 * 2**20
 HELD_BACK = HOLD_PACKED

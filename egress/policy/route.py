@@ -5,14 +5,13 @@ ordinary refusal; later it cuts the stream, and what was passed to that call goe
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, field
 
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
 from egress.policy.request import Request
-from egress.policy.upload import Upload as Upload
 from egress.records import PackageRecord, PushRecord
 
 Package = PackageRecord
@@ -25,6 +24,63 @@ class Reply(Struct, frozen=True):
     phrase: str
     headers: Headers
     body: bytes
+
+
+class PartEnd:
+    """Follows the content of one part of a body, such as a file, which is scanned on its own."""
+
+
+class Location(Struct, frozen=True):
+    """Where a part of a body comes from."""
+
+    words: str = ""
+    """For a refusal. They complete "It is in"."""
+    commit: str | None = None
+    file: str | None = None
+
+
+class OwnRequest(ABC):
+    """A request that the gateway makes for itself, because a decision hangs on the answer."""
+
+    request: Request
+    body: bytes
+
+    @abstractmethod
+    def feed(self, chunk: bytes) -> bool:
+        """Takes more of an answer whose status is 200. False when no more of it is wanted."""
+
+
+class Upload(ABC):
+    """Reads a request's body on its way out. It takes the place of scanning the body as it is."""
+
+    keeps_length: bool = False
+    """Whether it sends on exactly the bytes that it is fed."""
+    ignore: tuple[str, ...] = ()
+    """Formats and fingerprints that are waived in it, besides the policy's own."""
+
+    @abstractmethod
+    def feed(self, chunk: bytes) -> Iterable[bytes | PartEnd]:
+        """The content to scan, unpacked, in pieces of bounded size."""
+
+    @abstractmethod
+    def release(self) -> bytes:
+        """What may go upstream, once all that `feed` gave has been scanned."""
+
+    @abstractmethod
+    def finish(self) -> bytes:
+        """The rest, at the body's end."""
+
+    def location(self) -> Location | None:
+        """Where the part that `feed` is giving is from. None if only its end will tell."""
+        return Location()
+
+    def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
+        """The scanner's refusal with this route's own fix. `fingerprints` would waive it."""
+        return refusal
+
+    def own_requests(self) -> Iterable[OwnRequest]:
+        """Made after `finish`, before the rest leaves. Each is over before the next is taken."""
+        return ()
 
 
 class Download(ABC):

@@ -82,6 +82,8 @@ class Client(Side):
             raise UpstreamFailure("connection refused")
         return far
 
+    dial_beside = dial
+
 
 class Rig:
     gone = ClientGone

@@ -50,11 +50,17 @@ def test_a_run_that_stops_during_the_lookup_lets_nothing_out(rig, monkeypatch):
 def test_a_stream_may_send_nothing_more_once_the_run_has_stopped(rig):
     gateway = rig(POLICY)
     attempt = Attempt(gateway.gateway.run, RequestRecord(host="api.test", port=443))
-    attempt.spend(1)
-    gateway.gateway.run.halted = Halted("stopped", "enough")
-    with pytest.raises(Refused, match="the run has ended"):
+
+    async def send():
+        attempt.decided(Decision())
         attempt.spend(1)
-    assert attempt.bytes_up == 1
+        gateway.gateway.run.halted = Halted("stopped", "enough")
+        with pytest.raises(Refused, match="the run has ended"):
+            attempt.spend(1)
+        attempt.ended()
+
+    gateway.run(send())
+    assert gateway.records("response")[0]["bytes_up"] == 1
 
 
 @pytest.mark.parametrize("tls", [True, False])

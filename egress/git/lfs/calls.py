@@ -17,8 +17,7 @@ from egress.git.wire import malformed, unreadable
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers
 from egress.policy.request import Request
-from egress.policy.route import Download, Reply, Route
-from egress.policy.upload import Upload
+from egress.policy.route import Download, Reply, Route, Upload
 
 MAX_CALL = 8 * 2**20
 """Of a call, and of the answer to a batch. git-lfs asks about 100 objects at a time."""

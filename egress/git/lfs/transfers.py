@@ -25,8 +25,7 @@ from egress.policy.decision import Decision, Reason
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
-from egress.policy.route import Download, Reply, Route
-from egress.policy.upload import Location, Upload
+from egress.policy.route import Download, Location, Reply, Route, Upload
 
 MAX_OFFERS = 20_000
 """The oldest are forgotten. git-lfs then asks again."""
