@@ -75,7 +75,7 @@ class Chunks:
         return data[at : match.end()]
 
     def trailers(self) -> bytes:
-        """At the body's end."""
+        """The text after the last chunk, once the body has ended."""
         if not self._ended and (self._line_end or self._unparsed):
             raise _unreadable("is cut short")
         self._order.append(self._unparsed)
@@ -97,7 +97,7 @@ class Chunks:
 
 
 class ChunkedScan:
-    """It is used as a StreamScan is. A change would fail the checksum, so `redact` has to block."""
+    """Stands in for a StreamScan. A change would fail the checksum, so `redact` has to block."""
 
     def __init__(self, inspector: Inspector, request: Request, terms: Terms) -> None:
         codings = [name for name in tokens(request.headers, b"content-encoding") if name != _CODING]

@@ -7,7 +7,7 @@ MAX_HELD_BYTES = 256 * 2**20
 MAX_HELD_FOR_ONE_ORIGIN = 96 * 2**20
 """So that an origin that has stopped reading holds up only its own requests."""
 
-Origin = tuple[str, int]
+HostAndPort = tuple[str, int]
 
 
 class BodyMemory:
@@ -15,10 +15,10 @@ class BodyMemory:
 
     def __init__(self) -> None:
         self._total = 0
-        self._by_origin: Counter[Origin] = Counter()
+        self._by_origin: Counter[HostAndPort] = Counter()
         self._freed = asyncio.Event()
 
-    async def take(self, origin: Origin, size: int, still_to_come: int) -> None:
+    async def take(self, origin: HostAndPort, size: int, still_to_come: int) -> None:
         """Waits until the whole body would fit, so that no two bodies can wait for each other."""
         while size + still_to_come > self._free(origin):
             self._freed.clear()
@@ -26,14 +26,14 @@ class BodyMemory:
         self._total += size
         self._by_origin[origin] += size
 
-    def give_back(self, origin: Origin, size: int) -> None:
+    def give_back(self, origin: HostAndPort, size: int) -> None:
         self._total -= size
         self._by_origin[origin] -= size
         if not self._by_origin[origin]:
             del self._by_origin[origin]
         self._freed.set()
 
-    def _free(self, origin: Origin) -> int:
+    def _free(self, origin: HostAndPort) -> int:
         """An origin gets half of what the others leave, so that several cannot take it all."""
         own = self._by_origin[origin]
         return min((MAX_HELD_BYTES - self._total + own) // 2, MAX_HELD_FOR_ONE_ORIGIN) - own

@@ -26,6 +26,8 @@ LONGEST_SECONDS = 365 * 86400
 
 
 class Grants:
+    """Carries out `approve` and `revoke`, and the questions of `--ask`."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._timers: dict[str, asyncio.TimerHandle] = {}

@@ -13,15 +13,13 @@ from egress.policy.route import Reply
 # PERMISSION_DENIED, RESOURCE_EXHAUSTED and UNAVAILABLE
 GRPC_STATUS = {403: b"7", 429: b"8", 502: b"14", 504: b"14"}
 MAX_MESSAGE = 600
+"""The text also goes in the status line and in headers, whose size clients limit."""
 # These print a body as it is. Every other client digs a message out of JSON, or reads a header.
 PLAIN_TEXT_CLIENTS = (b"git/", b"curl/", b"Wget/")
 
 
 def refusal(request: Request, decision: Decision) -> Reply:
-    reason = str(decision.reason)
-    text = f"Egress refused this request ({reason}): {decision.message}"
-    if decision.fix:
-        text = f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
+    reason, text = str(decision.reason), decision.told()
     mark = (b"Egress-Reason", reason.encode())
     if wait := decision.retry_after:
         text = f"{text} Try again in {wait} s."

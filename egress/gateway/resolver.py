@@ -5,6 +5,8 @@ import base64
 import socket
 import time
 
+from cachetools import LRUCache, TTLCache
+
 from egress.credentials.vault import Vault
 from egress.gateway.messages import Launch
 from egress.gateway.vetting import first_allowed, proxy_for
@@ -16,6 +18,7 @@ from egress.policy.model import DOCKER_HOST, Host, UpstreamProxy
 from egress.policy.route import Route
 
 REMEMBER_SECONDS = 5
+"""getaddrinfo gives no time to live. This spares a burst of requests a lookup each."""
 LOOKUP_SECONDS = 20
 MAX_REMEMBERED = 2048
 # Behind a proxy a lookup may never be answered, and that must not slow every request.
@@ -23,14 +26,16 @@ PROXIED_LOOKUP_SECONDS = 2
 UNKNOWN_SECONDS = 300
 
 
-class Resolver:
+class UpstreamResolver:
+    """Gives the one address that is both vetted and dialled, so a name cannot change in between."""
+
     def __init__(self, launch: Launch, vault: Vault) -> None:
         self._upstream = launch.policy.upstream
         self._own = (launch.network.subnet,) if launch.network else ()
         self._host_ports = launch.network.host_ports if launch.network else {}
         self._vault = vault
-        self._answers: dict[Host, tuple[float, list[str]]] = {}
-        self._unknown: dict[Host, float] = {}
+        self._answers = LRUCache[Host, tuple[float, list[str]]](MAX_REMEMBERED)
+        self._unknown: TTLCache[Host, None] = TTLCache(MAX_REMEMBERED, UNKNOWN_SECONDS)
 
     async def target(self, host: Host, port: int, tls: bool, route: Route) -> Target:
         if host == DOCKER_HOST and port in self._host_ports:
@@ -73,14 +78,12 @@ class Resolver:
 
     async def _known_here(self, host: Host) -> list[str]:
         """Behind a proxy, outside names often do not resolve at all. That is no failure."""
-        if self._unknown.get(host, 0) > time.monotonic():
+        if host in self._unknown:
             return []
         try:
             return await asyncio.wait_for(self._addresses(host), PROXIED_LOOKUP_SECONDS)
         except (UpstreamFailure, TimeoutError):
-            if len(self._unknown) >= MAX_REMEMBERED:
-                self._unknown.clear()
-            self._unknown[host] = time.monotonic() + UNKNOWN_SECONDS
+            self._unknown[host] = None
             return []
 
     async def _through_proxy(
@@ -107,8 +110,6 @@ class Resolver:
             addresses = [a for a in addresses if a in fresh] + [
                 a for a in fresh if a not in addresses
             ]
-            if len(self._answers) >= MAX_REMEMBERED:
-                self._answers.clear()
             self._answers[host] = (time.monotonic() + REMEMBER_SECONDS, addresses)
         return addresses
 

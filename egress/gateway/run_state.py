@@ -11,7 +11,7 @@ from egress.audit.writer import AuditLog, LogUnwritable
 from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
 from egress.gateway.messages import Halted, Launch, Notice
-from egress.gateway.resolver import Resolver
+from egress.gateway.resolver import UpstreamResolver
 from egress.judge import Judge
 from egress.leaks.budgets import Budgets
 from egress.leaks.inspector import Inspector, Terms
@@ -34,7 +34,7 @@ class RunState:
         self.vault = Vault(policy.credentials, launch.secrets, launch.dummies)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
         self.budgets = Budgets()
-        self.resolver = Resolver(launch, self.vault)
+        self.resolver = UpstreamResolver(launch, self.vault)
         self.body_memory = BodyMemory()
         self.totals = Totals()
         self.ids = itertools.count(1)

@@ -21,7 +21,7 @@ MakeRequest = Callable[[OwnRequest], Awaitable[object]]
 
 
 class UploadScan:
-    """It is used as a StreamScan is. What leaves is the route's, so `redact` has to block."""
+    """Stands in for a StreamScan. What leaves is the route's, so `redact` has to block."""
 
     def __init__(
         self, inspector: Inspector, request: Request, terms: Terms, upload: Upload
@@ -62,7 +62,7 @@ class UploadScan:
         return b"" if self._unlocated or self._unlocated_refusal else self._take_waiting()
 
     def boundary(self) -> bytes:
-        """The client has left, and nothing more will."""
+        """Ends the present part. After the client has left, nothing more is released."""
         self._end_part()
         self._raise_refusal()
         return b""

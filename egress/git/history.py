@@ -22,9 +22,9 @@ class _Commit(NamedTuple):
     parents: tuple[bytes, ...]
 
 
-class _Entry(NamedTuple):
+class _TreeEntry(NamedTuple):
     commit: bytes
-    folder: "_Entry | None"
+    folder: "_TreeEntry | None"
     name: bytes
 
 
@@ -32,7 +32,7 @@ class History:
     def __init__(self, objects: Objects, id_size: int) -> None:
         self._objects = objects
         self._commits: dict[bytes, _Commit] = {}
-        self._entries: dict[bytes, _Entry] = {}
+        self._entries: dict[bytes, _TreeEntry] = {}
         self._stale = False
         self._walks = 0
         # As git reads it: a `parent` line further down is only text.
@@ -88,9 +88,9 @@ class History:
             if commit := self._commits.get(each):
                 # A location is a help, so a tree that is no longer kept refuses nothing.
                 with suppress(Refused):
-                    self._walk_tree(commit.tree, _Entry(each, None, b""))
+                    self._walk_tree(commit.tree, _TreeEntry(each, None, b""))
 
-    def _walk_tree(self, root: bytes, top: _Entry) -> None:
+    def _walk_tree(self, root: bytes, top: _TreeEntry) -> None:
         todo = [(root, top)]
         while todo and len(self._entries) < MAX_LOCATED:
             object_id, entry = todo.pop()
@@ -103,10 +103,10 @@ class History:
             while len(todo) < MAX_LOCATED and (found := self._tree_entry.match(content, at)):
                 at = found.end()
                 if found[2] not in self._entries:
-                    todo.append((found[2], _Entry(top.commit, entry, found[1])))
+                    todo.append((found[2], _TreeEntry(top.commit, entry, found[1])))
 
 
-def _path(entry: _Entry) -> str:
+def _path(entry: _TreeEntry) -> str:
     """Its end, in whole names: a secret that was cut could no longer be masked."""
     names: list[bytes] = []
     size = 0

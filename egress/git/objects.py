@@ -5,9 +5,9 @@ from array import array
 from bisect import bisect_left
 from enum import IntEnum
 
-from egress.git.delta import rebuild, rebuilt_size
-from egress.git.store import Store
+from egress.git.store import PackStore
 from egress.git.wire import IN_PARTS, unreadable
+from egress.policy.decision import Refused
 
 MAX_DELTA_OBJECT = 100 * 2**20
 """A delta, its base and what it makes are each in memory whole. Forges take no larger file."""
@@ -16,6 +16,10 @@ MAX_REBUILT_RATIO = 1000
 """Beyond FREE_REBUILT, for each byte of a pack. A one-line edit stands for a whole file."""
 
 _NO_BASE = -1
+# The format of a delta: gitformat-pack(5).
+_LONGEST_SIZE = 10
+_COPY = 0x80
+_DEFAULT_COPY = 0x10000
 
 
 class Kind(IntEnum):
@@ -28,7 +32,7 @@ class Kind(IntEnum):
 class Objects:
     """An object is known by its number in the pack. Arrays, since there can be very many."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PackStore) -> None:
         self.numbers: dict[bytes, int] = {}
         """By id."""
         self._store = store
@@ -60,7 +64,7 @@ class Objects:
         return Kind(self._kinds[number])
 
     def content(self, number: int) -> bytes:
-        """Raises Refused."""
+        """The whole object, rebuilt through its chain of deltas. Raises Refused."""
         deltas = []
         while (content := self._store.cached(number)) is None and self._bases[number] != _NO_BASE:
             deltas.append(number)
@@ -69,8 +73,8 @@ class Objects:
             self._store.cache(number, content := self._inflated(number))
         for number in reversed(deltas):
             delta = self._inflated(number)
-            self._spend(rebuilt_size(delta))
-            self._store.cache(number, content := rebuild(content, delta))
+            self._spend(_rebuilt_size(delta))
+            self._store.cache(number, content := _rebuild(content, delta))
         return content
 
     def _inflated(self, number: int) -> bytes:
@@ -90,3 +94,51 @@ class Objects:
                 f"its deltas make more than {FREE_REBUILT >> 30} GiB plus {MAX_REBUILT_RATIO:,} "
                 f"times its size; {IN_PARTS}"
             )
+
+
+def _rebuilt_size(delta: bytes) -> int:
+    """What the delta says that it makes, so that it can be refused before it does."""
+    return _size(delta, _size(delta, 0)[1])[0]
+
+
+def _rebuild(base: bytes, delta: bytes) -> bytes:
+    base_size, at = _size(delta, 0)
+    size, at = _size(delta, at)
+    if base_size != len(base):
+        raise _broken()
+    source, made = memoryview(base), bytearray()
+    while at < len(delta) and len(made) <= size:
+        code, at = delta[at], at + 1
+        if code & _COPY:
+            # Its low bits say which of an offset's four bytes and a length's three follow.
+            fields = 0
+            for bit in range(7):
+                if code >> bit & 1:
+                    fields |= int.from_bytes(delta[at : at + 1]) << 8 * bit
+                    at += 1
+            start, length = fields & 0xFFFFFFFF, fields >> 32 or _DEFAULT_COPY
+            if start + length > len(base):
+                raise _broken()
+            made += source[start : start + length]
+        elif code:
+            made += delta[at : at + code]
+            at += code
+        else:
+            raise _broken()
+    if at != len(delta) or len(made) != size:
+        raise _broken()
+    return bytes(made)
+
+
+def _size(delta: bytes, at: int) -> tuple[int, int]:
+    """A size, and where it ends."""
+    size = 0
+    for count, byte in enumerate(delta[at : at + _LONGEST_SIZE]):
+        size |= (byte & 127) << 7 * count
+        if byte < 128:
+            return size, at + count + 1
+    raise _broken()
+
+
+def _broken() -> Refused:
+    return unreadable("its pack holds a broken delta")

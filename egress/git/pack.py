@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from egress.git.history import History
 from egress.git.objects import MAX_DELTA_OBJECT, Kind, Objects
-from egress.git.store import Store
+from egress.git.store import PackStore
 from egress.git.wire import IN_PARTS, unreadable
 from egress.policy.route import Location, PartEnd
 
@@ -32,7 +32,7 @@ class Pack:
     def __init__(self, id_size: int) -> None:
         self._id_size = id_size
         self._hash = hashlib.sha1 if id_size == 20 else hashlib.sha256
-        self._store = Store()
+        self._store = PackStore()
         self._objects = Objects(self._store)
         self.history = History(self._objects, id_size)
         self._buffer = b""
@@ -40,7 +40,7 @@ class Pack:
         """Of the buffer's start in the pack."""
         self._released = 0
         self._objects_left: int | None = None
-        self._entry: _Entry | None = None
+        self._entry: _PackEntry | None = None
         self._given: tuple[Kind, bytes] | None = None
         self._ended = False
         self._unpacked = 0
@@ -107,8 +107,8 @@ class Pack:
         if self._objects_left > MAX_OBJECTS:
             raise unreadable(f"its pack has more than {MAX_OBJECTS:,} objects; {IN_PARTS}")
 
-    def _read_entry_head(self) -> "_Entry | None":
-        """None until it is all there."""
+    def _read_entry_head(self) -> "_PackEntry | None":
+        """None until the whole header has come."""
         if not (number := _NUMBER.match(self._buffer)):
             return None
         first, *more = number[0]
@@ -129,12 +129,12 @@ class Pack:
         kind = Kind(code) if base is None else self._objects.kind(base)
         if kind is Kind.BLOB and self._position > _LARGE:
             self.history.walk()
-        entry = _Entry(kind, self._position, self._position + end, size, base)
+        entry = _PackEntry(kind, self._position, self._position + end, size, base)
         self._digest = self._hash(_object_head(kind, size))
         self._take(end)
         return entry
 
-    def _read_entry(self, entry: "_Entry") -> Iterator[bytes | PartEnd]:
+    def _read_entry(self, entry: "_PackEntry") -> Iterator[bytes | PartEnd]:
         for piece in entry.inflate(self._buffer):
             self._unpacked += len(piece)
             if self._unpacked > FREE_BYTES + MAX_RATIO * (self._position + len(self._buffer)):
@@ -152,7 +152,7 @@ class Pack:
         if rest is not None:
             yield from self._end_entry(entry)
 
-    def _end_entry(self, entry: "_Entry") -> Iterator[bytes | PartEnd]:
+    def _end_entry(self, entry: "_PackEntry") -> Iterator[bytes | PartEnd]:
         data = entry.start, self._position
         number = self._objects.add(entry.kind, entry.offset, data, entry.size, entry.base)
         content = b""
@@ -191,7 +191,7 @@ def _distance(encoded: bytes) -> int:
     return distance
 
 
-class _Entry:
+class _PackEntry:
     """The object or the delta that is being read."""
 
     def __init__(self, kind: Kind, offset: int, start: int, size: int, base: int | None) -> None:

@@ -51,11 +51,11 @@ class RefRules:
     ignore: tuple[str, ...] = ()
 
     def judge(self, commands: Iterable[Command]) -> Decision | None:
-        """By the refs' names, before the pack has come."""
+        """A refusal by the refs' names, before the pack has come."""
         return None
 
     def own_requests(self, commands: Iterable[Command], history: History) -> Iterator[OwnRequest]:
-        """Once it has. Raises Refused."""
+        """What to ask the server once the pack has come. Raises Refused."""
         yield from ()
 
     def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:

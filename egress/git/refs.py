@@ -53,12 +53,12 @@ class ListedRefs(RefRules):
             if (beyond := history.beyond(command.new, command.old)) is None:
                 continue
             # The pack leaves out what the server has, such as the commits of a merged branch.
-            question = IsAncestor(self._request, command.old, beyond)
+            check = IsAncestor(self._request, command.old, beyond)
             if beyond:
-                yield question
-            if question.answer:
+                yield check
+            if check.answer:
                 continue
-            if beyond and question.answer is None:
+            if beyond and check.answer is None:
                 why = "and the server did not say whether this push is a fast-forward"
             else:
                 why = "and this push is not a fast-forward: it would erase commits"

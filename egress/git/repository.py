@@ -122,7 +122,7 @@ class Listing:
 
 
 def short_ref(ref: str) -> str:
-    """As a policy has it."""
+    """The ref as a policy writes it: a branch without its prefix."""
     short = ref.removeprefix(BRANCHES)
     return ref if short.startswith("refs/") else short
 
@@ -132,7 +132,7 @@ def without_suffix(name: str) -> str:
 
 
 def fix_for(repo: str, **more: Value) -> str:
-    """The line of policy that would allow it."""
+    """The line of policy that lists the repository with these keys."""
     keys: dict[str, Value] = {"repo": repo, **more}
     return f"git: [{flow(keys)}]"
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from egress.git.advertisement import NoThin
+from egress.git.download import NoThin, Report, rejection
 from egress.git.push import PushUpload, RefRules
-from egress.git.report import Report, rejection
 from egress.git.repository import Listing, without_suffix
 from egress.git.upload import FetchUpload
 from egress.git.wire import AGENT, packet
@@ -77,8 +76,7 @@ class Fetching(Listed):
         """git itself can meet this limit, and of a POST's 403 it prints only the number."""
         if not (self._fetch and self._fetch.names_a_long_ref):
             return None
-        text = f"ERR Egress refused this fetch ({decision.reason}): {decision.message}"
-        return _in_protocol(b"upload", decision, packet(text.encode()))
+        return _in_protocol(b"upload", decision, packet(f"ERR {decision.told('fetch')}".encode()))
 
 
 class _AsksForWholePack(Route):
@@ -108,10 +106,7 @@ class _ReadsPush(Route):
         self._rejected = True
         if not self._push.wants_report:
             return None
-        text = f"Egress refused this push ({decision.reason}): {decision.message}"
-        if decision.fix:
-            text = f"{text.removesuffix('.')}. To allow it, add to the policy: {decision.fix}"
-        return _in_protocol(b"receive", decision, rejection(self._push, text))
+        return _in_protocol(b"receive", decision, rejection(self._push, decision.told("push")))
 
     def events(self) -> Iterable[PushRecord]:
         self._push.close()

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import msgspec
 
 from egress.git.lfs.calls import LFS_PATH, lfs_route
-from egress.git.lfs.transfers import Transfers
+from egress.git.lfs.transfers import Offers
 from egress.git.refs import CreatedRefs, ListedRefs
 from egress.git.repository import ListedRepository, Listing, fix_for, without_suffix
 from egress.git.routes import Advertising, Fetching, Listed, Pushing
@@ -62,13 +62,13 @@ class _Git(Section):
     def __init__(self, repositories: Sequence[Repository]) -> None:
         self._by_host: dict[Host, list[ListedRepository]] = {}
         self._created = CreatedRefs()
-        self._transfers = Transfers()
+        self._offers = Offers()
         # The most exact entry comes first, whatever the policy's order.
         for entry in sorted(map(ListedRepository, repositories), key=_exactness):
             self._by_host.setdefault(entry.origin.host, []).append(entry)
 
     def route(self, request: Request) -> Route | None:
-        if transfer := self._transfers.route(request):
+        if transfer := self._offers.route(request):
             return transfer
         entries = self._by_host.get(request.host)
         if not entries or not _is_git(request, entries):
@@ -91,7 +91,7 @@ class _Git(Section):
         if lfs := LFS_PATH.fullmatch(request.path):
             if not (spelled := _covering(entries, lfs["repository"])):
                 return _unlisted(request, lfs["repository"])
-            return lfs_route(request, spelled, lfs["call"], self._transfers)
+            return lfs_route(request, spelled, lfs["call"], self._offers)
         message = (
             f"{request.path} on {request.host} is not a clone, fetch or push in git's smart "
             "protocol, nor a call of Git LFS; the dumb protocol and archives are not allowed"

@@ -18,12 +18,12 @@ _CACHE_ENTRY = 256
 
 # The bounds are the process's, as its memory is. Pushes are read in threads.
 _lock = threading.Lock()
-_stores: "WeakSet[Store]" = WeakSet()
+_stores: "WeakSet[PackStore]" = WeakSet()
 _cache: OrderedDict[tuple[object, int], bytes] = OrderedDict()
 _cached = 0
 
 
-class Store:
+class PackStore:
     """One pack's bytes, and the objects that were last unpacked from them."""
 
     def __init__(self) -> None:

@@ -13,8 +13,7 @@ from egress.policy.request import Request
 from egress.policy.route import PartEnd, Upload
 
 MAX_GUNZIPPED = 32 * 2**20
-HELD_BACK = HOLD_PACKED
-"""A server acts once it has a push's last byte, so the end waits for the scanner's last word."""
+"""git gzips only short requests, never a pack, so more is a compression bomb."""
 
 # All that a fetch needs to say: gitprotocol-pack(5), -capabilities(5) and -v2(5).
 _FLAG = (
@@ -33,32 +32,41 @@ _FETCH_LINE = re.compile(
 )
 
 
-class GitUpload(Upload):
+class HeldBack(Upload):
+    """A server acts once it has the last byte, so the end waits for the scanner's last word."""
+
+    def __init__(self) -> None:
+        self._out = bytearray()
+
+    def release(self) -> bytes:
+        ready = bytes(self._out[:-HOLD_PACKED])
+        del self._out[:-HOLD_PACKED]
+        return ready
+
+    def finish(self) -> bytes:
+        rest, self._out = bytes(self._out), bytearray()
+        return rest
+
+
+class GitUpload(HeldBack):
     def __init__(self, request: Request) -> None:
+        super().__init__()
         encoding = (header(request.headers, b"content-encoding") or b"identity").lower()
         self._readable = encoding in (b"identity", b"gzip", b"x-gzip")
         self._gzip = zlib.decompressobj(31) if encoding.endswith(b"gzip") else None
         self._gunzipped = 0
         self._packets = Packets()
-        self._out = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[bytes | PartEnd]:
         for data in self._decoded(chunk):
             yield from self._read(data)
-
-    def release(self) -> bytes:
-        ready = bytes(self._out[:-HELD_BACK])
-        del self._out[:-HELD_BACK]
-        return ready
 
     def finish(self) -> bytes:
         if self._gzip and not self._gzip.eof:
             raise unreadable("its gzip data is cut short")
         if self._packets.rest():
             raise malformed("it ends in the middle of a packet")
-        rest = bytes(self._out)
-        self._out.clear()
-        return rest
+        return super().finish()
 
     @abstractmethod
     def _read(self, data: bytes) -> Iterator[bytes | PartEnd]:

@@ -59,6 +59,13 @@ class Decision(Struct, frozen=True, kw_only=True):
         """Of two decisions on one request, the one with the lower rank is given."""
         return self.reason.rank if self.reason else len(Reason)
 
+    def told(self, what: str = "request", fix_as: str = " {}") -> str:
+        """The refusal as the workload reads it. `fix_as` sets the fix off for its client."""
+        text = f"Egress refused this {what} ({self.reason}): {self.message}"
+        if not self.fix:
+            return text
+        return f"{text.removesuffix('.')}. To allow it, add to the policy:{fix_as.format(self.fix)}"
+
 
 class Refused(Exception):
     """Ends a request's way through the gateway, at whatever step."""

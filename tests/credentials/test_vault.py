@@ -166,5 +166,5 @@ def test_the_newest_secret_is_sent_and_a_bounded_number_of_old_ones_are_remember
 def test_a_field_is_not_swapped_in_what_is_only_labelled_a_form(start, encoding, swapped):
     headers = ((b"Content-Type", FORM), (b"Content-Encoding", encoding))
     sent = request_for("POST", "https://api.test/", headers), start + b"&key=" + ESCAPED + b"&"
-    keeper = vault("field:key")
-    assert bool(keeper.swap(*sent).names) == (keeper.blank(*sent) != sent) == swapped
+    with_field = vault("field:key")
+    assert bool(with_field.swap(*sent).names) == (with_field.blank(*sent) != sent) == swapped

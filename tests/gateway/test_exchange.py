@@ -179,7 +179,7 @@ def test_the_two_hundredth_blocked_leak_stops_the_run(rig):
     assert "200" in gateway.notices[0].message
 
 
-def test_held_bodies_take_turns_when_there_is_no_room_for_all(rig, monkeypatch):
+def test_held_bodies_take_turns_when_the_body_memory_is_too_small_for_all(rig, monkeypatch):
     monkeypatch.setattr(body_memory, "MAX_HELD_FOR_ONE_ORIGIN", 250_000)
     gateway = rig(API)
     half, length = b"plain word" * 10_000, ((b"Content-Length", b"200000"),)

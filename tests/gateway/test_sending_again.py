@@ -34,7 +34,7 @@ def test_it_is_sent_again_only_once(rig, monkeypatch):
     assert (gateway.send("api.test").response.status, len(gateway.dials)) == (502, 2)
 
 
-def test_sending_it_again_needs_room_in_the_budget(rig, monkeypatch):
+def test_sending_it_again_counts_against_the_budget(rig, monkeypatch):
     gateway = rig({"allow": [{"host": "api.test", "max_rate": "1/min"}]})
     drop(monkeypatch, 1)
     assert (gateway.send("api.test").refusal, len(gateway.dials)) == ("budget-exceeded", 1)

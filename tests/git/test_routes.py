@@ -118,7 +118,7 @@ def test_fetch_only_may_post_a_fetch_and_may_not_push():
     assert route("/acme/docs/git-receive-pack", "POST").decision.reason == Reason.REF_NOT_ALLOWED
 
 
-def test_a_star_stands_for_one_name_and_lends_no_other_entrys_credential():
+def test_a_star_stands_for_one_name_and_gets_no_other_entrys_credential():
     found = route(f"/libs/left-pad.git{FETCH}")
     assert found.decision.allowed
     assert found.credential is None

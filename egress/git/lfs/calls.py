@@ -8,8 +8,8 @@ import msgspec
 from msgspec import structs
 
 from egress.git.lfs import messages
-from egress.git.lfs.messages import Batch, BatchAnswer, Call, Lock, Unlock, VerifyLocks
-from egress.git.lfs.transfers import Transfers
+from egress.git.lfs.messages import Batch, BatchAnswer, Call, CreateLock, Unlock, VerifyLocks
+from egress.git.lfs.transfers import Offers
 from egress.git.repository import ListedRepository, Listing, is_ref, short_ref
 from egress.git.routes import Listed
 from egress.git.upload import GitUpload
@@ -27,19 +27,23 @@ LFS_PATH = re.compile(
     r"(?P<call>objects/batch|locks|locks/verify|locks/[\w-]{1,128}/unlock)",
     re.ASCII,
 )
-_CALLS: dict[str, type[Call]] = {"objects/batch": Batch, "locks": Lock, "locks/verify": VerifyLocks}
+_CALLS: dict[str, type[Call]] = {
+    "objects/batch": Batch,
+    "locks": CreateLock,
+    "locks/verify": VerifyLocks,
+}
 _LOCK_FILTERS = {"path", "id", "cursor", "limit", "refspec"}
 
 
 def lfs_route(
-    request: Request, spelled: dict[ListedRepository, str], call: str, transfers: Transfers
+    request: Request, spelled: dict[ListedRepository, str], call: str, offers: Offers
 ) -> Route:
     filters = {name for name, _ in parse_qsl(request.query, keep_blank_values=True)}
     lists_locks = (request.method, call, request.has_body) == ("GET", "locks", False)
     if lists_locks and filters <= _LOCK_FILTERS:
-        return _Calling(request, spelled, call, transfers)
+        return _Calling(request, spelled, call, offers)
     if request.method == "POST" and request.has_body and not request.query:
-        return _Calling(request, spelled, call, transfers)
+        return _Calling(request, spelled, call, offers)
     decision = Listing(request, spelled, pushes=False).decision
     message = f"Git LFS has no such call as {request.method} {request.target}"
     return Route(structs.replace(decision, reason=Reason.METHOD_NOT_ALLOWED, message=message))
@@ -51,14 +55,14 @@ class _Calling(Listed):
         request: Request,
         spelled: dict[ListedRepository, str],
         call: str,
-        transfers: Transfers,
+        offers: Offers,
     ) -> None:
         # The body tells whether it writes. The credential is chosen after the body is read.
         super().__init__(request, Listing(request, spelled, pushes=True), f"/info/lfs/{call}")
         self.reads_body = request.method == "POST"
         self._reading = Listing(request, spelled, pushes=False)
         self._kind = _CALLS.get(call, Unlock)
-        self._transfers = transfers
+        self._offers = offers
         self._batch: Batch | None = None
         if not self.reads_body:
             self._only_reads()
@@ -100,7 +104,7 @@ class _Calling(Listed):
 
     def _noted(self, answer: BatchAnswer) -> BatchAnswer:
         assert self._batch
-        return self._transfers.note(self._request, self.listing, self._batch, answer)
+        return self._offers.note(self._request, self.listing, self._batch, answer)
 
 
 class _CallUpload(GitUpload):

@@ -35,7 +35,7 @@ class Batch(Call, kw_only=True):
     objects: list[Wanted]
 
 
-class Lock(Call, kw_only=True):
+class CreateLock(Call, kw_only=True):
     path: Annotated[str, Meta(max_length=4096)]
 
 
@@ -75,11 +75,8 @@ class BatchAnswer(Struct, omit_defaults=True):
 
 
 def told(decision: Decision) -> str:
-    text = f"Egress refused this request ({decision.reason}): {decision.message}"
-    if decision.fix:
-        # On a line of its own, since git-lfs goes on where a message ends.
-        return f"{text.removesuffix('.')}. To allow it, add to the policy:\n{decision.fix}\n"
-    return text
+    """The fix has a line of its own, since git-lfs goes on where a message ends."""
+    return decision.told(fix_as="\n{}\n")
 
 
 def refusal(decision: Decision) -> Reply:

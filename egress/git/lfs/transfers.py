@@ -6,21 +6,21 @@ headers and adds them itself, so the workload never holds the server's tokens.
 
 import hashlib
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from urllib.parse import urljoin
 
 import msgspec
+from cachetools import FIFOCache
 from msgspec import Struct, structs
 
 from egress.git.lfs import messages
 from egress.git.lfs.messages import Batch, BatchAnswer, Offered, Problem, Wanted
 from egress.git.repository import Listing
 from egress.git.routes import Listed
+from egress.git.upload import HeldBack
 from egress.git.wire import malformed
-from egress.leaks.stream import HOLD_PACKED
 from egress.policy.decision import Decision, Reason
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.normalise import request_for
@@ -48,16 +48,18 @@ class _Offer(Struct, frozen=True):
         return (request.tls, request.host, request.port) == (server.tls, server.host, server.port)
 
 
-class Transfers:
+class Offers:
+    """What the run may download from, or upload to, because an LFS server offered it."""
+
     def __init__(self) -> None:
-        self._offers: OrderedDict[tuple[str, str], _Offer] = OrderedDict()
-        self._refused: OrderedDict[tuple[str, str], str] = OrderedDict()
-        self._to_verify: OrderedDict[tuple[str, str], Wanted] = OrderedDict()
+        self._by_request = FIFOCache[tuple[str, str], _Offer](MAX_OFFERS)
+        self._refused = FIFOCache[tuple[str, str], str](MAX_OFFERS)
+        self._to_verify = FIFOCache[tuple[str, str], Wanted](MAX_OFFERS)
 
     def route(self, request: Request) -> Route | None:
-        if not self._offers or request.websocket:
+        if not self._by_request or request.websocket:
             return None
-        offer = self._offers.get((request.method, request.url))
+        offer = self._by_request.get((request.method, request.url))
         if offer is None or (request.has_body and request.method == "GET"):
             return None
         return _Transferring(request, offer, self)
@@ -93,9 +95,9 @@ class Transfers:
         as_call = offer.is_on_server(request) and (login or b"Basic ").startswith(b"Basic ")
         if as_call:
             offer = structs.replace(offer, headers=without(offer.headers, (b"authorization",)))
-        _keep(self._offers, (method, request.url), offer)
+        self._by_request[method, request.url] = offer
         if method == "POST":
-            _keep(self._to_verify, (request.url, offer.wanted.oid), offer.wanted)
+            self._to_verify[request.url, offer.wanted.oid] = offer.wanted
         return as_call
 
     def may_verify(self, request: Request, wanted: Wanted) -> bool:
@@ -103,7 +105,7 @@ class Transfers:
         return self._to_verify.get((request.url, wanted.oid)) == wanted
 
     def refused(self, offer: _Offer, decision: Decision) -> None:
-        _keep(self._refused, (offer.listing.url, offer.wanted.oid), messages.told(decision))
+        self._refused[offer.listing.url, offer.wanted.oid] = messages.told(decision)
 
     def _note_actions(self, offered: Offered, offer: _Offer, methods: dict[str, str]) -> None:
         actions = offered.actions or {}
@@ -118,20 +120,13 @@ class Transfers:
         offered.authenticated = bool(offer.listing.credential) or not as_call
 
 
-def _keep[V](table: OrderedDict[tuple[str, str], V], key: tuple[str, str], value: V) -> None:
-    table[key] = value
-    table.move_to_end(key)
-    if len(table) > MAX_OFFERS:
-        table.popitem(last=False)
-
-
 class _Transferring(Listed):
     vouched = True
 
-    def __init__(self, request: Request, offer: _Offer, transfers: Transfers) -> None:
+    def __init__(self, request: Request, offer: _Offer, offers: Offers) -> None:
         super().__init__(request, offer.listing, "")
         self._offer = offer
-        self._transfers = transfers
+        self._offers = offers
         self.chosen = offer.is_on_server(request)
         self.beside = None if self.chosen else offer.server
         self._as_call = self.chosen and not header(offer.headers, b"authorization")
@@ -157,33 +152,33 @@ class _Transferring(Listed):
     def upload(self) -> Upload:
         if self._request.method == "PUT":
             return _Object(self._offer)
-        return _Verify(partial(self._transfers.may_verify, self._request))
+        return _Verify(partial(self._offers.may_verify, self._request))
 
     def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         location, method = header(headers, b"location"), self._request.method
         if location and 300 <= status < 400 and method == "GET":
             with suppress(ValueError):
                 url = urljoin(self._request.url, location.decode())
-                self._transfers.offer(method, url, structs.replace(self._offer, headers=()))
+                self._offers.offer(method, url, structs.replace(self._offer, headers=()))
         return headers, None
 
     def refusal(self, decision: Decision) -> Reply:
         if self._request.method == "PUT" and decision.reason in (Reason.LEAK, Reason.UNINSPECTABLE):
-            self._transfers.refused(self._offer, decision)
+            self._offers.refused(self._offer, decision)
         return messages.refusal(decision)
 
 
-class _Object(Upload):
-    """The object that was asked about and no other. Its end waits for the scanner's last word."""
+class _Object(HeldBack):
+    """An upload of the object that was asked about, and no other."""
 
     keeps_length = True
 
     def __init__(self, offer: _Offer) -> None:
+        super().__init__()
         self.ignore = offer.listing.ignore
         self._offer = offer
         self._left = offer.wanted.size
         self._digest = hashlib.sha256()
-        self._out = bytearray()
 
     def feed(self, chunk: bytes) -> Iterable[bytes]:
         yield chunk
@@ -193,15 +188,10 @@ class _Object(Upload):
         self._digest.update(chunk)
         self._out += chunk
 
-    def release(self) -> bytes:
-        ready = bytes(self._out[:-HOLD_PACKED])
-        del self._out[:-HOLD_PACKED]
-        return ready
-
     def finish(self) -> bytes:
         if self._digest.hexdigest() != self._offer.wanted.oid:
             raise malformed("an LFS object does not have the hash that it was said to have")
-        return bytes(self._out)
+        return super().finish()
 
     def location(self) -> Location:
         oid = self._offer.wanted.oid[:10]
