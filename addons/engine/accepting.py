@@ -1,4 +1,4 @@
-"""Takes what the listeners accept: admits it, counts it, and hands it to DNS or to the entrance."""
+"""Admits and counts each new connection, and hands it to DNS or to protocol detection."""
 
 import asyncio
 from collections.abc import Callable
@@ -40,10 +40,10 @@ class Acceptor:
         if not (peer and local and gateway.admits(peer[0])):
             client.reset()
             return
-        arrival = self._arrival(local[0], local[1], proxy)
+        info = self._describe(local[0], local[1], proxy)
         if len(self._clients) >= MAX_CONNECTIONS:
             message = f"more than {MAX_CONNECTIONS} connections are open at once"
-            arrival.turn_away(gateway, Reason.BUDGET_EXCEEDED, message)
+            info.turn_away(gateway, Reason.BUDGET_EXCEEDED, message)
             client.write(last_words(*refusal(Reason.BUDGET_EXCEEDED, message)))
             client.close()
             # Time to read that, but not for a flood to use up our file descriptors.
@@ -52,16 +52,16 @@ class Acceptor:
         if not client.lost:
             self._clients.add(client)
             client.on_lost = self._clients.discard
-        if not proxy and local[1] == self.resolver.port and not arrival.name:
+        if not proxy and local[1] == self.resolver.port and not info.name:
             await self.resolver.serve_stream(Channel(client))
         else:
-            await ProtocolDetector(Channel(client), arrival, self._shared, self._authority).serve()
+            await ProtocolDetector(Channel(client), info, self._shared, self._authority).serve()
 
     def hang_up(self) -> None:
         for client in list(self._clients):
             client.close()
 
-    def _arrival(self, address: str, port: int, proxy: bool) -> ConnectionInfo:
+    def _describe(self, address: str, port: int, proxy: bool) -> ConnectionInfo:
         if not proxy:
             return ConnectionInfo(dialled_port=port, port=port, name=self._gateway.name_at(address))
         # The policy may name the proxy's own port.

@@ -40,12 +40,12 @@ class Shared:
 
 
 class ClientSession(Session):
-    def __init__(self, channel: Channel, arrival: ConnectionInfo, shared: Shared) -> None:
+    def __init__(self, channel: Channel, info: ConnectionInfo, shared: Shared) -> None:
         self.tunnel: http.Request | None = None
         """The CONNECT that took the connection over."""
         self.heard = False
         """Whether anything came that is on the record."""
-        self._arrival = arrival
+        self._info = info
         self._shared = shared
         self._pool = ClientPool(shared.pool)
         self._waiting: list[ClientStream] = []
@@ -101,12 +101,12 @@ class ClientSession(Session):
             return
         self._deadline.cancel()
         head = event.request
-        if self._arrival.proxy and not self._knows_password(head.headers.fields):
+        if self._info.proxy and not self._knows_password(head.headers.fields):
             message = "the proxy's password is missing or wrong"
             self._turn_away(Reason.MALFORMED_REQUEST, message)
             self.send(last_words(*challenge(message)))
             self.close(message)
-        elif self._arrival.proxy and head.data.method == b"CONNECT":
+        elif self._info.proxy and head.data.method == b"CONNECT":
             self._open_tunnel(head)
         elif head.data.scheme not in (b"", b"http", b"https"):
             fault = "the URL's scheme is neither http nor https"
@@ -123,19 +123,19 @@ class ClientSession(Session):
                 asyncio.get_running_loop().call_soon(self._start_waiting)
 
     def _raw_request(self, head: http.Request, has_body: bool) -> RawRequest:
-        arrival, data = self._arrival, head.data
+        info, data = self._info, head.data
         # Inside a tunnel it is no login of ours, so it is scanned before it is dropped.
-        headers = without(head.headers.fields, (b"proxy-authorization",) if arrival.proxy else ())
+        headers = without(head.headers.fields, (b"proxy-authorization",) if info.proxy else ())
         return RawRequest(
             method=bytes(data.method),
             target=bytes(data.path),
             headers=_from_http2(headers) if self.http2 else headers,
-            tls=arrival.tls or (data.scheme == b"https"),
+            tls=info.tls or (data.scheme == b"https"),
             has_body=has_body,
-            tunnel=arrival.tunnel,
-            sni=arrival.sni,
+            tunnel=info.tunnel,
+            sni=info.sni,
             authority=bytes(data.authority) or None,
-            dialled_port=None if arrival.proxy and data.authority else arrival.dialled_port,
+            dialled_port=None if info.proxy and data.authority else info.dialled_port,
         )
 
     def _knows_password(self, headers: Headers) -> bool:
@@ -206,7 +206,7 @@ class ClientSession(Session):
 
     def _turn_away(self, reason: Reason, message: str, payload: bytes = b"") -> None:
         self.heard = True
-        self._arrival.turn_away(self._shared.gateway, reason, message, _without_login(payload))
+        self._info.turn_away(self._shared.gateway, reason, message, _without_login(payload))
 
 
 def _from_http2(headers: Headers) -> Headers:

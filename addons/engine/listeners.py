@@ -37,7 +37,7 @@ class Listeners:
         self._servers: list[asyncio.AbstractServer | asyncio.BaseTransport] = []
 
     @cached_property
-    def _reception(self) -> "Acceptor":
+    def _acceptor(self) -> "Acceptor":
         # mitmproxy is half of this program's start, so it loads while the workload starts.
         from .accepting import Acceptor
 
@@ -60,14 +60,14 @@ class Listeners:
                 self._servers.append(transport)
             for listener in self._bind_new_ports():
                 await self._listen(listener)
-        loop.call_soon(lambda: self._reception)
+        loop.call_soon(lambda: self._acceptor)
         self._gateway.hang_up = self.close
         return Ready(port, self._authority.pem)
 
     def close(self) -> None:
         for server in self._servers:
             server.close()
-        self._reception.hang_up()
+        self._acceptor.hang_up()
 
     def _bind_new_ports(self) -> list[socket.socket]:
         wanted = set(product(self._addresses, self._gateway.ports))
@@ -108,11 +108,11 @@ class Listeners:
         self._guard.spawn(self._serve(client, proxy), client.reset)
 
     async def _serve(self, client: Socket, proxy: bool) -> None:
-        await self._reception.serve(client, proxy)
+        await self._acceptor.serve(client, proxy)
 
     def _answer(self, packet: bytes, peer: str) -> bytes | None:
         try:
-            return self._reception.resolver.answer(packet) if self._gateway.admits(peer) else None
+            return self._acceptor.resolver.answer(packet) if self._gateway.admits(peer) else None
         except Exception as error:
             self._guard.report(error)
             return None

@@ -53,13 +53,13 @@ def _failed_handshake(error: OSError, hello: bytes) -> TurnedAway:
 
 
 class ProtocolDetector:
-    """One connection's way in."""
+    """Reads the start of one connection, then relays it or serves it as HTTP, in TLS or not."""
 
     def __init__(
-        self, channel: Channel, arrival: ConnectionInfo, shared: Shared, authority: Authority
+        self, channel: Channel, info: ConnectionInfo, shared: Shared, authority: Authority
     ) -> None:
         self._channel = channel
-        self._arrival = arrival
+        self._info = info
         self._shared = shared
         self._gateway = shared.gateway
         self._authority = authority
@@ -69,40 +69,40 @@ class ProtocolDetector:
         try:
             await self._route()
         except Unused as end:
-            await self._arrival.left_unused(
+            await self._info.left_unused(
                 self._gateway, str(end), end.payload, self._showed_certificate
             )
         except TurnedAway as end:
-            self._arrival.turn_away(self._gateway, end.reason, str(end), end.payload)
+            self._info.turn_away(self._gateway, end.reason, str(end), end.payload)
         self._channel.close()
 
     async def _route(self) -> None:
-        if self._relay_protocol(self._arrival.name) == "tcp":
+        if self._relay_protocol(self._info.name) == "tcp":
             # Before any read, since the server may be the one to speak first.
             await self._relay()
             return
         if not (start := await self._peek()):
-            if self._arrival.proxy:
+            if self._info.proxy:
                 return
             raise Unused("the client connected and sent nothing")
         if start.startswith(_TLS_HANDSHAKE):
             await self._route_tls()
-        elif self._relay_protocol(self._arrival.name) == "tls":
+        elif self._relay_protocol(self._info.name) == "tls":
             message = "only TLS is allowed to this host and port"
             raise TurnedAway(message, start[:MAX_CLIENT_HELLO], Reason.PROTOCOL_NOT_ALLOWED)
         else:
             await self._speak_http()
 
     async def _route_tls(self) -> None:
-        arrival = self._arrival = replace(self._arrival, tls=True)
-        if arrival.proxy:
-            if arrival.dialled_port is None or self._gateway.launch.proxy_password:
+        info = self._info = replace(self._info, tls=True)
+        if info.proxy:
+            if info.dialled_port is None or self._gateway.launch.proxy_password:
                 message = "the proxy's port speaks plain HTTP: its URL must start with http://"
                 raise TurnedAway(message, reason=Reason.PROTOCOL_NOT_ALLOWED)
-            arrival = replace(arrival, proxy=False, port=arrival.dialled_port)
+            info = replace(info, proxy=False, port=info.dialled_port)
         hello, sni = await self._read_hello()
-        self._arrival = arrival = replace(arrival, sni=sni)
-        if self._relay_protocol(arrival.name or sni):
+        self._info = info = replace(info, sni=sni)
+        if self._relay_protocol(info.name or sni):
             await self._relay()
             return
         channel = TlsChannel(self._channel, self._authority.context_for(self._host_to_certify()))
@@ -116,28 +116,28 @@ class ProtocolDetector:
         await self._speak_http()
 
     async def _speak_http(self) -> None:
-        session = ClientSession(self._channel, self._arrival, self._shared)
+        session = ClientSession(self._channel, self._info, self._shared)
         await session.run()
         if connect := session.tunnel:
             target = connect.data.authority
             name = target.rpartition(b":")[0].removeprefix(b"[").removesuffix(b"]")
-            self._arrival = ConnectionInfo(tunnel=target, name=name, port=connect.port)
+            self._info = ConnectionInfo(tunnel=target, name=name, port=connect.port)
             await self._route()
-        elif not (session.heard or self._arrival.proxy):
+        elif not (session.heard or self._info.proxy):
             raise Unused("the client connected and sent no request")
 
     def _relay_protocol(self, name: bytes | None) -> str | None:
-        port = self._arrival.port
+        port = self._info.port
         return self._gateway.relay_protocol(name, port) if name and port else None
 
     async def _relay(self) -> None:
-        arrival = self._arrival
-        name = arrival.name or arrival.sni
+        info = self._info
+        name = info.name or info.sni
         assert name
-        assert arrival.port
+        assert info.port
         pipe = ClientPipe(self._channel, self._shared.pool.dialler)
         try:
-            await self._gateway.relay(pipe, name, arrival.port, arrival.sni)
+            await self._gateway.relay(pipe, name, info.port, info.sni)
         finally:
             pipe.finish()
 
@@ -181,7 +181,7 @@ class ProtocolDetector:
         return start, names[0] if names else None
 
     def _host_to_certify(self) -> Host:
-        for name in (self._arrival.sni, self._arrival.name):
+        for name in (self._info.sni, self._info.name):
             if name:
                 with suppress(ValueError):
                     return parse_host(name)

@@ -5,7 +5,7 @@ origin's, so nothing is forwarded unless the gateway reads it from one and write
 """
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import CloseConnection, Log, SendData
@@ -18,8 +18,19 @@ from .repairs.http1 import Http1Client, Http1Server
 from .repairs.http2 import Http2Client, Http2Server
 from .tls import RECORD, describe
 
-if TYPE_CHECKING:
-    from .message_stream import MessageStream
+
+class Stream(Protocol):
+    """What a session needs of each exchange that it carries."""
+
+    unread: int
+    received_all: bool
+
+    @property
+    def sends_a_length(self) -> bool: ...
+
+    def receive(self, event: HttpEvent) -> None: ...
+
+    def fail(self, fault: str) -> None: ...
 
 
 class Session:
@@ -30,7 +41,7 @@ class Session:
         self.socket = channel.socket
         self.layer = layer
         self.http2 = isinstance(layer, Http2Server | Http2Client)
-        self.exchanges: dict[int, MessageStream] = {}
+        self.exchanges: dict[int, Stream] = {}
         self.closed = False
         self.writes = 0
         self._output: list[bytes] = []

@@ -192,7 +192,7 @@ def test_an_exchange_that_the_gateway_leaves_open_is_broken_off(rig, far):
     server.until(b"part\r\n")
     rig.loop.call_soon_threadsafe(leave.set)
     assert (client.reply()[1], server.rest()) == (b"no", b"")
-    eventually(lambda: not rig.engine._reception._shared.pool._sessions)
+    eventually(lambda: not rig.engine._acceptor._shared.pool._sessions)
 
 
 @pytest.mark.parametrize("body", [b"h", b"hi", b"hi" + GET], ids=["short", "right", "long"])
