@@ -1,11 +1,9 @@
 """The gateway's program. Standard input and output are its control channel."""
 
 import gc
-import resource
 import sys
-from contextlib import suppress
 
-from .limits import BUFFER, MAX_CONNECTIONS, MAX_REQUESTS
+from .limits import BUFFER, allow_enough_files
 
 
 def main() -> int:
@@ -21,21 +19,11 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
-    _allow_enough_files()
+    allow_enough_files()
     # Once glibc has freed a block this large, it keeps that much heap for reuse. Otherwise it
     # returns every buffer of a transfer to the kernel, and faults the next one in.
     bytes(16 * BUFFER)
     return uvloop.run(serve(start_engine))
-
-
-def _allow_enough_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * MAX_CONNECTIONS + MAX_REQUESTS
-    if hard != resource.RLIM_INFINITY:
-        wanted = min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 if __name__ == "__main__":

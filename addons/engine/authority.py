@@ -1,4 +1,4 @@
-"""The run's certificate authority. Its key exists in this process's memory only."""
+"""The run's certificate authority. Its key is in memory only, unless it is mitmproxy's."""
 
 import ipaddress
 import os
@@ -10,9 +10,10 @@ from functools import lru_cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from egress.credentials.secret import Secret
 from egress.policy.model import Host
 
 from .limits import MAX_CERTIFICATES
@@ -22,14 +23,25 @@ LIFETIME = timedelta(days=365)
 
 
 class Authority:
-    def __init__(self, run: str) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name(f"Egress run {run}"[:64])
-        self._certificate = (
-            self._draft(self._name, self._key, authority=True)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .sign(self._key, hashes.SHA256())
-        )
+    _key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+    def __init__(self, run: str, given: Secret | None = None) -> None:
+        if given:
+            # mitmproxy has checked the key, and checking an RSA key again is slow.
+            key = serialization.load_pem_private_key(
+                given.reveal(), None, unsafe_skip_rsa_key_validation=True
+            )
+            assert isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey)
+            self._key, self._certificate = key, x509.load_pem_x509_certificate(given.reveal())
+            self._name = self._certificate.subject
+        else:
+            self._key = ec.generate_private_key(ec.SECP256R1())
+            self._name = _name(f"Egress run {run}"[:64])
+            self._certificate = (
+                self._draft(self._name, self._key, authority=True)
+                .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+                .sign(self._key, hashes.SHA256())
+            )
         self.pem = self._certificate.public_bytes(serialization.Encoding.PEM).decode()
         self._leaf_key = ec.generate_private_key(ec.SECP256R1())
         self.context_for = lru_cache(MAX_CERTIFICATES)(self._context_for)
@@ -55,6 +67,9 @@ class Authority:
         except ValueError:
             name = x509.DNSName(host)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        for each in self._certificate.extensions:
+            if isinstance(each.value, x509.SubjectKeyIdentifier):  # It may be made another way.
+                issuer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(each.value)
         return (
             self._draft(_name("Egress gateway"), self._leaf_key, authority=False)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)

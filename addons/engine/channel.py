@@ -136,14 +136,18 @@ class Socket(asyncio.Protocol):
             self.transport.resume_reading()
 
     def reset(self) -> None:
-        """Close at once, in a way that the peer cannot take for the end of a body."""
-        if not self.transport.is_closing():
-            with suppress(OSError):
-                self.transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-                )
         self._chunks.clear()
-        self.transport.abort()
+        reset(self.transport)
+
+
+def reset(transport: asyncio.WriteTransport) -> None:
+    """Close at once, in a way that the peer cannot take for the end of a body."""
+    if not transport.is_closing():
+        with suppress(OSError):
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+            )
+    transport.abort()
 
 
 class Channel:

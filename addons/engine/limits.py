@@ -1,5 +1,8 @@
 """Every bound that the engine sets on sizes, counts and time."""
 
+import resource
+from contextlib import suppress
+
 KIB = 1024
 
 MAX_HEAD = 384 * KIB
@@ -43,3 +46,14 @@ DOWNLOAD_WINDOW = 1024 * KIB
 """HTTP/2 flow control, for each stream."""
 MESSAGE_PART = 1024 * KIB
 """A longer WebSocket message is handed on in parts."""
+
+
+def allow_enough_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # A request has its origin's connection, and two to the addons.
+    wanted = 2 * MAX_CONNECTIONS + 3 * MAX_REQUESTS
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

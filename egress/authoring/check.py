@@ -1,5 +1,6 @@
 """`egress check`: what a policy grants, what is risky in it, and what this machine lacks for it."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,12 +9,14 @@ from msgspec.structs import replace
 
 from egress.authoring.risks import Risk, policy_risks
 from egress.errors import EgressError
+from egress.launch.prepare import read_script
 from egress.launch.protected_files import ProtectedData
 from egress.launch.sources import read_secret, read_to_protect
 from egress.leaks.protected.entries import PART, left_out
 from egress.policy.model import Binding, Policy, Registry, Repository
 from egress.policy.units import format_duration, format_size
 from egress.policyfile.unsafe import refuse_unsafe
+from egress.registries import ecosystem_of
 from egress.review.text import plural, safe
 from egress.sandbox.mounts import ENGINE_PATHS, check_mounts
 
@@ -31,6 +34,8 @@ class Checked(Struct, frozen=True):
 def check_policy(policy: Policy) -> Checked:
     refuse_unsafe(policy)
     warnings, missing = policy_risks(policy), list(_missing(policy))
+    for path in filter(os.path.exists, policy.addons):
+        read_script(path)
     warnings += _unprotected(policy, missing)
     warnings += _refused_mounts(policy)
     return Checked(True, summarise(policy), warnings, missing)
@@ -59,6 +64,7 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
             *(f"trusts {path}" for path in policy.upstream.ca),
             *(f"{host} is at {address}" for host, address in policy.upstream.hosts.items()),
         ],
+        "addons": list(policy.addons),
         "sandbox": [
             *([f"image {sandbox.image}"] if sandbox.image else []),
             *([f"user {sandbox.user}"] if sandbox.user else []),
@@ -115,8 +121,7 @@ def _registry(registry: Registry) -> str:
         registry.deny and plural(len(registry.deny), "denied package"),
         registry.min_age and f"at least {format_duration(registry.min_age)} old",
         registry.min_age_except and f"except {' and '.join(registry.min_age_except)}",
-        registry.audit and "audits are sent",
-        registry.wheels_only and "wheels only",
+        *ecosystem_of(registry.ecosystem).summary(registry),
         registry.credential and f"with {registry.credential}",
     ]
     return f"{registry.ecosystem}: " + ", ".join(str(term) for term in terms if term)
@@ -142,6 +147,7 @@ def _missing(policy: Policy) -> Iterator[str]:
             except EgressError as error:
                 yield str(error)
     paths = [("upstream.ca", path) for path in policy.upstream.ca]
+    paths += [("addons", path) for path in policy.addons]
     paths += [("sandbox.mounts", mount.source) for mount in policy.sandbox.mounts]
     paths += [("sandbox.workspace", policy.sandbox.workspace or "/")]
     yield from (f"{path} ({key}) does not exist." for key, path in paths if not Path(path).exists())

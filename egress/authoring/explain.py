@@ -21,6 +21,7 @@ from egress.registries.discovery import find_registries
 from egress.review.text import safe
 
 _DIRECT = "It goes directly, as no_proxy lists it."
+_SCRIPTED = "The policy's addons see it first. This is the decision if they leave it as it is."
 _RELAYED = "It is relayed unread: not scanned, and no credential is swapped in."
 
 
@@ -82,6 +83,8 @@ def explain(
     if route.credential and route.credential not in names:
         names.append(route.credential)
     allowed = result.decision == "allow"
+    if policy.addons:
+        unfound.append(_SCRIPTED)
     return replace(
         result,
         method=request.method,

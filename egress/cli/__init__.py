@@ -12,7 +12,7 @@ from egress.errors import EgressError
 from egress.version import __version__
 
 SECTIONS = {
-    "Run": ("run", "compose", "proxy", "approve", "revoke", "diff", "apply"),
+    "Run": ("run", "compose", "proxy", "addon", "approve", "revoke", "diff", "apply"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
     "Audit": ("runs", "log", "verify", "key", "report", "export"),
     "Look after this machine": ("setup", "doctor", "clean"),

@@ -6,11 +6,9 @@ from pathlib import Path
 import click
 
 from egress.cli import flags
-from egress.launch.proxy import Proxy
+from egress.launch.proxy import STATUS, Proxy
 from egress.policyfile.load import load_policy
 from egress.terminal.feed import Watch, print_summary
-
-STATUS = {"stopped": 123, "failed": 125}
 
 
 @click.command()

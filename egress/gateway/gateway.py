@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
+from msgspec import structs
+
 from egress.gateway import advice
+from egress.gateway.addon_client import AddonClient, AddonLinks
 from egress.gateway.attempt import Attempt
 from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
@@ -13,10 +16,11 @@ from egress.gateway.idle_connections import IdleConnections
 from egress.gateway.messages import Halted, Launch, Notice, Packet
 from egress.gateway.relay import Relay
 from egress.gateway.run_state import RunState, as_refusal
-from egress.gateway.wire import ClientPipe, ClientStream
+from egress.gateway.wire import ClientGone, ClientPipe, ClientStream
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
+from egress.policy.normalise import normalise
 from egress.records import ConnectionRecord, DnsRecord, Finding
 
 DNS_PORT = 53
@@ -36,6 +40,7 @@ class Gateway:
         self._address_of: dict[Host, str] = {}
         self._last_asked: Host | None = None
         self._exchanges: dict[Exchange, None] = {}
+        self.addons = AddonLinks(self._addons_died) if launch.addons_socket else None
         self.hang_up: Callable[[], None] = lambda: None
         """Set by the engine. It stops listening, and closes every client's connection."""
 
@@ -48,10 +53,31 @@ class Gateway:
         return self._subnet is None or ip_address(peer_address) in self._subnet
 
     async def serve(self, client: ClientStream) -> None:
-        await self._attend(client, lambda: self._exchange(client))
+        await self._attend(client, lambda: self._serve(client))
 
-    async def _exchange(self, client: ClientStream) -> None:
-        exchange = Exchange(self.run, self.grants, client)
+    async def _serve(self, client: ClientStream) -> None:
+        if not self.addons:
+            await self._exchange(Exchange(self.run, self.grants, client))
+            return
+
+        def record_cut(decision: Decision) -> None:
+            request = normalise(client.request)[0]
+            protocol, name = "tls" if request.tls else "tcp", request.host.encode()
+            message = f"a response was cut off, as {decision.message}"
+            cut = structs.replace(decision, message=message)
+            self._refuse_connection(cut, protocol, name, None, request.port, b"")
+
+        async def exchange() -> None:
+            kind = Exchange if scripted.passed else _Withheld
+            await self._exchange(kind(self.run, self.grants, scripted))
+
+        scripted = AddonClient(client, record_cut)
+        await scripted.serve(self.addons, exchange)
+
+    def _addons_died(self) -> None:
+        self.run.halt("failed", "the addons' process died, so nothing more passes")
+
+    async def _exchange(self, exchange: Exchange) -> None:
         self._unused.note_request(exchange.request)
         self._exchanges[exchange] = None
         try:
@@ -219,6 +245,18 @@ class Gateway:
         return (inspect(name, "host") if name else ()) + (
             inspect(payload, "payload") if payload else ()
         )
+
+
+class _Withheld(Exchange):
+    """A request that never came back from the scripts. It is scanned and recorded, and not sent."""
+
+    _client: AddonClient
+
+    async def _carry(self) -> None:
+        if self._client.refusal is None:
+            raise ClientGone
+        self._fault = self._client.refusal
+        await super()._carry()
 
 
 def _host(name: bytes) -> Host | None:

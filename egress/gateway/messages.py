@@ -48,6 +48,21 @@ class Launch(Struct, frozen=True, kw_only=True):
     proxy_password: Secret | None = None
     ask_seconds: float | None = None
     """How long a request to an unlisted host waits for a person. None: it does not."""
+    addons_socket: str | None = None
+    """Where to listen for the process that runs mitmproxy scripts. Every request then passes it."""
+    authority: Secret | None = None
+    """The key and certificate, as PEM, of a CA to sign with. None: the gateway makes its own."""
+
+
+class Script(Struct, frozen=True):
+    """One of the policy's `addons`, as it was read once. Its container is sent a list of them."""
+
+    path: str
+    source: bytes
+
+
+ADDONS_LOADED = "egress: the addons are loaded"
+"""The line with which that container answers."""
 
 
 class Finish(Struct, frozen=True, tag=True):
@@ -133,7 +148,7 @@ class Packet(Struct, frozen=True):
     """The start of what it carried, for scanning."""
 
 
-def encode(message: Struct) -> bytes:
+def encode(message: Struct | list[Script]) -> bytes:
     return msgspec.json.encode(message, enc_hook=_open) + b"\n"
 
 

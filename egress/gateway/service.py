@@ -78,6 +78,8 @@ class _Service:
             await self._listen(Path(launch.run_dir, CONTROL_SOCKET), self._take_grant)
             if launch.network and launch.network.tripwire_socket:
                 await self._listen(Path(launch.network.tripwire_socket), self._take_packets)
+            if launch.addons_socket and (addons := self._gateway.addons):
+                await self._listen(Path(launch.addons_socket), addons.accept)
             _notify(await start_engine(self._gateway))
         except Exception as error:
             self._run.halt("failed", _explain(error))

@@ -57,7 +57,7 @@ class Target(Struct, frozen=True):
     via: Via | None = None
 
 
-class Response(Struct, frozen=True):
+class Response(Struct, frozen=True, tag=True):
     status: int
     phrase: bytes
     headers: Headers
@@ -70,7 +70,7 @@ class Response(Struct, frozen=True):
         return self.status < 200 and self.status != 101
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, tag=True):
     """A WebSocket message. One that is too long to hold comes in parts, the last one final."""
 
     data: bytes
@@ -78,13 +78,13 @@ class Message(Struct, frozen=True):
     final: bool = True
 
 
-class Ping(Struct, frozen=True):
+class Ping(Struct, frozen=True, tag=True):
     data: bytes
     answer: bool
     """It is a pong."""
 
 
-class Close(Struct, frozen=True):
+class Close(Struct, frozen=True, tag=True):
     code: int
     """1006 stands for a connection that ended with no close frame."""
     data: bytes = b""

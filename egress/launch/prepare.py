@@ -14,15 +14,17 @@ from egress.audit.keys import run_key
 from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.gateway.messages import Launch, Network
+from egress.gateway.messages import Launch, Network, Script
 from egress.launch.clients import env_file
 from egress.launch.private_mirrors import with_private_mirrors
 from egress.launch.sources import read_protected, read_secret
+from egress.policy.limits import MAX_POLICY_BYTES
 from egress.policy.model import Policy
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
-from egress.records import RunKey, StartRecord
+from egress.records import AddonScript, RunKey, StartRecord
 from egress.registries.discovery import ImageFiles, find_registries
+from egress.text_files import read_bytes
 from egress.version import __version__
 
 SYSTEM_BUNDLES = (
@@ -45,6 +47,7 @@ class Prepared:
     signing_key: Secret
     start: StartRecord
     """What is known of it so far. Whoever starts the workload adds the rest."""
+    scripts: list[Script]
 
     def launch(
         self,
@@ -56,6 +59,8 @@ class Prepared:
         network: Network | None = None,
         proxy_password: Secret | None = None,
         ask_seconds: float | None = None,
+        addons_socket: str | None = None,
+        authority: Secret | None = None,
     ) -> Launch:
         sandbox = structs.replace(self.policy.sandbox, env={})
         return Launch(
@@ -73,6 +78,8 @@ class Prepared:
             network=network,
             proxy_password=proxy_password,
             ask_seconds=ask_seconds,
+            addons_socket=addons_socket,
+            authority=authority,
         )
 
     def publish(self, ca_pem: str, env: Mapping[str, str]) -> None:
@@ -87,6 +94,7 @@ class Prepared:
 def prepare(
     policy: Policy, *, run_dir: Path | None, image_registries: ImageFiles | None = None
 ) -> Prepared:
+    scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
     for binding in policy.credentials:
@@ -105,13 +113,27 @@ def prepare(
     start = StartRecord(
         registries=[{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
         policy_sha256=hashlib.sha256(enforced).hexdigest(),
+        addons=tuple(AddonScript(s.path, hashlib.sha256(s.source).hexdigest()) for s in scripts),
         version=__version__,
         key=convert(key, RunKey),
     )
     dummies = {name: make_dummy(secret) for name, secret in secrets.items()}
     return Prepared(
-        run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start
+        run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start, scripts
     )
+
+
+def read_script(path: str) -> Script:
+    """Compiling finds a mistake before any container starts. Nothing of a script runs here."""
+    try:
+        source = read_bytes(Path(path), MAX_POLICY_BYTES)
+        compile(source, path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        why = f"the addon cannot load: SyntaxError: {error.msg}."
+        raise EgressError(f"{path}:{error.lineno or 1}: {why}") from None
+    except ValueError as error:
+        raise EgressError(f"addons: cannot read {path}: {error}.") from None
+    return Script(path, source)
 
 
 def host_bundle() -> str:

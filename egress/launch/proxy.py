@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import structs
 
@@ -18,29 +18,55 @@ from egress.gateway.messages import Halted
 from egress.launch.clients import client_env, client_files, java_proxy_options, java_word
 from egress.launch.gateway_client import GatewayClient
 from egress.launch.prepare import prepare
+from egress.policy.hosts import bracketed
 from egress.policy.model import Policy
 
 PASSWORD_VARIABLE = "EGRESS_PROXY_PASSWORD"
 # All that the child needs to start and to resolve names. Credentials reach it through its input.
 INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LANG", "TMPDIR", "RES_OPTIONS")
+STATUS = {"stopped": 123, "failed": 125}
+
+
+class Front(NamedTuple):
+    """A stock mitmproxy: clients connect to it, and its addons are shown each request."""
+
+    host: str
+    port: int
+    authority: Secret
+    addons_socket: str
 
 
 class Proxy:
     """Serves from entering until leaving, which seals the log."""
 
     def __init__(
-        self, policy: Policy, listen: str, run_dir: Path | None, private_network: bool = False
+        self,
+        policy: Policy,
+        listen: str,
+        run_dir: Path | None,
+        private_network: bool = False,
+        front: Front | None = None,
     ) -> None:
-        self._host, self._port = _parse_listen(listen)
+        if policy.addons:
+            raise EgressError(
+                "the policy has `addons`, which run only beside a sandbox, in a container that "
+                "keeps them from the credentials and the network. Use `egress run`. Or remove the "
+                'key, and give scripts that you trust to mitmdump -s "$(egress addon)" -s SCRIPT.'
+            )
+        self._host, self.port = _parse_listen(listen)
+        self._front = front
+        self._public_host = front.host if front else self._host
         password = os.environ.get(PASSWORD_VARIABLE)
         self.password = Secret(password.encode()) if password else None
-        if not (self.password or private_network or ip_address(self._host).is_loopback):
+        if not (self.password or private_network or ip_address(self._public_host).is_loopback):
+            address = f"{front.host}:{front.port}" if front else listen
+            flag = "--set egress_private_network=true" if front else "--private-network"
             raise EgressError(
-                f"anyone who can reach {listen} could use the proxy and its credentials. "
+                f"anyone who can reach {address} could use the proxy and its credentials. "
                 f"Set a proxy password in {PASSWORD_VARIABLE}, listen on 127.0.0.1, or pass "
-                "--private-network if only the workload can reach that address."
+                f"{flag} if only the workload can reach that address."
             )
-        _check_free(self._host, self._port)
+        _check_free(self._host, self.port)
         self._prepared = prepare(policy, run_dir=run_dir)
         self.folder = self._prepared.folder
         self.ended = threading.Event()
@@ -74,17 +100,20 @@ class Proxy:
         self._stop(failed=kind is not None)
 
     def _start(self) -> None:
-        prepared = self._prepared
+        prepared, front = self._prepared, self._front
         launch = prepared.launch(
             run_dir=str(self.folder.path.resolve()),
             listen_host=self._host,
-            listen_port=self._port,
+            listen_port=self.port,
             start=structs.replace(prepared.start, mode="proxy"),
             proxy_password=self.password,
+            addons_socket=front.addons_socket if front else None,
+            authority=front.authority if front else None,
         )
         ready = self._link.start(launch)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
-        self.url = f"http://[{host}]:{ready.port}" if ":" in host else f"http://{host}:{ready.port}"
+        self.port = ready.port
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._public_host, self._public_host)
+        self.url = f"http://{bracketed(host)}:{front.port if front else ready.port}"
         clients = self.folder.path.resolve() / "clients"
         files = client_files(
             prepared.policy,

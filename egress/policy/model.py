@@ -24,6 +24,9 @@ ACTIONS_BY_STRICTNESS: tuple[Action, ...] = ("stop", "block", "redact", "record"
 DOCKER_HOST = Host("host.docker.internal")
 """The name under which a workload reaches `sandbox.host_ports`."""
 
+ADDONS_RULE = "addons"
+"""The `rule` in the record of a request that a script answered, killed or raised on."""
+
 
 class Rate(Struct, frozen=True):
     requests: int
@@ -231,6 +234,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     registries: tuple[Registry, ...] = ()
     git: tuple[Repository, ...] = ()
     upstream: Upstream = Upstream()
+    addons: tuple[str, ...] = ()
+    """Absolute paths of mitmproxy scripts, in the order in which they run."""
     sandbox: SandboxSettings = SandboxSettings()
     files: tuple[str, ...] = ()
     """Every file that was read to make it, so that none of them is mounted writable."""

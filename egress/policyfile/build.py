@@ -49,6 +49,7 @@ def build_policy(
         registries=_registries(settings.part("registries")),
         git=tuple(map(_repository, settings.get("git", ()))),
         upstream=_upstream(settings.part("upstream")),
+        addons=tuple(dict.fromkeys(settings.each("addons"))),
         sandbox=_sandbox(settings.part("sandbox")),
     )
     declared = settings.get("credentials", {})
@@ -62,7 +63,8 @@ def build_policy(
     _check_waivers(settings, policy.leaks.patterns)
     check_protocols(policy.allow)
     _check_relays(policy)
-    obeyed = [*files, *policy.upstream.ca, *(f for r in policy.registries for f in r.lockfiles)]
+    lockfiles = (path for registry in policy.registries for path in registry.lockfiles)
+    obeyed = [*files, *policy.upstream.ca, *policy.addons, *lockfiles]
     return replace(
         policy,
         credentials=tuple(bindings.values()),

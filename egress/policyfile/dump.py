@@ -51,6 +51,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("registries", _registries(policy.registries)),
         *_under("git", map(_repository, policy.git)),
         *_under("upstream", _lines(_upstream(policy.upstream))),
+        *_lines({"addons": policy.addons}),
         *_under("sandbox", _lines(_sandbox(policy.sandbox))),
     ]
     return "\n".join(lines) + "\n"

@@ -211,6 +211,7 @@ POLICY = Fields(
         "registries": (_Registries(), "Package registries, for downloads only."),
         "git": (ListOf(_REPOSITORY), "Repositories that it may fetch, and where it may push."),
         "upstream": (Fields(_UPSTREAM), "How the gateway reaches the outside."),
+        "addons": (ListOf(values.FILE), "mitmproxy scripts that run on a sandbox's traffic."),
         "sandbox": (Fields(_SANDBOX), "What the workload runs in, and what it can see."),
         "task": (values.TASK, "A name for the job, written in every record."),
         "version": (values.VERSION, "The format's version. Absent means 1."),

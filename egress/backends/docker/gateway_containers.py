@@ -1,4 +1,4 @@
-"""The two containers that stand round a workload: the gateway and the tripwire."""
+"""The containers that stand round a workload: the gateway, the tripwire, and any addons'."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from egress.backends.docker.images.catalog import python
 from egress.backends.docker.networks import Internal
 from egress.backends.docker.streams import Streams
 from egress.errors import EgressError
+from egress.gateway.messages import ADDONS_LOADED, Script, encode
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
 from egress.sandbox.run_lock import RunLock
 
@@ -23,10 +24,15 @@ HOSTNAME = "sandbox"
 RUN_FOLDER = "/egress/run"
 SOCKETS = "/egress/sockets"
 TRIPWIRE_SOCKET = f"{SOCKETS}/tripwire.sock"
+ADDONS_FOLDER = "addons"
+"""Within the sockets' folder. The addons' container gets only this: the rest lead elsewhere."""
+ADDONS_SOCKET = f"{SOCKETS}/{ADDONS_FOLDER}/gateway.sock"
 TRIPWIRE = "egress.in_container.tripwire.program"
 TUN = "/dev/net/tun"
 ANSWER_SECONDS = 300
 GATEWAY_MEMORY = 2**31
+ADDONS_MEMORY = 2**31
+LONGEST_PRINTED = 2000
 KILLED = 128 + signal.SIGKILL
 
 CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
@@ -118,6 +124,59 @@ class GatewayContainer(Attached):
     def join(self, uplink: str) -> None:
         with explained("connect the gateway to its uplink"):
             self._engine.api.connect_container_to_network(self.id, uplink)
+
+
+class AddonsContainer(Attached):
+    """Runs the policy's scripts. It has no network, no credential and no file of the host's."""
+
+    def __init__(self, engine: DockerEngine, lease: RunLock, image: str) -> None:
+        folder = lease.folder("sockets") / ADDONS_FOLDER
+        folder.mkdir()
+        host = {
+            "NetworkMode": "none",
+            "Mounts": [bind(folder, f"{SOCKETS}/{ADDONS_FOLDER}")],
+            "ReadonlyRootfs": True,
+            "Tmpfs": {"/tmp": "size=256m,mode=1777"},
+            "Memory": ADDONS_MEMORY,
+            "PidsLimit": 512,
+            "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
+        }
+        super().__init__(
+            engine,
+            lease,
+            "addons",
+            host,
+            image=image,
+            User=f"{os.getuid()}:{os.getgid()}",
+            Cmd=python("bundle", "egress.addons.scripts", ADDONS_SOCKET),
+            Env=["HOME=/tmp"],
+        )
+        self._loaded: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def load(self, scripts: list[Script], notify: Callable[[str], None]) -> None:
+        """Once the gateway listens. `notify` gets what the scripts print, from now on."""
+        threading.Thread(target=self._listen, args=(notify,), daemon=True).start()
+        with suppress(OSError):
+            self.streams.write(encode(scripts))
+        try:
+            if not self._loaded.get(timeout=ANSWER_SECONDS):
+                raise EgressError(_printable(self.last_words) or "the addons' process died.")
+        except queue.Empty:
+            raise EgressError(f"the addons did not load within {ANSWER_SECONDS} seconds.") from None
+
+    def _listen(self, notify: Callable[[str], None]) -> None:
+        for line in self.lines():
+            if (text := line.decode(errors="replace").rstrip()) == ADDONS_LOADED:
+                self._loaded.put(True)
+            elif text:
+                with suppress(Exception):  # A script that prints must never wait for a reader.
+                    notify(f"addon: {_printable(text)}")
+        self._loaded.put(False)
+
+
+def _printable(text: str) -> str:
+    """A script may print what the workload sent, which must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_PRINTED])
 
 
 class TripwireContainer(Attached):

@@ -40,7 +40,7 @@ class SingleContainer(Startup):
         account = later(choose_account, settings, config.get("User") or "", content).result()
         self._prepare(content)
         check_for_credentials(settings.mounts, self.prepared.secrets)
-        self._apt_lists = self._repoint_apt(content)
+        self._rewritten = self._rewritten_files(content)
         surveying = later(_survey, content, account)
         network = creating.result()
         gateway = later(self._start_gateway, network)
@@ -147,8 +147,8 @@ class SingleContainer(Startup):
             command=plan.command and list(map(self.with_dummies, plan.command)),
             terminal=plan.terminal,
         )
-        if self._apt_lists:
-            put(self.engine, self.workload.id, self._apt_lists)
+        if self._rewritten:
+            put(self.engine, self.workload.id, self._rewritten)
         folders = [mount.source for mount in settings.mounts if mount.writable]
         folders += [str(self.workspace)] if self.workspace else []
         helper = self._starting_helper.result().id if plan.command is None else None

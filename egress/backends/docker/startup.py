@@ -18,6 +18,7 @@ from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.files import FileEntry, ImageContent
 from egress.backends.docker.gateway_containers import (
     PROXY_PORT,
+    AddonsContainer,
     Attached,
     GatewayContainer,
     TripwireContainer,
@@ -31,6 +32,7 @@ from egress.in_container.usage import tree_size
 from egress.policy.hosts import is_wildcard
 from egress.policy.model import Policy
 from egress.records import Given, HostRecord, StartRecord
+from egress.registries.sections import client_mounts, rewritten_files
 from egress.sandbox.host_ports import HostPort
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.run_lock import RunLock
@@ -56,10 +58,6 @@ class Plan:
 
 
 def placed_files(policy: Policy) -> dict[str, str]:
-    if not policy.registries:
-        return {}
-    from egress.registries.sections import client_mounts  # Slow to import, and seldom needed.
-
     return dict(client_mounts(policy))
 
 
@@ -85,6 +83,7 @@ class Startup(ABC):
         """Host names that stand for the sandbox's own loopback."""
         self._folder: RunFolder | None = None
         self._pool = ThreadPoolExecutor(8, "egress-start")
+        self._addons: AddonsContainer | None = None
         self._closers: list[Callable[[], None]] = []
         self._perimeter: list[Attached] = []
 
@@ -174,6 +173,10 @@ class Startup(ABC):
         gateway.start()
         # While it imports, which takes longer.
         gateway.join(self._uplink.result())
+        if self.prepared.scripts:
+            self._addons = AddonsContainer(self.engine, self.lease, self.own_image)
+            self._closers.append(self._addons.streams.close)
+            self._addons.start()
         return gateway
 
     def _create_tripwire(self, network: Internal) -> TripwireContainer:
@@ -205,15 +208,9 @@ class Startup(ABC):
             timeout=limits.timeout,
         )
 
-    def _repoint_apt(self, content: ImageContent) -> dict[str, FileEntry]:
+    def _rewritten_files(self, content: ImageContent) -> dict[str, FileEntry]:
         """They are written, not mounted, so that a workload can still edit its own sources."""
-        policy = self.plan.policy
-        mounted = (Path(mount.target).parts[:3] for mount in policy.sandbox.mounts)
-        if not policy.registries or {("/", "etc"), ("/", "etc", "apt")} & set(mounted):
-            return {}
-        from egress.registries.apt.sources import repointed
-
-        lists, notices = repointed(policy, content)
+        lists, notices = rewritten_files(self.plan.policy, content)
         for notice in notices:
             self.plan.notify(notice)
         return {path: FileEntry(text, 0o644) for path, text in lists.items()}
@@ -244,6 +241,7 @@ class Startup(ABC):
                 },
             ),
             ask_seconds=plan.ask_seconds,
+            addons_socket=gateway_containers.ADDONS_SOCKET if self.prepared.scripts else None,
         )
         self.link = GatewayClient(
             gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.asker
@@ -253,6 +251,8 @@ class Startup(ABC):
                 self._ca_pem = self.link.start(launch).ca_pem
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_words}".strip()) from None
+        if self._addons:
+            self._addons.load(self.prepared.scripts, plan.notify)
 
     def _describe(self, image: str) -> StartRecord:
         plan, settings = self.plan, self.plan.policy.sandbox

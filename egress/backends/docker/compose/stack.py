@@ -64,7 +64,7 @@ class Stack(Startup):
         network = self._begin_networks()
         self._prepare(self._services[0].content)
         self._check_for_credentials()
-        apt_lists = {s.name: self._repoint_apt(s.content) for s in self._services}
+        rewritten = {s.name: self._rewritten_files(s.content) for s in self._services}
         surveys = {s.name: survey(s.content, s.account) for s in self._services}
         for service in self._services:
             later(service.content.close)
@@ -75,7 +75,7 @@ class Stack(Startup):
         self._connect(gateway.result(), network.result(), ids, on_halt)
         self._grant_mounts()
         own_files = {
-            s.name: self._own_files(s, surveys[s.name], apt_lists[s.name]) for s in self._services
+            s.name: self._own_files(s, surveys[s.name], rewritten[s.name]) for s in self._services
         }
         self._hand_over(network.result(), own_files)
         self.tripwire.await_armed(self._check_not_killed)
