@@ -14,7 +14,8 @@ def command() -> None:
     `env` appears in the run folder once it listens. Quitting seals the log.
 
     \b
-    Example:
+    Examples:
+      egress addon
       mitmweb -s "$(egress addon)" --set egress_policy=egress.yaml --set egress_run_dir=run &
       while [ ! -e run/env ]; do sleep 0.1; done
       (set -a; . run/env; curl https://example.com)

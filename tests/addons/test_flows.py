@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.addons.stock import Stock
 from tests.support.origin import Origin
-from tests.support.routes import Reply
+from tests.support.routes import Reply, Reset
 from tests.support.waiting import wait_for
 
 REAL = secrets.token_hex(20)
@@ -257,12 +257,17 @@ def test_each_part_of_a_stream_arrives_before_the_next_is_sent(gateway, far, kin
 
 
 def test_a_response_that_breaks_off_is_not_passed_on_as_whole(gateway, far):
+    def parts():
+        yield b"data: 0\n\n"
+        raise Reset
+
+    far.routes["/breaks"] = lambda _: Reply(parts(), headers={"content-type": "text/event-stream"})
     with (
-        gateway.stream("GET", far.url("api.test", "/reset?after=5&shout-down")) as response,
+        gateway.stream("GET", far.url("api.test", "/breaks")) as response,
         pytest.raises(IncompleteRead) as broken,
     ):
         response.read()
-    assert broken.value.partial == b".....+"
+    assert broken.value.partial == b"data: 0\n\n"
 
 
 def test_trailers_pass(gateway, far):
