@@ -13,8 +13,8 @@ from tests.docs.transcript import BLOCK, ROOT
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("examples/*/*.md")])
-# Their tables are figures or a format's fields, and nothing that a reader types.
-NO_EXAMPLES = {"limits.md", "performance.md", "audit-log.md", "architecture.md", "api.md"}
+# Their tables are figures or a map of the code, and nothing that a reader types.
+NO_EXAMPLES = {"limits.md", "performance.md", "architecture.md"}
 LOCK = 'version = 1\nrequires-python = ">=3.12"\n[[package]]\nname = "a"\nsource = {editable = "."}'
 # The files that the pages' policies name.
 BESIDE = {"team.yaml": "", "hosts.txt": "", "uv.lock": LOCK}
