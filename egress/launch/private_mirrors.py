@@ -15,7 +15,8 @@ from egress.policy.addresses import is_public
 from egress.policy.model import Policy, Registry
 from egress.policy.normalise import request_for
 from egress.registries import ECOSYSTEMS
-from egress.registries.discovery import ImageFiles, find_registries
+from egress.registries.discovery import find_registries
+from egress.registries.machines import ImageFiles
 
 _FLAG = "--allow"
 

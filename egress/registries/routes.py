@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from egress.policy.decision import Decision, Reason, refuse
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.request import Request
-from egress.policy.route import Download, Package, Route
+from egress.policy.route import Download, Route
+from egress.records import PackageRecord
 from egress.registries.downloads import HashedFile, IndexFilter
 from egress.registries.links import resolve, target_of
 from egress.registries.package_rules import File, PackageRules
@@ -155,7 +156,7 @@ class FilteredIndex(Fetch):
             return without(headers, (b"content-length",)), None
         return headers, self._filter
 
-    def events(self) -> Iterable[Package]:
+    def events(self) -> Iterable[PackageRecord]:
         if self.on_end:
             self.on_end(None if self._filter and not self._filter.complete else self._status)
         return ()
@@ -199,12 +200,12 @@ class PackageFile(Fetch):
         self._download = HashedFile(self._file.filename, expected, authority)
         return headers, self._download
 
-    def events(self) -> Iterable[Package]:
+    def events(self) -> Iterable[PackageRecord]:
         sha256 = self._download.sha256 if self._download else None
         if sha256 is None and not self._partial:
             return ()
         file, (ecosystem, registry, _) = self._file, self._source
-        return (Package(ecosystem, file.name, file.version, file.filename, sha256, registry),)
+        return (PackageRecord(ecosystem, file.name, file.version, file.filename, sha256, registry),)
 
     def notice(self) -> str | None:
         if self._download and self._download.sha256:

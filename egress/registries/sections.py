@@ -8,7 +8,6 @@ from egress.registries import ecosystem_of
 
 if TYPE_CHECKING:
     from egress.registries.machines import ImageFiles
-    from egress.registries.package_rules import Naming
 
 
 def sections_for(policy: Policy) -> tuple[Section, ...]:
@@ -46,7 +45,3 @@ def rewritten_files(policy: Policy, image: "ImageFiles") -> tuple[dict[str, byte
         files |= changed
         notices += told
     return files, notices
-
-
-def naming_of(ecosystem: str) -> "Naming":
-    return ecosystem_of(ecosystem).naming

@@ -115,12 +115,9 @@ def test_each_part_that_an_ecosystem_names_is_there_and_of_its_kind(name):
     assert callable(ecosystem.lock_reader()) == ecosystem.has_locks == bool(ecosystem.lock_formats)
 
 
-CHECKED = ("egress/registries", "egress/policy", "egress/policyfile", "egress/authoring/init")
-
-
 def test_no_source_outside_its_folder_spells_an_ecosystems_name():
     table = ROOT / "egress/registries/__init__.py"
-    sources = [path for folder in CHECKED for path in (ROOT / folder).rglob("*.py")]
+    sources = [path for folder in ("egress", "addons") for path in (ROOT / folder).rglob("*.py")]
     spelled = {
         (str(path.relative_to(ROOT)), node.value)
         for path in sources

@@ -33,7 +33,26 @@ class AptFinder(Finder):
     def rewritten_files(
         self, policy: Policy, image: ImageFiles
     ) -> tuple[dict[str, bytes], list[str]]:
-        return repointed(policy, image)
+        """The image's lists as they must be for apt to use only approved URLs."""
+        entries = [entry for entry in policy.registries if entry.ecosystem == "apt"]
+        approved = [entry.url for entry in entries if entry.url and not entry.option("suites")]
+        mounted = {tuple(mount.target.split("/")[1:3]) for mount in policy.sandbox.mounts}
+        if not approved or len(approved) < len(entries) or mounted & {("etc",), ("etc", "apt")}:
+            return {}, []
+        lists = _read_lists(image.read)
+        moves = _moves([url for url in _source_urls(lists) if url.startswith(_REMOTE)], approved)
+        files = {
+            path: _rewritten(path, text, moves).encode()
+            for path, text in lists.items()
+            if not moves.keys().isdisjoint(_source_urls({path: text}))
+        }
+        notices = [
+            f"apt uses {new} in place of the image's {_without_login(old)!r}."
+            if new
+            else f"apt does not use the image's {_without_login(old)!r}: registries.apt lacks it."
+            for old, new in moves.items()
+        ]
+        return files, notices
 
 
 def _read_lists(read: Callable[[str], dict[str, bytes]]) -> Lists:
@@ -48,29 +67,6 @@ def _read_lists(read: Callable[[str], dict[str, bytes]]) -> Lists:
 def _source_urls(lists: Lists) -> list[str]:
     entries = (entry for path, text in lists.items() for entry in _entries(path, text))
     return list(dict.fromkeys(url for entry in entries for url in entry[1].split()))
-
-
-def repointed(policy: Policy, image: ImageFiles) -> tuple[dict[str, bytes], list[str]]:
-    """The image's lists as they must be for apt to use only approved URLs, and notices of it."""
-    entries = [entry for entry in policy.registries if entry.ecosystem == "apt"]
-    approved = [entry.url for entry in entries if entry.url and not entry.option("suites")]
-    mounted = {tuple(mount.target.split("/")[1:3]) for mount in policy.sandbox.mounts}
-    if not approved or len(approved) < len(entries) or mounted & {("etc",), ("etc", "apt")}:
-        return {}, []
-    lists = _read_lists(image.read)
-    moves = _moves([url for url in _source_urls(lists) if url.startswith(_REMOTE)], approved)
-    files = {
-        path: _rewritten(path, text, moves).encode()
-        for path, text in lists.items()
-        if not moves.keys().isdisjoint(_source_urls({path: text}))
-    }
-    notices = [
-        f"apt uses {new} in place of the image's {_without_login(old)!r}."
-        if new
-        else f"apt does not use the image's {_without_login(old)!r}: registries.apt lacks it."
-        for old, new in moves.items()
-    ]
-    return files, notices
 
 
 def _entries(path: str, text: str) -> Iterator[re.Match[str]]:
