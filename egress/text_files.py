@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from egress.errors import EgressError
+from egress.policy.units import exact_size
 
 # In order of preference. The library takes `utf_16` and `utf_32` only with a byte order mark.
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
@@ -20,8 +21,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     except OSError as error:
         raise ValueError((error.strerror or str(error)).lower()) from None
     if len(data) > limit:
-        size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 1024} KiB"
-        raise ValueError(f"it is larger than {size}")
+        raise ValueError(f"it is larger than {exact_size(limit, ' ')}")
     return data
 
 

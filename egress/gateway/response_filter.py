@@ -11,7 +11,7 @@ from egress.compression import MOST_LAYERS, READABLE, CompressionError, codings_
 from egress.credentials.bodies import HoldsCredential, Scrubbed, Unchanged, Unlabelled
 from egress.credentials.scrubber import Scrubbing
 from egress.gateway.wire import Response, UpstreamFailure
-from egress.leaks.transcripts import Transcript
+from egress.leaks.inspector import Transcript
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.route import Route

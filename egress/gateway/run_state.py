@@ -13,8 +13,7 @@ from egress.gateway.body_memory import BodyMemory
 from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.resolver import UpstreamResolver
 from egress.judge import Judge
-from egress.leaks.budgets import Budgets
-from egress.leaks.inspector import Inspector, Terms
+from egress.leaks.inspector import Budgets, Inspector, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.model import Action
 from egress.records import DecisionRecord, DnsRecord, Finding, Record, Totals

@@ -5,8 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
-from egress.leaks.inspector import Allowance, Inspector, StreamScan, Terms
-from egress.leaks.verdict import MAX_FINDINGS
+from egress.leaks.inspector import MAX_FINDINGS, Allowance, Inspector, StreamScan, Terms
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.request import Request
 from egress.policy.route import Location, OwnRequest, Upload

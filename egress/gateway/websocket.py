@@ -11,9 +11,7 @@ from egress.gateway.attempt import Attempt
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both, off_loop, work_of
 from egress.gateway.wire import ClientGone, Close, Frame, Message, Socket, UpstreamFailure
-from egress.leaks.inspector import StreamScan, Terms
-from egress.leaks.transcripts import Transcript
-from egress.leaks.verdict import findings_of, leak
+from egress.leaks.inspector import StreamScan, Terms, Transcript
 from egress.policy.decision import Refused
 from egress.policy.request import Request
 
@@ -44,7 +42,7 @@ class WebSocketRelay:
         # A ping may come in the middle of a message, so it has a scan of its own.
         self._messages = run.inspector.stream(request, terms, "websocket", decode=False)
         self._controls = run.inspector.stream(request, terms, "websocket", decode=False)
-        self._login_fields = run.inspector.foreign.message_fields(request)
+        self._login_fields = run.inspector.login_fields(request)
         """The fields of a message in which one of the host's credentials goes."""
         self._in_a_message = False
         self._transcript = transcript
@@ -104,9 +102,10 @@ class WebSocketRelay:
 
     def _refuse_foreign_login(self, message: bytes) -> None:
         """It runs on the event loop, since it writes to the log."""
-        if hits := self._run.inspector.foreign.in_message(self._request, self._terms, message):
-            self._attempt.found(findings_of(hits, self._terms, blocked=True))
-            raise Refused(leak(hits, self._terms))
+        found = self._run.inspector.inspect_logins(self._request, message, self._terms)
+        if found.refusal:
+            self._attempt.found(found.findings)
+            raise Refused(found.refusal)
 
     async def _scrub(self, frame: Frame) -> Frame:
         data, scrubbing = frame.data, self._scrubbing

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from egress.git.pack import PIECE
 from egress.git.wire import AGENT, MAX_REF, Packets, malformed, packet, ref_too_long, unreadable
-from egress.leaks.stream import HOLD_PACKED
+from egress.leaks.inspector import HOLD_PACKED
 from egress.policy.headers import header
 from egress.policy.request import Request
 from egress.policy.route import PartEnd, Upload

@@ -22,6 +22,7 @@ from egress.errors import EgressError
 from egress.leaks.protected.entries import PART, passwords_in, settings_in
 from egress.policy.limits import MAX_PROTECTED_BYTES
 from egress.policy.model import Origin
+from egress.policy.units import exact_size
 from egress.text_files import decode_text
 
 # The gateway has 2 GiB. Its index takes about 40 bytes for a byte, 500 for a line, and 3,000 for
@@ -31,7 +32,7 @@ MAX_LINES_TOGETHER = 1_000_000
 MAX_VALUE_BYTES_TOGETHER = 64 * 2**10
 
 _INDEXED_LINE = re.compile(rb"[^\r\n]{13,}")
-_TOO_LARGE = f"unpacked, it is larger than {MAX_PROTECTED_BYTES // 2**20} MiB"
+_TOO_LARGE = f"unpacked, it is larger than {exact_size(MAX_PROTECTED_BYTES, ' ')}"
 _MOST_UNZIPPED = 16 * MAX_PROTECTED_BYTES
 """A sheet's XML is many times as long as its cells."""
 _COMPRESSED: dict[bytes | tuple[bytes, ...], Callable[[io.BytesIO], Any]] = {
@@ -97,13 +98,13 @@ class ProtectedData:
 
     def _count(self, name: str, part: bytes) -> None:
         self._bytes += len(part)
-        _within(self._bytes, MAX_BYTES_TOGETHER, f"{MAX_BYTES_TOGETHER >> 20} MiB")
+        _within(self._bytes, MAX_BYTES_TOGETHER, exact_size(MAX_BYTES_TOGETHER, " "))
         self._lines += sum(1 for _ in _INDEXED_LINE.finditer(part))
         _within(self._lines, MAX_LINES_TOGETHER, f"{MAX_LINES_TOGETHER:,} lines")
         values = [value for setting in settings_in(name, part)[0] for value in setting.secrets]
         self._value_bytes += sum(map(len, [*values, *set(passwords_in(part)).difference(values)]))
         most = MAX_VALUE_BYTES_TOGETHER
-        _within(self._value_bytes, most, f"{most >> 10} KiB of secret values")
+        _within(self._value_bytes, most, f"{exact_size(most, ' ')} of secret values")
 
 
 def _within(amount: int, most: int, limit: str) -> None:

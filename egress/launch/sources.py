@@ -14,6 +14,7 @@ from egress.credentials.strength import is_unlike
 from egress.errors import EgressError
 from egress.policy.limits import MAX_COMMAND_SECONDS, MAX_PROTECTED_BYTES, MAX_SECRET_BYTES
 from egress.policy.model import Origin, Policy
+from egress.policy.units import exact_size
 from egress.text_files import decode_text, read_bytes
 
 _NOT_FOUND = 127
@@ -142,7 +143,7 @@ def _output(
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.1)
                 if len(output := output + chunk) > limit:
-                    raise ValueError(f"its command printed more than {limit // 1024} KiB")
+                    raise ValueError(f"its command printed more than {exact_size(limit, ' ')}")
             elif ended:
                 break
     return output

@@ -64,7 +64,7 @@ class Inspector:
         self._targets = Targets(vault, protected)
         self._pieces = SentPieces()
         self._issued = IssuedTokens(lambda text: self._scanner.scan_body(text))
-        self.foreign = ForeignLogins(vault, self._issued)
+        self._foreign = ForeignLogins(vault, self._issued)
         self.refresh()
 
     def refresh(self) -> None:
@@ -82,7 +82,7 @@ class Inspector:
             return Inspection((), uninspectable("head", cause), request, body)
         scan = BodyScan(self._scanner, request.headers, blanked_body) if body else None
         in_body = [Field("body", body, scan.hits)] if scan and scan.hits else []
-        logins = self.foreign.in_request(request, body, fields + in_body, terms)
+        logins = self._foreign.in_request(request, body, fields + in_body, terms)
         self._pieces.scanned += len(body) + len(request.path) + len(request.query)
         if not (fields or logins or in_body or (scan and scan.failure)):
             return Inspection((), None, request, body)
@@ -132,10 +132,20 @@ class Inspector:
             self._mask_later([Field("host", data, hits)], [])
         return findings
 
+    def login_fields(self, request: Request) -> list[str]:
+        """The fields of a WebSocket's messages in which the host's own credentials go."""
+        return self._foreign.message_fields(request)
+
+    def inspect_logins(self, request: Request, message: bytes, terms: Terms) -> Inspection:
+        """Refuses a whole WebSocket message that logs in with a foreign credential."""
+        hits = self._foreign.in_message(request, terms, message)
+        refusal = leak(hits, terms) if hits else None
+        return Inspection(findings_of(hits, terms, blocked=True), refusal, request, message)
+
     def listen(self, request: Request, headers: Headers) -> Transcript | None:
         """Notes what a response's head issues, and gives what takes its body if that is text."""
         is_login = request.method == "POST" or "token" in request.path
-        return self._issued.listen(request, headers, is_login or self.foreign.watches(request))
+        return self._issued.listen(request, headers, is_login or self._foreign.watches(request))
 
     def mask(self, text: str) -> str:
         return self._masker.mask(text)

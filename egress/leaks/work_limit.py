@@ -4,7 +4,7 @@ from egress.leaks.hit import Uninspectable
 
 MAX_LAYERS = 8
 """Encodings inside each other. Honest data has two or three, and each costs a scan."""
-MAX_CONTAINERS = 4
+MAX_ARCHIVES = 4
 """Archives inside each other, such as a jar in a zip in a compressed body."""
 MAX_RATIO = 100
 """Text and programs shrink by less. What is repetitive also draws on the free amounts below."""

@@ -73,12 +73,12 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
-def exact_size(size: int) -> str:
+def exact_size(size: int, gap: str = "") -> str:
     """What `parse_size` reads back as the same number."""
     for name, unit in sorted((_DECIMAL_SIZES | _BINARY_SIZES).items(), key=lambda pair: -pair[1]):
         if size and size % unit == 0:
-            return f"{size // unit}{name}"
-    return f"{size}B"
+            return f"{size // unit}{gap}{name}"
+    return f"{size}{gap}B"
 
 
 def format_duration(seconds: float) -> str:

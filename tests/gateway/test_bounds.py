@@ -17,7 +17,7 @@ from egress.gateway.resolver import look_up
 from egress.leaks import body as body_scan
 from egress.leaks import hit, issued, transcripts
 from egress.leaks.verdict import MAX_FINDINGS
-from egress.leaks.work_limit import FREE_DECLARED, FREE_IN_A_HEAD, MAX_CONTAINERS, MAX_LAYERS
+from egress.leaks.work_limit import FREE_DECLARED, FREE_IN_A_HEAD, MAX_ARCHIVES, MAX_LAYERS
 from egress.policy.decision import Decision
 from egress.policy.headers import header
 from egress.policy.hosts import MAX_NAME_LENGTH
@@ -69,7 +69,7 @@ SIZED = {
 }
 NESTED = {
     "encodings": (MAX_LAYERS, lambda n: {"parts": [wrapped(base64.b64encode, n)]}),
-    "archives": (MAX_CONTAINERS, lambda n: {"parts": [wrapped(gzip.compress, n)]}),
+    "archives": (MAX_ARCHIVES, lambda n: {"parts": [wrapped(gzip.compress, n)]}),
     "Content-Encoding": (MOST_LAYERS, layered),
 }
 

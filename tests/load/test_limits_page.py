@@ -53,7 +53,7 @@ ROWS = {
     "Time that a body": "gateway.request_body OPEN_SECONDS QUIET_SECONDS",
     "Bodies that are held": "gateway.body_memory MAX_HELD_BYTES MAX_HELD_FOR_ONE_ORIGIN",
     "Encodings inside": "leaks.work_limit MAX_LAYERS",
-    "Archives and compression": "leaks.work_limit MAX_CONTAINERS",
+    "Archives and compression": "leaks.work_limit MAX_ARCHIVES",
     "Compressed streams": "leaks.decoding.unpacking _MAX_OPEN",
     "Layers in": "compression MOST_LAYERS",
     "What one compressed": "leaks.work_limit FREE_UNPACKED MAX_RATIO",

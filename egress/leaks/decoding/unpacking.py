@@ -11,7 +11,7 @@ from egress.leaks.hit import Hit, Uninspectable, check_count
 from egress.leaks.work_limit import (
     ATTEMPT,
     FALSE_START,
-    MAX_CONTAINERS,
+    MAX_ARCHIVES,
     MAX_RATIO,
     SALVAGING,
     WorkLimit,
@@ -201,11 +201,11 @@ class Unpacker:
 
     def _scan(self, opened: _Opened, content: bytes, last: bool) -> list[Hit]:
         archive = opened.archive
-        if self._depth.archives + archive.counts <= MAX_CONTAINERS:
+        if self._depth.archives + archive.counts <= MAX_ARCHIVES:
             return opened.content.feed(content, last)
         complete = archive.unused is not None and not archive.broken
         if complete or opened.is_sure:
-            raise Uninspectable(f"it is compressed more than {MAX_CONTAINERS} layers deep")
+            raise Uninspectable(f"it is compressed more than {MAX_ARCHIVES} layers deep")
         return []
 
 
