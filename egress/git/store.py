@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from weakref import WeakSet
 
+from cachetools import LRUCache
+
 from egress.git.wire import IN_PARTS, unreadable
 
 MAX_KEPT = 128 * 2**20
@@ -19,8 +21,9 @@ _CACHE_ENTRY = 256
 # The bounds are the process's, as its memory is. Pushes are read in threads.
 _lock = threading.Lock()
 _stores: "WeakSet[PackStore]" = WeakSet()
-_cache: OrderedDict[tuple[object, int], bytes] = OrderedDict()
-_cached = 0
+_cache = LRUCache[tuple[object, int], bytes](
+    MAX_CACHED, getsizeof=lambda content: min(len(content) + _CACHE_ENTRY, MAX_CACHED)
+)
 
 
 class PackStore:
@@ -45,7 +48,7 @@ class PackStore:
             self._full_blocks += 1
 
     def read(self, start: int, end: int) -> Iterator[bytes]:
-        """Raises Refused if some of it is no longer kept."""
+        """The pack's bytes in that range. Raises Refused if some of it is no longer kept."""
         while start < end:
             number, at = divmod(start, _BLOCK)
             block = self._tail if number == self._full_blocks else self._block(number)
@@ -55,25 +58,17 @@ class PackStore:
 
     def cached(self, number: int) -> bytes | None:
         with _lock:
-            if (content := _cache.get(key := (self._name, number))) is not None:
-                _cache.move_to_end(key)
-        return content
+            return _cache.get((self._name, number))
 
     def cache(self, number: int, content: bytes) -> None:
-        global _cached
         with _lock:
-            if (key := (self._name, number)) not in _cache:
-                _cache[key] = content
-                _cached += len(content) + _CACHE_ENTRY
-            while _cached > MAX_CACHED and len(_cache) > 1:
-                _cached -= len(_cache.popitem(last=False)[1]) + _CACHE_ENTRY
+            _cache[self._name, number] = content
 
     def close(self) -> None:
-        global _cached
         with _lock:
             self._blocks.clear()
             for key in [key for key in _cache if key[0] is self._name]:
-                _cached -= len(_cache.pop(key)) + _CACHE_ENTRY
+                del _cache[key]
 
     def _block(self, number: int) -> bytes:
         with _lock:

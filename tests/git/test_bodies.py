@@ -7,6 +7,7 @@ import tracemalloc
 import zlib
 
 import pytest
+from cachetools import LRUCache
 
 from egress.git import objects, store
 from egress.git import pack as git_pack
@@ -302,7 +303,7 @@ def test_a_delta_is_held_until_it_has_been_rebuilt():
 
 
 def test_chains_of_random_deltas_are_rebuilt_even_when_nothing_is_cached(monkeypatch):
-    monkeypatch.setattr(store, "MAX_CACHED", 0)
+    monkeypatch.setattr(store, "_cache", LRUCache(1))
     chance = random.Random(2)
     versions = [chance.randbytes(70_000)]
     entries = [entry(3, versions[0])]
