@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from egress.authoring.learn.observed import Observed, Origin
+from egress.authoring.learn.observed import Endpoint, Observed
 from egress.authoring.learn.sections import uncovered
 from egress.authoring.learn.text import comment
 from egress.judge import Judge
@@ -31,7 +31,7 @@ _ID = re.compile(r"\d+|[0-9a-f-]{16,}")
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 _WHOLE = 99
 
-Needs = dict[Origin, set[Request]]
+Needs = dict[Endpoint, set[Request]]
 
 
 class Allow:
@@ -50,8 +50,8 @@ class Allow:
         # A rule is narrowed to miss these where it can.
         everything = structs.replace(sections, allow=observed.rules_for_all())
         self._unwanted = {*observed.tainted, *(way.request for way in ways_round(everything))}
-        for origin, requests in needs.items():
-            self._add(origin, requests)
+        for endpoint, requests in needs.items():
+            self._add(endpoint, requests)
 
     def rules(self) -> tuple[Rule, ...]:
         return policy_from({"allow": self._rules}, Path()).allow
@@ -60,22 +60,24 @@ class Allow:
         urls = {request.url for request in self._observed.requests()}
         texts, by_include = {rule.text for rule in included.allow}, Rules(included.allow, ())
 
-        def is_included(origin: Origin, requests: set[Request]) -> bool:
-            own = [rule for rule in self._matched(origin, requests) if rule.text not in texts]
-            decisions = [*map(by_include.decide, requests)] or [by_include.connection(*origin[:2])]
+        def is_included(endpoint: Endpoint, requests: set[Request]) -> bool:
+            own = [rule for rule in self._matched(endpoint, requests) if rule.text not in texts]
+            decisions = [*map(by_include.decide, requests)] or [
+                by_include.connection(*endpoint[:2])
+            ]
             return decisions[0].allowed and not _terms_of(own)
 
         needs: Needs = {}
-        for origin, visits in sorted(self._observed.origins.items()):
+        for endpoint, visits in sorted(self._observed.endpoints.items()):
             left = uncovered(visits.requests, sections, urls)
-            left = {each for each in left if not (texts and is_included(origin, {each}))}
-            if left or not (visits.requests or is_included(origin, set())):
-                needs[origin] = left
+            left = {each for each in left if not (texts and is_included(endpoint, {each}))}
+            if left or not (visits.requests or is_included(endpoint, set())):
+                needs[endpoint] = left
         return needs
 
-    def _add(self, origin: Origin, requests: set[Request]) -> None:
-        visits = self._observed.origins[origin]
-        if origin.host in self._observed.tainted_hosts:
+    def _add(self, endpoint: Endpoint, requests: set[Request]) -> None:
+        visits = self._observed.endpoints[endpoint]
+        if endpoint.host in self._observed.tainted_hosts:
             self.lines.append(
                 "  " + comment("Careful: an attempt with a finding also went to this host.")
             )
@@ -83,23 +85,23 @@ class Allow:
             self.lines.append(
                 "  " + comment("This host never answered, so the run may not need it.")
             )
-        unwanted = {request for request in self._unwanted if Origin.of(request) == origin}
+        unwanted = {request for request in self._unwanted if Endpoint.of(request) == endpoint}
         # A waiver on a few paths must not spread to the rest of the host.
         groups: dict[str, set[Request]] = {}
         for request in requests:
-            waivers = _waivers_of(self._matched(origin, {request}))
+            waivers = _waivers_of(self._matched(endpoint, {request}))
             groups.setdefault(flow(waivers) if waivers else "", set()).add(request)
         for waived, group in sorted(groups.items()) or [("", set())]:
-            terms = _terms_of(self._matched(origin, group))
+            terms = _terms_of(self._matched(endpoint, group))
             avoid = unwanted | (requests - group) if waived else unwanted
-            for rule in _rules_for(origin, group, terms, avoid=avoid, countless=visits.countless):
+            for rule in _rules_for(endpoint, group, terms, avoid=avoid, countless=visits.countless):
                 self._rules.append(rule)
                 self.lines.append(f"  - {flow(rule)}")
 
-    def _matched(self, origin: Origin, requests: Iterable[Request]) -> set[Rule]:
+    def _matched(self, endpoint: Endpoint, requests: Iterable[Request]) -> set[Rule]:
         """The run's own rules for them. With no requests, for a connection that was relayed."""
         decisions = [self._judge.route(request).decision for request in requests]
-        decisions = decisions or [self._judge.connection(origin.host, origin.port)]
+        decisions = decisions or [self._judge.connection(endpoint.host, endpoint.port)]
         return {rule for decision in decisions for rule in decision.matched}
 
     def _take_presets(self, needs: Needs) -> list[str]:
@@ -109,14 +111,14 @@ class Allow:
         for name, preset in sorted(presets.items(), key=lambda item: len(item[1].allow)):
             rules = Rules(preset.allow, preset.deny)
             covered = {
-                origin: requests
-                for origin, requests in needs.items()
+                endpoint: requests
+                for endpoint, requests in needs.items()
                 if requests and all(rules.decide(request).allowed for request in requests)
             }
             if covered and self._fits(preset, rules, covered):
                 chosen.append(name)
-                for origin in covered:
-                    del needs[origin]
+                for endpoint in covered:
+                    del needs[endpoint]
         return chosen
 
     def _fits(self, preset: Policy, rules: Rules, needs: Needs) -> bool:
@@ -131,7 +133,8 @@ class Allow:
             return False
         wrote = any(r.method not in READ_METHODS for requests in needs.values() for r in requests)
         return (
-            2 * len({origin.host for origin in needs}) >= len({rule.host for rule in preset.allow})
+            2 * len({endpoint.host for endpoint in needs})
+            >= len({rule.host for rule in preset.allow})
             and (wrote or not any(map(can_write, preset.allow)))
             and not any(_terms_of(self._matched(*need)) for need in needs.items())
         )
@@ -142,7 +145,7 @@ def _swaps(binding: Binding) -> set[object]:
 
 
 def _rules_for(
-    origin: Origin,
+    endpoint: Endpoint,
     requests: Collection[Request],
     terms: dict[str, Value],
     *,
@@ -150,11 +153,11 @@ def _rules_for(
     countless: bool,
 ) -> list[Value]:
     """A few readable rules that cover the requests and little else, if possible none of `avoid`."""
-    where: dict[str, Value] = {"host": origin.host}
-    if origin.protocol != "https":
-        where["protocol"] = origin.protocol
-    if (origin.protocol, origin.port) not in (("https", 443), ("http", 80)):
-        where["port"] = origin.port
+    where: dict[str, Value] = {"host": endpoint.host}
+    if endpoint.protocol != "https":
+        where["protocol"] = endpoint.protocol
+    if (endpoint.protocol, endpoint.port) not in (("https", 443), ("http", 80)):
+        where["port"] = endpoint.port
     reads = [request for request in requests if _only_reads(request)]
     writes = [request for request in requests if not _only_reads(request)]
 
@@ -169,7 +172,7 @@ def _rules_for(
     if reads and writes and not {"max_upload", "max_rate"} & terms.keys():
         apart = [narrowing(reads), narrowing(writes)]
         parts = apart if apart[0].get("paths") != apart[1].get("paths") else parts
-    return [where | part | terms if part or terms else shorthand_for(*origin) for part in parts]
+    return [where | part | terms if part or terms else shorthand_for(*endpoint) for part in parts]
 
 
 def _terms_of(rules: Collection[Rule]) -> dict[str, Value]:

@@ -63,7 +63,7 @@ class Includes:
             ):
                 return "it allows an attempt that had a finding"
         used = any(rules.decide(request).allowed for request in observed.requests()) or any(
-            rules.relay_protocol(host, port) for host, port, _ in observed.origins
+            rules.relay_protocol(host, port) for host, port, _ in observed.endpoints
         )
         says_more = beyond(keys, keys_of(Policy())).keys() - {"allow"}
         if used or (says_more and name not in preset_names()):

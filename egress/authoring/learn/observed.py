@@ -28,18 +28,20 @@ from egress.review import text
 from egress.review.entries import Decided, Entry, entries
 
 MOST_REQUESTS = 5000
-"""Different ones to one origin. Past that, its paths are not narrowed."""
+"""Different ones to one endpoint. Past that, its paths are not narrowed."""
 MOST_NOTES = 50
 MOST_PIECES = 1000
 
 
-class Origin(NamedTuple):
+class Endpoint(NamedTuple):
+    """A host, port and protocol: what one `allow` rule names."""
+
     host: Host
     port: int
     protocol: RuleProtocol
 
     @classmethod
-    def of(cls, request: Request) -> "Origin":
+    def of(cls, request: Request) -> "Endpoint":
         return cls(request.host, request.port, "https" if request.tls else "http")
 
 
@@ -54,7 +56,7 @@ class Visits(Struct):
 
 class Observed:
     def __init__(self, folder: RunFolder, policy: Policy) -> None:
-        self.origins: dict[Origin, Visits] = {}
+        self.endpoints: dict[Endpoint, Visits] = {}
         """Attempts that were let through and had no finding, but for those of the next two."""
         self.registries: dict[str, set[Request]] = {}
         """By the `rule` of each registry that let such attempts through: those that it answered."""
@@ -102,13 +104,13 @@ class Observed:
                     self._note_brought(brought)
 
     def requests(self) -> Iterator[Request]:
-        return (request for visits in self.origins.values() for request in visits.requests)
+        return (request for visits in self.endpoints.values() for request in visits.requests)
 
     def rules_for_all(self) -> tuple[Rule, ...]:
-        """Rules that allow anything at each of `origins`."""
+        """Rules that allow anything at each of `endpoints`."""
         return tuple(
             Rule(host=HostPattern(host), port=port, protocol=protocol, text="", source="")
-            for host, port, protocol in self.origins
+            for host, port, protocol in self.endpoints
         )
 
     def _note_brought(self, records: list[PushRecord | PackageRecord]) -> None:
@@ -140,10 +142,10 @@ class Observed:
             self.git.add(request)
             self.lfs_uploaders.update([record.rule] if request.method == "PUT" else [])
             return
-        origin = Origin.of(request) if request else _relayed(record)
-        if origin is None:
+        endpoint = Endpoint.of(request) if request else _relayed(record)
+        if endpoint is None:
             return
-        visits = self.origins.setdefault(origin, Visits())
+        visits = self.endpoints.setdefault(endpoint, Visits())
         visits.reached |= response is None or not response.error or response.bytes_down > 0
         with suppress(ValueError):
             visits.private |= not is_public(record.address or "")
@@ -205,10 +207,10 @@ def _first_segment(record: RequestRecord) -> str:
     return (record.path or "").removeprefix("/").partition("/")[0]
 
 
-def _relayed(record: DecisionRecord) -> Origin | None:
+def _relayed(record: DecisionRecord) -> Endpoint | None:
     if record.protocol in ("tcp", "tls") and record.port and record.host != DOCKER_HOST:
         with suppress(ValueError):
-            return Origin(
+            return Endpoint(
                 parse_host(record.host or ""),
                 record.port,
                 "tls" if record.protocol == "tls" else "tcp",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from egress.authoring.learn.git import recognised_repositories, used_repositories
-from egress.authoring.learn.observed import Observed, Origin
+from egress.authoring.learn.observed import Endpoint, Observed
 from egress.authoring.learn.packages import held_to_use
 from egress.authoring.recorded import is_lfs_transfer
 from egress.judge import Judge
@@ -26,7 +26,7 @@ def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy
         ),
         git=(*(entry for entry in git if entry in given), *used_repositories(observed, own)),
     )
-    answered = [request for visits in observed.origins.values() for request in visits.answered]
+    answered = [request for visits in observed.endpoints.values() for request in visits.answered]
     answered.sort(key=lambda request: request.url)
     sections = _with_recognised(observed, answered, used, policy)
     registries = (_held(registry, observed, answered) for registry in sections.registries)
@@ -76,7 +76,7 @@ def uncovered(requests: Iterable[Request], sections: Policy, urls: set[str]) -> 
         route = judge.route(request)
         # A file elsewhere passes only if an index lists it, and the run will have read that index.
         index = route.lookup
-        listed = index is None or index.url in urls or Origin.of(index) == Origin.of(request)
+        listed = index is None or index.url in urls or Endpoint.of(index) == Endpoint.of(request)
         return route.decision.allowed and listed
 
     return {request for request in requests if not is_covered(request)}
@@ -94,5 +94,5 @@ def _registries(answered: list[Request], observed: Observed) -> Iterator[Registr
         )
         for base in bases:
             if base.host not in observed.tainted_hosts and re.fullmatch(r"[\w/.+~-]+", base.path):
-                private = observed.origins[Origin.of(base)].private
+                private = observed.endpoints[Endpoint.of(base)].private
                 yield Registry(ecosystem=ecosystem.name, url=base.url, private=private)
