@@ -275,8 +275,8 @@ def _pins(ecosystem: str, entry: Setting, others: list[Setting]) -> tuple[Pin, .
         sharing = [other.get("url") for other in others if each.value in other.each("lockfile")]
         try:
             locked += read_lock(ecosystem, Path(each.value)).pins_for(entry.get("url"), sharing)
-        except EgressError as error:
-            raise each.node.error(str(error)) from None
+        except ValueError as error:
+            raise each.node.error(f"{each.value}: {error}") from None
     return tuple(dict.fromkeys(locked))
 
 

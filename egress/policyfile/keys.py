@@ -128,7 +128,7 @@ class _Registries:
         for ecosystem in map(ecosystem_of, names):
             keys = {
                 **_REGISTRY,
-                **(_LOCKED if ecosystem.has_locks else {}),
+                **(_LOCKED if ecosystem.lock_reader_at else {}),
                 **(_AGED if ecosystem.has_publication_times else {}),
                 **{key.name: (_OWN_KEYS[key.kind], key.help) for key in ecosystem.keys},
             }

@@ -1,7 +1,7 @@
 """Package registries: what they share, and a folder for each ecosystem."""
 
 from functools import lru_cache
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,6 +27,5 @@ def all_ecosystems() -> "list[Ecosystem]":
 
 @lru_cache
 def _load(name: str, place: str) -> "Ecosystem":
-    module, _, kind = place.partition(":")
-    ecosystem: Ecosystem = getattr(import_module(module), kind)(name)
+    ecosystem: Ecosystem = resolve_name(place)(name)
     return ecosystem

@@ -18,7 +18,9 @@ def find_registries(policy: Policy, image: ImageFiles | None) -> tuple[Policy, d
     logins: dict[str, Secret] = {}
     for registry, login in _found(policy, ImageMachine(image) if image else None):
         if login and not registry.credential:
-            name = _free_name(registry, {b.name for b in policy.credentials} | set(logins))
+            name = f"EGRESS_{registry.ecosystem.upper()}_LOGIN"
+            while name in logins or any(name == binding.name for binding in policy.credentials):
+                name += "_"
             logins[name] = login
             registry = replace(registry, credential=name)
         registries.append(registry)
@@ -42,10 +44,3 @@ def _found(policy: Policy, image: Machine | None) -> Iterator[tuple[Registry, Se
                 )
             found += [(entry, None)] if entry.url else finder.find(entry, image)
         yield from finder.complete(found, policy, image)
-
-
-def _free_name(registry: Registry, taken: set[str]) -> str:
-    name = f"EGRESS_{registry.ecosystem.upper()}_LOGIN"
-    while name in taken:
-        name += "_"
-    return name

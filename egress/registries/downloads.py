@@ -1,8 +1,7 @@
 """What reads a registry's responses: files are hashed, and indexes are filtered."""
 
 import hashlib
-from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.route import Download
@@ -78,10 +77,14 @@ class IndexFilter(Download):
 
 
 class WholeIndexFilter(IndexFilter):
-    """For an index that is small enough to be read in one piece."""
+    """For an index that is small enough to be read in one piece.
 
-    def __init__(self, name: str) -> None:
+    `rewrite` gets the body and this filter, and raises ValueError if the body is not an index.
+    """
+
+    def __init__(self, name: str, rewrite: Callable[[bytes, IndexFilter], bytes]) -> None:
         super().__init__(name)
+        self._rewrite = rewrite
         self._body = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
@@ -93,12 +96,8 @@ class WholeIndexFilter(IndexFilter):
     def finish(self) -> Iterable[bytes]:
         body, self._body = bytes(self._body), bytearray()
         try:
-            filtered = self.filter(body)
+            filtered = self._rewrite(body, self)
         except (ValueError, RecursionError) as error:
             raise self.unreadable(error) from None
         self.complete = True
         return (filtered,)
-
-    @abstractmethod
-    def filter(self, body: bytes) -> bytes:
-        """Raises ValueError if the body is not an index."""

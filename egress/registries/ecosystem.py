@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, cast
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, cast
 
 from egress.policy.model import Registry
 
 if TYPE_CHECKING:
     from egress.registries.finder import Finder
-    from egress.registries.lock_entries import LockReader
     from egress.registries.package_rules import Naming
     from egress.registries.project import Project
     from egress.registries.registry import PackageRegistry
@@ -47,7 +46,7 @@ class Ecosystem:
     It is loaded whenever a policy or a log names it, so it holds only data and small functions.
     """
 
-    # Its heavy parts, each as `module:name` in its folder, to be imported when they are needed.
+    # Its heavy parts, each as `.module:name` in its folder, to be imported when they are needed.
     protocol_at: ClassVar[str]
     """The PackageRegistry that decides requests, and points a workload's clients at it."""
     finder_at: ClassVar[str | None] = None
@@ -86,33 +85,24 @@ class Ecosystem:
         self.name = name
 
     @property
-    def has_locks(self) -> bool:
-        return self.lock_reader_at is not None
-
-    @property
     def naming(self) -> "Naming":
         """How it spells names, versions and ranges, in a policy and after `--package`."""
         return self.protocol().naming
 
     def protocol(self) -> "type[PackageRegistry]":
-        return cast("type[PackageRegistry]", self._part(self.protocol_at))
+        return cast("type[PackageRegistry]", self.part(self.protocol_at))
 
     def finder(self) -> "Finder":
         from egress.registries.finder import Finder
 
-        return cast("type[Finder]", self._part(self.finder_at) or Finder)()
-
-    def lock_reader(self) -> "LockReader | None":
-        return cast("LockReader | None", self._part(self.lock_reader_at))
+        return cast("type[Finder]", self.part(self.finder_at) or Finder)()
 
     def project(self) -> "type[Project] | None":
-        return cast("type[Project] | None", self._part(self.project_at))
+        return cast("type[Project] | None", self.part(self.project_at))
 
-    def _part(self, place: str | None) -> object:
-        if place is None:
-            return None
-        module, _, name = place.partition(":")
-        return getattr(import_module(f".{module}", self.__module__), name)
+    def part(self, place: str | None) -> Any:
+        """Imports what one of the `_at` attributes names."""
+        return resolve_name(self.__module__ + place) if place else None
 
     def is_public(self, url: str) -> bool:
         """Whether it is the default registry, as far as this machine's clients can tell."""

@@ -53,8 +53,8 @@ class IndexedRegistry(PackageRegistry):
     @abstractmethod
     def index_url(self, name: str) -> str: ...
 
-    @abstractmethod
-    def index_accept(self, request: Request) -> bytes: ...
+    def index_accept(self, request: Request) -> bytes:
+        return Fetch.accept
 
     @abstractmethod
     def index_filter(self, name: str, url: str, asked: Request, headers: Headers) -> IndexFilter:

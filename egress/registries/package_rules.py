@@ -60,12 +60,9 @@ class Objection(Struct, frozen=True):
 
 
 class PackageRules:
-    def __init__(
-        self, registry: Registry, naming: Naming, clock: Callable[[], float] = time.time
-    ) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, naming: Naming) -> None:
+        self.entry = registry
         self._naming = naming
-        self._clock = clock
         self._approved = _Requirements(registry.packages or (), naming)
         self._denied = _Requirements(registry.deny, naming)
         self._any_age = _Requirements(registry.min_age_except, naming)
@@ -105,14 +102,14 @@ class PackageRules:
     def restricts(self, name: str) -> bool:
         """Whether any version of this package might be refused."""
         denied = self._denied.about(self._naming.name(name))
-        return bool(self.closed or denied or self._registry.min_age)
+        return bool(self.closed or denied or self.entry.min_age)
 
     def against_scope(self, name: str) -> Objection | None:
         # Some registries ignore a scope's case.
-        scope, own = name.partition("/")[0].lower(), self._registry.scopes
+        scope, own = name.partition("/")[0].lower(), self.entry.scopes
         if url := self.scopes_elsewhere.get(scope):
             cause = f"is not taken from this registry: {scope} has its own, {url}"
-            fix = f'registries: {{{self._registry.ecosystem}: [{{scopes: ["{scope}"]}}]}}'
+            fix = f'registries: {{{self.entry.ecosystem}: [{{scopes: ["{scope}"]}}]}}'
             missing = scope not in self.approved_scopes
             return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause, fix if missing else None)
         if own and scope not in own:
@@ -134,11 +131,11 @@ class PackageRules:
                 return self._denial(name, entry)
         if not self.closed or normal in self._pins or self._approved.about(normal):
             return None
-        cause = "is not approved" if self._registry.pins is None else f"is not in {self._lock}"
+        cause = "is not approved" if self.entry.pins is None else f"is not in {self._lock}"
         if near := difflib.get_close_matches(normal, self.approved_names, n=1, cutoff=0.8):
             # No line that would allow it: a near miss is more often a typo than a need.
             return Objection(Reason.PACKAGE_NOT_ALLOWED, name, f"{cause}; {near[0]} is")
-        fix = f'registries: {{{self._registry.ecosystem}: {{packages: ["{name}"]}}}}'
+        fix = f'registries: {{{self.entry.ecosystem}: {{packages: ["{name}"]}}}}'
         return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause, fix)
 
     def against_version(self, name: str, version: str) -> Objection | None:
@@ -169,11 +166,11 @@ class PackageRules:
         return None
 
     def _against_age(self, file: File) -> Objection | None:
-        min_age = self._registry.min_age
+        min_age = self.entry.min_age
         if not min_age:
             return None
         published = _timestamp(file.published)
-        if published is not None and self._clock() - published >= min_age:
+        if published is not None and time.time() - published >= min_age:
             return None
         excepted = self._any_age.about(self._naming.name(file.name))
         if any(_covers(entry, file.version, unreadable=False) for entry in excepted):
@@ -183,7 +180,7 @@ class PackageRules:
         if published is None:
             cause = f"has no publication time in the index, so {setting} cannot be checked"
         exactly = self._naming.exactly.format(file.name, file.version)
-        fix = f'registries: {{{self._registry.ecosystem}: {{min_age_except: ["{exactly}"]}}}}'
+        fix = f'registries: {{{self.entry.ecosystem}: {{min_age_except: ["{exactly}"]}}}}'
         return Objection(Reason.PACKAGE_TOO_NEW, f"{file.name} {file.version}", cause, fix)
 
     def locked_hashes(self, file: File) -> tuple[str, ...]:
@@ -212,7 +209,7 @@ class PackageRules:
         return Objection(Reason.HASH_MISMATCH, file.filename, f"has a hash not in {self._lock}")
 
     def _denial(self, subject: str, entry: Requirement) -> Objection:
-        cause = f"is denied by registries.{self._registry.ecosystem}.deny ({entry.text})"
+        cause = f"is denied by registries.{self.entry.ecosystem}.deny ({entry.text})"
         return Objection(Reason.PACKAGE_NOT_ALLOWED, subject, cause)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from egress.registries.lock_entries import Lock, Locked
+from egress.registries.lockfiles import Lock, Locked
 
 
 class Project:

@@ -16,7 +16,7 @@ from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries.links import key_of, origin_of, server_of
 from egress.registries.package_rules import File, Naming, Objection, PackageRules
-from egress.registries.routes import Fetch, PackageFile, Source
+from egress.registries.routes import Fetch, PackageFile
 
 Again = Callable[[Request, str], Route]
 """Routes a request for the same thing at another URL."""
@@ -44,7 +44,6 @@ class PackageRegistry(ABC):
         self.url = self.base.url
         self.rules = self.rules_class(registry, self.naming)
         self.allowed = Decision(rule=f"registries.{registry.ecosystem}", source=registry.source)
-        self.source = Source(registry.ecosystem, self.url, self.rules)
         self.aliases = [request_for("GET", url.rstrip("/") + "/") for url in registry.aliases]
         self.siblings: Sequence[PackageRegistry] = (self,)
         """All the policy's entries for its ecosystem, this one too."""
@@ -126,7 +125,8 @@ class PackageRegistry(ABC):
 
     def route_file(self, request: Request, url: str, file: File) -> Route:
         uphold(self.rules.against_file(file) or self.rules.against_hash(file))
-        route = self.file_route(self.allowed, url, request, file, self.source)
+        route = self.file_route(self.allowed, url, request, file, self.rules)
+        route.registry_url = self.url
         return self.prepared(route, lambda request, url: self.route_file(request, url, file))
 
     def prepared[Kind: Fetch](self, route: Kind, again: Again, *, leaves: bool = True) -> Kind:

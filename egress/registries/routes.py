@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Callable, Iterable
 from email.utils import format_datetime, parsedate_to_datetime
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,14 +22,6 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _RANGE = re.compile(rb"bytes=(\d{1,12}-\d{0,12}|-\d{1,12})")
 _CACHING = (b"etag", b"last-modified", b"expires", b"age", b"cache-control")
 _OF_THE_BYTES = (b"accept-ranges", b"content-md5", b"digest", b"content-digest", b"repr-digest")
-
-
-class Source(NamedTuple):
-    """The entry of `registries` that a file comes from."""
-
-    ecosystem: str
-    url: str
-    rules: PackageRules
 
 
 class Fetch(Route):
@@ -167,13 +158,15 @@ class FilteredIndex(Fetch):
 
 
 class PackageFile(Fetch):
+    registry_url: str
+
     def __init__(
-        self, decision: Decision, url: str, request: Request, file: File, source: Source
+        self, decision: Decision, url: str, request: Request, file: File, rules: PackageRules
     ) -> None:
         super().__init__(decision, url, request)
         self._file = file
-        self._source = source
-        self._locked = source.rules.locked_hashes(file)
+        self._rules = rules
+        self._locked = rules.locked_hashes(file)
         self._download: HashedFile | None = None
         self._partial = False
 
@@ -204,12 +197,12 @@ class PackageFile(Fetch):
         sha256 = self._download.sha256 if self._download else None
         if sha256 is None and not self._partial:
             return ()
-        file, (ecosystem, registry, _) = self._file, self._source
+        file, ecosystem, registry = self._file, self._rules.entry.ecosystem, self.registry_url
         return (PackageRecord(ecosystem, file.name, file.version, file.filename, sha256, registry),)
 
     def notice(self) -> str | None:
         if self._download and self._download.sha256:
-            return self._source.rules.unhashed_notice(self._file)
+            return self._rules.unhashed_notice(self._file)
         return super().notice()
 
 

@@ -38,10 +38,9 @@ def parse_range(text: str, *, bare: str) -> Callable[[str], bool]:
     choices = [_bounds_of_all(choice, bare) for choice in text.split("||")]
 
     def covers(version: str) -> bool:
-        numbers, pre = _parse(version)
-        if len(numbers) < 3:
+        key = sort_key(version)
+        if len(key[0]) < 3:
             raise ValueError(f"{version!r} is not a version")
-        key = (numbers, pre)
         return any(all(test(key, bound) for test, bound in bounds) for bounds in choices)
 
     return covers
@@ -51,11 +50,7 @@ def without_build(version: str) -> str:
     return version.partition("+")[0]
 
 
-def sort_key(version: str) -> Key:
-    return _parse(version)
-
-
-def _parse(text: str) -> Key:
+def sort_key(text: str) -> Key:
     """The numbers up to the first wildcard, and the pre-release."""
     match = _PARTIAL.fullmatch(text)
     if match is None:
@@ -79,7 +74,7 @@ def _bounds_of_all(text: str, bare: str) -> list[Bound]:
 def _bounds(comparator: str, bare: str) -> list[Bound]:
     match = _COMPARATOR.fullmatch(comparator)
     assert match
-    numbers, pre = _parse(match[2])
+    numbers, pre = sort_key(match[2])
     if not numbers:
         return []
     sign = match[1] or ("=" if re.search(r"\.[xX*]", match[2].partition("-")[0]) else bare)

@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from egress.policy.model import Pin
-from egress.registries.lockfiles import read_lockfile
+from tests.registries.locks import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import CargoRegistry
 

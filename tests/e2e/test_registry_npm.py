@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from egress.registries.hashes import from_integrity
-from egress.registries.lockfiles import read_lockfile
+from tests.registries.locks import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import NpmRegistry, tarball
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from egress.policy.model import Pin
-from egress.registries.lockfiles import read_lockfile
+from tests.registries.locks import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import PythonIndex, sha256, wheel
 from tests.support.routes import Reply

@@ -112,7 +112,7 @@ def test_each_part_that_an_ecosystem_names_is_there_and_of_its_kind(name):
     assert issubclass(ecosystem.protocol(), PackageRegistry)
     assert isinstance(ecosystem.finder(), Finder)
     assert issubclass(ecosystem.project() or Project, Project)
-    assert callable(ecosystem.lock_reader()) == ecosystem.has_locks == bool(ecosystem.lock_formats)
+    assert callable(ecosystem.part(ecosystem.lock_reader_at)) == bool(ecosystem.lock_formats)
 
 
 def test_no_source_outside_its_folder_spells_an_ecosystems_name():

@@ -5,7 +5,7 @@ import pytest
 
 from egress.errors import EgressError
 from egress.policy.model import Pin
-from egress.registries.lockfiles import read_lockfile
+from tests.registries.locks import read_lockfile
 
 A, B = "a1" * 32, "b2" * 32
 BOTH = (Pin("six", "1.16.0", (f"sha256:{A}", f"sha256:{B}")),)

@@ -5,7 +5,7 @@ import re
 from egress.policy.route import ClientSettings
 from egress.registries.ecosystem import Ecosystem, Key
 from egress.registries.finder import Finder, Found
-from egress.registries.lock_entries import Locked, pin_of
+from egress.registries.lockfiles import Locked, pin_of
 from egress.registries.package_rules import File, Naming, Requirement
 from egress.registries.project import Project
 from egress.registries.registry import PackageRegistry

@@ -11,8 +11,7 @@ from egress.policy.model import Policy, Registry
 from egress.policyfile.load import policy_from
 from egress.registries import all_ecosystems
 from egress.registries.discovery import find_registries
-from egress.registries.lock_entries import Lock, Locked
-from egress.registries.lockfiles import read_lock_or_say_why
+from egress.registries.lockfiles import Lock, Locked, read_lock
 from egress.registries.project import Project
 
 Tell = Callable[[str], None]
@@ -53,7 +52,7 @@ def _read_locks(ecosystem: str, project: Project) -> dict[Path, Lock]:
     locks = {}
     for path in project.locks_in_use(paths):
         try:
-            locks[path] = read_lock_or_say_why(ecosystem, path)
+            locks[path] = read_lock(ecosystem, path)
         except ValueError as error:
             project.pass_over(path, str(error))
     if not project.is_covered_by(locks, paths):

@@ -6,8 +6,8 @@ from egress.registries.ecosystem import Ecosystem, Key, Purl
 
 
 class Apt(Ecosystem):
-    protocol_at = "protocol:AptRegistry"
-    finder_at = "sources:AptFinder"
+    protocol_at = ".protocol:AptRegistry"
+    finder_at = ".sources:AptFinder"
 
     help = "For apt."
     keys = (

@@ -41,12 +41,12 @@ class DebFile(PackageFile):
 
     def _needs_control(self) -> bool:
         """Whether there are rules, and the file's name says too little for them."""
-        return self._source.rules.names_packages and not self._file.version
+        return self._rules.names_packages and not self._file.version
 
     def _identify(self, control: str) -> None:
         if (name := _PACKAGE.search(control)) and (version := _VERSION.search(control)):
             self._file = replace(self._file, name=name[1].lower(), version=version[1])
-            uphold(self._source.rules.against_file(self._file))
+            uphold(self._rules.against_file(self._file))
         elif self._needs_control():
             message = f"{self._file.filename} does not tell its package, which the rules need"
             raise refuse(Reason.PACKAGE_NOT_ALLOWED, message)
@@ -63,20 +63,15 @@ class _Identified(Download):
     def feed(self, chunk: bytes) -> bytes:
         if self._start is not None:
             self._start += chunk
-            if len(self._start) >= _START_BYTES:
-                self._read(self._start)
+            match = _START.match(bytes(self._start[:_START_BYTES]))
+            end = _START_BYTES + (min(int(match[2]), _MAX_PACKED) if match else 0)
+            if len(self._start) >= end:
+                packed, self._start = bytes(self._start[_START_BYTES:end]), None
+                self._identify(_control(packed, match[1]) if match else "")
         return self._download.feed(chunk)
 
     def finish(self) -> Iterable[bytes]:
         return self._download.finish()
-
-    def _read(self, start: bytearray) -> None:
-        match = _START.match(bytes(start[:_START_BYTES]))
-        end = _START_BYTES + min(int(match[2]), _MAX_PACKED) if match else 0
-        if len(start) < end:
-            return
-        self._start = None
-        self._identify(_control(bytes(start[_START_BYTES:end]), match[1]) if match else "")
 
 
 def _control(packed: bytes, compression: bytes | None) -> str:

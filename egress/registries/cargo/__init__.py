@@ -4,10 +4,10 @@ from egress.registries.ecosystem import Ecosystem
 
 
 class Cargo(Ecosystem):
-    protocol_at = "protocol:CargoRegistry"
-    finder_at = "finder:CargoFinder"
-    lock_reader_at = "locks:read_cargo"
-    project_at = "locks:CargoProject"
+    protocol_at = ".protocol:CargoRegistry"
+    finder_at = ".finder:CargoFinder"
+    lock_reader_at = ".locks:read_cargo"
+    project_at = ".locks:CargoProject"
 
     help = "For cargo."
     mistaken_for = ("crates",)

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from egress.registries.lock_entries import (
+from egress.registries.lockfiles import (
     FROM_GIT,
     TOML_LOCK,
     Locked,

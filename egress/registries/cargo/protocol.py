@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -99,17 +98,28 @@ class CargoRegistry(IndexedRegistry):
         name = name.lower()
         return self.url + (name if name == _CONFIG else f"{_prefix(name)}/{name}")
 
-    def index_accept(self, request: Request) -> bytes:
-        return b"*/*"
-
     def index_filter(self, name: str, url: str, asked: Request, headers: Headers) -> IndexFilter:
-        return _ConfigFilter(self._configure) if name == _CONFIG else _CrateFilter(name, self)
+        if name == _CONFIG:
+            return WholeIndexFilter("the cargo registry", self._read_config)
+        return WholeIndexFilter(name, self._filter_releases)
 
     def file_at(self, path: str) -> tuple[str, str] | None:
         match = next(filter(None, (shape.search(path) for shape in self._shapes)), None)
         return (match["name"], match["version"]) if match else None
 
-    def file_of(self, release: _Release) -> File:
+    def _filter_releases(self, body: bytes, index: IndexFilter) -> bytes:
+        kept = []
+        for line in filter(bytes.strip, body.splitlines()):
+            file = self._file_of(msgspec.json.decode(line, type=_Release))
+            if file.url:
+                self.learn(file)
+            if objection := self.rules.against_file(file):
+                index.hide(file.version, objection)
+            else:
+                kept.append(line + b"\n")
+        return b"".join(kept)
+
+    def _file_of(self, release: _Release) -> File:
         name, version, digest = release.name, release.vers, release.cksum.lower()
         url = self._template or ""
         values = (name, version, _prefix(name), _prefix(name).lower(), digest)
@@ -119,8 +129,11 @@ class CargoRegistry(IndexedRegistry):
         hashes = (f"sha256:{digest}",)
         return File(name, version, f"{name}-{version}.crate", url, hashes, release.pubtime)
 
-    def _configure(self, template: str, api: str) -> None:
-        if url := resolve(self.url, api):
+    def _read_config(self, body: bytes, _: IndexFilter) -> bytes:
+        config = msgspec.json.decode(body, type=dict[str, Any])
+        if not isinstance(template := config.get("dl"), str):
+            raise ValueError(f"its {_CONFIG} has no `dl`")
+        if url := resolve(self.url, str(config.get("api") or "")):
             self._api_servers = {server_of(self.base), server_at(url)}
         if not any(marker in template for marker in _MARKERS):
             template += "/{crate}/{version}/download"
@@ -133,6 +146,9 @@ class CargoRegistry(IndexedRegistry):
                 shape = shape.replace(re.escape(marker), pattern, 1)
                 shape = shape.replace(re.escape(marker), re.sub(r"\?P<\w+>", "?:", pattern))
             self._shapes = [re.compile(f"^{shape}$"), *_USUAL_FILES]
+        # The gateway logs in. Cargo would stop for want of a token that it must not have.
+        config.pop("auth-required", None)
+        return msgspec.json.encode(config)
 
     def client_settings(self, folder: str) -> ClientSettings:
         """Cargo takes a source's replacement from a file alone, and looks in every folder above."""
@@ -143,36 +159,3 @@ class CargoRegistry(IndexedRegistry):
         return ClientSettings(
             files={"cargo.toml": config.encode()}, mounts={"/.cargo/config.toml": "cargo.toml"}
         )
-
-
-class _ConfigFilter(WholeIndexFilter):
-    def __init__(self, configure: Callable[[str, str], None]) -> None:
-        super().__init__("the cargo registry")
-        self._configure = configure
-
-    def filter(self, body: bytes) -> bytes:
-        config = msgspec.json.decode(body, type=dict[str, Any])
-        if not isinstance(config.get("dl"), str):
-            raise ValueError(f"its {_CONFIG} has no `dl`")
-        self._configure(config["dl"], str(config.get("api") or ""))
-        # The gateway logs in. Cargo would stop for want of a token that it must not have.
-        config.pop("auth-required", None)
-        return msgspec.json.encode(config)
-
-
-class _CrateFilter(WholeIndexFilter):
-    def __init__(self, name: str, cargo: CargoRegistry) -> None:
-        super().__init__(name)
-        self._cargo = cargo
-
-    def filter(self, body: bytes) -> bytes:
-        kept = []
-        for line in filter(bytes.strip, body.splitlines()):
-            file = self._cargo.file_of(msgspec.json.decode(line, type=_Release))
-            if file.url:
-                self._cargo.learn(file)
-            if objection := self._cargo.rules.against_file(file):
-                self.hide(file.version, objection)
-            else:
-                kept.append(line + b"\n")
-        return b"".join(kept)

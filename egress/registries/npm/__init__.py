@@ -15,10 +15,10 @@ def _scope(text: str) -> str:
 
 
 class Npm(Ecosystem):
-    protocol_at = "protocol:NpmRegistry"
-    finder_at = "finder:NpmFinder"
-    lock_reader_at = "locks:read_npm"
-    project_at = "project:NpmProject"
+    protocol_at = ".protocol:NpmRegistry"
+    finder_at = ".finder:NpmFinder"
+    lock_reader_at = ".locks:read_npm"
+    project_at = ".project:NpmProject"
 
     help = "For npm, Yarn and pnpm."
     keys = (

@@ -163,13 +163,9 @@ def _settings(machine: Machine) -> dict[str, str]:
         paths.append(f"{Path(program).parents[1]}/etc/npmrc")
     paths = [from_env["globalconfig"]] if "globalconfig" in from_env else paths
     for path in (*paths, from_env.get("userconfig") or f"{machine.home}/.npmrc"):
-        settings |= _npmrc(machine, path)
+        text = re.sub(r"\$\{(\w+)\??\}", lambda m: machine.env.get(m[1], ""), machine.text(path))
+        settings |= npmrc_pairs(text)
     return settings | from_env
-
-
-def _npmrc(machine: Machine, path: str) -> dict[str, str]:
-    text = re.sub(r"\$\{(\w+)\??\}", lambda name: machine.env.get(name[1], ""), machine.text(path))
-    return npmrc_pairs(text)
 
 
 def npmrc_pairs(text: str) -> dict[str, str]:

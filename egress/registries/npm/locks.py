@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from egress.registries.hashes import from_integrity
-from egress.registries.lock_entries import (
+from egress.registries.lockfiles import (
     FROM_A_PATH,
     FROM_A_URL,
     FROM_GIT,
@@ -92,7 +92,10 @@ def _comes_inside(place: str, packages: dict[str, _Entry]) -> bool:
 
 def _read(name: str, entry: _Entry, specifiers: set[str]) -> LockEntry:
     version, resolved = entry.get("version") or "", entry.get("resolved") or ""
-    hashes = _integrity(name, entry.get("integrity") or "")
+    try:
+        hashes = from_integrity(entry.get("integrity") or "")
+    except ValueError:
+        raise ValueError(f"{name} has a broken `integrity`") from None
     # Format 1 has the source in place of the version.
     source = version if ":" in version else resolved
     urls = {each for each in specifiers if each.startswith(_HTTP)}
@@ -113,10 +116,3 @@ def _read(name: str, entry: _Entry, specifiers: set[str]) -> LockEntry:
     if not resolved or (names_it and hashes and specifiers and not urls):
         return Locked(pin_of(name, version, hashes))
     return Skipped(name, FROM_A_URL)
-
-
-def _integrity(name: str, text: str) -> tuple[str, ...]:
-    try:
-        return from_integrity(text)
-    except ValueError:
-        raise ValueError(f"{name} has a broken `integrity`") from None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from egress.registries.lock_entries import Locked, index_url, text_of
+from egress.registries.lockfiles import Locked, index_url, text_of
 from egress.registries.machines import HostMachine
 from egress.registries.npm.finder import npmrc_pairs, scope_urls
 from egress.registries.project import Project

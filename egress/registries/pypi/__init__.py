@@ -4,10 +4,10 @@ from egress.registries.ecosystem import Ecosystem, Key, Purl
 
 
 class PyPI(Ecosystem):
-    protocol_at = "protocol:PyPIRegistry"
-    finder_at = "finder:PyPIFinder"
-    lock_reader_at = "locks:read_python"
-    project_at = "project:PythonProject"
+    protocol_at = ".protocol:PyPIRegistry"
+    finder_at = ".finder:PyPIFinder"
+    lock_reader_at = ".locks:read_python"
+    project_at = ".project:PythonProject"
 
     help = "For pip, uv and Poetry."
     mistaken_for = ("pip", "python")

@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from egress.policy.model import Policy, Registry
@@ -120,13 +121,7 @@ def _with_final_slash(registry: Registry, policy: Policy) -> Registry:
         for path in sorted(Path(folder).glob(pattern))
     ]
     for path in (*map(Path, registry.lockfiles), *projects):
-        if match := spelling.search(_content(path)):
-            return registry.with_options({"final_slash": bool(match[1])})
+        with suppress(ValueError, OSError):
+            if path.is_file() and (match := spelling.search(read_bytes(path, _MAX_LOCK_BYTES))):
+                return registry.with_options({"final_slash": bool(match[1])})
     return registry
-
-
-def _content(path: Path) -> bytes:
-    try:
-        return read_bytes(path, _MAX_LOCK_BYTES) if path.is_file() else b""
-    except (ValueError, OSError):
-        return b""

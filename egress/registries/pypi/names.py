@@ -1,10 +1,11 @@
 """Python's names for projects (PEP 503), versions (PEP 440) and files."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from egress.registries.package_rules import Naming, Requirement
@@ -18,20 +19,16 @@ _SOURCE = re.compile(rf"({NAME})-({VERSION}){_ARCHIVE}")
 _REQUIREMENT = re.compile(r"([A-Za-z0-9*][A-Za-z0-9._*-]*)\s*(?:\[[^\]]*\])?\s*\(?([^()]*)\)?")
 
 
-@lru_cache(maxsize=1024)
-def normal_name(name: str) -> str:
-    return canonicalize_name(name)
+normal_name: Callable[[str], str] = lru_cache(maxsize=1024)(canonicalize_name)
 
 
 @lru_cache(maxsize=4096)
 def normal_version(version: str) -> str:
     """Equal versions give equal text: 1.0 and 1.0.0 are one."""
     try:
-        parsed = Version(version)
-    except ValueError:
+        return canonicalize_version(version)
+    except ValueError:  # A number with more digits than Python reads.
         return version
-    release = re.sub(r"(\.0)+$", "", parsed.base_version)
-    return release + str(parsed).removeprefix(parsed.base_version)
 
 
 @lru_cache(maxsize=4096)

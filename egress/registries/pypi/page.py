@@ -55,10 +55,6 @@ def read_html(body: bytes, url: str) -> Page:
     return _resolved(_page(anchors.links, anchors.meta), anchors.base)
 
 
-def write_json(page: Page) -> bytes:
-    return msgspec.json.encode(page)
-
-
 def write_html(page: Page) -> bytes:
     anchors = "".join(map(_anchor, page.files))
     head = "".join(

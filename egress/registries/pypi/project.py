@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from egress.registries.lock_entries import Lock, text_of
+from egress.registries.lockfiles import Lock, text_of
 from egress.registries.project import Project
 from egress.registries.pypi.names import normal_name
 

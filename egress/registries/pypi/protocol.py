@@ -3,6 +3,7 @@
 import re
 from operator import itemgetter
 
+import msgspec
 from cachetools import FIFOCache
 
 from egress.policy.decision import Decision, Reason
@@ -40,7 +41,7 @@ _MAX_URL_WITH_PROVENANCE = 1024
 
 class _Rules(PackageRules):
     def against_format(self, file: File) -> Objection | None:
-        if not file.filename.endswith(".whl") and self._registry.option("wheels_only"):
+        if not file.filename.endswith(".whl") and self.entry.option("wheels_only"):
             return Objection(Reason.PACKAGE_NOT_ALLOWED, file.filename, _NOT_A_WHEEL)
         return None
 
@@ -56,32 +57,30 @@ class PyPIRegistry(IndexedRegistry):
         self._provenance: FIFOCache[str, tuple[str, str]] = url_cache(16 << 20, itemgetter(0))
         """For the URL of a file's provenance: that URL as it is listed, and the file's."""
 
-    def learn_provenance(self, url: str | None, file: File) -> None:
-        if url and len(file.url) <= _MAX_URL_WITH_PROVENANCE:
-            self._provenance[key_of(url)] = (url, file.url)
-
     def route_given(self, request: Request) -> Route | None:
-        is_metadata = is_download(request) and request.path.endswith(_METADATA)
+        if not is_download(request):
+            return super().route_given(request)
         # Clients differ in whether the suffix goes before or after a query.
-        if is_download(request) and (is_metadata or request.query.endswith(_METADATA)):
+        in_path = request.path.endswith(_METADATA)
+        if in_path or request.query.endswith(_METADATA):
             before, _, after = request.url.rpartition(_METADATA)
             if file := self.listed(before + after):
-                uphold(self.rules.against_file(file))
                 path, mark, query = file.url.partition("?")
-                url = path + _METADATA + mark + query if is_metadata else file.url + _METADATA
-                route = self._unchanged(request, url)
-                route.vouched = True
-                return route
-        return super().route_given(request) or self._route_provenance(request)
-
-    def _route_provenance(self, request: Request) -> Route | None:
-        provenance = self._provenance.get(key_of(request.url)) if is_download(request) else None
-        if provenance and (file := self.listed(provenance[1])):
-            uphold(self.rules.against_file(file))
-            route = self._unchanged(request, provenance[0])
-            route.vouched = True
+                url = path + _METADATA + mark + query if in_path else file.url + _METADATA
+                return self._route_about(file, request, url)
+        if route := super().route_given(request):
             return route
+        provenance = self._provenance.get(key_of(request.url))
+        if provenance and (file := self.listed(provenance[1])):
+            return self._route_about(file, request, provenance[0])
         return None
+
+    def _route_about(self, file: File, request: Request, url: str) -> Route:
+        """A file's metadata or provenance passes if the file would."""
+        uphold(self.rules.against_file(file))
+        route = self._unchanged(request, url)
+        route.vouched = True
+        return route
 
     def route_below(self, request: Request, rest: str) -> Route | None:
         if found := self.file_at(rest):
@@ -135,49 +134,25 @@ class PyPIRegistry(IndexedRegistry):
     def index_filter(self, name: str, url: str, asked: Request, headers: Headers) -> IndexFilter:
         is_json = b"json" in (header(headers, b"content-type") or b"").lower()
         wants_json = b"json" in (header(asked.headers, b"accept") or b"").lower()
-        return _PageFilter(self, name, url, is_json, is_json and wants_json)
+        read = pypi_page.read_json if is_json else pypi_page.read_html
+        write = msgspec.json.encode if is_json and wants_json else pypi_page.write_html
+        index = WholeIndexFilter(name, lambda body, it: write(self._filter(read(body, url), it)))
+        index.content_type = pypi_page.JSON_TYPE if is_json and wants_json else pypi_page.HTML_TYPE
+        return index
 
-    def file_at(self, path: str) -> tuple[str, str] | None:
-        return parse_filename(path.rpartition("/")[2].removesuffix(_METADATA))
-
-    def client_settings(self, folder: str) -> ClientSettings:
-        env = {
-            "PIP_INDEX_URL": self.url,
-            # uv compares it with uv.lock's, letter for letter.
-            "UV_DEFAULT_INDEX": self.url
-            if self.entry.option("final_slash")
-            else self.url.rstrip("/"),
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        }
-        if not self.base.tls:
-            env["PIP_TRUSTED_HOST"] = self.base.authority
-        return ClientSettings(env=env)
-
-
-class _PageFilter(WholeIndexFilter):
-    def __init__(
-        self, pypi: PyPIRegistry, name: str, url: str, from_json: bool, to_json: bool
-    ) -> None:
-        super().__init__(name)
-        self._pypi = pypi
-        self._url = url
-        self._read = pypi_page.read_json if from_json else pypi_page.read_html
-        self._write = pypi_page.write_json if to_json else pypi_page.write_html
-        self.content_type = pypi_page.JSON_TYPE if to_json else pypi_page.HTML_TYPE
-
-    def filter(self, body: bytes) -> bytes:
-        rules = self._pypi.rules
-        page = self._read(body, self._url)
+    def _filter(self, page: pypi_page.Page, index: IndexFilter) -> pypi_page.Page:
+        rules = self.rules
         passing, hidden = [], []
         for link in page.files:
-            file = self._file(link)
-            self._pypi.learn(file)
-            self._pypi.learn_provenance(link.provenance, file)
+            file = _file(link, index.name)
+            self.learn(file)
+            if link.provenance and len(file.url) <= _MAX_URL_WITH_PROVENANCE:
+                self._provenance[key_of(link.provenance)] = (link.provenance, file.url)
             if objection := rules.against_file(file):
                 hidden.append((file, objection))
             else:
                 passing.append((link, file, rules.against_hash(file)))
-        self._tell_of(hidden, {file.version for _, file, _ in passing})
+        _tell_of(index, hidden, {file.version for _, file, _ in passing})
         # If a version has no file with a locked hash, its files stay, so that the download is
         # refused as what it is, and not as a version that is missing.
         pins = {file.version: id(rules.pin_for(file.name, file.version)) for _, file, _ in passing}
@@ -186,23 +161,40 @@ class _PageFilter(WholeIndexFilter):
         if page.versions and len(kept) < len(page.files):
             left = {NAMING.version(file.version) for _, file, _ in passing}
             page.versions = [entry for entry in page.versions if NAMING.version(entry) in left]
-        page.files, page.name = kept, page.name or self.name
-        return self._write(page)
+        page.files, page.name = kept, page.name or index.name
+        return page
 
-    def _tell_of(self, hidden: list[tuple[File, Objection]], left: set[str]) -> None:
-        """Nearly every release has a source archive, and a resolver seldom misses it."""
-        missed = {file.version for file, objection in hidden if objection.cause == _NOT_A_WHEEL}
-        missed -= {file.version for file, objection in hidden if objection.cause != _NOT_A_WHEEL}
-        if missed and left:
-            newest = max(map(version_order, left))
-            missed = {version for version in missed if version_order(version) > newest}
-        # The notice names the last few, and a page may be in any order.
-        for file, objection in sorted(hidden, key=lambda each: version_order(each[0].version)):
-            if objection.cause != _NOT_A_WHEEL or file.version in missed:
-                self.hide(objection.subject.removeprefix(f"{self.name} "), objection)
+    def file_at(self, path: str) -> tuple[str, str] | None:
+        return parse_filename(path.rpartition("/")[2].removesuffix(_METADATA))
 
-    def _file(self, link: pypi_page.Link) -> File:
-        known = [name for name in ALGORITHMS if name in link.hashes]
-        hashes = tuple([f"{name}:{link.hashes[name].lower()}" for name in known])
-        name, version = release_of(link.filename, self.name)
-        return File(name, version, link.filename, link.url, hashes, link.upload_time)
+    def client_settings(self, folder: str) -> ClientSettings:
+        # uv compares it with uv.lock's, letter for letter.
+        for_uv = self.url if self.entry.option("final_slash") else self.url.rstrip("/")
+        env = {
+            "PIP_INDEX_URL": self.url,
+            "UV_DEFAULT_INDEX": for_uv,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
+        if not self.base.tls:
+            env["PIP_TRUSTED_HOST"] = self.base.authority
+        return ClientSettings(env=env)
+
+
+def _file(link: pypi_page.Link, project: str) -> File:
+    known = [name for name in ALGORITHMS if name in link.hashes]
+    hashes = tuple([f"{name}:{link.hashes[name].lower()}" for name in known])
+    name, version = release_of(link.filename, project)
+    return File(name, version, link.filename, link.url, hashes, link.upload_time)
+
+
+def _tell_of(index: IndexFilter, hidden: list[tuple[File, Objection]], left: set[str]) -> None:
+    """Nearly every release has a source archive, and a resolver seldom misses it."""
+    missed = {file.version for file, objection in hidden if objection.cause == _NOT_A_WHEEL}
+    missed -= {file.version for file, objection in hidden if objection.cause != _NOT_A_WHEEL}
+    if missed and left:
+        newest = max(map(version_order, left))
+        missed = {version for version in missed if version_order(version) > newest}
+    # The notice names the last few, and a page may be in any order.
+    for file, objection in sorted(hidden, key=lambda each: version_order(each[0].version)):
+        if objection.cause != _NOT_A_WHEEL or file.version in missed:
+            index.hide(objection.subject.removeprefix(f"{index.name} "), objection)

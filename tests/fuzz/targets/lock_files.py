@@ -3,8 +3,8 @@
 from egress.errors import EgressError
 from egress.gateway.messages import decode, encode
 from egress.policy.model import Pin
-from egress.registries.lockfiles import read_lockfile
 from tests.fuzz.inputs import JSON_WORDS, choose, scratch
+from tests.registries.locks import read_lockfile
 from tests.registries.servers import CargoRegistry, NpmRegistry
 
 WORDS = [*JSON_WORDS, b"\\\n", b"-r ", b"[[package]]\n", b"===", b"npm:", b"(" * 3000, b"\0"]
