@@ -4,6 +4,7 @@ audit/schema.json is generated from these. A reader must also take the logs of o
 every field has a default, and a set of words is plain text here and an `enum` only in the schema.
 """
 
+from functools import cache
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -18,6 +19,13 @@ from typing import (
 from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
+FIRST_PREV = "0" * 64
+SIGNATURE_MARK = b',"signature":"'
+"""A signature is a line's last field, and covers the line as it would be without it."""
+CUT_MARK = "[...cut]"
+"""Ends a text that was too long to record whole."""
+MASK = "[masked]"
+"""Stands for whatever a finding matched."""
 MAX_HOSTS = 1000
 """Keeps the `end` record small, however many hosts a workload tries."""
 OTHER_HOSTS = "(other hosts)"
@@ -408,6 +416,28 @@ KnownRecord = (
     | GrantRecord
     | HostRecord
 )
+
+
+def fields_of(record: Record) -> dict[str, Any]:
+    """What its line says, apart from what the chain adds."""
+    always, optional = _layout(type(record))
+    fields = {name: getattr(record, name) for name in always}
+    for name, default in optional:
+        # A refusal's words always come with a `fix`, which is null if nothing would allow it.
+        if (value := getattr(record, name)) != default or (name == "fix" and "message" in fields):
+            fields[name] = value
+    return fields
+
+
+@cache
+def _layout(kind: type[Record]) -> tuple[list[str], list[tuple[str, object]]]:
+    """The fields that are always written, and the optional ones with their defaults."""
+    own = [name for name in kind.__struct_fields__ if name not in Record.__struct_fields__]
+    optional = optional_fields(kind)
+    return (
+        ["event", *(name for name in own if name not in optional)],
+        [(name, getattr(kind(), name)) for name in own if name in optional],
+    )
 
 
 KINDS: dict[str, type[Record]] = {kind().event: kind for kind in get_args(KnownRecord)}

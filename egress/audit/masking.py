@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from egress.audit.named_secrets import mask_command, mask_query, mask_urls
-from egress.audit.record import CUT_MARK
-from egress.records import Finding
+from egress.records import CUT_MARK, Finding
 
 LONGEST_TEXT = 2048
 LONGEST_LIST = 1000

@@ -4,14 +4,60 @@ import fcntl
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
-from egress.audit.record import parse
-from egress.records import AnyRecord, EndRecord, Record, StartRecord
+import msgspec
+
+from egress.records import (
+    KINDS,
+    AnyRecord,
+    EndRecord,
+    KnownRecord,
+    Record,
+    StartRecord,
+    UnknownRecord,
+)
 
 LONGEST_LINE = 16 * 2**20
 _BLOCK = 2**18
 _POLL_SECONDS = 0.05
+
+DAMAGED = UnknownRecord(event="unreadable")
+"""What a reader gets for a damaged line. No log has this event."""
+
+_decode = msgspec.json.Decoder(KnownRecord).decode
+_DAMAGE = (msgspec.DecodeError, UnicodeError, RecursionError)
+# A later release may give these another shape. The rest of the record is still good then.
+_DISPENSABLE: dict[type[Record], tuple[str, ...]] = {
+    StartRecord: ("grants", "limits", "registries", "self_check", "services", "addons", "key"),
+    UnknownRecord: ("task", "signature"),
+}
+
+
+def parse(line: bytes) -> Record:
+    """Never raises."""
+    try:
+        record: Record = _decode(line)
+        return record
+    except _DAMAGE:
+        pass
+    try:
+        return _from_another_release(msgspec.json.decode(line, type=dict[str, Any]))
+    except _DAMAGE:
+        return DAMAGED
+
+
+def _from_another_release(line: dict[str, Any]) -> Record:
+    """It may have an unknown event, a null for a default, or a part in another shape."""
+    fields = {name: value for name, value in line.items() if value is not None}
+    event = fields.get("event")
+    kind = KINDS.get(str(event), UnknownRecord)
+    for name in fields.keys() & _DISPENSABLE.get(kind, ()):
+        try:
+            msgspec.convert({"event": event, name: fields[name]}, kind)
+        except msgspec.ValidationError:
+            del fields[name]
+    return msgspec.convert(fields, kind)
 
 
 class Lines:

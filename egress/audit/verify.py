@@ -11,9 +11,8 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
-from egress.audit.reader import Lines, is_live
-from egress.audit.record import DAMAGED, FIRST_PREV, SIGNATURE_MARK, parse
-from egress.records import EndRecord, Record, SignedRecord, StartRecord
+from egress.audit.reader import DAMAGED, Lines, is_live, parse
+from egress.records import FIRST_PREV, SIGNATURE_MARK, EndRecord, Record, SignedRecord, StartRecord
 
 Status = Literal["intact", "cut-short", "running", "altered", "untrusted"]
 

@@ -18,17 +18,19 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from egress.audit.folder import UNWRITABLE
 from egress.audit.keys import sign
 from egress.audit.masking import Masking
-from egress.audit.record import FIRST_PREV, SIGNATURE_MARK, fields_of
 from egress.audit.repeats import Repeats
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.records import (
+    FIRST_PREV,
     FORMAT_VERSION,
+    SIGNATURE_MARK,
     AttemptRecord,
     CheckpointRecord,
     EndRecord,
     Record,
     SignedRecord,
+    fields_of,
 )
 
 SIZE_LIMIT = 10**9

@@ -35,12 +35,18 @@ from enum import Enum, auto
 from msgspec import structs
 
 from egress.audit.documents import is_document
-from egress.audit.record import MASK
 from egress.gateway.run_state import RunState
 from egress.gateway.wire import Response, Target, UpstreamFailure
 from egress.policy.decision import Decision
 from egress.policy.headers import header
-from egress.records import DecisionRecord, Finding, FindingRecord, RequestRecord, ResponseRecord
+from egress.records import (
+    MASK,
+    DecisionRecord,
+    Finding,
+    FindingRecord,
+    RequestRecord,
+    ResponseRecord,
+)
 
 
 class State(Enum):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec.structs import asdict, replace
 
 from egress.audit.named_secrets import mask_command_line
-from egress.audit.record import MASK
 from egress.credentials.secret import Secret
 from egress.policy.hosts import bracketed
 from egress.policy.inline_yaml import Value, flow
@@ -20,6 +19,7 @@ from egress.policy.model import (
     Upstream,
 )
 from egress.policy.units import exact_size, format_duration
+from egress.records import MASK
 from egress.registries import ecosystem_of
 
 Keys = Mapping[str, Value | None]

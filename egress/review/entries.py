@@ -8,8 +8,7 @@ from itertools import batched, islice
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import read_lines
-from egress.audit.record import DAMAGED, parse
+from egress.audit.reader import DAMAGED, parse, read_lines
 from egress.records import (
     AttemptRecord,
     CheckpointRecord,

@@ -9,8 +9,7 @@ import msgspec
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
-from egress.audit.reader import follow_lines, is_live
-from egress.audit.record import DAMAGED, parse
+from egress.audit.reader import DAMAGED, follow_lines, is_live, parse
 from egress.audit.verify import Verdict, Verification, verify
 from egress.policy.units import format_size
 from egress.records import ExecRecord, Record, StartRecord

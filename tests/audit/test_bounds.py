@@ -3,9 +3,8 @@
 import pytest
 
 from egress.audit.masking import LONGEST_LIST, LONGEST_TEXT, MOST_FINDINGS
-from egress.audit.record import CUT_MARK
 from egress.audit.repeats import BURST_BYTES, BYTES_A_SECOND, Repeats
-from egress.records import MAX_HOSTS, OTHER_HOSTS, Totals
+from egress.records import CUT_MARK, MAX_HOSTS, OTHER_HOSTS, Totals
 from tests.audit.runs import Recording, found
 
 

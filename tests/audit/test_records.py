@@ -9,14 +9,14 @@ import pytest
 
 import egress
 from egress.audit import schema
-from egress.audit.reader import read_records, start_record
-from egress.audit.record import DAMAGED, fields_of, parse
+from egress.audit.reader import DAMAGED, parse, read_records, start_record
 from egress.records import (
     KINDS,
     AddonScript,
     DnsRecord,
     RequestRecord,
     ResponseRecord,
+    fields_of,
     optional_fields,
 )
 from tests.audit import api_program, runs

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import structs
 
-from egress.audit.record import CUT_MARK, MASK
 from egress.authoring.learn.observed import Observed
 from egress.authoring.recorded import Pushed
 from egress.git.repository import ListedRepository, Right, is_ref, short_ref
@@ -14,6 +13,7 @@ from egress.judge import Judge
 from egress.policy.model import Policy, Repository
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
+from egress.records import CUT_MARK, MASK
 
 _GIT = re.compile(r"(.+?)(?:\.git)?/(?:git-(?:upload|receive)-pack|info/lfs/.*)")
 _SOME_BRANCHES = ("agent/*",)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
-from egress.audit.record import MASK
 from egress.authoring.recorded import Pushed, by_git_entry, request_in
 from egress.git.section import git_section
 from egress.policy.addresses import is_public
@@ -17,6 +16,7 @@ from egress.policy.hosts import parse_host
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.request import Request
 from egress.records import (
+    MASK,
     AttemptRecord,
     DecisionRecord,
     PackageRecord,

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import start_record
-from egress.audit.record import MASK
 from egress.authoring.learn import sections as learn_sections
 from egress.authoring.learn.allow import Allow
 from egress.authoring.learn.git import advice_on_pushes
@@ -21,6 +20,7 @@ from egress.policy.model import Binding, Policy, Registry, Rule
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import policy_from
 from egress.policyfile.unsafe import refuse_unsafe
+from egress.records import MASK
 from egress.registries import ecosystem_of
 from egress.review.run_policy import run_policy
 

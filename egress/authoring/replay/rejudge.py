@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
-from egress.audit.record import CUT_MARK
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
@@ -22,6 +21,7 @@ from egress.policy.model import Policy, Registry, Repository
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.records import (
+    CUT_MARK,
     ConnectionRecord,
     DecisionRecord,
     Finding,

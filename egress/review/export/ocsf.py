@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from egress.audit.record import DAMAGED, fields_of
+from egress.audit.reader import DAMAGED
 from egress.records import (
     AttemptRecord,
     ConnectionRecord,
@@ -22,6 +22,7 @@ from egress.records import (
     PackageRecord,
     Record,
     RequestRecord,
+    fields_of,
 )
 from egress.review import describe, text
 from egress.review.entries import Decided, Entry
