@@ -199,3 +199,9 @@ def test_a_clean_answer_says_what_was_relayed_unread_and_leaves_out_what_was_unu
     answers = json.loads(egress("report", "--json").stdout)
     assert "not scanned: 1 connection." in answers["leaks"]["note"]
     assert [host for host, _ in answers["hosts"]["items"]] == ["0.test"]
+
+
+def test_the_page_names_the_two_files_that_an_auditor_needs():
+    Recording().seal()
+    page = egress("report", "-o", "-").stdout
+    assert "<code>audit.jsonl</code> and <code>policy.yaml</code>" in page
