@@ -4,13 +4,13 @@ audit/schema.json is generated from these. A reader must also take the logs of o
 every field has a default, and a set of words is plain text here and an `enum` only in the schema.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from typing import (
     TYPE_CHECKING,
     Annotated,
     Any,
     Literal,
-    Required,
     TypedDict,
     get_args,
     get_type_hints,
@@ -23,7 +23,7 @@ FIRST_PREV = "0" * 64
 SIGNATURE_MARK = b',"signature":"'
 """A signature is a line's last field, and covers the line as it would be without it."""
 CUT_MARK = "[...cut]"
-"""Ends a text that was too long to record whole."""
+"""Ends a text or a list that was too long to record whole."""
 MASK = "[masked]"
 """Stands for whatever a finding matched."""
 MAX_HOSTS = 1000
@@ -53,6 +53,8 @@ _FINDING_OUTCOMES = ["blocked", "redacted", "sent", "ignored"]
 
 RunOutcome = Literal["exited", "timeout", "stopped", "failed"]
 Text = str | None
+Cut = Literal["[...cut]"]
+"""CUT_MARK, which any list may end in, whatever its other items are."""
 Amount = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[int, doc("Shared by the records of one attempt or command.", minimum=0)]
 ReasonCode = Annotated[Text, doc("A refusal's code.")]
@@ -61,6 +63,11 @@ Fix = Annotated[Text, doc("With `message`: the line of policy that would allow i
 Advice = Annotated[Text, doc("What the user should know of it.", optional=True)]
 Error = Annotated[Text, doc("What failed, if anything did.")]
 Account = Annotated[Text, doc("The account in the sandbox.")]
+
+
+def uncut[T](items: Iterable[T | Cut]) -> list[T]:
+    """A list's items, without the mark that says that there were more."""
+    return [item for item in items if not isinstance(item, str)]
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -123,8 +130,8 @@ class Totals(Traffic):
 class GivenMount(TypedDict, total=False):
     """A file, folder or volume that the workload could see."""
 
-    source: Required[str]
-    target: Required[str]
+    source: str
+    target: str
     writable: bool
 
 
@@ -132,8 +139,8 @@ class Given(TypedDict, total=False):
     """What the workload was given. Variables and credentials are only named."""
 
     workspace: Text
-    mounts: list[GivenMount]
-    host_ports: list[int]
+    mounts: list[GivenMount | Cut]
+    host_ports: list[int | Cut]
     env: list[str]
     credentials: list[str]
 
@@ -224,9 +231,9 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     services: Annotated[
         dict[str, str], doc("Under Compose: each service, with its image's id.", optional=True)
     ] = {}
-    registries: list[GivenRegistry] = []
+    registries: list[GivenRegistry | Cut] = []
     addons: Annotated[
-        tuple[AddonScript, ...], doc("The scripts that saw the traffic.", optional=True)
+        tuple[AddonScript | Cut, ...], doc("The scripts that saw the traffic.", optional=True)
     ] = ()
     policy_sha256: Annotated[str, doc("Of the run's policy.yaml.", pattern=_SHA256)] = ""
     version: Annotated[str, doc("Egress's version.")] = ""

@@ -6,7 +6,16 @@ from typing import Any
 import msgspec
 
 from egress.audit.named_secrets import mask_command, mask_query, mask_urls
-from egress.records import CUT_MARK, Finding
+from egress.records import (
+    CUT_MARK,
+    AddonScript,
+    Finding,
+    Given,
+    GivenLimits,
+    GivenMount,
+    GivenRegistry,
+    Totals,
+)
 
 LONGEST_TEXT = 2048
 LONGEST_LIST = 1000
@@ -25,6 +34,10 @@ _NEVER_MASKED = {
     "end": frozenset({"event", "outcome"}),
 }
 _EVENT_ALONE = frozenset({"event"})
+# Unlike a key that is data, such as a host, these are never masked: the record would lose its type.
+_FIELD_NAMES = frozenset(Totals.__struct_fields__).union(
+    *(part.__annotations__ for part in (Given, GivenMount, GivenLimits, GivenRegistry))
+)
 _COMMON_WORDS = frozenset({"", "/", "GET", "POST", "PUT", "HEAD", "A", "AAAA"})
 
 
@@ -45,7 +58,7 @@ class Masking:
             elif name == "findings":
                 masked[name] = [self._finding(finding) for finding in _most_important(value)]
             else:
-                masked[name] = self._nested(msgspec.to_builtins(value))
+                masked[name] = self._nested(value)
         return masked
 
     def _text(self, text: str, by_name: Callable[[str], str] = mask_urls) -> str:
@@ -65,12 +78,19 @@ class Masking:
     def _nested(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._text(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        if isinstance(value, AddonScript):
+            return {"path": self._text(value.path), "sha256": value.sha256}
         if isinstance(value, dict):
-            return {self._text(str(key)): self._nested(item) for key, item in value.items()}
+            return {
+                key if key in _FIELD_NAMES else self._text(str(key)): self._nested(item)
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             items = [self._nested(item) for item in value[:LONGEST_LIST]]
             return items if len(value) <= LONGEST_LIST else [*items, CUT_MARK]
-        return value
+        return self._nested(msgspec.to_builtins(value))
 
 
 def _most_important(findings: Sequence[Finding]) -> Sequence[Finding]:

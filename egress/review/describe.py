@@ -6,6 +6,7 @@ from egress.audit.verify import Verdict
 from egress.policy.units import format_size
 from egress.records import (
     AddonScript,
+    Cut,
     DecisionRecord,
     DnsRecord,
     EndRecord,
@@ -74,8 +75,8 @@ def workload(start: StartRecord) -> str:
     return "commands from the Python API" if start.mode == "sandbox" else "the gateway alone"
 
 
-def addon(script: AddonScript) -> str:
-    return f"{script.path} (sha256:{script.sha256})"
+def addon(script: AddonScript | Cut) -> str:
+    return script if isinstance(script, str) else f"{script.path} (sha256:{script.sha256})"
 
 
 def detail(entry: Entry) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
 from egress.policy.units import format_size
+from egress.records import uncut
 from egress.review.answers import answers
 from egress.review.describe import ending, workload
 from egress.review.digest import Digest
@@ -46,7 +47,7 @@ def _lines(digest: Digest) -> Iterator[str]:
     yield from _table("Installed and pushed", ("What", "Kind"), answered["supply"].items)
     commands = [(g.subject, g.detail) for g in digest.groups("exec", "file")]
     yield from _table("Commands and files", ("What", "Result"), commands)
-    addons = [(script.path, script.sha256) for script in run.start.addons]
+    addons = [(script.path, script.sha256) for script in uncut(run.start.addons)]
     yield from _table("Addons", ("Script", "SHA-256"), addons)
 
 

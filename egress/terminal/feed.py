@@ -14,6 +14,7 @@ from egress.audit.folder import RunFolder
 from egress.audit.reader import follow, last_record
 from egress.policy.units import format_size
 from egress.records import (
+    MASK,
     OTHER_HOSTS,
     AttemptRecord,
     DecisionRecord,
@@ -23,6 +24,7 @@ from egress.records import (
     Record,
     ResponseRecord,
     StartRecord,
+    uncut,
 )
 from egress.review import text
 from egress.review.entries import leak_attempts, leak_identity
@@ -167,10 +169,11 @@ class Watch:
 def _announcements(start: StartRecord) -> list[str]:
     """What the user may not know that the run can use, and the exits that the gateway misses."""
     grants = start.grants or {}
-    mounts, ports = grants.get("mounts", ()), grants.get("host_ports", ())
+    mounts, ports = uncut(grants.get("mounts", ())), uncut(grants.get("host_ports", ()))
+    writable = [mount.get("source", MASK) for mount in mounts if mount.get("writable")]
     return [
-        *(f"{each['ecosystem']} registry: {each['url']}" for each in start.registries),
-        *(f"the workload can write to {each['source']}" for each in mounts if each.get("writable")),
+        *(f"{each['ecosystem']} registry: {each['url']}" for each in uncut(start.registries)),
+        *(f"the workload can write to {source}" for source in writable),
         *(f"the workload can reach this machine's port {port}" for port in ports),
     ]
 

@@ -9,22 +9,32 @@ import pytest
 
 import egress
 from egress.audit import schema
+from egress.audit.folder import RunFolder, find_own_run
+from egress.audit.masking import LONGEST_LIST
 from egress.audit.reader import DAMAGED, parse, read_records, start_record
 from egress.records import (
+    CUT_MARK,
     KINDS,
+    MASK,
     AddonScript,
     DnsRecord,
     RequestRecord,
     ResponseRecord,
+    Totals,
+    Traffic,
     fields_of,
     optional_fields,
 )
+from egress.review.summary import write_summary
+from egress.terminal.feed import Watch
 from tests.audit import api_program, runs
 from tests.audit.runs import Recording, found
 
 TESTS = Path(__file__).parents[1]
 RELEASED = TESTS / "released/version-1/audit.jsonl"
 ADDON = AddonScript("/src/shop/strip_names.py", "c" * 64)
+MOUNT = {"source": "/src/data", "target": "/data", "writable": True}
+REGISTRY = {"ecosystem": "pypi", "url": "https://index.test/simple/"}
 
 
 def errors(line):
@@ -112,6 +122,69 @@ def test_a_name_that_no_event_has_is_an_error():
     assert isinstance(record := DnsRecord(), egress.Record)
     assert record.repo is None
     assert not hasattr(record, "reop")
+
+
+def test_a_start_record_whose_lists_were_cut_keeps_its_types(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    many = LONGEST_LIST + 1
+    lists = {"mounts": MOUNT, "host_ports": 5432, "env": "CI", "credentials": "API_TOKEN"}
+    grants = {"workspace": str(tmp_path)} | {name: [item] * many for name, item in lists.items()}
+    run = Recording(
+        start={"grants": grants, "registries": [REGISTRY] * many, "addons": (ADDON,) * many}
+    )
+    run.downloaded("left-pad", "1.3.0")
+    folder = run.seal()
+    line, start = run.records()[0], start_record(folder.log)
+    assert errors(line) == []
+    assert start.grants == line["grants"]
+    for name, item in lists.items():
+        assert start.grants[name] == [item] * LONGEST_LIST + [CUT_MARK]
+    assert start.registries == [REGISTRY] * LONGEST_LIST + [CUT_MARK]
+    assert start.addons == (ADDON,) * LONGEST_LIST + (CUT_MARK,)
+    assert find_own_run(None, with_workspace=True) == folder
+    page = runs.egress("report", "-o", "-").stdout
+    assert page.count("Perhaps more: see the mounts") == 3
+    assert "More ports of the host" in page
+    assert "pkg:pypi/left-pad@1.3.0" in runs.egress("export", "--format", "cyclonedx").stdout
+    write_summary(folder, tmp_path / "summary.md")
+    assert ADDON.path in (tmp_path / "summary.md").read_text()
+
+
+def test_a_record_in_which_every_text_is_masked_keeps_its_types():
+    grants = {"workspace": "/src/shop", "mounts": [MOUNT], "host_ports": [5432]}
+    start = {"grants": grants, "registries": [REGISTRY], "addons": (ADDON,)}
+    run = Recording(start=start, mask=lambda text: MASK).everything_in("text.test")
+    folder = run.seal(requests=3, hosts={"text.test": Traffic(3, 2, 1)})
+    assert [error for line in run.records() for error in errors(line)] == []
+    first, *_, last = read_records(folder.log)
+    assert first.grants["mounts"] == [{"source": MASK, "target": MASK, "writable": True}]
+    assert (first.limits, first.addons) == ({"cpus": 2}, (AddonScript(MASK, ADDON.sha256),))
+    assert last.totals == Totals(requests=3, hosts={MASK: Traffic(3, 2, 1)})
+
+
+@pytest.mark.parametrize(
+    ("part", "announced"),
+    [
+        ({"mounts": [MOUNT] * LONGEST_LIST + [CUT_MARK]}, "can write to /src/data"),
+        ({"host_ports": [5432] * LONGEST_LIST + [CUT_MARK]}, "this machine's port 5432"),
+        ({"mounts": [{MASK: "/data", "writable": True}]}, f"can write to {MASK}"),
+    ],
+)
+def test_a_released_start_record_that_was_cut_or_masked_is_read(part, announced, tmp_path, capsys):
+    line = json.loads(RELEASED.read_bytes().splitlines()[0])
+    line["grants"] |= part
+    assert errors(line) == []
+    (folder := RunFolder(tmp_path)).log.write_text(json.dumps(line) + "\n")
+    grants = start_record(folder.log).grants
+    assert (grants["workspace"], grants["host_ports"]) == (
+        "/tmp/shop",
+        line["grants"]["host_ports"],
+    )
+    assert len(grants["mounts"]) == len(line["grants"]["mounts"])
+    assert "A copy of /tmp/shop" in runs.egress("report", tmp_path, "-o", "-").stdout
+    with Watch(folder):
+        pass
+    assert announced in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 from urllib.parse import quote, urlencode
 
-from egress.records import DecisionRecord, EndRecord, PackageRecord, StartRecord
+from egress.records import DecisionRecord, EndRecord, PackageRecord, StartRecord, uncut
 from egress.registries import ecosystem_of
 from egress.review import text
 from egress.review.describe import addon
@@ -92,7 +92,7 @@ def _component(
 
 def _registry(package: PackageRecord, start: StartRecord | None) -> str | None:
     """The URL of the registry that served it, unless that is the ecosystem's public one."""
-    listed = start.registries if start else []
+    listed = uncut(start.registries) if start else []
     urls = [each["url"] for each in listed if each["ecosystem"] == package.ecosystem]
     url = package.registry or (urls[0] if len(urls) == 1 else None)
     return (

@@ -8,7 +8,7 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.policy.units import format_duration, format_size
-from egress.records import Given, GivenLimits, StartRecord
+from egress.records import CUT_MARK, MASK, GivenLimits, StartRecord
 from egress.review.describe import addon
 from egress.review.run_policy import run_policy
 
@@ -41,29 +41,31 @@ def access(folder: RunFolder, start: StartRecord) -> Access:
     grants, addons = start.grants, tuple(map(addon, start.addons))
     if grants is None or start.mode != "sandbox":
         return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "", addons)
-    reach += [f"Port {port} of the host, relayed unread" for port in grants.get("host_ports", ())]
+    read = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
     write, keep = ["Its own container, which is then deleted"], ["Its standard output and error"]
-    if grants.get("workspace"):
+    if workspace := grants.get("workspace"):
+        read.append(f"A copy of {workspace}")
         write.append("Its copy of the workspace")
         keep.append("Its changes to the workspace, once someone applies them")
     for mount in grants.get("mounts", ()):
+        if isinstance(mount, str):
+            for lines in (read, write, keep):
+                lines.append("Perhaps more: see the mounts in policy.yaml")
+            continue
+        source = mount.get("source", MASK)
+        read.append(f"{source}, as {mount.get('target', MASK)}")
         if mount.get("writable"):
-            write.append(f"{mount['source']}, directly")
-            keep.append(f"What it wrote to {mount['source']}")
-    limits = _limits(start.limits or {})
-    return Access(_read(start, grants), tuple(write), tuple(reach), tuple(keep), limits, addons)
-
-
-def _read(start: StartRecord, grants: Given) -> tuple[str, ...]:
-    lines = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
-    if workspace := grants.get("workspace"):
-        lines.append(f"A copy of {workspace}")
-    lines += [f"{mount['source']}, as {mount['target']}" for mount in grants.get("mounts", ())]
+            write.append(f"{source}, directly")
+            keep.append(f"What it wrote to {source}")
     if variables := grants.get("env"):
-        lines.append(f"Variables: {', '.join(variables)}")
+        read.append(f"Variables: {', '.join(variables)}")
     if credentials := grants.get("credentials"):
-        lines.append(f"Dummies in place of {', '.join(credentials)}")
-    return tuple(lines)
+        read.append(f"Dummies in place of {', '.join(credentials)}")
+    for port in grants.get("host_ports", ()):
+        more = "More ports of the host: see policy.yaml"
+        reach.append(more if port == CUT_MARK else f"Port {port} of the host, relayed unread")
+    limits = _limits(start.limits or {})
+    return Access(tuple(read), tuple(write), tuple(reach), tuple(keep), limits, addons)
 
 
 def _reach(policy: Policy) -> list[str]:
