@@ -203,15 +203,17 @@ class FlowDriver:
         """
         link, message, held = self._links[side], self._message(side), []
         asked_to_stream = has_body and message.stream and message.raw_content is None
+        arrived = None
         if not asked_to_stream:
             if arrives and message.raw_content is None:
                 held = await self._hold(side)
+                arrived = message.raw_content
             await self._hook(side)
         if side == "request" and self.flow.response:
             return False
         message, answer = self._message(side), self.flow.response
         if (content := message.raw_content) is not None or not arrives:
-            if has_body and "content-length" in message.headers:
+            if content != arrived and "content-length" in message.headers:
                 message.headers["content-length"] = str(len(content or b""))
             link.post(self._head(side, has_body or bool(content)))
             await link.write(content or b"")

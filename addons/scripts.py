@@ -38,6 +38,7 @@ async def main(socket: Path) -> None:
     print(f"\n{ADDONS_LOADED}")
     await serve_flows(socket)
     await master.addons.trigger_event(hooks.DoneHook())
+    os._exit(0)  # The host is waiting, and a script may have left a thread behind.
 
 
 async def _load(master: Master, script: Script) -> ModuleType:

@@ -144,7 +144,12 @@ class Egress:
             await serve_flows(socket)
             return False
 
-        await both(ended(), flows())
+        try:
+            await both(ended(), flows())
+        except asyncio.CancelledError:  # mitmproxy is ending abruptly, and has not called `done`.
+            proxy.ended.set()
+            self._stack.close()
+            raise
         if proxy.halted:
             logging.error(f"egress: nothing passes any more: {proxy.halted.message}")
             if not ctx.master.addons.get("view"):  # A person may still want to look at the flows.

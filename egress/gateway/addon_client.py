@@ -9,8 +9,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 
-from msgspec import structs
-
 from egress.gateway import replies
 from egress.gateway.addon_link import BROKEN, Data, End, Link, Part, RequestHead, Stopped
 from egress.gateway.wire import (
@@ -27,14 +25,14 @@ from egress.gateway.wire import (
     UpstreamFailure,
 )
 from egress.policy.decision import Decision, Reason, Refused
-from egress.policy.headers import Headers, tokens, without
+from egress.policy.headers import Headers, tokens
 from egress.policy.model import ADDONS_RULE
 from egress.policy.normalise import normalise
 
 MAX_SPARE_LINKS = 256
 """The scripts' process dials a few ahead. Only a script that dials by itself gets this far."""
 MAX_EVIDENCE = 64 * 2**10
-"""A body up to this size is scanned for the record even if the scripts never pass it on."""
+"""So much of a body is scanned for the record even if the scripts never pass it on."""
 FLUSH_SECONDS = 1.0
 """When a response breaks off, what the scripts still have of it gets this long to arrive."""
 MAX_MESSAGE = 300
@@ -84,6 +82,7 @@ class AddonClient:
         self._links: tuple[Link, ...] = ()
         self._jobs: list[asyncio.Task[None]] = []
         self._evidence = b""
+        self._evidence_is_whole = False
         self._read_all = self._ended = self._aborted = self._responded = False
         self._socket: Socket | None = None
         self._closing = (1006, "")
@@ -120,8 +119,6 @@ class AddonClient:
         if b"100-continue" in tokens(self.request.headers, b"expect"):
             # The scripts want the body before any origin can be asked.
             self.inform(Response(100, b"Continue", (), has_body=False))
-            headers = without(self.request.headers, (b"expect",))
-            self.request = structs.replace(self.request, headers=headers)
         self._up.post(RequestHead(self.request))
         self._start(self._send_body())
         part = await self._up.receive()
@@ -132,13 +129,12 @@ class AddonClient:
             self._answered_by_script = isinstance(part, Stopped) and part.answered
 
     async def _send_body(self) -> None:
-        size, start = 0, b""
         with suppress(ClientGone):
             while data := await self._client.read():
-                size += len(data)
-                start = start + data if size <= MAX_EVIDENCE else b""
+                if not self.passed:
+                    self._evidence += data[: MAX_EVIDENCE - len(self._evidence)]
                 await self._up.write(data)
-            self._evidence = start
+            self._evidence_is_whole = len(self._evidence) < MAX_EVIDENCE
             await self._up.send(End(self._client.trailers))
 
     async def _send_frames(self, socket: Socket) -> None:
@@ -208,7 +204,10 @@ class AddonClient:
     async def read(self) -> bytes:
         if not self.passed:
             evidence, self._evidence = self._evidence, b""
-            return evidence
+            if self.refusal:
+                # Half of a compressed body would be refused as unreadable, which hides the cause.
+                return evidence if self._evidence_is_whole else b""
+            return evidence or await self._client.read()
         while not self._read_all:
             match part := await self._up.receive():
                 case Data(b""):

@@ -83,6 +83,8 @@ class Proxy:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={name: os.environ[name] for name in INHERITED if name in os.environ},
+            # mitmproxy is slow to act on a signal to its group, and must hear of it first.
+            start_new_session=bool(self._front),
         )
         assert child.stdout
         self._link = GatewayClient(

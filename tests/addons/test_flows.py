@@ -147,6 +147,7 @@ def test_plain_http_and_head_pass(gateway, far):
     assert gateway.request("GET", far.url("api.test", scheme="http")).text == "ok"
     head = gateway.request("HEAD", far.url("api.test", f"/download?size={20 * MIB}"))
     assert (head.headers["content-length"], head.body) == (str(20 * MIB), b"")
+    assert "content-length: 5" in gateway.curl("-I", far.url("api.test", "/download?size=5")).stdout
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
@@ -238,6 +239,19 @@ def test_a_client_that_leaves_while_a_script_waits_is_recorded(gateway, far):
     record = gateway.wait_for_record("request", path="/left")
     assert "broken off" in gateway.wait_for_record("response", id=record["id"])["error"]
     assert [each.host for each in far.requests] == ["other.test"]
+
+
+def test_the_body_of_a_client_that_leaves_is_scanned(gateway, far):
+    with gateway.tls("other.test", far.port) as client:
+        head = f"PUT /half HTTP/1.1\r\nHost: other.test:{far.port}\r\nContent-Length: 999"
+        client.sendall(f"{head}\r\n\r\n{REAL} and".encode())
+    assert gateway.wait_for_record("request", path="/half")["findings"]
+    assert far.received_nothing()
+
+
+def test_an_expectation_reaches_the_origin(gateway, far):
+    assert gateway.curl("-HExpect: 100-continue", "-dbody", far.url("api.test")).stdout == "ok"
+    assert (far.requests[0].header("expect"), far.requests[0].body) == ("100-continue", b"body")
 
 
 @pytest.mark.parametrize("kind", ["text/event-stream", "application/json"])

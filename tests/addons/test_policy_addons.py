@@ -50,6 +50,9 @@ def request(flow):
 def response(flow):
     if flow.request.path == "/echo":
         seen.append(flow.response.text)
+
+def done():
+    print("saw", len(seen))
 """
 
 
@@ -135,6 +138,7 @@ def test_a_script_is_shut_in_and_runs_as_it_was_hashed(portal, origin, ca, tmp_p
     assert (found["routes"], found["writable"], found["processes"]) == ([], [], ["/proc/1"])
     assert found["files"][-1:] == found["files"][3:] == ["/egress/sockets/addons/gateway.sock"]
     assert "addon: \\x1b[2Jlooking" in told
+    assert told[-1] == "addon: saw 4"
     reasons = [each["reason"] for each in read_records(folder, "request")]
     assert reasons == ["internal-error", None, "denied-by-rule"]
 

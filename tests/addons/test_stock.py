@@ -112,6 +112,13 @@ def test_a_mitmdump_without_egress_says_which_one_to_use(confdir, tmp_path):
     assert "bin/mitmdump, or the mitmproxy" in done.stdout + done.stderr
 
 
+def test_a_console_with_no_terminal_ends_and_leaves_no_gateway(ca, confdir, tmp_path):
+    flags = f"egress_policy={write_policy(tmp_path, {}, ca)}", f"egress_run_dir={tmp_path}/run"
+    done = execute(command(confdir, *(f"--set={each}" for each in flags), tool="mitmproxy"))
+    assert "requires a tty" in done.stderr
+    assert egress("verify", tmp_path / "run").status == 0
+
+
 def test_a_password_is_demanded_when_one_is_set(stock, origin):
     gateway = start(stock, origin, env={"EGRESS_PROXY_PASSWORD": "sesame"})
     assert "407" in gateway.curl(origin.url("api.test")).stderr

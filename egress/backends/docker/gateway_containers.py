@@ -32,6 +32,7 @@ TUN = "/dev/net/tun"
 ANSWER_SECONDS = 300
 GATEWAY_MEMORY = 2**31
 ADDONS_MEMORY = 2**31
+DONE_SECONDS = 2
 LONGEST_PRINTED = 2000
 KILLED = 128 + signal.SIGKILL
 
@@ -152,10 +153,12 @@ class AddonsContainer(Attached):
             Env=["HOME=/tmp"],
         )
         self._loaded: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._listener: threading.Thread | None = None
 
     def load(self, scripts: list[Script], notify: Callable[[str], None]) -> None:
         """Once the gateway listens. `notify` gets what the scripts print, from now on."""
-        threading.Thread(target=self._listen, args=(notify,), daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, args=(notify,), daemon=True)
+        self._listener.start()
         with suppress(OSError):
             self.streams.write(encode(scripts))
         try:
@@ -163,6 +166,12 @@ class AddonsContainer(Attached):
                 raise EgressError(_printable(self.last_words) or "the addons' process died.")
         except queue.Empty:
             raise EgressError(f"the addons did not load within {ANSWER_SECONDS} seconds.") from None
+
+    def close(self) -> None:
+        """Once the gateway has gone, the scripts get their `done` hook and their process ends."""
+        if self._listener:
+            self._listener.join(DONE_SECONDS)
+        self.streams.close()
 
     def _listen(self, notify: Callable[[str], None]) -> None:
         for line in self.lines():

@@ -175,7 +175,7 @@ class Startup(ABC):
         gateway.join(self._uplink.result())
         if self.prepared.scripts:
             self._addons = AddonsContainer(self.engine, self.lease, self.own_image)
-            self._closers.append(self._addons.streams.close)
+            self._closers.append(self._addons.close)
             self._addons.start()
         return gateway
 
