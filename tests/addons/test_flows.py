@@ -294,6 +294,7 @@ def peak_memory(gateway):
     return sum(int(re.search(r"VmHWM:\s*(\d+)", each)[1]) * 1024 for each in statuses)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
 def test_large_bodies_stream_both_ways_in_bounded_memory(gateway, far, sink, version, tmp_path):
     size, before = 200 * MIB, peak_memory(gateway)

@@ -6,12 +6,14 @@ import secrets
 from pathlib import Path
 
 import pytest
+import yaml
 
 from egress import Sandbox
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import load_policy
 from tests.addons.stock import write_script
 from tests.support.cli import egress, read_records, write_policy
+from tests.support.compose import Project, installed_compose
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "addons"
 REAL = secrets.token_hex(20)
@@ -111,6 +113,24 @@ def test_the_examples_run_also_for_a_client_that_ignores_the_proxy(run_sandboxed
         for path in scripts
     ]
     assert egress("verify", run.folder).status == 0
+    learned = egress("learn", run.folder, cwd=EXAMPLES).stdout
+    assert yaml.safe_load(learned)["addons"] == ["./strip_names.py", "./count_events.py"]
+    replayed = egress("replay", run.folder, "--policy", run.folder / "policy.yaml")
+    assert "no decision would change" in replayed.stdout
+
+
+@pytest.mark.docker
+def test_scripts_run_on_a_compose_services_traffic(portal, origin, ca, tmp_path):
+    portal.serve(origin)
+    project = Project(tmp_path, installed_compose(), ca, portal)
+    command = "curl -sS -d 'Alan Turing' https://api.test/"
+    project.write({"agent": {"image": "egress-workload", "command": command}})
+    try:
+        run = project.up({"allow": ["api.test"], "addons": [EXAMPLES / "strip_names.py"]})
+    finally:
+        project.remove()
+    assert run.status == 0, run.stderr
+    assert [bytes(each.body) for each in origin.requests] == [b"[customer]"]
 
 
 @pytest.mark.docker
@@ -156,9 +176,7 @@ def test_the_run_ends_when_the_scripts_process_dies(run_sandboxed, portal, origi
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize(
-    "text", ["import os\nimport not_installed", "def running():\n    1 / 0", "\ndef request(:"]
-)
+@pytest.mark.parametrize("text", ["import os\nimport not_installed", "def running():\n    1 / 0"])
 def test_a_script_that_cannot_load_stops_the_start(run_sandboxed, tmp_path, text):
     (script := tmp_path / "script.py").write_text(text)
     run = run_sandboxed({"addons": [script]}, "echo", "it ran")

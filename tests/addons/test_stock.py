@@ -19,7 +19,10 @@ import pytest
 from tests.addons.stock import ADDON, command, write_script
 from tests.review.browser import FLAGS, Browser
 from tests.support.cli import egress, execute, write_policy
+from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 REAL = secrets.token_hex(20)
 
@@ -168,6 +171,22 @@ def test_no_replay_and_no_change_of_option_or_route_leads_round_the_gateway(stoc
 def test_a_host_that_the_policy_relays_is_relayed(stock, origin, ca):
     gateway = stock({"allow": [{"host": "api.test", "port": origin.port, "protocol": "tls"}]})
     assert gateway.curl("--cacert", ca.path, origin.url("api.test")).stdout == "ok"
+
+
+def test_git_clones_and_pushes_and_a_refused_push_is_explained(stock, origin, tmp_path):
+    forge = GitServer(origin, tmp_path / "forge", token=REAL)
+    forge.create("acme/shop")
+    entry = {"repo": forge.url("acme/shop"), "credential": "KEY", "push": ["agent/*"]}
+    gateway = stock({"git": [entry]}, env={"KEY": REAL})
+    commands = f"""
+        git clone -q {entry["repo"]} work; cd work
+        head -c 12000000 /dev/urandom > large; git add .; git commit -qm work
+        git push -q origin HEAD:refs/heads/agent/work; echo pushed; git push -q origin HEAD:main
+    """
+    done = gateway.run("sh", "-ec", commands, env=GIT_ENV, cwd=tmp_path)
+    assert done.stdout == "pushed\n", done.stderr
+    assert "ref-not-allowed" in done.stderr
+    assert [each["accepted"] for each in gateway.records("push")] == [True, False]
 
 
 def test_the_console_shows_flows_with_dummies_and_marks_a_refusal(stock, origin):

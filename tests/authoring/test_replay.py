@@ -15,6 +15,8 @@ PUSH = {"path": "/a/b/git-receive-pack", **POST}
 FILE = {"host": "cdn.test", "path": "/six-1.0.tar.gz", "rule": "registries.pypi"}
 LEAK = {"reason": "leak", "findings": [found()], **POST}
 SECRET = {"reason": "leak", "findings": [found(kind="credential")], **POST}
+SCRIPT = "addons: [/no/longer/there.py]\n"
+ANSWERED = {"reason": "denied-by-rule", "rule": "addons"}
 RECORD = "leaks: {action: record}\n"
 RULE = "allow: [{host: api.test, leaks: {%s}}]"
 PRINT = "sha256:1f3a9c0e5b7d2468"
@@ -27,6 +29,10 @@ AUDIT = {"path": "/-/npm/v1/security/advisories/bulk", "rule": "registries.npm",
 # name: (the run's policy, the attempt, another policy, its decision if that differs)
 CASES = {
     "a host is dropped": (API, {}, "", "deny host-not-allowed"),
+    "a script answered it": (API + SCRIPT, ANSWERED, API + SCRIPT, None),
+    "the script that answered it is dropped": (API + SCRIPT, ANSWERED, API, "unknown"),
+    "a script is added": (API, {}, API + SCRIPT, "unknown"),
+    "a host is dropped behind a script": (API + SCRIPT, {}, SCRIPT, "deny host-not-allowed"),
     "a host is added": ("", {"reason": "host-not-allowed"}, API, "allow"),
     "refused for another reason": ("", {"reason": "host-not-allowed"}, "deny: [api.test]", None),
     "read-only": (

@@ -23,6 +23,7 @@ _PATHS = (
     ("leaks", "protect"),
     ("registries", "*", "lockfile"),
     ("upstream", "ca"),
+    ("addons",),
     ("sandbox", "workspace"),
     ("sandbox", "mounts"),
 )

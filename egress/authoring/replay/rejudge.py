@@ -17,7 +17,7 @@ from egress.policy.addresses import is_public, vet
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.hosts import parse_host
 from egress.policy.inline_yaml import flow
-from egress.policy.model import Policy, Registry, Repository
+from egress.policy.model import ADDONS_RULE, Policy, Registry, Repository
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.records import (
@@ -98,7 +98,12 @@ class Rejudge:
         self._budgets = Budgets(clock=lambda: self._now)
 
     def ruling(self, entry: Decided, brought: Brought = ()) -> Ruling:
-        ruling = self._ruling(entry, brought)
+        by_script = entry.record.rule == ADDONS_RULE
+        ruling = past(entry) if by_script else self._ruling(entry, brought)
+        # The log has each request as the run's scripts left it. Other scripts could stop any.
+        passes = ruling.decision == "allow" and isinstance(entry.record, RequestRecord)
+        if self._old.addons != self._new.addons and (by_script or passes):
+            ruling = unknown("the addons, which are not those of the run")
         self._pushes.note([each for each in brought if isinstance(each, PushRecord)])
         return ruling
 
