@@ -35,6 +35,8 @@ MAX_HELD = 8 * 2**20
 """Of one body, or of one WebSocket's messages. The gateway scans as much in one piece."""
 HOLD_SECONDS = 2.0
 """A body of unknown length that is still open after this long is a stream."""
+DOWNLOAD_SECONDS = 10.0
+"""The longest that a response is held: pip gives up on a server that is silent for fifteen."""
 STREAMS = ("text/event-stream", "application/grpc")
 SPARE_PAIRS = 16
 """Dialled ahead, so that a request does not wait for a dial."""
@@ -84,9 +86,9 @@ async def serve_flows(path: Path) -> None:
         await both(watch(await dial()), keep_dialling())
 
 
-def warn_of_idle_hooks(scripts: Iterable[object]) -> None:
+def warn_of_idle_hooks(scripts: Iterable[object], *also_called: str) -> None:
     for addon in traverse(scripts):
-        for name in sorted(hooks.all_hooks.keys() - CALLED):
+        for name in sorted(hooks.all_hooks.keys() - {*CALLED, *also_called}):
             if callable(function := getattr(addon, name, None)):
                 logging.warning(
                     f"{_place(function)}: the hook {name} is never called, since connections are "
@@ -239,9 +241,11 @@ class FlowDriver:
         known = length.isascii() and length.isdigit()
         bodiless = side == "response" and self._raw.method == b"HEAD"
         endless = not known and message.headers.get("content-type", "").lower().startswith(STREAMS)
-        if bodiless or not (endless or (known and int(length) > limit)):
+        unread = side == "response" and not _functions("response")
+        seconds = DOWNLOAD_SECONDS if side == "response" else None
+        if bodiless or not (endless or unread or (known and int(length) > limit)):
             with suppress(TimeoutError):
-                async with asyncio.timeout(None if known else HOLD_SECONDS):
+                async with asyncio.timeout(seconds if known else HOLD_SECONDS):
                     while size <= limit:
                         if (data := await self._read(side)) is None:
                             message.raw_content, message.timestamp_end = b"".join(held), time.time()
@@ -378,9 +382,7 @@ class FlowDriver:
     async def _hook(self, hook: str) -> None:
         """Every addon hears of it, so that a viewer still shows a flow on which a script raised."""
         it, failure = self.flow, None
-        for addon in list(traverse(ctx.master.addons.chain)):
-            if not callable(function := getattr(addon, hook, None)):
-                continue
+        for function in _functions(hook):
             before = it.response, it.error
             try:
                 if asyncio.iscoroutine(result := function(it)) or asyncio.isfuture(result):
@@ -405,6 +407,11 @@ class FlowDriver:
     def _verdict(self, what: str, answered: bool = False) -> Stopped:
         who = f"the addon {Path(self._decider).name}" if self._decider else "mitmproxy's user"
         return Stopped(f"{who} {what}", self._decider, failed=False, answered=answered)
+
+
+def _functions(hook: str) -> list[Callable[..., Any]]:
+    found = (getattr(addon, hook, None) for addon in traverse(ctx.master.addons.chain))
+    return [function for function in found if callable(function)]
 
 
 def _fields(headers: http.Headers | None) -> Headers:

@@ -158,7 +158,8 @@ class Egress:
     def running(self) -> None:
         if proxy := self._proxy:
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, ctx.master.shutdown)
-            warn_of_idle_hooks(ctx.master.addons.get("scriptloader").addons)
+            scripts = ctx.master.addons.get("scriptloader").addons
+            warn_of_idle_hooks(scripts, "client_connected", "client_disconnected")
             # As an alert, which the console shows in its status bar.
             logging.log(
                 logging.INFO + 1,

@@ -20,6 +20,7 @@ from tests.addons.stock import ADDON, command, write_script
 from tests.review.browser import FLAGS, Browser
 from tests.support.cli import egress, execute, write_policy
 from tests.support.git_server import GIT_ENV, GitServer
+from tests.support.routes import Reply
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -171,6 +172,21 @@ def test_no_replay_and_no_change_of_option_or_route_leads_round_the_gateway(stoc
 def test_a_host_that_the_policy_relays_is_relayed(stock, origin, ca):
     gateway = stock({"allow": [{"host": "api.test", "port": origin.port, "protocol": "tls"}]})
     assert gateway.curl("--cacert", ca.path, origin.url("api.test")).stdout == "ok"
+
+
+def test_a_slow_download_is_not_held_until_its_client_gives_up(stock, origin):
+    def parts():
+        yield b"first\n"
+        origin.wait_for_release()
+        yield b"last\n"
+
+    origin.routes["/slow"] = lambda _: Reply(parts(), headers={"content-length": "11"})
+    script = "from egress.addons import flows; flows.DOWNLOAD_SECONDS = 0.1"
+    gateway = stock({"allow": [f"api.test:{origin.port}"]}, script=script)
+    with gateway.stream("GET", origin.url("api.test", "/slow")) as response:
+        assert response.readline() == b"first\n"
+        origin.release()
+        assert response.read() == b"last\n"
 
 
 def test_git_clones_and_pushes_and_a_refused_push_is_explained(stock, origin, tmp_path):
