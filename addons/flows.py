@@ -208,7 +208,7 @@ class FlowDriver:
         arrived = None
         if not asked_to_stream:
             if arrives and message.raw_content is None:
-                held = await self._hold(side)
+                held = await self._hold(side, has_body)
                 arrived = message.raw_content
             await self._hook(side)
         if side == "request" and self.flow.response:
@@ -233,13 +233,13 @@ class FlowDriver:
         link.post(End(_fields(message.trailers)))
         return True
 
-    async def _hold(self, side: Side) -> list[bytes]:
+    async def _hold(self, side: Side, has_body: bool) -> list[bytes]:
         """Sets the message's content if all of it comes. Otherwise gives what has come so far."""
         message, held, size = self._message(side), list[bytes](), 0
         limit = parse_size(ctx.options.stream_large_bodies) or MAX_HELD
         length = message.headers.get("content-length", "")
         known = length.isascii() and length.isdigit()
-        bodiless = side == "response" and self._raw.method == b"HEAD"
+        bodiless = not has_body or (side == "response" and self._raw.method == b"HEAD")
         endless = not known and message.headers.get("content-type", "").lower().startswith(STREAMS)
         unread = side == "response" and not _functions("response")
         seconds = DOWNLOAD_SECONDS if side == "response" else None

@@ -188,8 +188,9 @@ class AddonClient:
             self._responded = True
             reply = replies.refusal(normalise(client.request)[0], refusal)
             headers = (*reply.headers, (b"Content-Length", b"%d" % len(reply.body)))
+            phrase = reply.phrase.encode()
             with suppress(ClientGone):
-                client.respond(Response(reply.status, reply.phrase.encode(), headers, True))
+                client.respond(Response(reply.status, phrase, headers, bool(reply.body)))
                 await client.write(reply.body)
                 client.end()
         client.abort()

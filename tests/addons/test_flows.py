@@ -8,6 +8,7 @@ import threading
 from http.client import IncompleteRead
 from pathlib import Path
 
+import grpc
 import pytest
 from websockets.exceptions import ConnectionClosed
 
@@ -282,6 +283,19 @@ def test_a_response_that_breaks_off_is_not_passed_on_as_whole(gateway, far):
     ):
         response.read()
     assert broken.value.partial == b"data: 0\n\n"
+
+
+@pytest.mark.parametrize(("host", "path"), [("attacker.test", "/a/B"), ("api.test", "/a/B?kill")])
+def test_a_grpc_client_is_told_of_a_refusal(gateway, far, host, path):
+    trust = grpc.ssl_channel_credentials((gateway.folder / "ca.pem").read_bytes())
+    options = [("grpc.http_proxy", gateway.url)]
+    with (
+        grpc.secure_channel(f"{host}:{far.port}", trust, options) as channel,
+        pytest.raises(grpc.RpcError) as refused,
+    ):
+        channel.unary_unary(path)(b"hello", timeout=30)
+    assert refused.value.code() == grpc.StatusCode.PERMISSION_DENIED
+    assert far.received_nothing()
 
 
 def test_trailers_pass(gateway, far):
