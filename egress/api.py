@@ -147,7 +147,7 @@ class Sandbox:
             lambda: self._commands.run(words, data, env or {}, cwd, timeout, listeners)
         )
         if result.status == KILLED:
-            self._started.check_perimeter()
+            self._started.check_gateway_and_tripwire()
         if result.status == KILLED or self._started.ran_out_of_time():
             self._check_alive()
         return result
@@ -199,7 +199,7 @@ class Sandbox:
             return action()
         except EgressError:
             if not self.ending:
-                self._started.check_perimeter()
+                self._started.check_gateway_and_tripwire()
             self._check_alive()
             raise
 

@@ -9,10 +9,10 @@ import sys
 from contextlib import suppress
 
 UNCHANGED = -1
-"""In place of a group: the files are only being lent."""
+"""In place of a group: the files change hands only for a run."""
 
 
-def hand_over(root: str, owner: int | None, uid: int, gid: int, since: int = 0) -> None:
+def change_owner(root: str, owner: int | None, uid: int, gid: int, since: int = 0) -> None:
     """Gives what `owner` has (None: anyone) to `uid`. A group other than its own is kept.
 
     Files that have not changed `since` that time, in seconds, are left alone.
@@ -26,7 +26,9 @@ def hand_over(root: str, owner: int | None, uid: int, gid: int, since: int = 0) 
             if gid != UNCHANGED:
                 group = gid if owner in (None, found.st_gid) else UNCHANGED
                 os.chown(name, uid, group, dir_fd=folder, follow_symlinks=False)
-            elif _lendable(found, name if folder is None else f"/proc/self/fd/{folder}/{name}"):
+            elif _may_change_owner(
+                found, name if folder is None else f"/proc/self/fd/{folder}/{name}"
+            ):
                 with suppress(OSError):  # Immutable, or on a read-only disk: not ours to write.
                     os.chown(name, uid, UNCHANGED, dir_fd=folder, follow_symlinks=False)
 
@@ -37,11 +39,11 @@ def hand_over(root: str, owner: int | None, uid: int, gid: int, since: int = 0) 
                 change(name, descriptor)
 
 
-def _lendable(found: os.stat_result, path: str) -> bool:
+def _may_change_owner(found: os.stat_result, path: str) -> bool:
     """Only what is sure to come back as it was."""
     if stat.S_ISDIR(found.st_mode):
         return True
-    # Its other name may be outside, and would stay the borrower's if this one were deleted.
+    # Its other name may be outside, and would stay the workload's if this one were deleted.
     if found.st_nlink > 1:
         return False
     if not stat.S_ISREG(found.st_mode):
@@ -55,4 +57,4 @@ def _lendable(found: os.stat_result, path: str) -> bool:
 
 if __name__ == "__main__":
     path, former, *numbers = sys.argv[1:]
-    hand_over(path, None if former == "any" else int(former), *map(int, numbers))
+    change_owner(path, None if former == "any" else int(former), *map(int, numbers))

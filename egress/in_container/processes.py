@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-KEEPER = "/etc/egress/keeper"
+PAUSE_PROGRAM = "/etc/egress/keeper"
 MARKER = "EGRESS_COMMAND"
 """A variable with a value of its own for each command, which its children inherit."""
 
@@ -16,7 +16,7 @@ class Process(NamedTuple):
     parent: int
     session: int
     marker: str | None
-    is_keeper: bool
+    is_pause_program: bool
 
 
 def processes() -> Iterator[Process]:
@@ -32,5 +32,5 @@ def _read(folder: Path) -> Process:
     _, parent, _, session = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
     variables = os.fsdecode((folder / "environ").read_bytes()).split("\0")
     marker = next((each for each in variables if each.startswith(f"{MARKER}=")), None)
-    is_keeper = (folder / "cmdline").read_bytes() == f"{KEEPER}\0".encode()
-    return Process(int(folder.name), int(parent), int(session), marker, is_keeper)
+    is_pause_program = (folder / "cmdline").read_bytes() == f"{PAUSE_PROGRAM}\0".encode()
+    return Process(int(folder.name), int(parent), int(session), marker, is_pause_program)

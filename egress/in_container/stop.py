@@ -37,7 +37,7 @@ def _family(marker: str, known: set[int]) -> set[int]:
 
 
 def _commands() -> set[int]:
-    return {process.pid for process in processes() if not process.is_keeper}
+    return {process.pid for process in processes() if not process.is_pause_program}
 
 
 def _signal(pids: set[int], number: int) -> None:

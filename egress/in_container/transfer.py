@@ -22,9 +22,9 @@ PIECE = 2**20
 
 
 def enter(uid: int, gid: int) -> None:
-    keeper = next(process for process in processes() if process.is_keeper)
+    paused = next(process for process in processes() if process.is_pause_program)
     sys.meta_path.clear()  # From here on, an import would find the workload's files.
-    os.chdir(f"/proc/{keeper.pid}/root")
+    os.chdir(f"/proc/{paused.pid}/root")
     os.chroot(".")
     become(uid, gid, keep=0 if uid else ROOTS_FILE_RIGHTS)
     os.umask(0o022)

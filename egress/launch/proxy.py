@@ -74,7 +74,7 @@ class Proxy:
 
     @property
     def halted(self) -> Halted | None:
-        return self._link.halted
+        return self._client.halted
 
     def __enter__(self) -> Self:
         self._child = child = subprocess.Popen(
@@ -87,7 +87,7 @@ class Proxy:
             start_new_session=bool(self._front),
         )
         assert child.stdout
-        self._link = GatewayClient(
+        self._client = GatewayClient(
             child.stdout, self._write, self._prepared, lambda _: self.ended.set()
         )
         with self.folder.starting():
@@ -112,7 +112,7 @@ class Proxy:
             addons_socket=front.addons_socket if front else None,
             authority=front.authority if front else None,
         )
-        ready = self._link.start(launch)
+        ready = self._client.start(launch)
         self.port = ready.port
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._public_host, self._public_host)
         self.url = f"http://{bracketed(host)}:{front.port if front else ready.port}"
@@ -137,7 +137,7 @@ class Proxy:
         self._child.stdin.flush()
 
     def _stop(self, failed: bool) -> None:
-        self._link.finish("failed" if failed else "exited", None)
+        self._client.finish("failed" if failed else "exited", None)
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(timeout=5)
         self._child.kill()

@@ -15,7 +15,7 @@ LABEL = "egress.lease"
 RUN_LABEL = "egress.run"
 ROLE_LABEL = "egress.role"
 CLEANER = 'read -r x || for s in 1 2 5 20 60; do [ -e "$0" ] || break; "$@"; sleep $s; done'
-"""It tries again while the lease is there, which another user's sweep may have been holding."""
+"""It tries again while the folder is there, which another user's sweep may have been holding."""
 
 
 def run_locks_directory() -> Path:
@@ -59,7 +59,7 @@ class RunLock:
 
     @classmethod
     def if_dead(cls, path: Path) -> "RunLock | None":
-        """Takes over a dead run's lease. FileNotFoundError if it is gone altogether."""
+        """Takes over a dead run's lock. FileNotFoundError if it is gone altogether."""
         try:
             lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         except PermissionError:

@@ -19,12 +19,12 @@ from egress.sandbox.run_lock import LABEL, RunLock, locked, run_locks_directory
 from egress.workspace.changes import Store
 
 WORKSPACE_NOTE = "workspace-of"
-"""In a lease: a link to the run folder, if that holds a workspace's copy."""
+"""In a run lock's folder: a link to the run folder, if that holds a workspace's copy."""
 
 
-def remove_objects(engine: DockerEngine, lease: Path) -> None:
+def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
     """By label, so that whatever a failed start had got as far as making goes too."""
-    label = f"{LABEL}={lease}"
+    label = f"{LABEL}={lock_path}"
 
     def remove_network(network: str) -> None:
         with suppress(NotFound):
@@ -37,9 +37,9 @@ def remove_objects(engine: DockerEngine, lease: Path) -> None:
 
 
 @contextmanager
-def copying_in(lease: RunLock, folder: RunFolder) -> Iterator[None]:
+def copying_in(run_lock: RunLock, folder: RunFolder) -> Iterator[None]:
     """Half a copy is of no use, and may hold secrets yet. It goes at once if we are killed."""
-    (lease.path / WORKSPACE_NOTE).symlink_to(folder.path)
+    (run_lock.path / WORKSPACE_NOTE).symlink_to(folder.path)
     # A shell waits for its input to close.
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r x || rm -rf "$0"', Store(folder).path],
@@ -85,28 +85,28 @@ def sweep_in_turn(engine: DockerEngine) -> list[str]:
 
 def _sweep_if_dead(engine: DockerEngine, path: Path, own: bool) -> bool:
     try:
-        lease = RunLock.if_dead(path)
+        run_lock = RunLock.if_dead(path)
     except (FileNotFoundError, NotADirectoryError):
         remove_objects(engine, path)
         return True
-    if lease is None:
+    if run_lock is None:
         return False
     try:
         remove_objects(engine, path)
         # Anyone with the engine can write a label, so only our own folders are acted on.
         if own:
-            restore(engine, lease)
+            restore(engine, run_lock)
             if (note := path / WORKSPACE_NOTE).exists():
                 _finish(RunFolder(note.resolve()))
             shutil.rmtree(path, ignore_errors=True)
     finally:
-        lease.abandon()
+        run_lock.abandon()
     return True
 
 
 def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
-    if folder.path.resolve() not in _leased():
+    if folder.path.resolve() not in _locks_by_folder():
         if _has_ended(folder):
             _finish(folder)
         return
@@ -114,18 +114,18 @@ def collect_if_dead(folder: RunFolder) -> None:
     engine = DockerEngine()
     try:
         with locked(run_locks_directory().parent):
-            if lease := _leased().get(folder.path.resolve()):
-                _sweep_if_dead(engine, lease, own=True)
+            if run_lock := _locks_by_folder().get(folder.path.resolve()):
+                _sweep_if_dead(engine, run_lock, own=True)
     finally:
         engine.close()
 
 
 def _unfinished() -> list[RunFolder]:
-    """Runs that were killed, or whose disk filled, after they had given up their lease."""
+    """Runs that were killed, or whose disk filled, after they had given up their run lock."""
     folders = (RunFolder(entry.resolve()) for entry in runs_directory().glob("*"))
     ended = [folder for folder in folders if Store(folder).is_unfinished() and _has_ended(folder)]
-    leased = _leased()
-    return [folder for folder in dict.fromkeys(ended) if folder.path not in leased]
+    held = _locks_by_folder()
+    return [folder for folder in dict.fromkeys(ended) if folder.path not in held]
 
 
 def _has_ended(folder: RunFolder) -> bool:
@@ -133,10 +133,10 @@ def _has_ended(folder: RunFolder) -> bool:
     return folder.log.exists() and folder.log.stat().st_size > 0 and not is_live(folder.log)
 
 
-def _leased() -> dict[Path, Path]:
-    """For each run folder with a workspace, the lease that answers for it."""
-    leases = run_locks_directory().resolve().glob("[!.]*")
-    notes = (lease / WORKSPACE_NOTE for lease in leases)
+def _locks_by_folder() -> dict[Path, Path]:
+    """For each run folder with a workspace, the run lock that answers for it."""
+    run_locks = run_locks_directory().resolve().glob("[!.]*")
+    notes = (run_lock / WORKSPACE_NOTE for run_lock in run_locks)
     return {note.resolve(): note.parent for note in notes if note.exists()}
 
 

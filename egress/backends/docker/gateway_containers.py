@@ -44,14 +44,19 @@ class Attached:
     """A container whose input we hold. When we die it closes, and the program inside ends."""
 
     def __init__(
-        self, engine: DockerEngine, lease: RunLock, role: str, host: dict[str, Any], **config: Any
+        self,
+        engine: DockerEngine,
+        run_lock: RunLock,
+        role: str,
+        host: dict[str, Any],
+        **config: Any,
     ) -> None:
         self._engine, self._role = engine, role
         self._errors = bytearray()
         self.id = engine.create(
-            lease.name(role),
+            run_lock.name(role),
             host=CONFINED | host,
-            Labels=lease.labels(role),
+            Labels=run_lock.labels(role),
             OpenStdin=True,
             StdinOnce=True,
             **config,
@@ -81,7 +86,7 @@ class GatewayContainer(Attached):
     def __init__(
         self,
         engine: DockerEngine,
-        lease: RunLock,
+        run_lock: RunLock,
         image: str,
         run_folder: Path,
         network: Internal,
@@ -92,7 +97,7 @@ class GatewayContainer(Attached):
             "NetworkMode": network.name,
             "Mounts": [
                 bind(run_folder, RUN_FOLDER, writable=True),
-                bind(lease.folder("sockets"), SOCKETS, writable=True),
+                bind(run_lock.folder("sockets"), SOCKETS, writable=True),
             ],
             "ReadonlyRootfs": True,
             "Tmpfs": {"/tmp": "size=256m,mode=1777"},
@@ -112,7 +117,7 @@ class GatewayContainer(Attached):
             host["CapAdd"] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"]
         super().__init__(
             engine,
-            lease,
+            run_lock,
             "gateway",
             host,
             image=image,
@@ -130,8 +135,8 @@ class GatewayContainer(Attached):
 class AddonsContainer(Attached):
     """Runs the policy's scripts. It has no network, no credential and no file of the host's."""
 
-    def __init__(self, engine: DockerEngine, lease: RunLock, image: str) -> None:
-        folder = lease.folder("sockets") / ADDONS_FOLDER
+    def __init__(self, engine: DockerEngine, run_lock: RunLock, image: str) -> None:
+        folder = run_lock.folder("sockets") / ADDONS_FOLDER
         folder.mkdir()
         host = {
             "NetworkMode": "none",
@@ -144,7 +149,7 @@ class AddonsContainer(Attached):
         }
         super().__init__(
             engine,
-            lease,
+            run_lock,
             "addons",
             host,
             image=image,
@@ -192,7 +197,7 @@ class TripwireContainer(Attached):
     def __init__(
         self,
         engine: DockerEngine,
-        lease: RunLock,
+        run_lock: RunLock,
         image: str,
         network: Internal,
         spares: int,
@@ -210,13 +215,13 @@ class TripwireContainer(Attached):
             "ExtraHosts": [f"{name}:127.0.0.1" for name in local_names],
             "CapAdd": list(CAPABILITIES),
             "Devices": [{"PathOnHost": TUN, "PathInContainer": TUN, "CgroupPermissions": "rw"}],
-            "Mounts": [bind(lease.folder("sockets"), SOCKETS)],
+            "Mounts": [bind(run_lock.folder("sockets"), SOCKETS)],
             "Memory": 2**28,
             "Sysctls": sysctls,
         }
         super().__init__(
             engine,
-            lease,
+            run_lock,
             "tripwire",
             host,
             image=image,

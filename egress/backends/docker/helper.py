@@ -22,7 +22,7 @@ CAPABILITIES = (
 
 
 class Helper(Attached):
-    def __init__(self, engine: DockerEngine, lease: RunLock, image: str, tripwire: str) -> None:
+    def __init__(self, engine: DockerEngine, run_lock: RunLock, image: str, tripwire: str) -> None:
         host = {
             "NetworkMode": "none",
             "PidMode": f"container:{tripwire}",
@@ -32,7 +32,7 @@ class Helper(Attached):
             "PidsLimit": 256,
         }
         super().__init__(
-            engine, lease, "helper", host, image=image, User="0:0", Cmd=python("drain")
+            engine, run_lock, "helper", host, image=image, User="0:0", Cmd=python("drain")
         )
         self._telling = threading.Lock()
 

@@ -41,16 +41,16 @@ class Internal:
         return str(self.subnet[3])
 
 
-def create_internal(engine: DockerEngine, lease: RunLock) -> Internal:
-    return Internal(*_create(engine, lease, "internal", {NO_HOST_ADDRESS: "true"}))
+def create_internal(engine: DockerEngine, run_lock: RunLock) -> Internal:
+    return Internal(*_create(engine, run_lock, "internal", {NO_HOST_ADDRESS: "true"}))
 
 
-def create_uplink(engine: DockerEngine, lease: RunLock) -> str:
+def create_uplink(engine: DockerEngine, run_lock: RunLock) -> str:
     """One for each run, so that no other container is beside the gateway."""
     with explained("read the engine's MTU"):
         bridges = engine.api.networks(names=["bridge"])
     mtu = next((b["Options"].get(MTU) for b in bridges if b["Name"] == "bridge"), None)
-    return _create(engine, lease, "uplink", {MTU: mtu} if mtu else {})[0]
+    return _create(engine, run_lock, "uplink", {MTU: mtu} if mtu else {})[0]
 
 
 def check_uplink(engine: DockerEngine, name: str) -> None:
@@ -79,9 +79,9 @@ def free_subnets(pool: IPv4Network, taken: list[IPv4Network]) -> list[IPv4Networ
 
 
 def _create(
-    engine: DockerEngine, lease: RunLock, role: str, options: dict[str, str]
+    engine: DockerEngine, run_lock: RunLock, role: str, options: dict[str, str]
 ) -> tuple[str, IPv4Network]:
-    name = f"egress-{lease.path.name}-{role}"
+    name = f"egress-{run_lock.path.name}-{role}"
     with explained(f"create the {role} network"):
         for subnet in free_subnets(_pool(), _host_routes())[:ATTEMPTS]:
             try:
@@ -90,7 +90,7 @@ def _create(
                     driver="bridge",
                     internal=role == "internal",
                     options=options,
-                    labels=lease.labels(role),
+                    labels=run_lock.labels(role),
                     ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
                 )
             except APIError as error:

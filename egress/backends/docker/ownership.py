@@ -1,4 +1,4 @@
-"""Lending files to a workload that runs as someone else, and making them the user's again."""
+"""Handing files over to a workload that runs as someone else, and making them the user's again."""
 
 import json
 import os
@@ -9,69 +9,71 @@ from typing import NamedTuple
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import Images, python
 from egress.errors import EgressError
-from egress.in_container.owner import UNCHANGED, hand_over
+from egress.in_container.owner import UNCHANGED, change_owner
 from egress.sandbox.run_lock import RunLock, locked
 
 RECORD = "loans.json"
 
 
-class Loan(NamedTuple):
+class Handover(NamedTuple):
     path: str
-    borrower: int
-    lent: bool
-    """Whether the user's files are made the borrower's for the run. Root needs no such thing."""
+    uid: int
+    chown: bool
+    """Whether the user's files are made `uid`'s for the run. Root needs no such thing."""
     whole: bool = False
-    """Whether every file becomes the user's afterwards, and not only the borrower's."""
+    """Whether every file becomes the user's afterwards, and not only those of `uid`."""
     since: int = 0
-    """When it began, if nothing was lent: what the borrower owned before that stays its own."""
+    """When it began, if no owner was changed: what `uid` owned before that stays its own."""
 
 
-def lend(engine: DockerEngine, lease: RunLock, loans: list[Loan]) -> None:
-    if not loans:
+def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]) -> None:
+    if not handovers:
         return
-    loans = [x if x.lent or x.whole else x._replace(since=int(time.time()) - 1) for x in loans]
-    if any(loan.lent and not loan.whole for loan in loans):
-        lease.clean_if_killed()
-    with locked(lease.path.parent):
-        # Written first, so that the next sweep takes back a killed run's loans.
-        (lease.path / RECORD).write_text(json.dumps(loans))
-        for loan in loans:
-            if loan.lent:
-                _change(engine, lease, loan.path, os.getuid(), loan.borrower, UNCHANGED)
+    handovers = [
+        x if x.chown or x.whole else x._replace(since=int(time.time()) - 1) for x in handovers
+    ]
+    if any(each.chown and not each.whole for each in handovers):
+        run_lock.clean_if_killed()
+    with locked(run_lock.path.parent):
+        # Written first, so that the next sweep restores a killed run's files.
+        (run_lock.path / RECORD).write_text(json.dumps(handovers))
+        for each in handovers:
+            if each.chown:
+                _change(engine, run_lock, each.path, os.getuid(), each.uid, UNCHANGED)
 
 
-def restore(engine: DockerEngine, lease: RunLock) -> None:
+def restore(engine: DockerEngine, run_lock: RunLock) -> None:
     """Once the workload is dead. A folder that another run is using goes back when that ends."""
-    if not (lease.path / RECORD).exists():
+    if not (run_lock.path / RECORD).exists():
         return
-    with locked(lease.path.parent):
-        records = set(lease.path.parent.glob(f"*/{RECORD}")) - {lease.path / RECORD}
-        for loan in _read(lease.path / RECORD):
-            sharing = (r for r in records if any(_overlap(loan, other) for other in _read(r)))
+    with locked(run_lock.path.parent):
+        records = set(run_lock.path.parent.glob(f"*/{RECORD}")) - {run_lock.path / RECORD}
+        for each in _read(run_lock.path / RECORD):
+            sharing = (r for r in records if any(_overlap(each, other) for other in _read(r)))
             if heir := next(sharing, None):
-                heir.write_text(json.dumps([*_read(heir), loan]))
+                heir.write_text(json.dumps([*_read(heir), each]))
             # Under another writable mount, the workload could have put a link on the way to it.
-            elif os.path.lexists(loan.path) and os.path.realpath(loan.path) == loan.path:
-                owner = None if loan.whole else loan.borrower
-                _change(engine, lease, loan.path, owner, os.getuid(), os.getgid(), loan.since)
-        (lease.path / RECORD).unlink()
+            elif os.path.lexists(each.path) and os.path.realpath(each.path) == each.path:
+                owner = None if each.whole else each.uid
+                _change(engine, run_lock, each.path, owner, os.getuid(), os.getgid(), each.since)
+        (run_lock.path / RECORD).unlink()
 
 
-def _read(record: Path) -> list[Loan]:
+def _read(record: Path) -> list[Handover]:
     try:
-        return [Loan(*fields) for fields in json.loads(record.read_text())]
+        return [Handover(*fields) for fields in json.loads(record.read_text())]
     except ValueError:
-        return []  # Its run died while writing it, so before lending anything.
+        return []  # Its run died while writing it, so before changing anything.
 
 
-def _overlap(one: Loan, other: Loan) -> bool:
+def _overlap(one: Handover, other: Handover) -> bool:
     nested = os.path.commonpath([one.path, other.path]) in (one.path, other.path)
-    return nested and one.borrower == other.borrower
+    return nested and one.uid == other.uid
 
 
 def _change(
     engine: DockerEngine,
-    lease: RunLock,
+    run_lock: RunLock,
     path: str,
     owner: int | None,
     uid: int,
@@ -79,13 +81,13 @@ def _change(
     since: int = 0,
 ) -> None:
     if os.getuid() == 0:
-        hand_over(path, owner, uid, gid, since)
+        change_owner(path, owner, uid, gid, since)
         return
     container = engine.create(
         None,
         image=Images(engine).gateway(),
         Cmd=python("owner", "/files", "any" if owner is None else owner, uid, gid, since),
-        Labels=lease.labels("owner"),
+        Labels=run_lock.labels("owner"),
         host={
             "Mounts": [bind(path, "/files", writable=True)],
             "NetworkMode": "none",

@@ -20,7 +20,7 @@ _ARM64 = (
 _MACHINES = {"x86_64": (62, _X86_64), "aarch64": (183, _ARM64), "arm64": (183, _ARM64)}
 
 
-def keeper() -> bytes:
+def pause_program() -> bytes:
     """A static executable: the file's header, one segment's, and the code. See elf(5)."""
     if platform.machine() not in _MACHINES:
         raise EgressError(f"Sandbox.exec needs x86-64 or ARM64, not {platform.machine()}.")

@@ -38,7 +38,7 @@ class Run[Parts: Startup]:
         """Builds everything, and does not yet start the workload."""
         self._limits: LimitWatch | None = None
         self._standby: subprocess.Popen[bytes] | None = None
-        self._verdict = str(parts.lease.path / "verdict")
+        self._verdict = str(parts.run_lock.path / "verdict")
         self._deciding, self._closing = threading.Lock(), threading.Lock()
         self._over = threading.Event()
         self._started = self._closed = False
@@ -71,7 +71,7 @@ class Run[Parts: Startup]:
         self._end("failed", told or type(error).__name__)
         self.close()
 
-    def check_perimeter(self) -> None:
+    def check_gateway_and_tripwire(self) -> None:
         """A workload that was killed may have died with the tripwire, or with the gateway."""
         if not self.parts.tripwire.flush() and not self._over.wait(CAUSE_SECONDS):
             self.halt("failed", "the tripwire died, and the workload with it")
@@ -84,7 +84,7 @@ class Run[Parts: Startup]:
     def note_death(self) -> None:
         """A workload that only waits for commands has ended, and we may not have asked for it."""
         if not self.ending and not self._closed:
-            self.check_perimeter()
+            self.check_gateway_and_tripwire()
             self.halt("failed", "a command killed the process that keeps the sandbox alive")
 
     def close(self, status: int = 0, message: str | None = None) -> Ending:
@@ -113,14 +113,14 @@ class Run[Parts: Startup]:
         if self._started:
             # So that the log is sealed after the last thing that the workload could do.
             self.parts.kill()
-            self.check_perimeter()
+            self.check_gateway_and_tripwire()
         self._decide(exited)
-        link, ending = self.parts.link, self.ending or exited
-        if link:
+        client, ending = self.parts.gateway_client, self.ending or exited
+        if client:
             # A workload that only waits for commands has no status of its own.
             closed = ending.outcome == "exited" and self.parts.plan.command is None
-            link.finish(ending.outcome, None if closed else ending.status, ending.message)
-            if (halted := link.halted) and ending.outcome == "exited":
+            client.finish(ending.outcome, None if closed else ending.status, ending.message)
+            if (halted := client.halted) and ending.outcome == "exited":
                 self.ending = Ending(halted.outcome, STATUS[halted.outcome], halted.message)
 
     def _collect(self) -> None:

@@ -33,7 +33,7 @@ class SingleContainer(Startup):
         images = Images(engine, notify=plan.notify)
         image = images.fetch(settings.image or images.workload())
         self.own_image = images.gateway()
-        content = ImageContent(engine, image, self.lease.labels("image"))
+        content = ImageContent(engine, image, self.run_lock.labels("image"))
         config = image.get("Config") or {}
         if plan.command == [] and not (config.get("Cmd") or config.get("Entrypoint")):
             raise EgressError("the image has no command of its own. Give one after `--`.")
@@ -86,7 +86,7 @@ class SingleContainer(Startup):
         return safe
 
     def _start_helper(self) -> Helper:
-        self.helper = Helper(self.engine, self.lease, self.own_image, self.tripwire.id)
+        self.helper = Helper(self.engine, self.run_lock, self.own_image, self.tripwire.id)
         self._closers.append(self.helper.streams.close)
         self.helper.start()
         return self.helper
@@ -97,7 +97,7 @@ class SingleContainer(Startup):
         if settings.workspace:
             from egress.workspace.snapshot import snapshot
 
-            with cleanup.copying_in(self.lease, self.prepared.folder):
+            with cleanup.copying_in(self.run_lock, self.prepared.folder):
                 copy = snapshot(
                     Path(settings.workspace),
                     self.prepared.folder,
@@ -109,13 +109,16 @@ class SingleContainer(Startup):
             for notice in copy.left_out:
                 self.plan.notify(notice)
             if stranger:
-                due.append(ownership.Loan(str(self.workspace), account.uid, os.getuid() != 0, True))
+                due.append(
+                    ownership.Handover(str(self.workspace), account.uid, os.getuid() != 0, True)
+                )
         if stranger and account.uid in (0, STAND_IN):
             sources = (str(Path(m.source).resolve()) for m in settings.mounts if m.writable)
             due += [
-                ownership.Loan(source, account.uid, lent=account.uid != 0) for source in sources
+                ownership.Handover(source, account.uid, chown=account.uid != 0)
+                for source in sources
             ]
-        ownership.lend(self.engine, self.lease, due)
+        ownership.hand_over(self.engine, self.run_lock, due)
         for notice in unreadable(settings.mounts, account.uid, account.gid):
             self.plan.notify(notice)
 
@@ -135,7 +138,7 @@ class SingleContainer(Startup):
         env |= self._client_env(network) | settings.env | self.prepared.dummies
         self.workload = Workload(
             self.engine,
-            self.lease,
+            self.run_lock,
             image=content.id,
             tripwire=self.tripwire.id,
             settings=settings,
@@ -152,7 +155,7 @@ class SingleContainer(Startup):
         folders = [mount.source for mount in settings.mounts if mount.writable]
         folders += [str(self.workspace)] if self.workspace else []
         helper = self._starting_helper.result().id if plan.command is None else None
-        self._measure(f"{LABEL}={self.lease.path}", folders, helper=helper)
+        self._measure(f"{LABEL}={self.run_lock.path}", folders, helper=helper)
 
     def _settle_in(self, image: "Survey") -> None:
         """In one step, as each costs the start a tenth of a second."""

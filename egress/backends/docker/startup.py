@@ -76,16 +76,16 @@ class Startup(ABC):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.engine = DockerEngine()
-        self.lease = RunLock.new()
+        self.run_lock = RunLock.new()
         self.workspace: Path | None = None
-        self.link: GatewayClient | None = None
+        self.gateway_client: GatewayClient | None = None
         self.local_names: list[str] = []
         """Host names that stand for the sandbox's own loopback."""
         self._folder: RunFolder | None = None
         self._pool = ThreadPoolExecutor(8, "egress-start")
         self._addons: AddonsContainer | None = None
         self._closers: list[Callable[[], None]] = []
-        self._perimeter: list[Attached] = []
+        self._guarding: list[Attached] = []
 
     @abstractmethod
     def build(self, on_halt: Callable[[Halted], None]) -> None:
@@ -99,14 +99,14 @@ class Startup(ABC):
 
     def record(self, record: HostRecord) -> int:
         """Returns once the record is in the log, with the id that it has there."""
-        assert self.link
-        return self.link.record(record)
+        assert self.gateway_client
+        return self.gateway_client.record(record)
 
     def cause_of(self, error: EgressError) -> EgressError:
         """When the engine goes or a container is killed, the step that fails is any at all."""
         deadline = time.monotonic() + DEATH_NOTICED_SECONDS
         try:
-            while self._perimeter and time.monotonic() < deadline:
+            while self._guarding and time.monotonic() < deadline:
                 self._check_not_killed()
                 time.sleep(0.1)
         except EgressError as cause:
@@ -114,7 +114,7 @@ class Startup(ABC):
         return error
 
     def _check_not_killed(self) -> None:
-        for container in self._perimeter:
+        for container in self._guarding:
             container.check_not_killed()
 
     def dismantle(self) -> None:
@@ -122,14 +122,14 @@ class Startup(ABC):
         try:
             for close in self._closers:
                 close()
-            cleanup.remove_objects(self.engine, self.lease.path)
-            ownership.restore(self.engine, self.lease)
+            cleanup.remove_objects(self.engine, self.run_lock.path)
+            ownership.restore(self.engine, self.run_lock)
             self._free_unused_folder()
         except BaseException:
-            self.lease.abandon()
+            self.run_lock.abandon()
             raise
         else:
-            self.lease.end()
+            self.run_lock.end()
         finally:
             self.engine.close()
 
@@ -144,14 +144,14 @@ class Startup(ABC):
 
     def _begin_networks(self) -> Future[Internal]:
         """Early, as they need nothing else. The uplink is needed later, so it goes second."""
-        engine, lease, named = self.engine, self.lease, self.plan.uplink
+        engine, run_lock, named = self.engine, self.run_lock, self.plan.uplink
         if named:
             networks.check_uplink(engine, named)
-        internal = self._pool.submit(networks.create_internal, engine, lease)
+        internal = self._pool.submit(networks.create_internal, engine, run_lock)
 
         def uplink() -> str:
             internal.result()
-            return named or networks.create_uplink(engine, lease)
+            return named or networks.create_uplink(engine, run_lock)
 
         self._uplink = self._pool.submit(uplink)
         return internal
@@ -161,30 +161,30 @@ class Startup(ABC):
 
         plan = self.plan
         self.prepared = prepare(plan.policy, run_dir=plan.run_dir, image_registries=image)
-        self.lease.run, self._folder = self.prepared.run, self.prepared.folder
+        self.run_lock.run, self._folder = self.prepared.run, self.prepared.folder
 
     def _start_gateway(self, network: Internal) -> GatewayContainer:
         folder = self.prepared.folder.path.resolve()
         gateway = GatewayContainer(
-            self.engine, self.lease, self.own_image, folder, network, self._spares
+            self.engine, self.run_lock, self.own_image, folder, network, self._spares
         )
         self._closers.append(gateway.streams.close)
-        self._perimeter.append(gateway)
+        self._guarding.append(gateway)
         gateway.start()
         # While it imports, which takes longer.
         gateway.join(self._uplink.result())
         if self.prepared.scripts:
-            self._addons = AddonsContainer(self.engine, self.lease, self.own_image)
+            self._addons = AddonsContainer(self.engine, self.run_lock, self.own_image)
             self._closers.append(self._addons.close)
             self._addons.start()
         return gateway
 
     def _create_tripwire(self, network: Internal) -> TripwireContainer:
         self.tripwire = TripwireContainer(
-            self.engine, self.lease, self.own_image, network, self._spares, self.local_names
+            self.engine, self.run_lock, self.own_image, network, self._spares, self.local_names
         )
         self._closers.append(self.tripwire.streams.close)
-        self._perimeter.append(self.tripwire)
+        self._guarding.append(self.tripwire)
         return self.tripwire
 
     def _measure(
@@ -195,7 +195,7 @@ class Startup(ABC):
         helper: str | None = None,
     ) -> None:
         """Notes what the limits apply to: the containers with that label, and what they write."""
-        limits, usage_labels = self.plan.policy.sandbox.limits, self.lease.labels("usage")
+        limits, usage_labels = self.plan.policy.sandbox.limits, self.run_lock.labels("usage")
         self.watched = Watched(
             label=label,
             tripwire=self.tripwire.id,
@@ -225,7 +225,9 @@ class Startup(ABC):
         from egress.launch.gateway_client import GatewayClient
 
         plan, settings = self.plan, self.plan.policy.sandbox
-        ports = [HostPort(port, self.lease.folder("sockets")) for port in set(settings.host_ports)]
+        ports = [
+            HostPort(port, self.run_lock.folder("sockets")) for port in set(settings.host_ports)
+        ]
         self._closers += [port.close for port in ports]
         launch = self.prepared.launch(
             run_dir=gateway_containers.RUN_FOLDER,
@@ -243,12 +245,12 @@ class Startup(ABC):
             ask_seconds=plan.ask_seconds,
             addons_socket=gateway_containers.ADDONS_SOCKET if self.prepared.scripts else None,
         )
-        self.link = GatewayClient(
+        self.gateway_client = GatewayClient(
             gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.asker
         )
         with self.prepared.folder.starting():
             try:
-                self._ca_pem = self.link.start(launch).ca_pem
+                self._ca_pem = self.gateway_client.start(launch).ca_pem
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_words}".strip()) from None
         if self._addons:

@@ -14,9 +14,9 @@ from egress.backends.docker.account import Account
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.files import FileEntry
 from egress.backends.docker.gateway_containers import CONFINED
-from egress.backends.docker.pause_program import keeper
+from egress.backends.docker.pause_program import pause_program
 from egress.errors import EgressError
-from egress.in_container.processes import KEEPER
+from egress.in_container.processes import PAUSE_PROGRAM
 from egress.policy.model import SandboxSettings
 from egress.sandbox.mounts import CLIENT_FILES, WORKSPACE
 from egress.sandbox.run_lock import RunLock
@@ -59,7 +59,7 @@ class Workload:
     def __init__(
         self,
         engine: DockerEngine,
-        lease: RunLock,
+        run_lock: RunLock,
         *,
         image: str,
         tripwire: str,
@@ -80,7 +80,7 @@ class Workload:
         self._ended = False
         self.account = account
         self.folder = WORKSPACE if workspace else folder
-        self._client_files = lease.folder("clients")
+        self._client_files = run_lock.folder("clients")
         self._client_files.chmod(0o755)
         mounts = [bind(self._client_files, CLIENT_FILES)]
         mounts += [bind(workspace, WORKSPACE, writable=True)] if workspace else []
@@ -93,12 +93,12 @@ class Workload:
             mounts.append(bind(self._client_files / placed[target], target))
         process: dict[str, Any] = {"Cmd": list(command or ()), "OpenStdin": True, "StdinOnce": True}
         if command is None:
-            self.provide({posixpath.basename(KEEPER): keeper()}, mode=0o755)
-            process = {"Entrypoint": [KEEPER], "Cmd": []}
+            self.provide({posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
+            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
         self.id = engine.create(
-            lease.name("workload"),
+            run_lock.name("workload"),
             image=image,
-            Labels=lease.labels("workload"),
+            Labels=run_lock.labels("workload"),
             User=f"{account.uid}:{account.gid}",
             Env=[f"{name}={value}" for name, value in env.items()],
             WorkingDir=self.folder,

@@ -22,7 +22,7 @@ def inspect(run_id, role):
 
 
 def remains():
-    """The containers, networks and leases of this test's runs."""
+    """The containers, networks and run locks of this test's runs."""
     label = '{{.Label "egress.lease"}}'
     lines = docker("ps", "-a", "--format", label + " {{.Names}}").splitlines()
     lines += docker("network", "ls", "--format", label + " {{.Name}}").splitlines()

@@ -13,7 +13,7 @@ import pytest
 
 import egress
 from egress import EgressError, Sandbox, SandboxEnded
-from egress.backends.docker.pause_program import keeper
+from egress.backends.docker.pause_program import pause_program
 from tests.backends.docker.support import container, remains
 from tests.support import cli
 from tests.support.docker import docker
@@ -146,8 +146,8 @@ def bare_image():
     name, packed = f"test-bare:{uuid.uuid4().hex[:12]}", io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         member = tarfile.TarInfo("wait")
-        member.size, member.mode = len(keeper()), 0o755
-        archive.addfile(member, io.BytesIO(keeper()))
+        member.size, member.mode = len(pause_program()), 0o755
+        archive.addfile(member, io.BytesIO(pause_program()))
         home = tarfile.TarInfo("home")
         home.type, home.linkname = tarfile.SYMTYPE, "var/home"
         archive.addfile(home)

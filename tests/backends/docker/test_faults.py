@@ -48,7 +48,7 @@ def test_a_killed_command_takes_the_workload_along_and_clean_does_the_rest(tmp_p
     # Another test's run may have swept them away already, which needs them dead just the same.
     wait_for(lambda: not any(docker("ps", "-q", "-f", f"id={id}") for id in state.values()))
     assert not read_records(run.folder, "end")
-    # Lent files do not wait for anyone to clean up.
+    # Files that were handed over do not wait for anyone to clean up.
     wait_for(lambda: (shared / "notes").stat().st_uid == tmp_path.stat().st_uid)
     wait_for(lambda: egress("clean").status == 0 and remains() == [])
     assert "+work" in egress("diff", run.folder).stdout

@@ -12,7 +12,7 @@ from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
 from egress.sandbox.run_lock import RUN_LABEL, RunLock
 
-LEASE_LABEL = "egress.compose"
+COMPOSE_LABEL = "egress.compose"
 TRIPWIRE_LABEL = "egress.tripwire"
 PROJECT_LABEL = "com.docker.compose.project"
 RESTART_SECONDS = 5
@@ -22,10 +22,10 @@ LIVE_STATES = ("running", "paused", "restarting")
 
 
 class Containers:
-    def __init__(self, engine: DockerEngine, lease: RunLock) -> None:
+    def __init__(self, engine: DockerEngine, run_lock: RunLock) -> None:
         self._engine = engine
         self._killed = threading.Event()
-        self.label = f"{LEASE_LABEL}={lease.path}"
+        self.label = f"{COMPOSE_LABEL}={run_lock.path}"
 
     def kill(self) -> None:
         self._killed.set()
@@ -53,9 +53,9 @@ class Containers:
 
 
 def runs_of(engine: DockerEngine, project: str) -> dict[str, Path]:
-    """The runs that the project's containers belong to, with their leases."""
+    """The runs that the project's containers belong to, with their run locks."""
     labels = [each["Labels"] for each in _services(engine, f"{PROJECT_LABEL}={project}")]
-    return {each[RUN_LABEL]: Path(each[LEASE_LABEL]) for each in labels}
+    return {each[RUN_LABEL]: Path(each[COMPOSE_LABEL]) for each in labels}
 
 
 def _services(engine: DockerEngine, label: str) -> list[dict[str, Any]]:
@@ -69,13 +69,13 @@ def _services(engine: DockerEngine, label: str) -> list[dict[str, Any]]:
     ]
 
 
-def service_labels(lease: RunLock, tripwire: str) -> dict[str, str]:
-    return {LEASE_LABEL: str(lease.path), RUN_LABEL: lease.run, TRIPWIRE_LABEL: tripwire}
+def service_labels(run_lock: RunLock, tripwire: str) -> dict[str, str]:
+    return {COMPOSE_LABEL: str(run_lock.path), RUN_LABEL: run_lock.run, TRIPWIRE_LABEL: tripwire}
 
 
-def is_held(lease: Path) -> bool:
+def is_held(run_lock: Path) -> bool:
     try:
-        dead = RunLock.if_dead(lease)
+        dead = RunLock.if_dead(run_lock)
     except (FileNotFoundError, NotADirectoryError):
         return False
     if dead:

@@ -21,7 +21,7 @@ def take_down(compose: Compose, *, volumes: bool) -> list[str]:
         if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
             raise EgressError("Compose could not take the project down. See what it says above.")
         deadline = time.monotonic() + PATIENCE
-        while held := [run for run, lease in runs.items() if is_held(lease)]:
+        while held := [run for run, run_lock in runs.items() if is_held(run_lock)]:
             if time.monotonic() > deadline:
                 raise EgressError(f"the services are gone, but run {held[0]} has not ended.")
             time.sleep(PAUSE)

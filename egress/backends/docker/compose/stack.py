@@ -1,4 +1,4 @@
-"""A run whose workload is a Compose project: a sandbox's perimeter, with every service inside."""
+"""A run whose workload is a Compose project: one gateway and tripwire, for every service."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class Stack(Startup):
         check_settings(self._project.model)
         super().__init__(plan)
         self.local_names = local_names(self._project.model)
-        self.containers = Containers(self.engine, self.lease)
+        self.containers = Containers(self.engine, self.run_lock)
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, project, later = self.plan, self.engine, self._project, self._pool.submit
@@ -77,7 +77,7 @@ class Stack(Startup):
         own_files = {
             s.name: self._own_files(s, surveys[s.name], rewritten[s.name]) for s in self._services
         }
-        self._hand_over(network.result(), own_files)
+        self._change_owner(network.result(), own_files)
         self.tripwire.await_armed(self._check_not_killed)
         later(self._sweep)
 
@@ -100,7 +100,7 @@ class Stack(Startup):
 
     @property
     def _file(self) -> Path:
-        return self.lease.path / "compose.json"
+        return self.run_lock.path / "compose.json"
 
     def _read(self, images: Images, name: str, settings: Settings) -> Service:
         policy = self.plan.policy
@@ -109,7 +109,7 @@ class Stack(Startup):
             check_volumes(self.engine, self._project, volumes, policy, self.plan.run_dir)
             image = self._image(images, name, settings)
             found = images.fetch(image)
-            content = ImageContent(self.engine, found, self.lease.labels("image"))
+            content = ImageContent(self.engine, found, self.run_lock.labels("image"))
             wishes = replace(
                 policy.sandbox,
                 user=str(settings.get("user") or "") or policy.sandbox.user,
@@ -169,9 +169,10 @@ class Stack(Startup):
             folders |= writable
             if account.uid != os.getuid() and account.uid in (0, STAND_IN):
                 due += [
-                    ownership.Loan(path, account.uid, lent=account.uid != 0) for path in writable
+                    ownership.Handover(path, account.uid, chown=account.uid != 0)
+                    for path in writable
                 ]
-        ownership.lend(self.engine, self.lease, list(dict.fromkeys(due)))
+        ownership.hand_over(self.engine, self.run_lock, list(dict.fromkeys(due)))
         for service in self._services:
             account = service.account
             for notice in unreadable(self._mounts(service), account.uid, account.gid):
@@ -179,7 +180,7 @@ class Stack(Startup):
         named = {mount.source for service in self._services for mount in service.volumes.named}
         self._measure(self.containers.label, folders, named)
 
-    def _hand_over(self, network: Internal, own_files: dict[str, list[Mount]]) -> None:
+    def _change_owner(self, network: Internal, own_files: dict[str, list[Mount]]) -> None:
         """Writes the client files, and the project as Compose is to start it."""
         prepared, settings = self.prepared, self.plan.policy.sandbox
         env = self._client_env(network)
@@ -195,14 +196,14 @@ class Stack(Startup):
                 tripwire=self.tripwire.id,
                 env=env | settings.env | prepared.dummies,
                 mounts=shared + own_files[service.name],
-                labels=service_labels(self.lease, self.tripwire.id),
+                labels=service_labels(self.run_lock, self.tripwire.id),
                 limits=settings.limits,
             )
             project["services"][service.name] = with_dummies(confined, prepared)
         self._file.write_text(json.dumps(project, ensure_ascii=False, default=str))
 
     def _provide(self) -> list[Mount]:
-        policy, folder = self.prepared.policy, self.lease.folder("clients")
+        policy, folder = self.prepared.policy, self.run_lock.folder("clients")
         provide(folder, self._client_files())
         placed = [Mount(str(folder / name), path) for path, name in placed_files(policy).items()]
         return [Mount(str(folder), CLIENT_FILES), *placed]
@@ -219,6 +220,6 @@ class Stack(Startup):
         files = {path: entry.content or b"" for path, entry in (lists | settings).items()}
         if service.account.passwd:
             files["/etc/passwd"] = service.account.passwd.encode()
-        folder = self.lease.folder(f"service-{service.name}")
+        folder = self.run_lock.folder(f"service-{service.name}")
         provide(folder, {str(number): content for number, content in enumerate(files.values())})
         return [Mount(str(folder / str(number)), path) for number, path in enumerate(files)]

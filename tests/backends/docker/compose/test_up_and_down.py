@@ -144,7 +144,7 @@ def test_a_detached_job_is_sealed_when_it_ends_and_keeps_its_output_and_files(pr
 
 
 @pytest.mark.parametrize("role", ["gateway", "tripwire"])
-def test_when_the_perimeter_dies_even_a_restarting_service_stays_dead(project, role):
+def test_when_the_gateway_or_tripwire_dies_even_a_restarting_service_stays_dead(project, role):
     project.write({"agent": WAITS | {"restart": "always"}})
     docker("kill", container(started(project)["run"], role))
     wait_for(lambda: not remains() and not project.containers(), "the service to die")
