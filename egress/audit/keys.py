@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from egress.audit.folder import runs_directory, user_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
+from egress.records import RunKey
 from egress.text_files import decode_text
 
 PRIVATE_KEY_NAME = "signing-key.pem"
@@ -39,19 +40,15 @@ def run_key(run: str) -> tuple[Secret, dict[str, str]]:
     }
 
 
-def is_vouched(run: str, field: object, trusted: Ed25519PublicKey) -> bool:
+def is_vouched(run: str, field: RunKey, trusted: Ed25519PublicKey) -> bool:
     """Whether `trusted` vouched for the run's key in a `key` field."""
-    return isinstance(field, dict) and is_signed(
-        trusted, str(field.get("voucher")), _statement(run, str(field.get("public")))
-    )
+    return is_signed(trusted, field["voucher"], _statement(run, field["public"]))
 
 
-def claimed_key(field: object) -> Ed25519PublicKey | None:
+def claimed_key(field: RunKey) -> Ed25519PublicKey | None:
     """The run's key in a `key` field, whoever put it there."""
-    if not isinstance(field, dict):
-        return None
     try:
-        key = serialization.load_der_public_key(base64.b64decode(str(field.get("public"))))
+        key = serialization.load_der_public_key(base64.b64decode(field["public"]))
     except (ValueError, UnsupportedAlgorithm):
         return None
     return key if isinstance(key, Ed25519PublicKey) else None

@@ -2,15 +2,14 @@
 
 import fcntl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import msgspec
 
 from egress.records import (
     KINDS,
-    AnyRecord,
     EndRecord,
     KnownRecord,
     Record,
@@ -79,6 +78,10 @@ class Lines:
             yield from lines
 
 
+def parsed(lines: Iterable[bytes]) -> Iterator[tuple[bytes, Record]]:
+    return ((line, parse(line)) for line in lines)
+
+
 def read_lines(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from Lines(file)
@@ -97,18 +100,18 @@ def start_record(path: Path) -> StartRecord:
 
 
 def end_record(path: Path) -> EndRecord | None:
-    last: Record | None = last_record(path)
+    last = last_record(path)
     return last if isinstance(last, EndRecord) else None
 
 
-def last_record(path: Path) -> AnyRecord | None:
+def last_record(path: Path) -> Record | None:
     with path.open("rb") as file:
         size = file.seek(0, 2)
         for length in (_BLOCK, LONGEST_LINE):
             file.seek(max(0, size - length))
             lines = file.read(length).split(b"\n")[:-1]
             if len(lines) > 1 or (lines and length >= size):
-                return cast(AnyRecord, parse(lines[-1]))
+                return parse(lines[-1])
     return None
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
-from egress.audit.reader import DAMAGED, Lines, is_live, parse
+from egress.audit.reader import DAMAGED, Lines, is_live, parsed, read_records
 from egress.records import FIRST_PREV, SIGNATURE_MARK, EndRecord, Record, SignedRecord, StartRecord
 
 Status = Literal["intact", "cut-short", "running", "altered", "untrusted"]
@@ -106,19 +106,17 @@ class Verification:
         live = is_live(self._folder.log)
         with self._folder.log.open("rb") as file:
             lines = Lines(file)
-            remaining = iter(lines)
+            remaining = parsed(lines)
             number, prev, sealed = 0, FIRST_PREV, False
             try:
-                for line in remaining:
-                    record = parse(line)
+                for line, record in remaining:
                     yield line, record
                     number += 1
                     if number == 1:
                         self._check_start(line, record)
                     elif sealed or record.prev != prev or record.seq != number - 1:
-                        following = next(remaining, None)
-                        after = None if following is None else parse(following)
-                        if following is not None and after is not None:
+                        following, after = next(remaining, (b"", None))
+                        if after is not None:
                             yield following, after
                         raise self._diagnose(number, prev, line, record, after, sealed)
                     elif record.signature or isinstance(record, SignedRecord):
@@ -132,7 +130,7 @@ class Verification:
                 self.verdict = self._verdict("sealed", None, number)
             except _Fault as fault:
                 self.verdict = self._verdict(fault.cause, fault.line, number)
-                yield from ((line, parse(line)) for line in remaining)
+                yield from remaining
 
     def _check_start(self, line: bytes, start: Record) -> None:
         self._start = start if isinstance(start, StartRecord) else StartRecord(run=start.run)
@@ -142,15 +140,15 @@ class Verification:
             if start.seq <= 0:
                 raise _Fault("line-changed", 1)
             raise _Fault("lines-out-of-order" if self._has(0) else "line-missing", 1)
-        vouchers = [key for key in self._trusted if is_vouched(start.run, start.key, key)]
-        if vouchers:
+        if (key := start.key) is None:
+            raise _Fault("line-changed", 1)
+        if vouchers := [each for each in self._trusted if is_vouched(start.run, key, each)]:
             self._signer = vouchers[0]
+        elif key["signer"] in map(fingerprint, self._trusted):
+            raise _Fault("line-changed", 1)
         else:
-            claimed = start.key["signer"] if start.key else None
-            if claimed is None or claimed in map(fingerprint, self._trusted):
-                raise _Fault("line-changed", 1)
             self._distrust = "other-key" if self._trusted else "no-key"
-        self._key = claimed_key(start.key)
+        self._key = claimed_key(key)
         if not self._is_signed(line):
             raise _Fault("line-changed", 1)
         self._signed = 1
@@ -183,8 +181,7 @@ class Verification:
         return _Fault("line-changed", number if own_fault else number - 1)
 
     def _has(self, seq: int) -> bool:
-        with self._folder.log.open("rb") as file:
-            return any(parse(line).seq == seq for line in Lines(file))
+        return any(record.seq == seq for record in read_records(self._folder.log))
 
     def _check_signatures(self, chained_up_to: int | None = None) -> None:
         """A signature covers the whole chain before it, so a good last one settles them all."""

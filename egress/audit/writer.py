@@ -5,7 +5,8 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -57,14 +58,23 @@ class AuditLog:
         mask: Callable[[str], str],
         limit: int = SIZE_LIMIT,
     ) -> None:
+        self._run, self._task = run, task
+        self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
+        self._fd = _open_new(path)
+        self._seq, self._prev = 0, FIRST_PREV
         self._kept = min(_KEPT_FOR_THE_END, limit // 4)
-        self._chain = _Chain(path, run=run, task=task, key=key, bytes_left=limit - self._kept)
-        self._masking = Masking(mask)
-        self._append = self._chain.pipeline(self._masking)
-        self._append_masked = self._chain.pipeline()
-        self._repeats = Repeats(lambda fields: self._append_masked(**fields))
+        self._bytes_left = limit - self._kept
+        self._unsigned = False
+        self._broken: str | None = None
+        self._syncing: threading.Thread | None = None
         self._lock = threading.Lock()
         self._ticked = time.monotonic()
+        self._masking = Masking(mask)
+        # Each passes a record's fields through its processors, and the result to `_write_line`.
+        chaining: list[Any] = [self._stamp, self._render]
+        self._append = structlog.BoundLogger(self, [self._masking, *chaining], {})._write_line
+        append_masked = structlog.BoundLogger(self, chaining, {})._write_line
+        self._repeats = Repeats(lambda fields: append_masked(**fields))
 
     def write(self, record: Record) -> None:
         """The record is in the file when this returns."""
@@ -79,62 +89,48 @@ class AuditLog:
     def tick(self) -> None:
         """To be called every second: writes the counts, and signs what is new."""
         with self._lock:
+            self._check()
             self._sign()
 
     def checkpoint(self) -> None:
         """Signs everything and closes the log unsealed, for a run whose end nobody saw."""
-        with self._lock:
-            try:
-                self._chain.bytes_left += self._kept
-                self._sign()
-            finally:
-                self._chain.close()
+        with self._closing():
+            self._sign()
+
+    def seal(self, end: EndRecord) -> None:
+        with self._closing():
+            self._repeats.flush(0)
+            self._append(**fields_of(end))
 
     @property
     def sealed(self) -> bool:
         """Whether it has been closed, either way."""
-        return self._chain.closed
+        return self._fd < 0
 
-    def seal(self, end: EndRecord) -> None:
+    @contextmanager
+    def _closing(self) -> Iterator[None]:
         with self._lock:
             try:
-                self._chain.check()
-                self._chain.bytes_left += self._kept
-                self._repeats.flush(0)
-                self._append(**fields_of(end))
+                self._check()
+                self._bytes_left += self._kept
+                yield
             finally:
-                self._chain.close()
+                if not self.sealed:
+                    self._sync_after(self._syncing)
+                    os.close(self._fd)
+                    self._fd = -1
+                    self._broken = self._broken or "The audit log has been sealed."
 
     def _sign(self) -> None:
-        self._chain.check()
         now = time.monotonic()
         self._repeats.flush(now - self._ticked)
         self._ticked = now
-        if self._chain.unsigned:
+        if self._unsigned:
             self._append(**fields_of(CheckpointRecord()))
-            self._chain.sync()
-
-
-class _Chain:
-    """The log's file, and the processors that link a record to the last whole line in it."""
-
-    def __init__(
-        self, path: Path, *, run: str, task: str | None, key: Secret, bytes_left: int
-    ) -> None:
-        self._run, self._task = run, task
-        self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
-        self._seq, self._prev = 0, FIRST_PREV
-        self._broken: str | None = None
-        self._syncing: threading.Thread | None = None
-        self._fd = _open_new(path)
-        self.bytes_left = bytes_left
-        self.unsigned = False
-
-    def pipeline(self, *first: Any) -> Callable[..., None]:
-        """A function that passes a record's fields through these processors and into the file."""
-        logger = structlog.BoundLogger(self, [*first, self._stamp, self._render], {})
-        append: Callable[..., None] = logger.append
-        return append
+            # On a thread, since no request should wait for the disk.
+            previous = self._syncing
+            self._syncing = threading.Thread(target=self._sync_after, args=(previous,), daemon=True)
+            self._syncing.start()
 
     def _stamp(self, _: object, __: str, record: MutableMapping[str, Any]) -> dict[str, Any]:
         return {
@@ -158,11 +154,11 @@ class _Chain:
             line = line[:-1] + SIGNATURE_MARK + sign(self._key, line).encode() + b'"}'
         return (line, signed), {}
 
-    def append(self, line: bytes, signed: bool) -> None:
+    def _write_line(self, line: bytes, signed: bool) -> None:
         if self._broken:
             raise LogUnwritable(self._broken)
-        if len(line) >= self.bytes_left:
-            self.bytes_left = 0  # Or smaller records would still get in, and their requests out.
+        if len(line) >= self._bytes_left:
+            self._bytes_left = 0  # Or smaller records would still get in, and their requests out.
             raise LogUnwritable("The audit log has reached its size limit, so nothing more passes.")
         rest = line + b"\n"
         try:
@@ -173,31 +169,14 @@ class _Chain:
             raise LogUnwritable(self._break(error.strerror)) from None
         self._seq += 1
         self._prev = sha256(line).hexdigest()
-        self.bytes_left -= len(line) + 1
-        self.unsigned = not signed
+        self._bytes_left -= len(line) + 1
+        self._unsigned = not signed
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if not self._broken and os.fstat(self._fd).st_nlink == 0:
             self._break("it has been deleted")
         if self._broken:
             raise LogUnwritable(self._broken)
-
-    def sync(self) -> None:
-        """On a thread, since no request should wait for the disk."""
-        previous = self._syncing
-        self._syncing = threading.Thread(target=self._sync_after, args=(previous,), daemon=True)
-        self._syncing.start()
-
-    @property
-    def closed(self) -> bool:
-        return self._fd < 0
-
-    def close(self) -> None:
-        if not self.closed:
-            self._sync_after(self._syncing)
-            os.close(self._fd)
-            self._fd = -1
-            self._broken = self._broken or "The audit log has been sealed."
 
     def _sync_after(self, previous: threading.Thread | None) -> None:
         if previous:

@@ -8,7 +8,7 @@ from itertools import batched, islice
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import DAMAGED, parse, read_lines
+from egress.audit.reader import DAMAGED, parsed, read_lines
 from egress.records import (
     AttemptRecord,
     CheckpointRecord,
@@ -239,7 +239,7 @@ def join(records: Iterable[tuple[bytes, Record]]) -> Iterator[Entry]:
 
 def entries(folder: RunFolder) -> Iterator[Entry]:
     """In the order in which they ended."""
-    return join((line, parse(line)) for line in read_lines(folder.log))
+    return join(parsed(read_lines(folder.log)))
 
 
 def in_order[E: Entry](ended: Iterable[E]) -> Iterator[E]:

@@ -9,7 +9,7 @@ import msgspec
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
-from egress.audit.reader import DAMAGED, follow_lines, is_live, parse
+from egress.audit.reader import DAMAGED, follow_lines, is_live, parsed
 from egress.audit.verify import Verdict, Verification, verify
 from egress.policy.units import format_size
 from egress.records import ExecRecord, Record, StartRecord
@@ -101,9 +101,9 @@ class LogLines:
         shown: dict[int, int] = {}
         for lines in _arrivals(folder):
             if self._verbatim:
-                yield list(verbatim((line, parse(line)) for line in lines))
+                yield list(verbatim(parsed(lines)))
                 continue
-            ready = list(joiner.feed((line, parse(line)) for line in lines))
+            ready = list(joiner.feed(parsed(lines)))
             if not lines:
                 # A long download or a WebSocket is shown while it lasts, and again when it ends.
                 pending = joiner.open.values()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import last_record
+from egress.audit.reader import end_record
 from egress.backends.docker.console import Interrupted, attend, interrupt_on_signals
 from egress.backends.docker.run import STATUS, Ending, Run
 from egress.backends.docker.single_container import SingleContainer
@@ -82,7 +82,7 @@ def _writable(path: Path) -> bool:
 
 
 def _happened(kind: str, folder: RunFolder) -> bool:
-    end = last_record(folder.log)
+    end = end_record(folder.log)
     if end is None or end.totals is None:
         raise EgressError(f"--fail-on {kind} cannot be judged, as the log was cut short.")
     return bool(end.totals.leaks or (kind == "deny" and end.totals.refusals))
