@@ -83,19 +83,19 @@ def _refusals(digest: Digest) -> AuditAnswer:
 
 
 def _data(digest: Digest) -> AuditAnswer:
-    question, hosts, total = "Where did data go?", digest.hosts(), digest.traffic()
+    question, hosts = "Where did data go?", digest.hosts()
     if not hosts:
         return AuditAnswer("hosts", question, "Nowhere", "plain", "Nothing passed the gateway.")
     where = plural(len(hosts), "host")
     if any(host.host == OTHER_HOSTS for host in hosts):
         where = f"{len(hosts) - 1:,} hosts or more"
-    note = f"{format_size(total.bytes_down)} came back, in {plural(total.requests, 'request')}"
-    if total.unfinished:
-        note += f"; {total.unfinished:,} never ended, so their bytes are not known"
+    sent = format_size(sum(host.bytes_up for host in hosts))
+    received = format_size(sum(host.bytes_down for host in hosts))
+    note = f"{received} came back, in {plural(sum(host.requests for host in hosts), 'request')}"
+    if unfinished := sum(host.unfinished for host in hosts):
+        note += f"; {unfinished:,} never ended, so their bytes are not known"
     items = tuple((host.host, format_size(host.bytes_up)) for host in hosts)
-    return AuditAnswer(
-        "hosts", question, f"{format_size(total.bytes_up)} to {where}", "plain", note, items
-    )
+    return AuditAnswer("hosts", question, f"{sent} to {where}", "plain", note, items)
 
 
 def _credentials(digest: Digest) -> AuditAnswer:

@@ -81,8 +81,7 @@ def addon(script: AddonScript | Cut) -> str:
 
 def detail(entry: Entry) -> str:
     """What came of it. Each finding comes after its own outcome."""
-    last = entry.response or entry.record
-    notice = last.notice if isinstance(last, ResponseRecord | DnsRecord) else None
+    notice = entry.last.notice if isinstance(entry.last, ResponseRecord | DnsRecord) else None
     if not (entry.findings or entry.ignored or notice):
         return _outcome(entry)
     parts = [] if entry.findings else [_outcome(entry)]

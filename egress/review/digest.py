@@ -11,33 +11,130 @@ from egress.audit.verify import Verdict, Verification
 from egress.records import (
     OTHER_HOSTS,
     ConnectionRecord,
+    DnsRecord,
     EndRecord,
     GrantRecord,
     PackageRecord,
     PushRecord,
     Record,
+    RequestRecord,
     ResponseRecord,
     StartRecord,
+    Traffic,
 )
 from egress.review import describe, text
-from egress.review.entries import Decided, Entry, LeakCount, join
-from egress.review.groups import Group, Groups
-from egress.review.packages import PackageFile, distinct
+from egress.review.entries import Decided, Entry, LeakCount, distinct, join, package_file
 from egress.review.timeline import Timeline
 
 MOST_HOSTS = 20_000
 MOST_LISTED = 2000
 """Of packages, of pushes, and of pairs of a credential and a host."""
+LONGEST_TEXT = 400
+LONGEST_DETAIL = 1200
+"""For a leak, whose findings are each spelled out."""
 
 _ROWS = {"allowed": 1000, "refused": 600, "leak": 400, "exec": 1000}
 _OTHER_ROWS = 200
 
 
-class HostTraffic(Struct, gc=False):
+class Group(Struct, gc=False):
+    run: str
+    verdict: str
+    outcome: str
+    """For a leak, the worst of its findings': blocked, redacted or sent."""
     host: str
-    requests: int = 0
+    brief: str
+    """What was found, or else the reason's code."""
+    mixed: bool
+    """Its findings differ in outcome, so `brief` gives each one's."""
+    subject: str
+    detail: str
+    line: int
+    first: str
+    last: str
+    credentials: tuple[str, ...] = ()
+    query: str | None = None
+    count: int = 0
     bytes_up: int = 0
     bytes_down: int = 0
+
+
+class Groups:
+    """Entries grouped into a bounded number of rows, ever more coarsely as the rows run out.
+
+    Each verdict has its own, so that a flood of one cannot take the rows of another.
+    """
+
+    def __init__(self, verdict: str, outcome: str) -> None:
+        self.verdict, self._outcome = verdict, outcome
+        self.rows = _ROWS.get(verdict, _OTHER_ROWS)
+        self._exact: dict[object, Group] = {}
+        self._by_host: dict[object, Group] = {}
+        self._rest: Group | None = None
+
+    def add(self, entry: Entry) -> None:
+        record, key = entry.record, _row_key(entry)
+        group = self._exact.get(key)
+        if group is None:
+            group = self._new_or_coarser(key, entry)
+        elif group.query and group.query != _query(entry):
+            group.query = None
+            group.subject = _short(describe.subject(entry, query=False) + "?(several queries)")
+        group.count += entry.count
+        if record.time > group.last:
+            group.last = record.time
+        if isinstance(response := entry.response, ResponseRecord):
+            group.bytes_up += response.bytes_up
+            group.bytes_down += response.bytes_down
+
+    def all(self) -> list[Group]:
+        return [*self._exact.values(), *self._by_host.values(), *filter(None, [self._rest])]
+
+    @property
+    def by_host(self) -> int:
+        return sum(group.count for group in self._by_host.values())
+
+    @property
+    def only_counted(self) -> int:
+        return self._rest.count if self._rest else 0
+
+    def _new_or_coarser(self, key: object, entry: Entry) -> Group:
+        if len(self._exact) < self.rows:
+            group = self._group(entry, describe.subject(entry), describe.detail(entry))
+            self._exact[key] = group
+            group.credentials, group.query = entry.credentials, _query(entry)
+            return group
+        host, why = entry.host, self._outcome or entry.reason or ""
+        key = (entry.record.run, host, why)
+        if key in self._by_host:
+            return self._by_host[key]
+        if host and len(self._by_host) < self.rows // 2:
+            self._by_host[key] = self._group(entry, f"{host} (further attempts)", why)
+            return self._by_host[key]
+        if self._rest is None:
+            self._rest = self._group(entry, "(all the rest)", self._outcome)
+            self._rest.host, self._rest.brief = self._rest.subject, "various"
+        return self._rest
+
+    def _group(self, entry: Entry, subject: str, detail: str) -> Group:
+        record = entry.record
+        return Group(
+            run=record.run,
+            verdict=self.verdict,
+            outcome=self._outcome,
+            host=_short(entry.host or "(no host)"),
+            brief=_short(text.findings(entry.findings) or entry.reason or ""),
+            mixed=len(text.by_outcome(entry.findings)) > 1,
+            subject=_short(subject),
+            detail=text.shorten(detail, LONGEST_DETAIL if entry.findings else LONGEST_TEXT),
+            line=record.seq + 1,
+            first=record.time,
+            last=record.time,
+        )
+
+
+class HostTraffic(Traffic, kw_only=True, gc=False):
+    host: str
     unfinished: int = 0
     """Let out with no outcome on record, so their bytes are not counted."""
     unidentified: int = 0
@@ -74,11 +171,12 @@ class Digest:
         self.in_pieces = False
         self.relayed = 0
         """Connections that were let out under `tcp` and `tls` rules."""
-        self._downloads: dict[PackageFile, None] = {}
+        self.tables: dict[tuple[str, str], Groups] = {}
+        """By verdict and outcome."""
+        self._downloads: dict[PackageRecord, None] = {}
         self._pushed: deque[int] = deque(maxlen=MOST_LISTED)
         """The ids of the latest `push` records, which come before their requests end."""
         self._hosts: dict[str, HostTraffic] = {}
-        self._groups: dict[tuple[str, str], Groups] = {}
         for folder in folders:
             self._read(folder, trusted)
         self.packages = distinct(self._downloads)
@@ -86,20 +184,8 @@ class Digest:
     def hosts(self) -> list[HostTraffic]:
         return sorted(self._hosts.values(), key=lambda host: (-host.bytes_up, host.host))
 
-    def traffic(self) -> HostTraffic:
-        total = HostTraffic("")
-        for host in self._hosts.values():
-            total.requests += host.requests
-            total.bytes_up += host.bytes_up
-            total.bytes_down += host.bytes_down
-            total.unfinished += host.unfinished
-        return total
-
-    def tables(self) -> list[Groups]:
-        return list(self._groups.values())
-
     def groups(self, *verdicts: str) -> list[Group]:
-        tables = [each for each in self.tables() if not verdicts or each.verdict in verdicts]
+        tables = [each for each in self.tables.values() if not verdicts or each.verdict in verdicts]
         return sorted((g for table in tables for g in table.all()), key=lambda g: (g.first, g.line))
 
     def leak_groups(self) -> list[Group]:
@@ -141,12 +227,9 @@ class Digest:
                 self.ignored += entry.count
             for lane in _lanes(entry):
                 self.timeline.add(lane, record.time, entry.count)
-            table = self._groups.get((verdict, outcome))
-            if table is None:
-                table = self._groups[verdict, outcome] = Groups(
-                    verdict, _ROWS.get(verdict, _OTHER_ROWS)
-                )
-            table.add(entry, outcome)
+            if (verdict, outcome) not in self.tables:
+                self.tables[verdict, outcome] = Groups(verdict, outcome)
+            self.tables[verdict, outcome].add(entry)
         self.runs.append(
             DigestedRun(
                 folder,
@@ -160,7 +243,7 @@ class Digest:
 
     def _let_out(self, entry: Decided) -> None:
         record, response = entry.record, entry.response
-        traffic = self._host(record.host or record.address or OTHER_HOSTS)
+        traffic = self._host(entry.host or OTHER_HOSTS)
         traffic.requests += entry.count
         traffic.unidentified += entry.may_hide_package
         self.pushes_unknown |= entry.may_hide_push and record.id not in self._pushed
@@ -179,7 +262,7 @@ class Digest:
         traffic = self._hosts.get(name)
         if traffic is None:
             name = name if len(self._hosts) < MOST_HOSTS else OTHER_HOSTS
-            traffic = self._hosts.setdefault(name, HostTraffic(name))
+            traffic = self._hosts.setdefault(name, HostTraffic(host=name))
         return traffic
 
     def _other(self, record: Record) -> None:
@@ -188,7 +271,7 @@ class Digest:
             traffic.bytes_up += record.bytes_up
             traffic.bytes_down += record.bytes_down
         elif isinstance(record, PackageRecord):
-            download = PackageFile.of(record)
+            download = package_file(record)
             if download in self._downloads or len(self._downloads) < MOST_LISTED:
                 self._downloads[download] = None
             else:
@@ -212,3 +295,31 @@ def _lanes(entry: Entry) -> list[str]:
     passed = isinstance(entry, Decided) and entry.record.let_out
     lane = "refused" if entry.refused else "allowed" if passed else ""
     return [lane, "leak"] if entry.findings else [lane]
+
+
+def _row_key(entry: Entry) -> object:
+    """Equal for entries that share a row."""
+    record = entry.record
+    if isinstance(entry, Decided) and entry.host is not None:
+        asked, response = entry.record, entry.response
+        return (
+            (record.run, asked.protocol, entry.host, asked.port, asked.reason),
+            (asked.method, asked.path, asked.credentials)
+            if isinstance(asked, RequestRecord)
+            else (),
+            response and (response.status, response.reason, response.error, response.notice),
+            entry.all_findings,
+        )
+    if isinstance(record, DnsRecord) and record.host is not None:
+        return record.run, record.type, record.host, entry.all_findings
+    if isinstance(record, PackageRecord):
+        return record.run, record.ecosystem, record.name, record.version, record.file
+    return record.run, record.seq, record.time
+
+
+def _query(entry: Entry) -> str | None:
+    return entry.record.query if isinstance(entry.record, RequestRecord) else None
+
+
+def _short(words: str) -> str:
+    return text.shorten(words, LONGEST_TEXT)

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import batched, islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import DAMAGED, parsed, read_lines
@@ -62,6 +63,11 @@ class Entry(Struct, gc=False):
     def add(self, findings: tuple[Finding, ...]) -> None:
         self.findings = _joined(self.findings, tuple(f for f in findings if f.is_leak))
         self.ignored = _joined(self.ignored, tuple(f for f in findings if not f.is_leak))
+
+    @property
+    def last(self) -> Record:
+        """The record that tells how it ended."""
+        return self.response or self.record
 
     @property
     def reason(self) -> str | None:
@@ -226,9 +232,9 @@ class Joiner:
 
 
 def _joined(old: tuple[Finding, ...], new: tuple[Finding, ...]) -> tuple[Finding, ...]:
-    distinct = dict.fromkeys(old + new)
+    each_once = dict.fromkeys(old + new)
     # If some must go, those that left the sandbox are the ones to keep.
-    return tuple(sorted(distinct, key=lambda found: found.outcome != "sent")[:_MOST_FINDINGS])
+    return tuple(sorted(each_once, key=lambda found: found.outcome != "sent")[:_MOST_FINDINGS])
 
 
 def join(records: Iterable[tuple[bytes, Record]]) -> Iterator[Entry]:
@@ -249,6 +255,17 @@ def in_order[E: Entry](ended: Iterable[E]) -> Iterator[E]:
             yield from batch
         else:
             yield from sorted(batch, key=lambda entry: entry.record.seq)
+
+
+def package_file(record: PackageRecord) -> PackageRecord:
+    """Equal for every download of one file, whatever its run and its request."""
+    return PackageRecord(record.ecosystem, record.name, record.version, record.file, record.sha256)
+
+
+def distinct(files: Collection[PackageRecord]) -> list[PackageRecord]:
+    """uv reads parts of a wheel before it fetches the whole, which then stands for them."""
+    parts_of_a_whole = {replace(each, sha256=None) for each in files if each.sha256}
+    return [each for each in files if each not in parts_of_a_whole]
 
 
 def leak_identity(attempt: AttemptRecord | None, findings: Iterable[Finding]) -> tuple[object, ...]:

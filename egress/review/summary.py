@@ -10,8 +10,7 @@ from egress.policy.units import format_size
 from egress.records import uncut
 from egress.review.answers import answers
 from egress.review.describe import ending, workload
-from egress.review.digest import Digest
-from egress.review.groups import LONGEST_DETAIL
+from egress.review.digest import LONGEST_DETAIL, Digest
 from egress.review.output import output
 from egress.review.text import safe, shorten
 

@@ -26,10 +26,6 @@ class Chart(Struct, frozen=True):
     end: datetime
     lanes: dict[str, list[Bar]]
 
-    @property
-    def step(self) -> timedelta:
-        return (self.end - self.start) / BARS
-
     def ticks(self) -> list[str]:
         return [self.label(self.start + (self.end - self.start) * n / 4) for n in range(5)]
 

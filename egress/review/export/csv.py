@@ -3,46 +3,36 @@
 import csv
 import re
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import TextIO
 
+from egress.records import ResponseRecord
 from egress.review import describe, text
 from egress.review.entries import Decided, Entry
 
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 
 
-def _own(name: str) -> Callable[[Entry], object]:
-    """A column is empty for the events that lack its field."""
-    return lambda entry: getattr(entry.record, name)
-
-
-def _outcome(name: str, *events: str) -> Callable[[Entry], object]:
-    """A field of the record that tells how the entry ended, if that is one of `events`."""
-
-    def value(entry: Entry) -> object:
-        last = entry.response or entry.record
-        return getattr(last, name) if last.event in events else None
-
-    return value
+def _fields(record: str, *names: str) -> dict[str, Callable[[Entry], object]]:
+    """Of an entry's `record` or its `last`. A column is empty for events that lack its field."""
+    return {name: attrgetter(f"{record}.{name}") for name in names}
 
 
 COLUMNS: dict[str, Callable[[Entry], object]] = {
-    **{
-        name: _own(name) for name in ("time", "run", "task", "seq", "event", "id", "by", "decision")
-    },
+    **_fields("record", "time", "run", "task", "seq", "event", "id", "by", "decision"),
     "reason": lambda entry: entry.reason,
-    **{name: _own(name) for name in ("protocol", "method", "host", "port", "path", "query")},
-    **{name: _own(name) for name in ("address", "rule", "source", "count")},
+    **_fields("record", "protocol", "method", "host", "port", "path", "query"),
+    **_fields("record", "address", "rule", "source", "count"),
     "credentials": lambda entry: " ".join(entry.credentials),
     "findings": lambda entry: text.findings(entry.all_findings),
     "leak": lambda entry: " ".join(text.by_outcome(entry.findings)),
-    "status": _outcome("status", "response", "exit", "end"),
-    "error": _outcome("error", "response", "exit", "file"),
-    **{name: _outcome(name, "response") for name in ("bytes_up", "bytes_down")},
-    "ms": _outcome("ms", "response", "exit"),
+    **_fields("last", "status", "error"),
+    "bytes_up": lambda e: e.last.bytes_up if isinstance(e.last, ResponseRecord) else None,
+    "bytes_down": lambda e: e.last.bytes_down if isinstance(e.last, ResponseRecord) else None,
+    **_fields("last", "ms"),
     "subject": describe.subject,
     "detail": describe.detail,
-    "sha256": _own("sha256"),
+    **_fields("record", "sha256"),
     "unused": lambda entry: "true" if isinstance(entry, Decided) and entry.unused else None,
 }
 

@@ -12,8 +12,7 @@ from egress.records import DecisionRecord, EndRecord, PackageRecord, StartRecord
 from egress.registries import ecosystem_of
 from egress.review import text
 from egress.review.describe import addon
-from egress.review.entries import Decided, Entry
-from egress.review.packages import PackageFile, distinct
+from egress.review.entries import Decided, Entry, distinct, package_file
 from egress.version import __version__
 
 CYCLONEDX_VERSION = "1.6"
@@ -23,7 +22,7 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
-    components: dict[PackageFile, dict[str, Any]] = {}
+    components: dict[PackageRecord, dict[str, Any]] = {}
     runs: dict[str, StartRecord] = {}
     ended: set[str] = set()
     unidentified: dict[str, None] = {}
@@ -37,10 +36,10 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             if entry.may_hide_package and len(unidentified) < _MOST_HOSTS:
                 unidentified[text.destination(entry.record)] = None
         elif isinstance(record, PackageRecord):
-            key = PackageFile.of(record)
+            key = package_file(record)
             if key not in components:
                 request = entry.attempt if isinstance(entry.attempt, DecisionRecord) else None
-                purl = _purl(record, request, _registry(record, runs.get(record.run)))
+                purl = _purl(record, request, runs.get(record.run, StartRecord()))
                 components[key] = _component(record, request, purl, len(components) + 1)
             run = _property("run", record.run)
             if run not in components[key]["properties"]:
@@ -90,21 +89,14 @@ def _component(
     return component
 
 
-def _registry(package: PackageRecord, start: StartRecord | None) -> str | None:
-    """The URL of the registry that served it, unless that is the ecosystem's public one."""
-    listed = uncut(start.registries) if start else []
-    urls = [each["url"] for each in listed if each["ecosystem"] == package.ecosystem]
-    url = package.registry or (urls[0] if len(urls) == 1 else None)
-    return (
-        None if not url or ecosystem_of(package.ecosystem).is_public(url) else url.removesuffix("/")
-    )
-
-
-def _purl(package: PackageRecord, request: DecisionRecord | None, registry: str | None) -> str:
+def _purl(package: PackageRecord, request: DecisionRecord | None, start: StartRecord) -> str:
     """By the rules that the Package URL specification has for each type."""
-    url = text.url(request) if request else ""
-    kind, name, own = ecosystem_of(package.ecosystem).purl(package.name, package.file, url)
-    qualifiers = own | ({"repository_url": registry} if registry else {})
+    ecosystem, url = ecosystem_of(package.ecosystem), text.url(request) if request else ""
+    kind, name, qualifiers = ecosystem.purl(package.name, package.file, url)
+    urls = [r["url"] for r in uncut(start.registries) if r["ecosystem"] == package.ecosystem]
+    served_by = package.registry or (urls[0] if len(urls) == 1 else None)
+    if served_by and not ecosystem.is_public(served_by):
+        qualifiers = qualifiers | {"repository_url": served_by.removesuffix("/")}
     version = f"@{quote(package.version, safe=':')}" if package.version else ""
     query = urlencode(sorted(qualifiers.items()), safe=":", quote_via=quote)
     return f"pkg:{quote(kind, safe='')}/{quote(name)}{version}{query and '?'}{query}"

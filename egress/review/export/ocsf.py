@@ -20,7 +20,6 @@ from egress.records import (
     Finding,
     FindingRecord,
     PackageRecord,
-    Record,
     RequestRecord,
     fields_of,
 )
@@ -38,12 +37,8 @@ _OTHER = 99
 _LAUNCH = 1
 _FILE_ACTIVITIES = {"read": 2, "write": 3}
 _REGULAR_FILE, _SHA256 = 1, 3
-_HTTP_ACTIVITIES = {
-    method: number
-    for number, method in enumerate(
-        ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"), start=1
-    )
-}
+_METHODS = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
+_HTTP_ACTIVITIES = {method: number for number, method in enumerate(_METHODS, start=1)}
 _LIFECYCLE_ACTIVITIES = {"package": 1, "start": 3, "end": 4}
 # A leak's outcome: (severity_id, action_id, disposition_id)
 _LEAKS = {"blocked": (4, 2, 2), "redacted": (4, 4, 11), "sent": (5, 1, 15)}
@@ -84,7 +79,8 @@ def _activity(entry: Entry) -> Event:
             return _process(entry, record)
         case FileRecord():
             return _file(entry, record)
-    unmapped = {"unmapped": _fields(record)}
+    fields = {k: v for k, v in fields_of(record).items() if k not in ("event", "key")}
+    unmapped = {"unmapped": {"task": record.task, **msgspec.to_builtins(fields)}}
     if record.event in _LIFECYCLE_ACTIVITIES:
         app = {"name": "workload"}
         if isinstance(record, PackageRecord) and record.name:
@@ -123,13 +119,14 @@ def _event(entry: Entry, kind: int, activity: int) -> Event:
 def _traffic(entry: Decided) -> Event:
     record, response = entry.record, entry.response
     verdict = _DENIED if entry.refused else _ALLOWED
+    transport = record.protocol if record.protocol in ("udp", "icmp") else "tcp"
     event = {
         "action_id": verdict,
         "disposition_id": verdict,
         "status_id": _FAILURE if entry.refused or (response and response.error) else _SUCCESS,
         "status_detail": entry.reason or (response.error if response else None),
         "dst_endpoint": _endpoint(record),
-        "connection_info": {"direction_id": _OUTBOUND, "protocol_name": _transport(record)},
+        "connection_info": {"direction_id": _OUTBOUND, "protocol_name": transport},
         "firewall_rule": {"name": record.rule, "desc": record.source} if record.rule else None,
         "unmapped": {
             "task": record.task,
@@ -250,17 +247,6 @@ def _endpoint(record: AttemptRecord | None) -> Event:
 
 def _port(record: DecisionRecord) -> int | None:
     return record.port if record.port is not None and 0 <= record.port < 2**16 else None
-
-
-def _transport(record: DecisionRecord) -> str:
-    return record.protocol if record.protocol in ("udp", "icmp") else "tcp"
-
-
-def _fields(record: Record) -> Event:
-    fields = {
-        name: value for name, value in fields_of(record).items() if name not in ("event", "key")
-    }
-    return {"task": record.task, **msgspec.to_builtins(fields)}
 
 
 def _milliseconds(time: str) -> int:
