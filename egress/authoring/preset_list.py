@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from egress.policyfile.presets import load_preset, preset_path
+from egress.policyfile.load import load_preset, preset_path
 
 
 class Preset(Struct, frozen=True):

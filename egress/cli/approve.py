@@ -8,7 +8,7 @@ from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
 from egress.launch.gateway_client import user_name
 from egress.policy.units import format_duration, parse_duration
-from egress.policyfile.presets import preset_names
+from egress.policyfile.load import preset_names
 
 
 @click.command()

@@ -17,6 +17,6 @@ def runs(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionIt
 
 
 def presets(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    from egress.policyfile.presets import preset_names
+    from egress.policyfile.load import preset_names
 
     return [name for name in preset_names() if name.startswith(typed)]

@@ -5,7 +5,7 @@ import msgspec
 
 from egress.authoring.preset_list import describe_preset, preset_table
 from egress.cli import completion
-from egress.policyfile.presets import preset_names
+from egress.policyfile.load import preset_names
 
 
 @click.command()

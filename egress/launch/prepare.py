@@ -23,7 +23,8 @@ from egress.policy.model import Policy
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
 from egress.records import AddonScript, RunKey, StartRecord
-from egress.registries.discovery import ImageFiles, find_registries
+from egress.registries.discovery import find_registries
+from egress.registries.machines import ImageFiles
 from egress.text_files import read_bytes
 from egress.version import __version__
 

@@ -17,7 +17,6 @@ A `*` anywhere else stands for any text within one label, as in `*-eu.example.co
 
 RuleProtocol = Literal["https", "http", "tcp", "tls"]
 Action = Literal["stop", "block", "redact", "record"]
-Ecosystem = Literal["pypi", "npm", "apt", "cargo"]
 
 ACTIONS_BY_STRICTNESS: tuple[Action, ...] = ("stop", "block", "redact", "record")
 
@@ -141,9 +140,6 @@ class Registry(Struct, frozen=True, kw_only=True):
     pins: tuple[Pin, ...] | None = None
     min_age: float | None = None
     min_age_except: tuple[str, ...] = ()
-    wheels_only: bool = False
-    final_slash: bool = False
-    audit: bool = False
     scopes: tuple[str, ...] = ()
     scopes_elsewhere: tuple[tuple[str, str], ...] = ()
     """Scopes that are refused here, each with its own registry's URL."""

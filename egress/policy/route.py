@@ -14,8 +14,6 @@ from egress.policy.headers import Headers
 from egress.policy.request import Request
 from egress.records import PackageRecord, PushRecord
 
-Package = PackageRecord
-
 
 class Reply(Struct, frozen=True):
     """An answer that the gateway gives itself."""

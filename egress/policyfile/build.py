@@ -187,7 +187,7 @@ def _check_waivers(settings: Setting, patterns: Collection[str]) -> None:
         for waiver in (
             entry.part("leaks").get("ignore", ()) if isinstance(entry.value, dict) else ()
         ):
-            from egress.leaks.matching.formats import FORMAT_NAMES  # Slow to import.
+            from egress.leaks.formats import FORMAT_NAMES  # Slow to import.
 
             names = {*FORMAT_NAMES, *patterns}
             if waiver.value not in names and not waiver.value.startswith("sha256:"):

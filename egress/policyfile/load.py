@@ -72,6 +72,18 @@ def preset_path(name: str) -> Path:
     return _PRESETS / f"{name}.yaml"
 
 
+def load_preset(name: str) -> Policy:
+    """With the bindings that it offers, as if they had all been named."""
+    try:
+        preset_path(name)
+    except ValueError as error:
+        raise EgressError(str(error)) from None
+    layers = Layers()
+    layers.add(node_from({"include": name}, Document("presets", Path())))
+    settings = layers.merged()
+    return layers.policy(settings, settings.get("credentials", ()))
+
+
 class _Layer(Struct, eq=False):
     """One file's own settings."""
 

@@ -37,7 +37,7 @@ def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -
 
 
 def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str, Secret]) -> None:
-    from egress.leaks.matching.tokens import standard_tokens  # Slow to import, and seldom needed.
+    from egress.leaks.tokens import standard_tokens  # Slow to import, and seldom needed.
 
     start = f"sandbox.env or --env would give the workload {name}"
     for credential, secret in secrets.items():

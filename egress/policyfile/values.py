@@ -137,7 +137,7 @@ def env_name(text: str) -> str:
     if len(text) > MAX_NAME_CHARACTERS:
         raise ValueError(f"a variable's name has at most {MAX_NAME_CHARACTERS} characters")
     if len(text) >= _SHORTEST_TOKEN and not text.isupper():
-        from egress.leaks.matching.formats import holds_secret  # Slow to import, and seldom needed.
+        from egress.leaks.tokens import holds_secret  # Slow to import, and seldom needed.
 
         # A name is written in the log, so a token that was pasted in its place would be too.
         if holds_secret(text.encode()):
@@ -224,7 +224,7 @@ def _proxy(text: str) -> UpstreamProxy:
 
 
 def _regex(text: str, _: Node) -> str:
-    from egress.leaks.matching.formats import check_pattern  # Slow to import, and seldom needed.
+    from egress.leaks.regexes import check_pattern  # Slow to import, and seldom needed.
 
     check_pattern(text)
     return text

@@ -8,8 +8,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Binding, Origin, Policy, Registry
 from egress.registries import ecosystem_of
-from egress.registries.machines import ImageFiles as ImageFiles
-from egress.registries.machines import ImageMachine, Machine
+from egress.registries.machines import ImageFiles, ImageMachine, Machine
 
 
 def find_registries(policy: Policy, image: ImageFiles | None) -> tuple[Policy, dict[str, Secret]]:

@@ -13,8 +13,7 @@ import yaml
 from egress.policy.model import Limits, Mount, Origin, Pin, Place, Rate, UpstreamProxy
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.keys import policy_schema
-from egress.policyfile.load import load_policy, policy_from
-from egress.policyfile.presets import preset_names, preset_path
+from egress.policyfile.load import load_policy, policy_from, preset_names, preset_path
 
 V1 = Path(__file__).parent / "fixtures/v1"
 FIXTURES = (V1 / "policy.yaml", V1 / "more-keys.yaml")
@@ -81,7 +80,12 @@ def test_a_version_1_policy_opens_and_means_what_it_did():
     assert (policy.task, policy.leaks.action) == ("fix-login", "stop")
     pypi, npm, _, apt, _ = policy.registries
     assert pypi.pins == (Pin("shop-client", "1.2.0", ("sha256:" + "ab" * 32,)),)
-    assert (pypi.min_age, pypi.wheels_only, npm.url, apt.private) == (604800, True, None, False)
+    assert (pypi.min_age, pypi.option("wheels_only"), npm.url, apt.private) == (
+        604800,
+        True,
+        None,
+        False,
+    )
     assert [(each.push, each.delete) for each in policy.git] == [(("agent/*",),) * 2, ((), ())]
     assert policy.upstream.proxy == UpstreamProxy("proxy.corp.example", 3128, False, "PROXY_LOGIN")
     assert policy.sandbox.mounts[1] == Mount(str(V1 / "out"), "/out", writable=True)
@@ -102,7 +106,11 @@ def test_the_keys_that_the_first_release_lacked_are_read():
     assert (rule.ignore, policy.leaks.ignore) == (("jwt",), ("sha256:1f3a9c0e5b7d2468",))
     assert policy.credentials[0].places == (Place("path", "/bot{}/**"), Place("message", "token"))
     assert (repository.force, repository.ignore) == (("agent/*",), ("jwt",))
-    assert (len(pypi.lockfiles), npm.min_age_except, npm.audit) == (2, ("gear@1.0.1",), True)
+    assert (len(pypi.lockfiles), npm.min_age_except, npm.option("audit")) == (
+        2,
+        ("gear@1.0.1",),
+        True,
+    )
     assert policy.upstream.proxy.no_proxy == (".corp.example", "10.0.0.0/8")
     sandbox = policy.sandbox
     assert (sandbox.ignored, sandbox.keep, sandbox.hide) == ("skip", ("dev.key",), ("notes/**",))

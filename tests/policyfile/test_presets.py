@@ -5,8 +5,7 @@ from msgspec.structs import replace
 
 from egress.authoring.risks import policy_risks
 from egress.policy.model import Policy, SandboxSettings
-from egress.policyfile.load import policy_from
-from egress.policyfile.presets import load_preset, preset_names, preset_path
+from egress.policyfile.load import load_preset, policy_from, preset_names, preset_path
 from tests.policy.deciding import decide, judge
 from tests.support.cli import egress
 

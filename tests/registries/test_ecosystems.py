@@ -127,8 +127,7 @@ def test_no_source_outside_its_folder_spells_an_ecosystems_name():
         and (name := node.value.removeprefix("registries.")) in ECOSYSTEMS
         and not path.is_relative_to(table.with_name(name))
     }
-    in_model = {("egress/policy/model.py", name) for name in ECOSYSTEMS}
-    assert spelled - in_model == {("egress/registries/__init__.py", name) for name in ECOSYSTEMS}
+    assert spelled == {("egress/registries/__init__.py", name) for name in ECOSYSTEMS}
 
 
 def test_each_folder_has_its_line_and_is_known_to_the_build_and_the_import_check():

@@ -19,8 +19,7 @@ from egress.policy.request import Request
 from egress.policy.rules import READ_METHODS, Rules, can_write
 from egress.policy.units import exact_size, format_duration
 from egress.policyfile.forge_api import ways_round
-from egress.policyfile.load import policy_from
-from egress.policyfile.presets import load_preset, preset_names
+from egress.policyfile.load import load_preset, policy_from, preset_names
 
 MOST_PATHS = 4
 MOST_PATHS_TO_AVOID_A_LEAK = 20

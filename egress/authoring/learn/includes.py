@@ -13,8 +13,7 @@ from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.policy.rules import Rules
 from egress.policyfile.dump import INCLUDED
-from egress.policyfile.load import policy_from
-from egress.policyfile.presets import load_preset, preset_names
+from egress.policyfile.load import load_preset, policy_from, preset_names
 
 
 def included_files(folder: RunFolder) -> list[str]:

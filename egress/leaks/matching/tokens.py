@@ -1,3 +1,0 @@
-from egress.leaks.tokens import standard_tokens
-
-__all__ = ["standard_tokens"]
