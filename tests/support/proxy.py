@@ -90,6 +90,8 @@ class RunningProxy:
     def tunnel(self, host, port):
         """A socket after a successful CONNECT."""
         tunnel = socket.create_connection(self.address, TIMEOUT)
+        # As real clients do. Otherwise the first request waits 40 ms for the handshake's ACK.
+        tunnel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         tunnel.sendall(f"CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n".encode())
         head = b""
         while not head.endswith(b"\r\n\r\n") and (byte := tunnel.recv(1)):
