@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -W "ignore:Editable installation" -m pip install --quie
 # Each file runs in one process, in the order that tests/support/selection.py gives.
 PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo quick test test-packages lint bench fuzz clean
+.PHONY: install demo quick test test-packages lint limits bench fuzz clean
 
 install: .venv/installed
 	@# Where Python is told not to write bytecode, each command would compile it all again.
@@ -30,6 +30,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	sh scripts/check-imports.sh
+
+limits: install
+	$(BIN)/python scripts/limits_page.py
 
 bench: install .venv/installed-dev
 	sh scripts/system-packages.sh bench/system-packages.txt
