@@ -20,6 +20,7 @@ from egress.policy.units import format_rate, format_size
 from egress.registries.discovery import find_registries
 from egress.review.text import safe
 
+_USUAL_PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80}
 _DIRECT = "It goes directly, as no_proxy lists it."
 _SCRIPTED = "The policy's addons see it first. This is the decision if they leave it as it is."
 _RELAYED = "It is relayed unread: not scanned, and no credential is swapped in."
@@ -95,9 +96,7 @@ def explain(
 
 
 def explanation_lines(result: Explanation) -> Iterator[str]:
-    usual = (result.protocol in ("https", "wss") and result.port == 443) or (
-        result.protocol in ("http", "ws") and result.port == 80
-    )
+    usual = result.port == _USUAL_PORTS.get(result.protocol)
     what = f"{result.protocol}://{bracketed(result.host)}{'' if usual else f':{result.port}'}"
     what = f"{result.method} {what}{result.path}" if result.method else what
     yield safe(f"{'deny' if result.reason else 'allow'}  {what}")
@@ -115,9 +114,8 @@ def _with_registries(policy: Policy) -> tuple[Policy, list[str]]:
     """As a run finds them, but with no image to look in."""
     found: list[Registry] = []
     notes = []
-    for ecosystem in dict.fromkeys(registry.ecosystem for registry in policy.registries):
-        # Together, since one entry may serve a scope that another would otherwise get.
-        entries = tuple(each for each in policy.registries if each.ecosystem == ecosystem)
+    # Together, since one entry may serve a scope that another would otherwise get.
+    for ecosystem, entries in policy.by_ecosystem().items():
         try:
             found += find_registries(replace(policy, registries=entries), None)[0].registries
         except EgressError:
@@ -206,10 +204,9 @@ def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[s
         yield f"A run fetches the registry's index first: {proviso}"
     if route.reads_body:
         yield "The final answer depends on the request's body, such as the refs of a push."
-    action = policy.leaks.action_under(route.decision.matched)
-    if action != "block":
-        yield f"The action on a leak here is {action}."
     rules = route.decision.matched
+    if (action := policy.leaks.action_under(rules)) != "block":
+        yield f"The action on a leak here is {action}."
     if waived := [*policy.leaks.ignore, *(each for rule in rules for each in rule.ignore)]:
         yield f"These findings are recorded and let through: {', '.join(dict.fromkeys(waived))}."
     if issuers := [each for rule in rules for each in rule.tokens_from]:

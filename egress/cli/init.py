@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from egress.authoring.init.starter import starter_policy
+from egress.authoring.init import starter_policy
 from egress.errors import EgressError
 from egress.review.output import output as written_to
 from egress.review.text import safe

@@ -34,7 +34,7 @@ def command(run: str | None, paths: tuple[Path, ...], check: bool, as_json: bool
       egress replay --policy tighter.yaml
       egress replay 3f9a --policy egress.yaml --check
     """
-    from egress.authoring.replay.changes import replay
+    from egress.authoring.replay import replay
     from egress.policyfile.load import load_policy
 
     folder = find_run(run)

@@ -92,6 +92,10 @@ class Binding(Struct, frozen=True, kw_only=True):
     places: tuple[Place, ...] = DEFAULT_PLACES
     source: str = ""
 
+    def swaps(self) -> set[tuple[str, Place]]:
+        """Where its dummy is swapped, in a form that can be compared with another policy's."""
+        return {(rule.text, place) for rule in self.hosts for place in self.places}
+
 
 class Leaks(Struct, frozen=True, kw_only=True):
     protect: tuple[Origin, ...] = ()
@@ -237,3 +241,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Every file that was read to make it, so that none of them is mounted writable."""
     includes: tuple[str, ...] = ()
     """The files that the policy's own file includes, as absolute paths."""
+
+    def by_ecosystem(self) -> dict[str, tuple[Registry, ...]]:
+        names = dict.fromkeys(entry.ecosystem for entry in self.registries)
+        return {name: tuple(r for r in self.registries if r.ecosystem == name) for name in names}

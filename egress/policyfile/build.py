@@ -1,8 +1,8 @@
 """From a policy's merged settings to a Policy, with the checks that span several keys."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -23,7 +23,6 @@ from egress.policy.model import (
     Rule,
     SandboxSettings,
     Upstream,
-    UpstreamProxy,
 )
 from egress.policy.normalise import normalise, raw_request_for
 from egress.policy.shorthand import default_port, own_address
@@ -49,14 +48,18 @@ def build_policy(
         registries=_registries(settings.part("registries")),
         git=tuple(map(_repository, settings.get("git", ()))),
         upstream=_upstream(settings.part("upstream")),
-        addons=tuple(dict.fromkeys(settings.each("addons"))),
+        addons=settings.each("addons"),
         sandbox=_sandbox(settings.part("sandbox")),
     )
     declared = settings.get("credentials", {})
     bindings = {name: _binding(name, entry) for name, entry in declared.items() if name in named}
-    for name, source in _added_by_gateway(policy, settings):
-        # This is not "naming" it: a preset's hosts for it stay off.
-        bindings.setdefault(name, Binding(name=name, origin=Origin("env", name), source=source))
+    added = [(entry.credential, entry.source) for entry in _sections(policy)]
+    if proxy := policy.upstream.proxy:
+        added.append((proxy.credential, settings.part("upstream").part("proxy").node.source))
+    for name, source in added:
+        if name and name not in bindings:
+            # This is not "naming" it: a preset's hosts for it stay off.
+            bindings[name] = Binding(name=name, origin=Origin("env", name), source=source)
     for name, entry in settings.part("sandbox").get("env", {}).items():
         if name in bindings:
             raise entry.node.error(f"{name} is a credential, so it gets a dummy. Remove it here.")
@@ -97,24 +100,18 @@ def _rule(entry: Setting, *, allow: bool) -> Rule:
         host=host,
         port=port or (default_port(protocol) if allow else None),
         protocol=protocol,
-        methods=entry.each("methods"),
-        paths=entry.each("paths"),
         addresses=(own_address(host) if allow else ()) + entry.each("addresses"),
-        max_upload=entry.get("max_upload"),
-        max_rate=entry.get("max_rate"),
-        action=leaks.get("action"),
         allow_foreign_credentials=leaks.get("foreign_credentials") == "allow",
-        ignore=leaks.each("ignore"),
-        tokens_from=leaks.each("tokens_from"),
         text="",
         source=entry.node.source,
+        **entry.given("methods", "paths", "max_upload", "max_rate"),
+        **leaks.given("action", "ignore", "tokens_from"),
     )
     return replace(rule, text=_rule_text(rule, entry, port))
 
 
 def _rule_text(rule: Rule, entry: Setting, port: int | None) -> str:
     """The keys that were given, in a fixed order and spelling."""
-    leaks = entry.part("leaks")
     keys: dict[str, Value | None] = {
         "host": rule.host,
         "port": port,
@@ -124,10 +121,7 @@ def _rule_text(rule: Rule, entry: Setting, port: int | None) -> str:
         "addresses": entry.each("addresses"),
         "max_upload": None if rule.max_upload is None else exact_size(rule.max_upload),
         "max_rate": format_rate(rule.max_rate) if rule.max_rate else None,
-        "leaks": {
-            key: leaks.each(key) if isinstance(leaks.get(key), list) else leaks.get(key)
-            for key in sorted(leaks.value)
-        },
+        "leaks": dict(sorted(entry.part("leaks").bare().items())),
     }
     return flow({key: value for key, value in keys.items() if value})
 
@@ -153,40 +147,23 @@ def _binding(name: str, entry: Setting) -> Binding:
     )
 
 
-def _added_by_gateway(policy: Policy, settings: Setting) -> Iterator[tuple[str, str]]:
-    for entry in _sections(policy):
-        if entry.credential:
-            yield entry.credential, entry.source
-    if policy.upstream.proxy and policy.upstream.proxy.credential:
-        yield policy.upstream.proxy.credential, settings.part("upstream").part("proxy").node.source
-
-
 def _leaks(settings: Setting) -> Leaks:
     leaks = settings.part("leaks")
     allow_foreign = leaks.get("foreign_credentials") == "allow"
-    for rule in settings.get("allow", ()) if allow_foreign else ():
-        if (
-            isinstance(rule.value, dict)
-            and rule.part("leaks").get("foreign_credentials") == "block"
-        ):
+    for rule in (each for each in settings.get("allow", ()) if isinstance(each.value, dict)):
+        if allow_foreign and rule.part("leaks").get("foreign_credentials") == "block":
             raise rule.node.error(
                 "a rule cannot block the foreign credentials that the top level allows. "
                 "Allow them on the rules that need it instead."
             )
-    return Leaks(
-        protect=leaks.each("protect"),
-        patterns=_values(leaks.part("patterns")),
-        action=leaks.get("action", "block"),
-        allow_foreign_credentials=allow_foreign,
-        ignore=leaks.each("ignore"),
-    )
+    given = leaks.given("protect", "patterns", "action", "ignore")
+    return Leaks(allow_foreign_credentials=allow_foreign, **given)
 
 
 def _check_waivers(settings: Setting, patterns: Collection[str]) -> None:
-    for entry in (settings, *settings.get("allow", ()), *settings.get("git", ())):
-        for waiver in (
-            entry.part("leaks").get("ignore", ()) if isinstance(entry.value, dict) else ()
-        ):
+    entries = (settings, *settings.get("allow", ()), *settings.get("git", ()))
+    for entry in (each for each in entries if isinstance(each.value, dict)):
+        for waiver in entry.part("leaks").get("ignore", ()):
             from egress.leaks.formats import FORMAT_NAMES  # Slow to import.
 
             names = {*FORMAT_NAMES, *patterns}
@@ -223,17 +200,11 @@ def _registry(name: str, entry: Setting, others: list[Setting]) -> Registry:
     own = {key.name: _own_value(key, entry) for key in ecosystem.keys if key.name in entry.value}
     return Registry(
         ecosystem=name,
-        url=entry.get("url"),
-        private=entry.get("private", True),
-        addresses=entry.each("addresses"),
-        credential=entry.get("credential"),
-        packages=entry.each("packages") if "packages" in entry.value else None,
-        deny=entry.each("deny"),
         lockfiles=entry.each("lockfile"),
         pins=_pins(name, entry, others),
-        min_age=entry.get("min_age"),
-        min_age_except=entry.each("min_age_except"),
         source=entry.node.source,
+        **entry.given("url", "private", "addresses", "credential"),
+        **entry.given("packages", "deny", "min_age", "min_age_except"),
     ).with_options(own)
 
 
@@ -287,30 +258,20 @@ def _repository(entry: Setting) -> Repository:
         entry = Setting({"repo": entry}, entry.node)
     repository = Repository(
         url=entry.get("repo"),
-        push=entry.each("push"),
-        force=entry.each("force"),
-        delete=entry.each("delete"),
         ignore=entry.part("leaks").each("ignore"),
         allow_forge_api=entry.get("forge_api") == "allow",
-        credential=entry.get("credential"),
-        addresses=entry.each("addresses"),
         source=entry.node.source,
+        **entry.given("push", "force", "delete", "credential", "addresses"),
     )
     _parsed(check_repository, repository, entry)
     return repository
 
 
 def _upstream(upstream: Setting) -> Upstream:
-    proxy: UpstreamProxy | None = upstream.get("proxy")
-    if isinstance(proxy, dict):
-        entry = upstream.part("proxy")
-        proxy = replace(
-            entry.get("url"), credential=entry.get("credential"), no_proxy=entry.each("no_proxy")
-        )
-    hosts = _values(upstream.part("hosts"))
-    return Upstream(
-        ca=upstream.each("ca"), proxy=proxy, hosts=hosts, addresses=upstream.each("addresses")
-    )
+    given = upstream.bare()
+    if isinstance(proxy := given.get("proxy"), dict):
+        given["proxy"] = replace(proxy.pop("url"), **proxy)
+    return Upstream(**given)
 
 
 def _sandbox(sandbox: Setting) -> SandboxSettings:
@@ -319,21 +280,10 @@ def _sandbox(sandbox: Setting) -> SandboxSettings:
         if (first := targets.setdefault(mount.value.target, mount)).value != mount.value:
             raise mount.node.error(f"{mount.value.target} is also mounted at {first.node.source}.")
     return SandboxSettings(
-        image=sandbox.get("image"),
-        user=sandbox.get("user"),
-        workspace=sandbox.get("workspace"),
-        ignored=sandbox.get("ignored", "keep"),
-        keep=sandbox.part("files").each("keep"),
-        hide=sandbox.part("files").each("hide"),
-        mounts=sandbox.each("mounts"),
-        env=_values(sandbox.part("env")),
-        host_ports=sandbox.each("host_ports"),
-        limits=Limits(**_values(sandbox.part("limits"))),
+        limits=Limits(**sandbox.part("limits").bare()),
+        **sandbox.part("files").bare(),
+        **sandbox.given("image", "user", "workspace", "ignored", "mounts", "env", "host_ports"),
     )
-
-
-def _values(mapping: Setting) -> dict[Any, Any]:
-    return {name: entry.value for name, entry in mapping.value.items()}
 
 
 def _sections(policy: Policy) -> tuple[Registry | Repository, ...]:

@@ -48,7 +48,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("deny", map(_rule, policy.deny)),
         *_under("credentials", (line for each in bindings for line in _binding(each))),
         *_under("leaks", _lines(leaks)),
-        *_under("registries", _registries(policy.registries)),
+        *_under("registries", _registries(policy)),
         *_under("git", map(_repository, policy.git)),
         *_under("upstream", _lines(_upstream(policy.upstream))),
         *_lines({"addons": policy.addons}),
@@ -98,15 +98,19 @@ def _binding(binding: Binding) -> list[str]:
     return _under(flow(binding.name), _lines(keys) + _under("hosts", map(_rule, binding.hosts)))
 
 
-def _registries(registries: tuple[Registry, ...]) -> Iterator[str]:
-    for ecosystem in dict.fromkeys(registry.ecosystem for registry in registries):
-        entries = [_registry(each) for each in registries if each.ecosystem == ecosystem]
-        if len(entries) == 1:
-            yield from _under(ecosystem, entries[0]) or [f"{ecosystem}: {{}}"]
-            continue
-        yield f"{ecosystem}:"
-        for first, *rest in (lines or ["{}"] for lines in entries):
-            yield from (f"  - {first}", *(f"    {line}" for line in rest))
+def _registries(policy: Policy) -> Iterator[str]:
+    for ecosystem, entries in policy.by_ecosystem().items():
+        yield from ecosystem_lines(ecosystem, [_registry(each) for each in entries])
+
+
+def ecosystem_lines(ecosystem: str, entries: list[list[str]]) -> Iterator[str]:
+    """A key of `registries`, from the lines of each of its entries."""
+    if len(entries) == 1:
+        yield from _under(ecosystem, entries[0]) or [f"{ecosystem}: {{}}"]
+        return
+    yield f"{ecosystem}:"
+    for first, *rest in (lines or ["{}"] for lines in entries):
+        yield from (f"  - {first}", *(f"    {line}" for line in rest))
 
 
 def _registry(registry: Registry) -> list[str]:

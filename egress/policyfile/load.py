@@ -32,7 +32,7 @@ def load_policy(
     include: Sequence[str] = (),
 ) -> Policy:
     """With no file and no flags, nothing is allowed. Several files join as includes do."""
-    layers = Layers()
+    layers = _Layers()
     if not path:
         layers.add(node_from({}, Document("policy", Path.cwd())))
     paths = [path] if isinstance(path, Path) else list(path or ())
@@ -55,7 +55,7 @@ def load_policy(
 
 
 def policy_from(mapping: Mapping[str, object], base: Path) -> Policy:
-    layers = Layers()
+    layers = _Layers()
     layers.add(node_from(mapping, Document("policy", base)))
     return layers.policy(layers.merged())
 
@@ -78,7 +78,7 @@ def load_preset(name: str) -> Policy:
         preset_path(name)
     except ValueError as error:
         raise EgressError(str(error)) from None
-    layers = Layers()
+    layers = _Layers()
     layers.add(node_from({"include": name}, Document("presets", Path())))
     settings = layers.merged()
     return layers.policy(settings, settings.get("credentials", ()))
@@ -92,7 +92,7 @@ class _Layer(Struct, eq=False):
     """Directly or not."""
 
 
-class Layers:
+class _Layers:
     """The files and flags of one policy, each read once, and how their settings merge."""
 
     def __init__(self) -> None:
@@ -229,17 +229,9 @@ def _merge(given: list[tuple[_Layer, Setting]], key: str) -> Setting:
         return Setting(merged, first.node)
     winner, *others = (s for layer, s in given if not any(layer in o.includes for o, _ in given))
     for other in others:
-        if _bare(other) != _bare(winner):
+        if other.bare() != winner.bare():
             raise other.node.error(
                 f"{key} differs from the one at {winner.node.source}. "
                 "Set it in the file that includes both."
             )
     return winner
-
-
-def _bare(setting: Setting) -> object:
-    if isinstance(setting.value, dict):
-        return {name: _bare(part) for name, part in setting.value.items()}
-    if isinstance(setting.value, list):
-        return [_bare(item) for item in setting.value]
-    return setting.value

@@ -29,6 +29,18 @@ class Setting(Struct, frozen=True):
         part: Setting = self.value.get(key) or Setting({}, self.node)
         return part
 
+    def bare(self) -> Any:
+        """The value without its places. A list, of single values, is a tuple without repeats."""
+        if isinstance(self.value, dict):
+            return self.given(*self.value)
+        if isinstance(self.value, list):
+            return tuple(dict.fromkeys(item.value for item in self.value))
+        return self.value
+
+    def given(self, *keys: str) -> dict[Any, Any]:
+        """Those of the keys that are set, so that the model's own defaults stand for the rest."""
+        return {key: self.value[key].bare() for key in keys if key in self.value}
+
 
 class Shape(Protocol):
     def read(self, node: Node, key: str) -> Setting: ...

@@ -32,10 +32,10 @@ def find_registries(policy: Policy, image: ImageFiles | None) -> tuple[Policy, d
 
 
 def _found(policy: Policy, image: Machine | None) -> Iterator[tuple[Registry, Secret | None]]:
-    for name in dict.fromkeys(entry.ecosystem for entry in policy.registries):
+    for name, entries in policy.by_ecosystem().items():
         finder = ecosystem_of(name).finder()
         found: list[tuple[Registry, Secret | None]] = []
-        for entry in (each for each in policy.registries if each.ecosystem == name):
+        for entry in entries:
             if entry.url and entry.credential and entry.url.lower().startswith("http:"):
                 raise EgressError(
                     f"registries.{name} ({entry.source}) has a credential, which is never sent "

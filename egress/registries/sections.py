@@ -40,7 +40,7 @@ def rewritten_files(policy: Policy, image: "ImageFiles") -> tuple[dict[str, byte
     """The image's files that must change for its clients to use the registries, and notices."""
     files: dict[str, bytes] = {}
     notices: list[str] = []
-    for name in dict.fromkeys(entry.ecosystem for entry in policy.registries):
+    for name in policy.by_ecosystem():
         changed, told = ecosystem_of(name).finder().rewritten_files(policy, image)
         files |= changed
         notices += told

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from egress.authoring.init.starter import starter_policy
+from egress.authoring.init import starter_policy
 from egress.policyfile.load import load_policy
 from tests.support.cli import egress
 

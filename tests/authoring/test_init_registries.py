@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from egress.authoring.init.starter import starter_policy
+from egress.authoring.init import starter_policy
 from egress.policyfile.load import load_policy
 from tests.registries.machines import NPM_FILES, bare_host
 from tests.registries.servers import CargoRegistry, NpmRegistry, uv_lock

@@ -5,7 +5,7 @@ import yaml
 
 from egress.authoring.learn import observed
 from egress.authoring.learn.policy import learn
-from egress.authoring.replay.changes import replay
+from egress.authoring.replay import replay
 from egress.judge import Judge
 from egress.policy.normalise import request_for
 from egress.policyfile.load import load_policy

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from msgspec import structs
 
-from egress.authoring.replay.changes import replay
+from egress.authoring.replay import replay
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import load_policy
 from egress.records import Finding

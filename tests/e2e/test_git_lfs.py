@@ -10,7 +10,7 @@ import yaml
 
 from egress.audit.folder import RunFolder
 from egress.authoring.learn.policy import learn
-from egress.authoring.replay.changes import replay
+from egress.authoring.replay import replay
 from egress.policyfile.load import load_policy
 from tests.e2e.test_git import jwt
 from tests.support.git_gitea import USER, gitea

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from egress.authoring.risks import policy_risks
+from egress.authoring.check import policy_risks
 from egress.policy.model import Policy, SandboxSettings
 from egress.policyfile.load import load_preset, policy_from, preset_names, preset_path
 from tests.policy.deciding import decide, judge

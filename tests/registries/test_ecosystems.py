@@ -10,7 +10,7 @@ import msgspec
 import pytest
 import yaml
 
-from egress.authoring.init.starter import starter_policy
+from egress.authoring.init import starter_policy
 from egress.authoring.learn.policy import learn
 from egress.errors import EgressError
 from egress.launch.clients import client_env

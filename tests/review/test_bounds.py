@@ -2,7 +2,7 @@
 
 import pytest
 
-from egress.authoring.replay import changes
+from egress.authoring import replay
 from egress.policy.model import Policy
 from egress.terminal import feed
 from tests.audit.runs import Recording
@@ -21,9 +21,9 @@ def test_the_terminal_shows_a_burst_of_refusals_and_counts_the_rest(capsys, monk
 
 @pytest.mark.parametrize("requests", [3, 4])
 def test_replay_lists_so_many_changes_and_counts_them_all(monkeypatch, requests):
-    monkeypatch.setattr(changes, "MOST_CHANGES", 3)
+    monkeypatch.setattr(replay, "MOST_CHANGES", 3)
     run = Recording("allow: [api.test]\n")
     for number in range(requests):
         run.allowed("api.test", f"/{number}")
-    result = changes.replay(run.seal(), Policy())
+    result = replay.replay(run.seal(), Policy())
     assert (len(result.changes), result.now_refused) == (3, requests)

@@ -8,11 +8,10 @@ from msgspec import structs
 
 from egress.authoring.learn.observed import Endpoint, Observed
 from egress.authoring.learn.sections import uncovered
-from egress.authoring.learn.text import comment
 from egress.judge import Judge
 from egress.policy.globs import globs_of
 from egress.policy.inline_yaml import Value, flow
-from egress.policy.model import Binding, Policy, Rule, strictest_action
+from egress.policy.model import Policy, Rule, strictest_action
 from egress.policy.paths import readings
 from egress.policy.refusals import shorthand_for
 from egress.policy.request import Request
@@ -77,13 +76,9 @@ class Allow:
     def _add(self, endpoint: Endpoint, requests: set[Request]) -> None:
         visits = self._observed.endpoints[endpoint]
         if endpoint.host in self._observed.tainted_hosts:
-            self.lines.append(
-                "  " + comment("Careful: an attempt with a finding also went to this host.")
-            )
+            self.lines.append("  # Careful: an attempt with a finding also went to this host.")
         if not visits.reached:
-            self.lines.append(
-                "  " + comment("This host never answered, so the run may not need it.")
-            )
+            self.lines.append("  # This host never answered, so the run may not need it.")
         unwanted = {request for request in self._unwanted if Endpoint.of(request) == endpoint}
         # A waiver on a few paths must not spread to the rest of the host.
         groups: dict[str, set[Request]] = {}
@@ -127,8 +122,8 @@ class Allow:
             return False
         if any(rules.decide(request).allowed for request in observed.tainted):
             return False
-        bound = {binding.name: _swaps(binding) for binding in self._policy.credentials}
-        if any(b.name in bound and not _swaps(b) <= bound[b.name] for b in preset.credentials):
+        bound = {binding.name: binding.swaps() for binding in self._policy.credentials}
+        if any(b.name in bound and not b.swaps() <= bound[b.name] for b in preset.credentials):
             return False
         wrote = any(r.method not in READ_METHODS for requests in needs.values() for r in requests)
         return (
@@ -137,10 +132,6 @@ class Allow:
             and (wrote or not any(map(can_write, preset.allow)))
             and not any(_terms_of(self._matched(*need)) for need in needs.items())
         )
-
-
-def _swaps(binding: Binding) -> set[object]:
-    return {(rule.text, place) for rule in binding.hosts for place in binding.places}
 
 
 def _rules_for(

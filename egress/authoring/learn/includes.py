@@ -91,8 +91,6 @@ def _adds(more: Keys, had: Keys) -> bool:
     for key, value in more.items():
         if key not in had or isinstance(value, list):
             return True
-        if isinstance(value, dict) and not (
-            isinstance(had[key], dict) and not _adds(value, had[key])
-        ):
+        if isinstance(value, dict) and (not isinstance(had[key], dict) or _adds(value, had[key])):
             return True
     return False

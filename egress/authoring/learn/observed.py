@@ -209,12 +209,9 @@ def _first_segment(record: RequestRecord) -> str:
 
 def _relayed(record: DecisionRecord) -> Endpoint | None:
     if record.protocol in ("tcp", "tls") and record.port and record.host != DOCKER_HOST:
+        protocol: RuleProtocol = "tls" if record.protocol == "tls" else "tcp"
         with suppress(ValueError):
-            return Endpoint(
-                parse_host(record.host or ""),
-                record.port,
-                "tls" if record.protocol == "tls" else "tcp",
-            )
+            return Endpoint(parse_host(record.host or ""), record.port, protocol)
     return None
 
 

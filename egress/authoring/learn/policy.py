@@ -8,15 +8,15 @@ from msgspec import structs
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import start_record
-from egress.authoring.learn import sections as learn_sections
 from egress.authoring.learn.allow import Allow
 from egress.authoring.learn.git import advice_on_pushes
 from egress.authoring.learn.includes import Includes, included_files, load_included
 from egress.authoring.learn.observed import Observed
+from egress.authoring.learn.sections import sections_for
 from egress.authoring.learn.text import Keys, beyond, block, comment, keys_of, with_short_paths
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
-from egress.policy.model import Binding, Policy, Registry, Rule
+from egress.policy.model import Origin, Policy, Registry, Rule
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import policy_from
 from egress.policyfile.unsafe import refuse_unsafe
@@ -57,7 +57,7 @@ class _Proposal:
     def __init__(self, observed: Observed, policy: Policy, files: Sequence[str]) -> None:
         includes = Includes(files, observed, policy)
         included = load_included(includes.names)
-        sections = learn_sections.sections_for(observed, policy, included)
+        sections = sections_for(observed, policy, included)
         self.allow = Allow(observed, policy, sections, included)
         self.advice = [
             *(f"{Path(f).name} is not included: {why}." for f, why in includes.not_named.items()),
@@ -111,15 +111,16 @@ def _kept(policy: Policy, sections: Policy, shunned: set[str | None]) -> Policy:
         if (each.credential or "").startswith(f"EGRESS_{each.ecosystem.upper()}_LOGIN")
     }
     implied = {e.credential for e in policy.git} | {r.credential for r in policy.registries}
+    left_out = logins | {
+        each.name
+        for each in policy.credentials
+        if each.name in implied and not each.hosts and each.origin == Origin("env", each.name)
+    }
     pinned = {host: at for host, at in policy.upstream.hosts.items() if host not in shunned}
     return structs.replace(
         policy,
         allow=(),
-        credentials=tuple(
-            binding
-            for binding in policy.credentials
-            if binding.name not in logins and not (binding.name in implied and _is_bare(binding))
-        ),
+        credentials=tuple(each for each in policy.credentials if each.name not in left_out),
         leaks=structs.replace(
             policy.leaks, action="block" if policy.leaks.action == "record" else policy.leaks.action
         ),
@@ -127,13 +128,6 @@ def _kept(policy: Policy, sections: Policy, shunned: set[str | None]) -> Policy:
         git=sections.git,
         upstream=structs.replace(policy.upstream, hosts=pinned),
         sandbox=structs.replace(policy.sandbox, env={}),
-    )
-
-
-def _is_bare(binding: Binding) -> bool:
-    return not binding.hosts and (binding.origin.kind, binding.origin.value) == (
-        "env",
-        binding.name,
     )
 
 

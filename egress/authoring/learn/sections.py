@@ -1,18 +1,23 @@
-"""Recognises package registries and git repositories among a run's plain requests."""
+"""A learned policy's `registries` and `git`: those that the run used, held to what it needed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
 
 from msgspec import structs
 
 from egress.authoring.learn.git import recognised_repositories, used_repositories
 from egress.authoring.learn.observed import Endpoint, Observed
-from egress.authoring.learn.packages import held_to_use
 from egress.authoring.recorded import is_lfs_transfer
 from egress.judge import Judge
+from egress.policy.decision import Reason
 from egress.policy.model import Policy, Registry
 from egress.policy.request import Request
-from egress.registries import all_ecosystems
+from egress.registries import all_ecosystems, ecosystem_of
+
+_PLAIN_NAME = re.compile(r"[\w@][\w@./+-]{0,213}", re.ASCII)
 
 
 def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy:
@@ -29,22 +34,8 @@ def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy
     answered = [request for visits in observed.endpoints.values() for request in visits.answered]
     answered.sort(key=lambda request: request.url)
     sections = _with_recognised(observed, answered, used, policy)
-    registries = (_held(registry, observed, answered) for registry in sections.registries)
+    registries = (_held_to_use(registry, observed, answered) for registry in sections.registries)
     return structs.replace(sections, registries=tuple(registries))
-
-
-def _held(registry: Registry, observed: Observed, answered: list[Request]) -> Registry:
-    base = (registry.url or "").rstrip("/")
-    downloaded = [
-        name
-        for url, name in observed.packages.get(registry.ecosystem, ())
-        if url is None or url.rstrip("/") == base
-    ]
-    by_entry = observed.registries.get(f"registries.{registry.ecosystem}")
-    if by_entry is None:
-        return held_to_use(registry, answered, downloaded)
-    # Files on other hosts may be another entry's, and the `package` records tell of them anyway.
-    return held_to_use(registry, [r for r in by_entry if r.url.startswith(base)], downloaded)
 
 
 def _with_recognised(
@@ -96,3 +87,46 @@ def _registries(answered: list[Request], observed: Observed) -> Iterator[Registr
             if base.host not in observed.tainted_hosts and re.fullmatch(r"[\w/.+~-]+", base.path):
                 private = observed.endpoints[Endpoint.of(base)].private
                 yield Registry(ecosystem=ecosystem.name, url=base.url, private=private)
+
+
+def _held_to_use(registry: Registry, observed: Observed, answered: list[Request]) -> Registry:
+    """With only the packages that the run used. A lock file is tighter, and stays."""
+    if registry.lockfiles or registry.pins is not None:
+        return registry
+    base = (registry.url or "").rstrip("/")
+    downloaded = [
+        name
+        for url, name in observed.packages.get(registry.ecosystem, ())
+        if url is None or url.rstrip("/") == base
+    ]
+    if (by_entry := observed.registries.get(f"registries.{registry.ecosystem}")) is not None:
+        # Files on other hosts may be another entry's, and `package` records tell of them anyway.
+        answered = [request for request in by_entry if request.url.startswith(base)]
+    naming = ecosystem_of(registry.ecosystem).naming
+    used = set()
+    for name in filter(_PLAIN_NAME.fullmatch, {*downloaded, *_names_in(registry, answered)}):
+        with suppress(ValueError):
+            used.add(naming.requirement(name).name)
+    # An entry that also bounds the version is tighter than the bare name.
+    bounds = [each for each in map(naming.requirement, registry.packages or ()) if each.covers]
+    packages = set()
+    for name in used:
+        packages |= {each.text for each in bounds if fnmatchcase(name, each.name)} or {name}
+    held = structs.replace(registry, packages=tuple(sorted(packages)))
+    return held if _refusals(held, answered) == _refusals(registry, answered) else registry
+
+
+def _names_in(registry: Registry, requests: Collection[Request]) -> Iterator[str]:
+    """A client also reads the index of packages that it never downloads, and must be able to."""
+    base, ecosystem = (registry.url or "").rstrip("/") + "/", ecosystem_of(registry.ecosystem)
+    for request in requests:
+        url = structs.replace(request, query="").url
+        below = unquote(url.removeprefix(base)) if url.startswith(base) else None
+        if name := ecosystem.package_in(below, unquote(request.path)):
+            yield name
+
+
+def _refusals(registry: Registry, requests: Collection[Request]) -> int:
+    judge = Judge(Policy(registries=(registry,)))
+    its_own = (Reason.PACKAGE_NOT_ALLOWED, Reason.REGISTRY_READ_ONLY)
+    return sum(judge.route(request).decision.reason in its_own for request in requests)

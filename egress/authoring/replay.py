@@ -1,13 +1,17 @@
-"""What another policy would have made of one past attempt. The gateway's own Judge decides."""
+"""`egress replay`: which of a past run's decisions another policy would change.
+
+The gateway's own Judge decides each attempt again.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, field, structs
 
+from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
@@ -30,9 +34,16 @@ from egress.records import (
     RequestRecord,
 )
 from egress.registries import ecosystem_of
+from egress.registries.discovery import find_registries
 from egress.registries.package_rules import PackageRules
-from egress.review.entries import Decided
+from egress.review import text
+from egress.review.entries import Decided, entries, in_order
+from egress.review.run_policy import run_policy
+from egress.review.text import plural, safe, shorten
 
+MOST_CHANGES = 5000
+
+_ById = dict[int, list[PushRecord | PackageRecord]]
 Brought = Sequence[PushRecord | PackageRecord]
 """The refs that an attempt pushed, or the packages that it fetched."""
 
@@ -49,6 +60,115 @@ _HANGS_ON: dict[str | None, str] = {
     Reason.PRIVATE_ADDRESS: "the address that the name had",
     Reason.HASH_MISMATCH: "the file's content",
 }
+
+
+class ChangedDecision(Struct):
+    attempt: str
+    was: str
+    was_reason: str | None
+    now: str
+    """allow, deny or unknown."""
+    reason: str | None
+    line: int
+    count: int = 0
+
+
+class Replay(Struct):
+    attempts: int = 0
+    unchanged: int = 0
+    now_allowed: int = 0
+    now_refused: int = 0
+    unknown: int = 0
+    changes: list[ChangedDecision] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        lines = []
+        for change in self.changes:
+            times = f"  ({change.count:,} times)" if change.count > 1 else ""
+            why = change.reason or f"was {change.was_reason}"
+            what = shorten(safe(change.attempt), 160)
+            lines.append(f"{change.was:>5} -> {change.now:7}  {what}  {safe(why)}{times}")
+        changed = self.attempts - self.unchanged
+        if unlisted := changed - sum(change.count for change in self.changes):
+            lines.append(f"and {unlisted:,} more")
+        if not changed:
+            return [f"{plural(self.attempts, 'attempt')}: no decision would change."]
+        return [
+            *lines,
+            f"{plural(self.attempts, 'attempt')}: {self.now_refused:,} would now be refused, "
+            f"{self.now_allowed:,} now allowed, {self.unknown:,} unknown, "
+            f"{self.unchanged:,} unchanged.",
+        ]
+
+
+def replay(folder: RunFolder, policy: Policy) -> Replay:
+    old = run_policy(folder)
+    rejudge = Rejudge(old, _with_registries(policy, old))
+    result = Replay()
+    changes: dict[object, ChangedDecision] = {}
+    brought: _ById = {}
+    for entry in in_order(_attempts(folder, brought)):
+        record = entry.record
+        was, now = past(entry), rejudge.ruling(entry, brought.pop(record.id, ()))
+        result.attempts += record.count
+        if now.decision == was.decision:
+            result.unchanged += record.count
+            continue
+        result.now_allowed += record.count * (now.decision == "allow")
+        result.now_refused += record.count * (now.decision == "deny")
+        result.unknown += record.count * (now.decision == "unknown")
+        # An install's hundreds of files would bury the changes that can be acted on.
+        if now == UP_TO_THE_INDEX and isinstance(record, RequestRecord):
+            record = structs.replace(record, path="/...")
+        attempt = text.attempt(record, query=False)
+        if (key := (attempt, was, now)) not in changes and len(changes) < MOST_CHANGES:
+            changes[key] = ChangedDecision(
+                attempt,
+                was.decision,
+                was.why or None,
+                now.decision,
+                now.why or None,
+                record.seq + 1,
+            )
+        if key in changes:
+            changes[key].count += record.count
+    result.changes = list(changes.values())
+    return result
+
+
+def _attempts(folder: RunFolder, brought: _ById) -> Iterator[Decided]:
+    """The workload's. Each one's `push` and `package` records are in `brought` before it comes."""
+    # A refused request's own record comes before those of its refs, so the latest waits.
+    latest: Decided | None = None
+    for entry in entries(folder):
+        record = entry.record
+        if isinstance(record, PushRecord | PackageRecord):
+            brought.setdefault(record.id, []).append(record)
+        elif isinstance(entry, Decided) and not (entry.by_gateway or entry.unused):
+            yield from [latest] if latest else []
+            latest = entry
+    yield from [latest] if latest else []
+
+
+def _with_registries(policy: Policy, old: Policy) -> Policy:
+    """A registry with no URL is the one that the run used, if it had one of that kind."""
+    registries: list[Registry] = []
+    for entry in policy.registries:
+        found = [
+            structs.replace(entry, url=each.url, private=each.private, scopes=each.scopes)
+            for each in old.by_ecosystem().get(entry.ecosystem, ())
+        ]
+        registries += found if found and not entry.url else [entry]
+    policy = find_registries(structs.replace(policy, registries=tuple(registries)), None)[0]
+    return structs.replace(policy, registries=tuple(_as_found(r, old) for r in policy.registries))
+
+
+def _as_found(registry: Registry, old: Policy) -> Registry:
+    """With what the run's machine knew of it, which this one may not."""
+    for each in old.registries:
+        if (each.ecosystem, each.url) == (registry.ecosystem, registry.url):
+            return ecosystem_of(registry.ecosystem).with_found_keys(registry, each)
+    return registry
 
 
 class Ruling(NamedTuple):
@@ -75,20 +195,19 @@ class Rejudge:
         self._old_judge, self._judge = Judge(old), Judge(new)
         self._same_git = _unsourced(old.git) == _unsourced(new.git)
         self._same_refs = _unwaived(old.git) == _unwaived(new.git)
-        self._same_registries = {
-            f"registries.{kind}": _unsourced(r for r in old.registries if r.ecosystem == kind)
-            == _unsourced(r for r in new.registries if r.ecosystem == kind)
-            for kind in {registry.ecosystem for registry in (*old.registries, *new.registries)}
-        }
-        self._other_packages = {
-            f"registries.{kind}": [
-                PackageRules(r, ecosystem_of(kind).naming)
-                for r in new.registries
-                if r.ecosystem == kind
-            ]
-            for kind in {registry.ecosystem for registry in new.registries}
-            if _but_for_packages(old, kind) == _but_for_packages(new, kind)
-        }
+        self._same_registries: set[str] = set()
+        self._other_packages: dict[str, list[PackageRules]] = {}
+        """By `rule`, for the registries that differ only in `packages`."""
+        had = old.by_ecosystem()
+        for kind, now in new.by_ecosystem().items():
+            rule, before = f"registries.{kind}", had.get(kind, ())
+            if _unsourced(before) == _unsourced(now):
+                self._same_registries.add(rule)
+            elif _unsourced(before, packages=None) == _unsourced(now, packages=None):
+                naming = ecosystem_of(kind).naming
+                self._other_packages[rule] = [PackageRules(each, naming) for each in now]
+        self._old_swaps = {binding.name: binding.swaps() for binding in old.credentials}
+        self._new_swaps = {binding.name: binding.swaps() for binding in new.credentials}
         self._pushes = _Pushes()
         self._scans_for_more = not (
             set(new.leaks.protect) <= set(old.leaks.protect)
@@ -159,33 +278,30 @@ class Rejudge:
     def _routes(
         self, record: DecisionRecord, request: Request | None
     ) -> tuple[Route, Route] | None:
+        before, now = self._old_judge, self._judge
         if request:
-            return self._request_routes(record, request)
+            old, new = before.route(request), now.route(request)
+            by_registry = (record.rule or "").startswith("registries.")
+            passed = record.decision == "allow" and not by_registry
+            if passed and old.lookup and new.lookup and not new.decision.allowed:
+                # Named like a package, but the run's lookup showed that it is no registry's file.
+                return Route(before.by_allow_rules(request)), Route(now.by_allow_rules(request))
+            return old, new
         if isinstance(record, ConnectionRecord) and record.host and record.port:
             if record.protocol not in ("tcp", "tls"):
                 never = Route(Decision(reason=Reason.PROTOCOL_NOT_ALLOWED))
                 return never, never
             with suppress(ValueError):
                 host, port = parse_host(record.host), record.port
-                old, new = (j.connection(host, port) for j in (self._old_judge, self._judge))
-                return Route(old), Route(new)
+                return Route(before.connection(host, port)), Route(now.connection(host, port))
         return None
-
-    def _request_routes(self, record: DecisionRecord, request: Request) -> tuple[Route, Route]:
-        before, now = self._old_judge, self._judge
-        old, new = before.route(request), now.route(request)
-        passed = record.decision == "allow" and not (record.rule or "").startswith("registries.")
-        if passed and old.lookup and new.lookup and not new.decision.allowed:
-            # Named like a package, but the run's lookup showed that it is no registry's file.
-            return Route(before.by_allow_rules(request)), Route(now.by_allow_rules(request))
-        return old, new
 
     def _by_rules(self, entry: Decided, old: Route, route: Route, brought: Brought) -> Ruling:
         record, decision = entry.record, route.decision
         if decision.reason == Reason.DENIED_BY_RULE:
             return Ruling("deny", decision.reason)
         # A registry's answer hangs on what its index said then, which only the log still tells.
-        if self._same_registries.get(record.rule or ""):
+        if record.rule in self._same_registries:
             return Ruling("allow") if record.leaks else past(entry)
         if (lists := self._other_packages.get(record.rule or "")) and not entry.refused:
             return _by_packages(lists, route, brought)
@@ -240,7 +356,7 @@ class Rejudge:
         if _issuers(old) - _issuers(new):
             return unknown("whether it carried a token that another host issued")
         for name in set(entry.credentials) - {old.credential}:
-            before, now = (_swaps(policy, name) for policy in (self._old, self._new))
+            before, now = self._old_swaps.get(name), self._new_swaps.get(name)
             if before and now is not None and not before <= now:
                 return unknown(f"where in it the dummy of {name} was")
         return Ruling("allow")
@@ -321,7 +437,7 @@ class Rejudge:
             return set(old.leaks.protect) <= set(new.leaks.protect)
         if found.kind == "pattern":
             return old.leaks.patterns.get(found.name) == new.leaks.patterns.get(found.name)
-        before, now = _swaps(old, found.name), _swaps(new, found.name)
+        before, now = self._old_swaps.get(found.name), self._new_swaps.get(found.name)
         return before is not None and now is not None and now <= before
 
 
@@ -386,19 +502,6 @@ def _by_packages(lists: list[PackageRules], route: Route, brought: Brought) -> R
     return Ruling("allow")
 
 
-def _but_for_packages(policy: Policy, kind: str) -> set[object]:
-    entries = (each for each in policy.registries if each.ecosystem == kind)
-    return _unsourced(structs.replace(each, packages=None) for each in entries)
-
-
-def _swaps(policy: Policy, name: str) -> set[object] | None:
-    """Where a credential is swapped. None if the policy does not have it."""
-    for binding in policy.credentials:
-        if binding.name == name:
-            return {(rule.text, place) for rule in binding.hosts for place in binding.places}
-    return None
-
-
 def _waivers(policy: Policy, route: Route) -> set[str]:
     of_rules = (waiver for rule in route.decision.matched for waiver in rule.ignore)
     of_entry = route.listing.ignore if isinstance(route, Listed) else ()
@@ -413,9 +516,9 @@ def _allows_foreign(policy: Policy, decision: Decision) -> bool:
     return decision.allowed and policy.leaks.allows_foreign_under(decision.matched)
 
 
-def _unsourced(entries: Iterable[Registry | Repository]) -> set[object]:
-    """Without what has no bearing on a decision."""
-    return {structs.replace(entry, source="", credential=None) for entry in entries}
+def _unsourced(entries: Iterable[Registry | Repository], **others: None) -> set[object]:
+    """Without what has no bearing on a decision, and without the fields in `others`."""
+    return {structs.replace(entry, source="", credential=None, **others) for entry in entries}
 
 
 def _unwaived(entries: Iterable[Repository]) -> set[object]:

@@ -1,4 +1,4 @@
-"""For `egress init`: the entries of `registries` that a project's lock files call for."""
+"""`egress init`: a short first policy, from what a project's folder shows."""
 
 import os
 from collections import Counter
@@ -6,19 +6,82 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from egress.errors import EgressError
+from egress.launch.git_remotes import remote_url
 from egress.policy.inline_yaml import flow
 from egress.policy.model import Policy, Registry
+from egress.policyfile.dump import ecosystem_lines
 from egress.policyfile.load import policy_from
 from egress.registries import all_ecosystems
 from egress.registries.discovery import find_registries
 from egress.registries.lockfiles import Lock, Locked, read_lock
 from egress.registries.project import Project
 
+_FORGE_TOKENS = {"github.com": "GITHUB_TOKEN", "gitlab.com": "GITLAB_TOKEN"}
 Tell = Callable[[str], None]
 _ANY_LOCK = ("*.lock", "*-lock.y*ml", "*[-.]lock.json", "*.lockfile", "go.sum")
 
 
-def registry_lines(folder: Path, beside: Path, tell: Tell) -> Iterator[str]:
+def starter_policy(project: Path, beside: Path, tell: Tell) -> str:
+    """Its paths are relative to the folder `beside`, where it will be saved.
+
+    `tell` is given whatever makes the policy wider or narrower than the user might expect.
+    """
+
+    def relative(name: str) -> str:
+        path = os.path.relpath(project / name, beside)
+        return path if path.split("/")[0] in (".", "..") else f"./{path}"
+
+    task = "".join(filter(str.isprintable, project.resolve().name))[:100].strip() or "task"
+    secrets = [f"file:{relative('.env')}"] if (project / ".env").is_file() else []
+    parts = [
+        [
+            "# What a workload may reach. Everything else is refused, and recorded.",
+            "version: 1",
+            f"task: {flow(task)}",
+        ],
+        [
+            "allow:",
+            "  # - docs.example.com",
+            "  # - {host: api.example.com, methods: [GET], paths: [/v1/**]}",
+        ],
+        [
+            "# A model's API, of whose key the workload gets a dummy. See `egress presets`.",
+            "# include: [anthropic]",
+            "# credentials:",
+            "#   ANTHROPIC_API_KEY:",
+        ],
+        _headed("registries:  # downloads only", _registries(project, beside, tell)),
+        _headed("git:", _git(project, tell)),
+        _headed("leaks:", (f"  protect: {flow([each])}  # must not leave" for each in secrets)),
+        [
+            "sandbox:",
+            f"  workspace: {flow(relative('.'))}  # a copy; `egress diff` shows what changed",
+            "  ignored: skip  # what git ignores, such as .venv, stays out of copy and diff",
+        ],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+
+
+def _headed(heading: str, lines: Iterator[str]) -> list[str]:
+    body = list(lines)
+    return [heading, *body] if body else []
+
+
+def _git(project: Path, tell: Tell) -> Iterator[str]:
+    try:
+        if not (url := remote_url(project, tell)):
+            return
+        policy_from({"git": url}, project)
+    except (ValueError, EgressError) as error:
+        why = error if isinstance(error, ValueError) else "it is not one that a policy can hold"
+        tell(f"the git remote is left out, as {why}; add its HTTPS URL under `git`")
+        return
+    yield f"  - repo: {flow(url)}  # clone and fetch"
+    yield "    # push: [agent/*]"
+    yield f"    # credential: {_FORGE_TOKENS.get(url.split('/')[2], 'GIT_TOKEN')}"
+
+
+def _registries(folder: Path, beside: Path, tell: Tell) -> Iterator[str]:
     known: list[str] = []
     for ecosystem in all_ecosystems():
         if kind := ecosystem.project():
@@ -36,13 +99,9 @@ def _lines(ecosystem: str, project: Project, beside: Path) -> Iterator[str]:
     entries = [[*_place_lines(url, scopes), *rules] for url, scopes in places.items()]
     if not rules:
         project.tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
-    heading = f"  {ecosystem}:" + " {}" * (entries == [[]])
+    heading, *lines = (f"  {line}" for line in ecosystem_lines(ecosystem, entries))
     yield heading if rules else f"{heading}  # any package; narrow it with lockfile or packages"
-    if len(entries) == 1:
-        yield from (f"    {line}" for line in entries[0])
-    else:
-        for first, *rest in (entry or ["{}"] for entry in entries):
-            yield from (f"    - {first}", *(f"      {line}" for line in rest))
+    yield from lines
 
 
 def _read_locks(ecosystem: str, project: Project) -> dict[Path, Lock]:

@@ -1,1 +1,0 @@
-"""`egress init`: a first policy, from what a project's folder shows."""

@@ -1,1 +1,0 @@
-"""`egress replay`: a past run's attempts, decided again by another policy."""
