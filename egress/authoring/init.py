@@ -17,8 +17,9 @@ from egress.registries.lockfiles import Lock, Locked, read_lock
 from egress.registries.project import Project
 
 _FORGE_TOKENS = {"github.com": "GITHUB_TOKEN", "gitlab.com": "GITLAB_TOKEN"}
-Tell = Callable[[str], None]
 _ANY_LOCK = ("*.lock", "*-lock.y*ml", "*[-.]lock.json", "*.lockfile", "go.sum")
+
+Tell = Callable[[str], None]
 
 
 def starter_policy(project: Path, beside: Path, tell: Tell) -> str:

@@ -43,8 +43,7 @@ from egress.review.text import plural, safe, shorten
 
 MOST_CHANGES = 5000
 
-_ById = dict[int, list[PushRecord | PackageRecord]]
-Brought = Sequence[PushRecord | PackageRecord]
+Brought = list[PushRecord | PackageRecord]
 """The refs that an attempt pushed, or the packages that it fetched."""
 
 _WHATEVER_THE_POLICY = (
@@ -106,10 +105,10 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     rejudge = Rejudge(old, _with_registries(policy, old))
     result = Replay()
     changes: dict[object, ChangedDecision] = {}
-    brought: _ById = {}
+    brought: dict[int, Brought] = {}
     for entry in in_order(_attempts(folder, brought)):
         record = entry.record
-        was, now = past(entry), rejudge.ruling(entry, brought.pop(record.id, ()))
+        was, now = past(entry), rejudge.ruling(entry, brought.pop(record.id, []))
         result.attempts += record.count
         if now.decision == was.decision:
             result.unchanged += record.count
@@ -136,7 +135,7 @@ def replay(folder: RunFolder, policy: Policy) -> Replay:
     return result
 
 
-def _attempts(folder: RunFolder, brought: _ById) -> Iterator[Decided]:
+def _attempts(folder: RunFolder, brought: dict[int, Brought]) -> Iterator[Decided]:
     """The workload's. Each one's `push` and `package` records are in `brought` before it comes."""
     # A refused request's own record comes before those of its refs, so the latest waits.
     latest: Decided | None = None
@@ -216,7 +215,7 @@ class Rejudge:
         self._now = 0.0
         self._budgets = Budgets(clock=lambda: self._now)
 
-    def ruling(self, entry: Decided, brought: Brought = ()) -> Ruling:
+    def ruling(self, entry: Decided, brought: Brought) -> Ruling:
         by_script = entry.record.rule == ADDONS_RULE
         ruling = past(entry) if by_script else self._ruling(entry, brought)
         # The log has each request as the run's scripts left it. Other scripts could stop any.

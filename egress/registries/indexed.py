@@ -15,7 +15,6 @@ from egress.policy.normalise import request_for
 from egress.policy.paths import readings
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.registries.downloads import IndexFilter
 from egress.registries.links import key_of, server_of
 from egress.registries.package_rules import File
 from egress.registries.registry import (
@@ -26,7 +25,7 @@ from egress.registries.registry import (
     uphold,
     url_cache,
 )
-from egress.registries.routes import Fetch, FilteredIndex, PackageFile
+from egress.registries.routes import Fetch, FilteredIndex, IndexFilter, PackageFile
 
 _LOOKUP_HEADER = b"egress-lookup"
 _LOOKUP_SECONDS = 10

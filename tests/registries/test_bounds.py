@@ -10,7 +10,7 @@ from egress.git import pack as git_pack
 from egress.git import push, upload
 from egress.git.wire import FLUSH, MAX_REF, packet
 from egress.policy.decision import Reason
-from egress.registries import downloads
+from egress.registries import routes
 from egress.registries.indexed import _MAX_HOPS
 from egress.registries.links import _MAX_LENGTH
 from egress.registries.npm import document, json_members
@@ -34,7 +34,7 @@ def driver_for(server, ecosystem):
 
 @pytest.mark.parametrize(("more", "reason"), [(0, None), (1, "uninspectable")])
 def test_an_index_page_may_be_as_large_as_the_limit(monkeypatch, more, reason):
-    monkeypatch.setattr(downloads, "_MAX_INDEX_BYTES", 10_000)
+    monkeypatch.setattr(routes, "_MAX_INDEX_BYTES", 10_000)
     index = PythonIndex()
     url = index.put(index.url + "foo/", page(f"https://files.test/{FILE}", 10_000 + more))
     got = driver_for(index, "pypi").get(url, {"Accept": JSON_PAGE})

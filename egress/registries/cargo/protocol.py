@@ -14,10 +14,10 @@ from egress.policy.paths import readings
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries import semver
-from egress.registries.downloads import IndexFilter, WholeIndexFilter
 from egress.registries.indexed import IndexedRegistry
 from egress.registries.links import key_of, resolve, server_at, server_of
 from egress.registries.package_rules import File, Naming, Requirement
+from egress.registries.routes import IndexFilter, WholeIndexFilter
 
 _CONFIG = "config.json"
 """It is looked up like a crate's index. No crate has a dot in its name."""

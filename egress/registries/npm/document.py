@@ -12,11 +12,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from egress.registries import semver
-from egress.registries.downloads import IndexFilter
 from egress.registries.hashes import from_integrity
 from egress.registries.links import filename_of, resolve
 from egress.registries.npm.json_members import JsonMembers, Member
 from egress.registries.package_rules import File, PackageRules
+from egress.registries.routes import IndexFilter
 
 _BLOCK_BYTES = 2**20
 _MAX_HELD_BYTES = 48 * 2**20

@@ -13,14 +13,13 @@ from egress.policy.model import Registry
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries import semver
-from egress.registries.downloads import IndexFilter
 from egress.registries.indexed import IndexedRegistry
 from egress.registries.links import key_of
 from egress.registries.npm.document import DocumentFilter, TagsFilter
 from egress.registries.npm.names import NAME, NAMING, tarball_at
 from egress.registries.package_rules import File
 from egress.registries.registry import PackageRegistry, is_download, uphold
-from egress.registries.routes import Fetch, FilteredIndex, Query
+from egress.registries.routes import Fetch, FilteredIndex, IndexFilter, Query
 
 _DOCUMENT = re.compile(rf"({NAME})/?", re.ASCII)
 _TAG = r"[A-Za-z][\w.-]{0,63}"

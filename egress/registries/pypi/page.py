@@ -52,7 +52,14 @@ def read_html(body: bytes, url: str) -> Page:
         anchors.close()
     except AssertionError as error:  # How some releases of Python reject a broken `<![`.
         raise ValueError(str(error)) from None
-    return _resolved(_page(anchors.links, anchors.meta), anchors.base)
+    meta = anchors.meta
+    page = Page(anchors.links, alternate_locations=meta.get("alternate-locations"))
+    if "repository-version" in meta:
+        page.meta["api-version"] = meta["repository-version"][0]
+    if "tracks" in meta:
+        page.meta["tracks"] = meta["tracks"]
+    page.project_status = {key: meta[name][0] for key, name in _STATUS.items() if name in meta}
+    return _resolved(page, anchors.base)
 
 
 def write_html(page: Page) -> bytes:
@@ -62,16 +69,6 @@ def write_html(page: Page) -> bytes:
     )
     head += f"<title>{escape(page.name)}</title>"
     return f"<!DOCTYPE html>\n<html><head>{head}</head><body>\n{anchors}</body></html>\n".encode()
-
-
-def _page(links: list[Link], meta: dict[str, list[str]]) -> Page:
-    page = Page(links, alternate_locations=meta.get("alternate-locations"))
-    if "repository-version" in meta:
-        page.meta["api-version"] = meta["repository-version"][0]
-    if "tracks" in meta:
-        page.meta["tracks"] = meta["tracks"]
-    page.project_status = {key: meta[name][0] for key, name in _STATUS.items() if name in meta}
-    return page
 
 
 def _meta(page: Page) -> Iterator[tuple[str, object]]:

@@ -12,7 +12,6 @@ from egress.policy.model import Registry
 from egress.policy.refusals import POETRY_SOURCE
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
-from egress.registries.downloads import IndexFilter, WholeIndexFilter
 from egress.registries.hashes import ALGORITHMS
 from egress.registries.indexed import IndexedRegistry
 from egress.registries.links import key_of, origin_of, server_of
@@ -28,7 +27,7 @@ from egress.registries.pypi.names import (
     version_order,
 )
 from egress.registries.registry import is_below, is_download, rules_naming_host, uphold, url_cache
-from egress.registries.routes import Fetch
+from egress.registries.routes import Fetch, IndexFilter, WholeIndexFilter
 
 _ACCEPT = pypi_page.JSON_TYPE + b", application/vnd.pypi.simple.v1+html;q=0.1, text/html;q=0.01"
 _PROJECT = re.compile(rf"({NAME})(?:/|/index\.html)?")
