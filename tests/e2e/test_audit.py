@@ -59,6 +59,7 @@ def gateway(proxy, origin):
     return proxy(policy, env=ENV)
 
 
+@pytest.mark.slow
 def test_a_real_log_fits_the_published_schema_and_verifies_with_the_public_key_alone(day):
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
     records = day.gateway.records()
