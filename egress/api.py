@@ -10,13 +10,13 @@ from egress.audit import reader
 from egress.audit.folder import RunFolder
 from egress.backends.docker.commands import Commands, Result, Underway
 from egress.backends.docker.gateway_containers import KILLED
-from egress.backends.docker.images.catalog import say
 from egress.backends.docker.run import Ending, Run
 from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.startup import Plan
 from egress.backends.docker.streams import STDERR, STDOUT
 from egress.backends.docker.transfers import Transfers
 from egress.errors import EgressError
+from egress.notices import say
 from egress.records import AnyRecord
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
 

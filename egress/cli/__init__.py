@@ -9,6 +9,7 @@ import click
 from egress.cli.repeated import refuse_repeats
 from egress.cli.streams import discard_output, secure_streams
 from egress.errors import EgressError
+from egress.notices import say
 from egress.version import __version__
 
 SECTIONS = {
@@ -63,7 +64,7 @@ class _Commands(click.Group):
             ctx.exit(_failure_status(ctx))
         except (EgressError, OSError) as error:
             discard_output()
-            click.echo(f"egress: {_explained(error)}", err=True)
+            say(_explained(error))
             ctx.exit(_failure_status(ctx))
 
 

@@ -7,6 +7,7 @@ from egress.cli import completion
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
 from egress.launch.gateway_client import user_name
+from egress.notices import say
 from egress.policy.units import format_duration, parse_duration
 from egress.policyfile.load import preset_names
 
@@ -34,5 +35,4 @@ def command(run: str, rule: str, seconds: float | None) -> None:
         raise click.UsageError(f"{rule} is a preset. A live run takes one host or URL at a time.")
     note = send_grant(find_run(run).path, Grant("approve", rule, user_name(), seconds))
     span = "the rest of the run" if seconds is None else format_duration(seconds)
-    said = f"added {rule} for {span}, but {note}" if note else f"approved {rule} for {span}"
-    click.echo(f"egress: {said}", err=True)
+    say(f"added {rule} for {span}, but {note}" if note else f"approved {rule} for {span}")

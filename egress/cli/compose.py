@@ -77,7 +77,6 @@ def up(
     from egress.backends.docker.startup import Plan
     from egress.sandbox.settings import policy_for
     from egress.terminal import compose as attended_compose
-    from egress.terminal.run import tell
 
     if detach and (fail_on or exit_code_from):
         raise click.UsageError("--fail-on and --exit-code-from wait for the end: leave out -d.")
@@ -86,7 +85,6 @@ def up(
     limits = {"timeout": timeout} if timeout else {}
     plan = Plan(
         policy=policy_for(policy, allow=allow, credentials=credentials, limits=limits),
-        notify=tell,
         run_dir=run_dir,
         uplink=uplink,
         command=[*words, *(["--", *services] if services else [])],

@@ -6,6 +6,7 @@ import click
 
 from egress.authoring.init import starter_policy
 from egress.errors import EgressError
+from egress.notices import say
 from egress.review.output import output as written_to
 from egress.review.text import safe
 
@@ -35,7 +36,9 @@ def command(folder: Path, output: Path | None, force: bool) -> None:
     printed = str(output) == "-"
     if not (printed or force) and os.path.lexists(output):
         raise EgressError(f"{output} exists. Choose another file with -o, or add --force.")
-    text = starter_policy(folder, beside=output.parent, tell=_tell)
+    text = starter_policy(
+        folder, beside=output.parent, tell=lambda note: say(f"note: {safe(note)}")
+    )
     with written_to(output, ()) as file:
         file.write(text)
     if printed:
@@ -43,7 +46,3 @@ def command(folder: Path, output: Path | None, force: bool) -> None:
     name = shlex.quote(str(output))
     click.echo(f"Wrote {output}. Edit it, then:", err=True)
     click.echo(f"  egress check {name}\n  egress run --policy {name} -- COMMAND", err=True)
-
-
-def _tell(note: str) -> None:
-    click.echo(f"egress: note: {safe(note)}", err=True)

@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Iterable
 
-import click
-
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys, own_keys
 from egress.audit.verify import Verdict, verify
+from egress.notices import say
 from egress.review.text import safe
 
 ALTERED = 1
@@ -33,4 +32,4 @@ def unaltered(folders: Iterable[RunFolder], trusted: Keys) -> dict[RunFolder, Ve
 
 def warn(verdict: Verdict, advice: str = "") -> None:
     if not verdict.ok:
-        click.echo(f"egress: run {safe(verdict.run)}: {verdict}.{advice}", err=True)
+        say(f"run {safe(verdict.run)}: {verdict}.{advice}")

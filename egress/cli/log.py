@@ -7,6 +7,7 @@ import click
 from egress.cli import flags
 from egress.cli.integrity import warn
 from egress.cli.streams import while_read
+from egress.notices import say
 from egress.review.filters import LogFilter, choose_runs, parse_since
 from egress.review.listing import LogLines
 from egress.review.runs import is_cut_short
@@ -75,4 +76,4 @@ def command(
     for verdict in listing.altered:
         warn(verdict, " Do not rely on what it shows.")
     for folder in filter(is_cut_short, folders):
-        click.echo(f"egress: {folder.log} was cut short, so it may not tell all.", err=True)
+        say(f"{folder.log} was cut short, so it may not tell all.")

@@ -7,6 +7,7 @@ import click
 
 from egress.cli import flags
 from egress.launch.proxy import STATUS, Proxy
+from egress.notices import say
 from egress.policyfile.load import load_policy
 from egress.terminal.feed import Watch, print_summary
 
@@ -56,9 +57,9 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: proxy.ended.set())
     with Watch(proxy.folder), proxy:
-        click.echo(f"egress: listening on {proxy.url}; settings in {proxy.folder.env}", err=True)
+        say(f"listening on {proxy.url}; settings in {proxy.folder.env}")
         proxy.ended.wait()
     print_summary(proxy.folder)
     if proxy.halted:
-        click.echo(f"egress: {proxy.halted.message}", err=True)
+        say(proxy.halted.message)
         raise SystemExit(STATUS[proxy.halted.outcome])

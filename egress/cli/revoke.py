@@ -7,6 +7,7 @@ from egress.cli import completion
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
 from egress.launch.gateway_client import user_name
+from egress.notices import say
 
 
 @click.command()
@@ -23,4 +24,4 @@ def command(run: str, rule: str) -> None:
       egress revoke RUN docs.example.com
     """
     note = send_grant(find_run(run).path, Grant("revoke", rule, user_name()))
-    click.echo(f"egress: revoked {rule}" + (f", but {note}" if note else ""), err=True)
+    say(f"revoked {rule}" + (f", but {note}" if note else ""))

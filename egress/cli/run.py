@@ -85,14 +85,13 @@ def command(
     from egress.backends.docker.console import has_terminal
     from egress.backends.docker.startup import Plan
     from egress.sandbox.settings import policy_for, variables
-    from egress.terminal.run import run_in_terminal, tell
+    from egress.terminal.run import run_in_terminal
 
     gc.freeze()
     gc.enable()
     limits = {name: value for name in LIMITS if (value := settings.pop(name)) is not None}
     plan = Plan(
         policy=policy_for(policy, env=variables(env), limits=limits, **settings),
-        notify=tell,
         run_dir=run_dir,
         uplink=uplink,
         command=list(words),

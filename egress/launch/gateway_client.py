@@ -3,7 +3,6 @@
 import getpass
 import itertools
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +29,7 @@ from egress.gateway.messages import (
 )
 from egress.launch.prepare import Prepared
 from egress.launch.sources import read_again
+from egress.notices import say
 from egress.policy.model import Binding
 from egress.records import HostRecord, RunOutcome
 
@@ -170,7 +170,7 @@ class GatewayClient:
                 pause, failing = ttl * REFRESH_AT, False
             except EgressError as error:
                 if not failing and not self._finishing.is_set():
-                    print(f"egress: {error} (its last value stays in use)", file=sys.stderr)
+                    say(f"{error} (its last value stays in use)")
                 pause, failing = min(pause, RETRY_SECONDS), True
 
 

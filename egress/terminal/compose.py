@@ -12,8 +12,9 @@ from egress.backends.docker.console import Interrupted, interrupt_on_signals
 from egress.backends.docker.run import Run
 from egress.backends.docker.startup import Plan
 from egress.errors import EgressError
+from egress.notices import say
 from egress.terminal.feed import Watch, print_summary
-from egress.terminal.run import check_summary, conclude, tell
+from egress.terminal.run import check_summary, conclude
 
 
 def up(
@@ -24,7 +25,7 @@ def up(
     leave = in_background() if detach else None
 
     def on_up() -> None:
-        tell(f"up behind the gateway. To watch: egress log --follow {stack.prepared.run}")
+        say(f"up behind the gateway. To watch: egress log --follow {stack.prepared.run}")
         if leave:
             leave()
 
@@ -35,7 +36,7 @@ def up(
         with Watch(stack.prepared.folder):
             ending = attend(run, on_up if detach else None)
     except Interrupted as interruption:
-        tell(str(interruption))
+        say(str(interruption))
         return interruption.status
     return conclude(run, ending, fail_on=fail_on, summary=summary)
 

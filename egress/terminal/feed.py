@@ -12,6 +12,7 @@ import click
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import follow, last_record
+from egress.notices import say
 from egress.policy.units import format_size
 from egress.records import (
     MASK,
@@ -31,8 +32,6 @@ from egress.review.entries import leak_attempts, leak_identity
 from egress.review.text import plural, safe, shorten
 from egress.terminal.hidden_versions import HiddenVersions
 
-__all__ = ["Watch", "print_summary", "safe"]
-
 BURST = 20
 SECONDS_A_MESSAGE = 5
 """Each kind of message may come in a burst, and then only this often."""
@@ -46,7 +45,6 @@ class Watch:
     """Prints a run's refusals, leaks and notices on standard error, as they are recorded."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self.newline = "\n"
         self._folder = folder
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="egress-watch", daemon=True)
@@ -68,7 +66,7 @@ class Watch:
         self._thread.join()
 
     def _watch(self) -> None:
-        # A closed terminal must not end a run. The log has everything.
+        # A log that cannot be read must not end a run.
         with contextlib.suppress(OSError):
             for record in follow(self._folder.log, self._stop):
                 self._see(record)
@@ -84,7 +82,7 @@ class Watch:
             self._tell_leak(record, attempt)
         elif isinstance(record, StartRecord):
             for line in _announcements(record):
-                _say(f"egress: {safe(line)}{self.newline}")
+                say(safe(line))
         elif isinstance(record, DecisionRecord) and record.decision == "deny":
             self._tell("refusal", "refused", record, attempt, record.message)
         elif (
@@ -162,8 +160,7 @@ class Watch:
         return False
 
     def _print(self, kind: str, title: str, lines: list[str]) -> None:
-        head = f"egress: {paint(title + ':', _COLOURS[kind])} "
-        _say(head + f"{self.newline}        ".join(lines) + self.newline)
+        say(f"{paint(title + ':', _COLOURS[kind])} " + "\n        ".join(lines))
 
 
 def _announcements(start: StartRecord) -> list[str]:
@@ -184,7 +181,7 @@ def print_summary(folder: RunFolder) -> None:
         return
     run = safe(end.run or folder.path.name)
     if not isinstance(end, EndRecord) or end.totals is None:
-        _say(f"egress: run {run}: its log was cut short. What it holds: egress log {run}\n")
+        say(f"run {run}: its log was cut short. What it holds: egress log {run}")
         return
     totals = end.totals
     hosts = plural(len(totals.hosts), "host")
@@ -199,17 +196,12 @@ def print_summary(folder: RunFolder) -> None:
     refusals = f"{totals.refusals:,} refused"
     parts.append(paint(refusals, "yellow") if totals.refusals else "none refused")
     parts.append(paint(leaks, "red") if totals.leaks else "no leaks found")
-    _say(f"egress: run {run}: {', '.join(parts)}\n")
+    say(f"run {run}: {', '.join(parts)}")
     if totals.leaks or totals.refusals:
-        _say(f"egress: details: egress log {run} --{'leaks' if totals.leaks else 'denied'}\n")
+        say(f"details: egress log {run} --{'leaks' if totals.leaks else 'denied'}")
 
 
 def paint(words: str, colour: str) -> str:
     """For standard error."""
     wanted = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     return click.style(words, fg=colour, bold=True) if wanted else words
-
-
-def _say(words: str) -> None:
-    sys.stderr.write(words)
-    sys.stderr.flush()

@@ -1,7 +1,6 @@
 """`egress run` as the person at the terminal sees it: live refusals, questions, and the summary."""
 
 import os
-import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +12,9 @@ from egress.backends.docker.run import STATUS, Ending, Run
 from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.startup import Plan, Startup
 from egress.errors import EgressError
+from egress.notices import say
 from egress.review.text import safe
 from egress.terminal.feed import Watch, print_summary
-
-
-def tell(text: str) -> None:
-    with suppress(OSError):  # A closed terminal must not end a run.
-        # While the workload has the terminal, a newline alone does not go back to the margin.
-        end = "\r\n" if sys.stderr.isatty() else "\n"
-        print(f"egress: {text}", end=end, file=sys.stderr, flush=True)
 
 
 def run_in_terminal(plan: Plan, *, fail_on: str | None, summary: Path | None) -> int:
@@ -39,13 +32,12 @@ def run_in_terminal(plan: Plan, *, fail_on: str | None, summary: Path | None) ->
         try:
             run = Run(SingleContainer(plan))
             folder = run.parts.prepared.folder
-            watch = stack.enter_context(Watch(folder))
-            watch.newline = "\r\n" if plan.terminal and sys.stderr.isatty() else "\n"
+            stack.enter_context(Watch(folder))
             if prompt:
                 prompt.run = run.parts.prepared.run
-            ending = attend(run, terminal=plan.terminal, notify=tell, overlay=prompt)
+            ending = attend(run, terminal=plan.terminal, notify=say, overlay=prompt)
         except Interrupted as interruption:
-            tell(str(interruption))
+            say(str(interruption))
             return interruption.status
     return conclude(run, ending, fail_on=fail_on, summary=summary)
 
@@ -64,15 +56,15 @@ def conclude[Parts: Startup](
     with suppress(OSError):
         print_summary(folder)
     if run.changes:
-        tell(run.changes)
+        say(run.changes)
     if ending.message:
-        tell(safe(ending.message))
+        say(safe(ending.message))
     if summary:
         from egress.review.summary import write_summary
 
         write_summary(folder, summary)
     if ending.outcome == "exited" and fail_on and _happened(fail_on, folder):
-        tell(f"failing because of --fail-on {fail_on}; the workload's status was {ending.status}")
+        say(f"failing because of --fail-on {fail_on}; the workload's status was {ending.status}")
         return STATUS["stopped"]
     return ending.status
 

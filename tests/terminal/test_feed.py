@@ -2,14 +2,13 @@ import sys
 
 from egress.audit.folder import RunFolder
 from egress.records import Finding
-from egress.terminal.feed import BURST, Watch, print_summary, safe
+from egress.review.text import safe
+from egress.terminal.feed import BURST, Watch, print_summary
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, found
 
 
-def watched(run, capsys, newline="\n"):
-    watch = Watch(run.seal())
-    watch.newline = newline
-    with watch:
+def watched(run, capsys):
+    with Watch(run.seal()):
         pass
     out, err = capsys.readouterr()
     assert out == ""
@@ -29,12 +28,14 @@ def test_vowel_signs_and_joined_emoji_are_shown_only_where_they_belong():
     assert safe("".join(map(chr, range(sys.maxunicode + 1)))).isprintable()
 
 
-def test_a_refusal_is_shown_once_with_its_reason_and_its_fix(capsys):
+def test_a_refusal_is_shown_once_with_its_reason_and_its_fix(capsys, monkeypatch):
     run = Recording()
     run.allowed()
     for number in range(30):
         run.refused("docs.test", f"/{number % 2}")
-    assert watched(run, capsys, "\r\n").split("\r\n") == [
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert watched(run, capsys).split("\r\n") == [
         "egress: refused: GET https://docs.test/0 (host-not-allowed)",
         "        docs.test is not allowed.",
         "        To allow it: allow: [docs.test]",

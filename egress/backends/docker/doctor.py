@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from egress.audit.folder import runs_directory, writing_state
 from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.images.catalog import Images, say
+from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.run import Run
 from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.startup import Plan
@@ -85,7 +85,7 @@ def _images(engine: DockerEngine) -> tuple[State, str]:
 
 def _trial() -> tuple[State, str]:
     """A real run, which is then taken off the list so that it is not "the latest"."""
-    run = Run(SingleContainer(Plan(policy=Policy(task="doctor"), notify=say, command=["true"])))
+    run = Run(SingleContainer(Plan(policy=Policy(task="doctor"), command=["true"])))
     try:
         run.start()
         status = run.parts.workload.wait()

@@ -29,6 +29,7 @@ from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network
 from egress.in_container.addresses import following
 from egress.in_container.usage import tree_size
+from egress.notices import say
 from egress.policy.hosts import is_wildcard
 from egress.policy.model import Policy
 from egress.records import Given, HostRecord, StartRecord
@@ -47,7 +48,7 @@ DEATH_NOTICED_SECONDS = 2
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     policy: Policy
-    notify: Callable[[str], None]
+    notify: Callable[[str], None] = say
     run_dir: Path | None = None
     uplink: str | None = None
     command: Sequence[str] | None = None

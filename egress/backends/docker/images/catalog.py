@@ -7,7 +7,6 @@ base ─┬─ egress-dependencies ── egress-gateway     (also runs the trip
 import hashlib
 import io
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -29,16 +28,13 @@ from egress.backends.docker.images.builder import (
     without_passwords,
 )
 from egress.errors import EgressError
+from egress.notices import say
 
 OFFICIAL_BASE = "python:3.13-slim"
 OWN_BASE = "egress-base:1"
 DEFAULT_BASE = "default"
 PYTHON = "/opt/egress/bin/python"
 CODE_SUFFIXES = (".py", ".yaml", ".json", ".html", ".css", ".js", ".j2", ".txt")
-
-
-def say(text: str) -> None:
-    print(f"egress: {text}", file=sys.stderr, flush=True)
 
 
 def default_image() -> str:
