@@ -23,7 +23,8 @@ def contexts(tmp_path, monkeypatch):
     for name, host in {"a": "unix:///a", "b": "unix:///b", "far": "ssh://me@build.test"}.items():
         folder = tmp_path / "contexts" / "meta" / hashlib.sha256(name.encode()).hexdigest()
         folder.mkdir(parents=True)
-        (folder / "meta.json").write_text(json.dumps({"Endpoints": {"docker": {"Host": host}}}))
+        context = {"Name": name, "Metadata": {}, "Endpoints": {"docker": {"Host": host}}}
+        (folder / "meta.json").write_text(json.dumps(context))
     return tmp_path
 
 
@@ -31,7 +32,7 @@ def test_the_engine_is_found_as_the_docker_command_finds_it(contexts, monkeypatc
     assert find_socket() == Path("/var/run/docker.sock")
     (contexts / "config.json").touch()
     assert find_socket() == Path("/var/run/docker.sock")
-    (contexts / "config.json").write_text('{"currentContext": "a"}', encoding="utf-8-sig")
+    (contexts / "config.json").write_text('{"currentContext": "a"}')
     assert find_socket() == Path("/a")
     monkeypatch.setenv("DOCKER_CONTEXT", "b")
     assert find_socket() == Path("/b")
@@ -48,8 +49,26 @@ def test_the_engine_is_found_as_the_docker_command_finds_it(contexts, monkeypatc
     ],
 )
 def test_a_remote_or_unknown_engine_is_refused(contexts, monkeypatch, name, value, words):
+    (contexts / "config.json").touch()
     monkeypatch.setenv(name, value)
     with pytest.raises(EgressError, match=words):
+        find_socket()
+
+
+def test_a_damaged_context_is_an_error_with_its_fix(contexts):
+    (contexts / "config.json").write_text('{"currentContext": "a"}')
+    for meta in contexts.glob("contexts/meta/*/meta.json"):
+        meta.write_text("{")
+    with pytest.raises(EgressError, match="no Docker context 'a'"):
+        find_socket()
+
+
+def test_no_context_is_taken_from_the_current_folder(contexts, monkeypatch):
+    monkeypatch.chdir(contexts)
+    for name in ("DOCKER_CONFIG", "HOME"):
+        monkeypatch.setenv(name, str(contexts / "empty"))
+    monkeypatch.setenv("DOCKER_CONTEXT", "a")
+    with pytest.raises(EgressError, match="docker context use a"):
         find_socket()
 
 
