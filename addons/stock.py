@@ -22,9 +22,9 @@ from mitmproxy.proxy import commands, events, server, server_hooks
 from mitmproxy.proxy.mode_specs import ProxyMode, RegularMode
 
 from egress.credentials.secret import Secret
-from egress.errors import EgressError
+from egress.errors import STATUS, EgressError
 from egress.gateway.side_work import both
-from egress.launch.proxy import PASSWORD_VARIABLE, STATUS, Front, Proxy
+from egress.launch.proxy import PASSWORD_VARIABLE, Front, Proxy
 from egress.policyfile.load import load_policy
 from egress.terminal.feed import Watch, print_summary
 

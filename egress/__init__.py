@@ -7,7 +7,7 @@ __all__ = ["EgressError", "Ending", "Record", "Result", "Sandbox", "SandboxEnded
 
 # Loaded on first use: every command, and the gateway, imports this package.
 _HOMES = {
-    "Ending": "egress.backends.docker.run",
+    "Ending": "egress.sandbox.run",
     "Record": "egress.records",
     "Result": "egress.backends.docker.commands",
     "Sandbox": "egress.api",
@@ -18,8 +18,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from egress.api import Sandbox, SandboxEnded
     from egress.backends.docker.commands import Result
-    from egress.backends.docker.run import Ending
     from egress.records import AnyRecord as Record
+    from egress.sandbox.run import Ending
 else:
 
     def __getattr__(name: str) -> object:

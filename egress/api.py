@@ -8,16 +8,15 @@ from typing import Self, cast
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
-from egress.backends.docker.commands import Commands, Result, Underway
+from egress.backends.docker.commands import Commands, Result
+from egress.backends.docker.engine import STDERR, STDOUT
 from egress.backends.docker.gateway_containers import KILLED
-from egress.backends.docker.run import Ending, Run
 from egress.backends.docker.single_container import SingleContainer
-from egress.backends.docker.startup import Plan
-from egress.backends.docker.streams import STDERR, STDOUT
-from egress.backends.docker.transfers import Transfers
 from egress.errors import EgressError
 from egress.notices import say
 from egress.records import AnyRecord
+from egress.sandbox.resources import RunPlan
+from egress.sandbox.run import Ending, Run
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
 
 
@@ -52,7 +51,7 @@ class Sandbox:
         uplink: str | None = None,
         notify: Callable[[str], None] = say,
     ) -> None:
-        self._plan = Plan(
+        self._plan = RunPlan(
             policy=policy_for(
                 policy,
                 allow=allow,
@@ -70,7 +69,6 @@ class Sandbox:
             notify=notify,
         )
         self._run: Run[SingleContainer] | None = None
-        self._underway = Underway()
         self._starting = threading.Lock()
         self._closed = threading.Event()
 
@@ -89,15 +87,11 @@ class Sandbox:
             if self._run:
                 raise EgressError("a Sandbox starts once. Make a new one.")
             run = Run(SingleContainer(self._plan))
-            try:
+            with run.closed_on_error():
                 run.start()
-            except BaseException as error:
-                run.abort(error)
-                raise
-            self._commands = Commands(run.parts, self._underway)
-            self._transfers = Transfers(run.parts, self._underway)
+            self._commands = Commands(run.resources)
             self._run = run
-            threading.Thread(target=self._outlive, args=(run,), daemon=True).start()
+            threading.Thread(target=self._await_workload, args=(run,), daemon=True).start()
         return self
 
     def close(self) -> None:
@@ -111,11 +105,11 @@ class Sandbox:
 
     @property
     def run_id(self) -> str:
-        return self._started.parts.prepared.run
+        return self._started.resources.prepared.run
 
     @property
     def run_dir(self) -> Path:
-        return self._started.parts.prepared.folder.path
+        return self._started.resources.prepared.folder.path
 
     @property
     def ending(self) -> Ending | None:
@@ -160,17 +154,17 @@ class Sandbox:
         if mode is not None and mode not in range(0o10000):
             raise EgressError(f"mode is a number up to 0o7777, such as 0o755, not {mode!r}.")
         data = content.encode() if isinstance(content, str) else content
-        self._while_alive(lambda: self._transfers.write(path, data, mode))
+        self._while_alive(lambda: self._commands.write(path, data, mode))
 
     def read_file(self, path: str, *, limit: int = 256 * 2**20) -> bytes:
         """Reads what the workload may read."""
-        return self._while_alive(lambda: self._transfers.read(path, limit))
+        return self._while_alive(lambda: self._commands.read(path, limit))
 
     def events(self, *, follow: bool = False) -> Iterator[AnyRecord]:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
         log = RunFolder(self.run_dir).log
         if not self.ending:
-            self._started.parts.tripwire.flush()
+            self._started.resources.flush_tripwire()
         records = reader.follow(log, self._closed) if follow else reader.read_records(log)
         return cast(Iterator[AnyRecord], records)
 
@@ -180,14 +174,14 @@ class Sandbox:
             raise EgressError("the sandbox has not started. Use `with Sandbox(...) as box:`.")
         return self._run
 
-    def _outlive(self, run: Run[SingleContainer]) -> None:
+    def _await_workload(self, run: Run[SingleContainer]) -> None:
         try:
-            run.parts.workload.wait()
+            run.resources.wait()
             run.note_death()
         except EgressError as error:
             run.halt("failed", str(error))
         finally:
-            self._underway.abandon()
+            self._commands.abandon()
 
     def _check_alive(self) -> None:
         if ending := self.ending:

@@ -8,7 +8,7 @@ import click
 
 from egress.cli.repeated import refuse_repeats
 from egress.cli.streams import discard_output, secure_streams
-from egress.errors import EgressError
+from egress.errors import STATUS, EgressError
 from egress.notices import say
 from egress.version import __version__
 
@@ -19,7 +19,6 @@ SECTIONS = {
     "Look after this machine": ("setup", "doctor", "clean"),
 }
 BAD_INPUT = 2
-RUN_FAILED = 125
 
 
 class _Commands(click.Group):
@@ -76,7 +75,7 @@ def _explained(error: EgressError | OSError) -> str:
 
 def _failure_status(ctx: click.Context) -> int:
     # For `run`, a 2 could be taken for the workload's own status.
-    return RUN_FAILED if ctx.invoked_subcommand in ("run", "compose") else BAD_INPUT
+    return STATUS["failed"] if ctx.invoked_subcommand in ("run", "compose") else BAD_INPUT
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -24,17 +24,22 @@ def command(older_than: str | None, images: bool, as_json: bool) -> None:
       egress clean
       egress clean --older-than 30d --images
     """
-    from egress.backends.docker.cleanup import remove_old_runs, sweep_in_turn
+    from egress.backends.docker.cleanup import remove_dead_runs
     from egress.backends.docker.engine import DockerEngine
     from egress.backends.docker.images.catalog import Images
+    from egress.sandbox.run_folders import remove_old_runs
+    from egress.sandbox.run_lock import locked, run_locks_directory
 
     try:
         age = None if older_than is None else parse_duration(older_than)
     except ValueError as error:
         raise EgressError(f"--older-than: {error}") from None
     engine = DockerEngine()
+    # It waits for another `egress clean`, so that nothing is left when this one returns.
+    with locked(run_locks_directory().parent):
+        dead_runs = remove_dead_runs(engine)
     removed = {
-        "dead_runs": sweep_in_turn(engine),
+        "dead_runs": dead_runs,
         "run_folders": [] if age is None else remove_old_runs(age),
         "images": Images(engine).remove_others() if images else [],
     }

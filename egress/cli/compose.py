@@ -74,25 +74,23 @@ def up(
     """
     # Here, so that `egress --help` does not load the engine's client.
     from egress.backends.docker.compose.program import Compose
-    from egress.backends.docker.startup import Plan
+    from egress.sandbox.resources import RunPlan
     from egress.sandbox.settings import policy_for
-    from egress.terminal import compose as attended_compose
+    from egress.terminal import compose as in_terminal
 
     if detach and (fail_on or exit_code_from):
         raise click.UsageError("--fail-on and --exit-code-from wait for the end: leave out -d.")
     words = ["up", "--force-recreate", "--no-build", *(["--detach"] if detach else [])]
     words += [f"--exit-code-from={exit_code_from}"] if exit_code_from else []
     limits = {"timeout": timeout} if timeout else {}
-    plan = Plan(
+    plan = RunPlan(
         policy=policy_for(policy, allow=allow, credentials=credentials, limits=limits),
         run_dir=run_dir,
         uplink=uplink,
         command=[*words, *(["--", *services] if services else [])],
     )
     compose = Compose(files, name)
-    raise SystemExit(
-        attended_compose.up(plan, compose, detach=detach, fail_on=fail_on, summary=summary)
-    )
+    raise SystemExit(in_terminal.up(plan, compose, detach=detach, fail_on=fail_on, summary=summary))
 
 
 @command.command()
@@ -108,6 +106,6 @@ def down(files: tuple[Path, ...], name: str | None, volumes: bool) -> None:
       egress compose down -f agent.yaml --volumes
     """
     from egress.backends.docker.compose.program import Compose
-    from egress.terminal import compose as attended_compose
+    from egress.terminal import compose as in_terminal
 
-    attended_compose.down(Compose(files, name), volumes=volumes)
+    in_terminal.down(Compose(files, name), volumes=volumes)

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from egress.cli import flags
-from egress.launch.proxy import STATUS, Proxy
+from egress.errors import STATUS
+from egress.launch.proxy import Proxy
 from egress.notices import say
 from egress.policyfile.load import load_policy
 from egress.terminal.feed import Watch, print_summary

@@ -82,15 +82,15 @@ def command(
     # Here, so that `egress --help` does not load the engine's client. Imports make many objects
     # and no garbage, and collecting among them would slow both the start and the exit.
     gc.disable()
-    from egress.backends.docker.console import has_terminal
-    from egress.backends.docker.startup import Plan
+    from egress.sandbox.resources import RunPlan
     from egress.sandbox.settings import policy_for, variables
+    from egress.terminal.console import has_terminal
     from egress.terminal.run import run_in_terminal
 
     gc.freeze()
     gc.enable()
     limits = {name: value for name in LIMITS if (value := settings.pop(name)) is not None}
-    plan = Plan(
+    plan = RunPlan(
         policy=policy_for(policy, env=variables(env), limits=limits, **settings),
         run_dir=run_dir,
         uplink=uplink,

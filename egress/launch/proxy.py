@@ -24,7 +24,6 @@ from egress.policy.model import Policy
 PASSWORD_VARIABLE = "EGRESS_PROXY_PASSWORD"
 # All that the child needs to start and to resolve names. Credentials reach it through its input.
 INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LANG", "TMPDIR", "RES_OPTIONS")
-STATUS = {"stopped": 123, "failed": 125}
 
 
 class Front(NamedTuple):

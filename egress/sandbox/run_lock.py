@@ -15,7 +15,7 @@ LABEL = "egress.lease"
 RUN_LABEL = "egress.run"
 ROLE_LABEL = "egress.role"
 CLEANER = 'read -r x || for s in 1 2 5 20 60; do [ -e "$0" ] || break; "$@"; sleep $s; done'
-"""It tries again while the folder is there, which another user's sweep may have been holding."""
+"""It tries again while the folder is there, which another user's cleanup may have been holding."""
 
 
 def run_locks_directory() -> Path:
@@ -35,6 +35,18 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(lock)
 
 
+def start_detached(*command: str | Path) -> subprocess.Popen[bytes]:
+    """A process that outlives us, and learns of our end by its input closing."""
+    return subprocess.Popen(
+        command,
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
 class RunLock:
     """Holds the sockets and the workload's client files. The engine's objects carry its path."""
 
@@ -50,12 +62,12 @@ class RunLock:
         with writing_state():
             run_locks_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
             path = run_locks_directory().resolve() / os.urandom(6).hex()
-            # Under another name until it is locked, or a sweep could take it for a dead run's.
-            unborn = path.with_name(f".{path.name}")
-            unborn.mkdir(mode=0o700)
-        lock = os.open(unborn, os.O_RDONLY)
+            # Under another name until it is locked, or a cleanup could take it for a dead run's.
+            hidden = path.with_name(f".{path.name}")
+            hidden.mkdir(mode=0o700)
+        lock = os.open(hidden, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return cls(unborn.rename(path), lock)
+        return cls(hidden.rename(path), lock)
 
     @classmethod
     def if_dead(cls, path: Path) -> "RunLock | None":
@@ -85,20 +97,24 @@ class RunLock:
         """For what cannot wait for the next run. A shell waits for its input to close."""
         # -P: the current folder may be one that the workload can write modules in.
         clean = [sys.executable, "-P", "-m", "egress", "clean"]
-        self._cleaner = self._cleaner or subprocess.Popen(
-            ["/bin/sh", "-c", CLEANER, self.path, *clean],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._cleaner = self._cleaner or start_detached("/bin/sh", "-c", CLEANER, self.path, *clean)
 
     def end(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         self.abandon()
 
     def abandon(self) -> None:
-        """Leaves what is there for a later sweep."""
+        """Leaves what is there for a later cleanup."""
         os.close(self._lock)
         if self._cleaner:
             self._cleaner.communicate(b"done\n")
+
+
+def is_held(path: Path) -> bool:
+    try:
+        dead = RunLock.if_dead(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if dead:
+        dead.abandon()
+    return dead is None

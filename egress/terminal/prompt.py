@@ -13,16 +13,18 @@ import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egress.errors import EgressError
 from egress.gateway.messages import Question
-from egress.launch.gateway_client import Choice
 from egress.review.text import safe, shorten
 from egress.terminal.screen import Screen
 
+if TYPE_CHECKING:  # It imports what reads keys and credentials, which a run's start does later.
+    from egress.launch.gateway_client import Choice
+
 OPEN_KEY = b"\x1d"
-CHOICES: dict[bytes, Choice] = {b"o": "once", b"r": "run", b"n": "no"}
+CHOICES: dict[bytes, "Choice"] = {b"o": "once", b"r": "run", b"n": "no"}
 SAID = {"once": "allowed once", "run": "allowed for this run", "no": "refused"}
 
 # A workload may have switched on kitty's or xterm's own spelling of keys.
@@ -43,7 +45,7 @@ _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 @dataclass
 class _Waiting:
     question: Question
-    answer: Callable[[Choice], None]
+    answer: Callable[["Choice"], None]
     in_title: bool
     """Announced in the window's title, and not by a line."""
     held: bytes = b""
@@ -54,7 +56,7 @@ class _Waiting:
 
 
 class Prompt:
-    """It is the gateway's `Asker` and the console's `Overlay`."""
+    """The gateway's `Asker`. The console passes the keys and the workload's output through it."""
 
     def __init__(self, terminal: int | None = None) -> None:
         try:
@@ -66,13 +68,14 @@ class Prompt:
             ) from None
         self.run = "RUN"
         self.redraw: Callable[[], None] = lambda: None
+        """Set by the console. It has the workload draw its screen anew."""
         self._screen = Screen()
         self._turn = threading.Condition()
         self._waiting: _Waiting | None = None
         self._line_settings: list[Any] | None = None
         """The terminal's own, while we have changed those of one that reads whole lines."""
 
-    def ask(self, question: Question, answer: Callable[[Choice], None]) -> None:
+    def ask(self, question: Question, answer: Callable[["Choice"], None]) -> None:
         with self._turn:
             self._finish("withdrawn")
             self._waiting = _Waiting(question, answer, self._screen.is_drawn)
@@ -125,7 +128,7 @@ class Prompt:
                 with self._turn:
                     self._turn.wait_for(lambda: self._waiting)
                 if select.select([self._terminal], [], [], 0.2)[0] and self._waiting:
-                    if not self._in_foreground():
+                    if not in_foreground(self._terminal):
                         select.select([], [], [], 0.2)
                     elif keys := os.read(self._terminal, 4096):
                         self.filter_keys(keys)
@@ -179,7 +182,7 @@ class Prompt:
             self._say(f"\r\negress: the question about {safe(waiting.question.rule)} is {how}\r\n")
         if waiting.in_title:
             self._say(_RESTORE_TITLE)
-        if self._line_settings and self._in_foreground():
+        if self._line_settings and in_foreground(self._terminal):
             with suppress(termios.error):
                 termios.tcsetattr(self._terminal, termios.TCSANOW, self._line_settings)
         self._line_settings = None
@@ -188,22 +191,23 @@ class Prompt:
         """Has a terminal that reads whole lines hand over Ctrl-], or every key, with no Enter."""
         with suppress(termios.error):
             own = self._line_settings or termios.tcgetattr(self._terminal)
-            if own[tty.LFLAG] & termios.ICANON and self._in_foreground():
+            if own[tty.LFLAG] & termios.ICANON and in_foreground(self._terminal):
                 self._line_settings, changed = own, [*own[: tty.CC], list(own[tty.CC])]
                 changed[tty.CC][termios.VEOL] = OPEN_KEY
                 if at_once:
                     tty.cfmakecbreak(changed)
                 termios.tcsetattr(self._terminal, termios.TCSANOW, changed)
 
-    def _in_foreground(self) -> bool:
-        try:
-            return os.tcgetpgrp(self._terminal) == os.getpgrp()
-        except OSError:
-            return True  # Not our controlling terminal, so using it cannot suspend us.
-
     def _say(self, text: str) -> None:
         with suppress(OSError):
             os.write(self._terminal, text.encode())
+
+
+def in_foreground(terminal: int) -> bool:
+    try:
+        return os.tcgetpgrp(terminal) == os.getpgrp()
+    except OSError:
+        return True  # Not our controlling terminal, so using it cannot suspend us.
 
 
 def _wish(question: Question) -> str:

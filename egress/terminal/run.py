@@ -1,44 +1,33 @@
 """`egress run` as the person at the terminal sees it: live refusals, questions, and the summary."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import end_record
-from egress.backends.docker.console import Interrupted, attend, interrupt_on_signals
-from egress.backends.docker.run import STATUS, Ending, Run
 from egress.backends.docker.single_container import SingleContainer
-from egress.backends.docker.startup import Plan, Startup
-from egress.errors import EgressError
+from egress.errors import STATUS, EgressError
 from egress.notices import say
 from egress.review.text import safe
+from egress.sandbox.resources import Resources, RunPlan
+from egress.sandbox.run import Ending, Run
+from egress.terminal.console import exiting_on_signals, run_attached
 from egress.terminal.feed import Watch, print_summary
+from egress.terminal.prompt import Prompt
 
 
-def run_in_terminal(plan: Plan, *, fail_on: str | None, summary: Path | None) -> int:
+def run_in_terminal(plan: RunPlan, *, fail_on: str | None, summary: Path | None) -> int:
     """Gives the status to exit with."""
     check_summary(summary)
-    with ExitStack() as stack:
-        prompt = None
-        if plan.ask_seconds:
-            from egress.terminal.prompt import Prompt
-
-            prompt = Prompt()
-            stack.callback(prompt.close)
-            plan = replace(plan, asker=prompt)
-        interrupt_on_signals()
-        try:
-            run = Run(SingleContainer(plan))
-            folder = run.parts.prepared.folder
-            stack.enter_context(Watch(folder))
-            if prompt:
-                prompt.run = run.parts.prepared.run
-            ending = attend(run, terminal=plan.terminal, notify=say, overlay=prompt)
-        except Interrupted as interruption:
-            say(str(interruption))
-            return interruption.status
+    prompt = Prompt() if plan.ask_seconds else None
+    with exiting_on_signals(), closing(prompt) if prompt else nullcontext():
+        run = Run(SingleContainer(replace(plan, asker=prompt)))
+        if prompt:
+            prompt.run = run.resources.prepared.run
+        with Watch(run.resources.prepared.folder):
+            ending = run_attached(run, prompt)
     return conclude(run, ending, fail_on=fail_on, summary=summary)
 
 
@@ -49,10 +38,10 @@ def check_summary(summary: Path | None) -> None:
         )
 
 
-def conclude[Parts: Startup](
-    run: Run[Parts], ending: Ending, *, fail_on: str | None, summary: Path | None
+def conclude[Kind: Resources](
+    run: Run[Kind], ending: Ending, *, fail_on: str | None, summary: Path | None
 ) -> int:
-    folder = run.parts.prepared.folder
+    folder = run.resources.prepared.folder
     with suppress(OSError):
         print_summary(folder)
     if run.changes:

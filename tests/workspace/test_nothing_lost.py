@@ -44,7 +44,7 @@ COPY_AND_DIE = """
 import os, pathlib, sys
 from egress.audit.folder import RunFolder
 from egress.sandbox.run_lock import RunLock
-from egress.backends.docker.cleanup import copying_in
+from egress.sandbox.run_folders import copying_in
 
 with copying_in(RunLock.new(), RunFolder(pathlib.Path(sys.argv[1]))):
     os.makedirs(sys.argv[1] + "/workspace/copy/half")

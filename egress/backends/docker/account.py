@@ -13,6 +13,8 @@ from egress.policy.model import SandboxSettings
 STAND_IN = 61000
 """The workload's id when the user is root. No account has it, so what it owns is the run's."""
 HOME = "/home/egress"
+ROOT_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID")
+"""What apt and dpkg need under `--user root`. None of them reaches the network."""
 
 
 class Account(Struct, frozen=True):
@@ -23,14 +25,22 @@ class Account(Struct, frozen=True):
     passwd: str | None = None
     """A new /etc/passwd, if the image's does not know the user: ssh, Java and Node look there."""
 
+    @property
+    def ids(self) -> str:
+        return f"{self.uid}:{self.gid}"
 
-def choose_account(settings: SandboxSettings, image_user: str, content: ImageContent) -> Account:
+    @property
+    def env(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+
+
+def choose_account(settings: SandboxSettings, content: ImageContent) -> Account:
     if settings.user:
         account = _look_up(settings.user, content)
     elif owner := _owner_of_files(settings):
         account = _look_up(owner, content)
     else:
-        account = _look_up(image_user or _the_user(), content)
+        account = _look_up(content.config.get("User") or _the_user(), content)
         if account.uid == 0:
             account = _look_up(_the_user(), content)
     if account.uid == OWN_UID:

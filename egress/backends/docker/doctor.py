@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 from egress.audit.folder import runs_directory, writing_state
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images.catalog import Images
-from egress.backends.docker.run import Run
 from egress.backends.docker.single_container import SingleContainer
-from egress.backends.docker.startup import Plan
 from egress.errors import EgressError
 from egress.launch.prepare import host_bundle
 from egress.policy.model import Policy
 from egress.policy.units import format_size
+from egress.sandbox.resources import RunPlan
+from egress.sandbox.run import Run
 
 State = Literal["ok", "warning", "failed"]
 LITTLE_ROOM = 2 * 10**9
@@ -85,13 +85,13 @@ def _images(engine: DockerEngine) -> tuple[State, str]:
 
 def _trial() -> tuple[State, str]:
     """A real run, which is then taken off the list so that it is not "the latest"."""
-    run = Run(SingleContainer(Plan(policy=Policy(task="doctor"), command=["true"])))
+    run = Run(SingleContainer(RunPlan(policy=Policy(task="doctor"), command=["true"])))
     try:
         run.start()
-        status = run.parts.workload.wait()
+        status = run.resources.wait()
     finally:
         ending = run.close()
-        shutil.rmtree(run.parts.prepared.folder.path)
+        shutil.rmtree(run.resources.prepared.folder.path)
     if status or ending.outcome != "exited":
         return "failed", ending.message or f"`true` exited with {status}"
     return "ok", "one started, and its self-check proved the isolation"

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,11 @@ OLDEST_API = (1, 41)
 PREFERRED_API = (1, 44)
 """Later ones reshape answers that we read."""
 NAME_LABEL = "egress.name"
+STDOUT, STDERR = 1, 2
+_FRAME = struct.Struct(">B3xI")
+
+CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
+"""What every container of ours starts from."""
 
 
 def api_version(oldest: str, newest: str) -> str:
@@ -75,6 +81,48 @@ def explained(doing: str) -> Iterator[None]:
         ) from error
 
 
+class Streams:
+    """A process's standard streams, as the engine carries them over one socket."""
+
+    def __init__(self, connection: socket.socket, *, terminal: bool = False) -> None:
+        self._connection = connection
+        self._terminal = terminal
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        """Pieces of output with their stream, until the process ends or the connection drops."""
+        with suppress(OSError, ValueError), self._connection.makefile("rb") as reader:
+            if self._terminal:
+                while piece := reader.read1(65536):
+                    yield STDOUT, piece
+                return
+            while len(head := reader.read(_FRAME.size)) == _FRAME.size:
+                stream, size = _FRAME.unpack(head)
+                yield (STDOUT if stream == STDOUT else STDERR), reader.read(size)
+
+    def lines(self, errors: bytearray) -> Iterator[bytes]:
+        """Whole lines of standard output. The end of standard error is kept in `errors`."""
+        pending = b""
+        for stream, piece in self:
+            if stream == STDERR:
+                errors += piece
+                del errors[:-4000]
+                continue
+            *whole, pending = (pending + piece).split(b"\n")
+            yield from (line + b"\n" for line in whole)
+
+    def write(self, data: bytes) -> None:
+        self._connection.sendall(data)
+
+    def end_input(self) -> None:
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
+
+
 class DockerEngine:
     """One connection pool to the local engine. Safe across threads."""
 
@@ -91,11 +139,14 @@ class DockerEngine:
         self.api.close()
 
     def image(self, name: str) -> dict[str, Any] | None:
-        with explained(f"look for the image {name}"):
-            try:
-                return dict(self.api.inspect_image(name))
-            except NotFound:
-                return None
+        with explained(f"look for the image {name}"), suppress(NotFound):
+            return dict(self.api.inspect_image(name))
+        return None
+
+    def volume(self, name: str) -> dict[str, Any] | None:
+        with explained(f"look at the volume {name}"), suppress(NotFound):
+            return dict(self.api.inspect_volume(name))
+        return None
 
     def create(
         self, name: str | None, *, image: str, host: dict[str, Any] | None = None, **config: Any
@@ -121,23 +172,25 @@ class DockerEngine:
         return [c for c in found if f"/{c['Labels'].get(NAME_LABEL)}" in (c["Names"] or ())]
 
     def remove(self, container: str) -> None:
-        with explained("remove a container"):
+        with explained("remove a container"), suppress(NotFound):
             try:
                 self.api.remove_container(container, v=True, force=True)
-            except NotFound:
-                pass
             except APIError as error:
                 if "already in progress" not in str(error):
                     raise
-                self._await_removal(container)
+                self.api.wait(container, timeout=120, condition="removed")
 
-    def _await_removal(self, container: str) -> None:
-        try:
-            self.api.wait(container, timeout=120, condition="removed")
-        except NotFound:
-            return
+    def attach(self, container: str, *, terminal: bool = False) -> Streams:
+        """To a container's main process. Do it before the start, so nothing is missed."""
+        # With the default keys, typing Ctrl-P Ctrl-Q would leave the workload running unwatched.
+        keys = ",".join(["ctrl-@", "ctrl-_", "ctrl-^", "ctrl-@"] * 4)
+        query = f"stream=1&stdin=1&stdout=1&stderr=1&detachKeys={keys}"
+        return Streams(self._hijack(f"/containers/{container}/attach?{query}"), terminal=terminal)
 
-    def hijack(self, path: str, body: dict[str, Any] | None = None) -> socket.socket:
+    def start_exec(self, job: str) -> Streams:
+        return Streams(self._hijack(f"/exec/{job}/start", {"Detach": False}))
+
+    def _hijack(self, path: str, body: dict[str, Any] | None = None) -> socket.socket:
         """A two-way stream to a process. The SDK's can lose the first bytes in its own buffer."""
         content = json.dumps(body).encode() if body else b""
         head = (

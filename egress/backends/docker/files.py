@@ -19,7 +19,7 @@ from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
 
 MAX_LINKS = 8
-MAX_SETTINGS_BYTES = 100 * 10**6
+LARGEST_READ = 100 * 10**6
 """Room for cargo itself, which alone knows its default registry."""
 
 
@@ -66,12 +66,8 @@ def resolve(engine: DockerEngine, container: str, path: str) -> str | None:
     return str(status["linkTarget"] or path)
 
 
-def too_large(path: str, limit: int) -> EgressError:
-    return EgressError(f"{path} is larger than {limit:,} bytes, the most that is read.")
-
-
 def get(
-    engine: DockerEngine, container: str, path: str, limit: int, links: int = MAX_LINKS
+    engine: DockerEngine, container: str, path: str, links: int = MAX_LINKS
 ) -> dict[str, bytes]:
     """The file, or the files below a folder, by path. Links are followed inside the container."""
     packed = bytearray()
@@ -86,8 +82,10 @@ def get(
             raise
         for piece in pieces:
             packed += piece
-            if len(packed) > limit + 2 * tarfile.RECORDSIZE:
-                raise too_large(path, limit)
+            if len(packed) > LARGEST_READ + 2 * tarfile.RECORDSIZE:
+                raise EgressError(
+                    f"{path} is larger than {LARGEST_READ:,} bytes, the most that is read."
+                )
     found: dict[str, bytes] = {}
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         for member in archive:
@@ -95,7 +93,7 @@ def get(
             if member.issym() and links:
                 beside = posixpath.join(posixpath.dirname(name), member.linkname)
                 target = posixpath.normpath((status or {}).get("linkTarget") or beside)
-                behind = get(engine, container, target, limit, links - 1)
+                behind = get(engine, container, target, links - 1)
                 found |= {name + p.removeprefix(target): data for p, data in behind.items()}
             elif (member.isfile() or member.islnk()) and (file := archive.extractfile(member)):
                 found[name] = file.read()
@@ -108,7 +106,8 @@ class ImageContent:
     def __init__(
         self, engine: DockerEngine, image: Mapping[str, Any], labels: dict[str, str]
     ) -> None:
-        env = (image.get("Config") or {}).get("Env") or ()
+        self.config: Mapping[str, Any] = image.get("Config") or {}
+        env = self.config.get("Env") or ()
         self.env: Mapping[str, str] = dict(line.partition("=")[::2] for line in env)
         self._engine = engine
         self.id = str(image["Id"])
@@ -116,7 +115,7 @@ class ImageContent:
         self._container: str | None = None
 
     def read(self, path: str) -> dict[str, bytes]:
-        return get(self._engine, self._opened(), path, MAX_SETTINGS_BYTES)
+        return get(self._engine, self._opened(), path)
 
     def has(self, path: str) -> bool:
         return self.resolve(path) is not None

@@ -1,4 +1,4 @@
-"""The containers that stand round a workload: the gateway, the tripwire, and any addons'."""
+"""The containers that control a workload's traffic: the gateway's, the tripwire's, the addons'."""
 
 import json
 import os
@@ -8,12 +8,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from egress.backends.docker.engine import DockerEngine, bind, explained
+from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.networks import Internal
-from egress.backends.docker.streams import Streams
 from egress.errors import EgressError
 from egress.gateway.messages import ADDONS_LOADED, Script, encode
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
@@ -36,32 +35,39 @@ DONE_SECONDS = 2
 LONGEST_PRINTED = 2000
 KILLED = 128 + signal.SIGKILL
 
-CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
-"""What every container of ours starts from."""
+_AS_THE_USER = {
+    "ReadonlyRootfs": True,
+    "Tmpfs": {"/tmp": "size=256m,mode=1777"},
+    "PidsLimit": 512,
+    "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
+}
+"""Of the containers that run as the user and see requests: the gateway's and the addons'."""
+
+
+class OwnContainers(NamedTuple):
+    """Where a run's own containers are made, under whose labels, and from which image."""
+
+    engine: DockerEngine
+    run_lock: RunLock
+    image: str
 
 
 class Attached:
     """A container whose input we hold. When we die it closes, and the program inside ends."""
 
-    def __init__(
-        self,
-        engine: DockerEngine,
-        run_lock: RunLock,
-        role: str,
-        host: dict[str, Any],
-        **config: Any,
-    ) -> None:
-        self._engine, self._role = engine, role
+    def __init__(self, own: OwnContainers, role: str, host: dict[str, Any], **config: Any) -> None:
+        self._engine, self._role = own.engine, role
         self._errors = bytearray()
-        self.id = engine.create(
-            run_lock.name(role),
+        self.id = own.engine.create(
+            own.run_lock.name(role),
+            image=own.image,
             host=CONFINED | host,
-            Labels=run_lock.labels(role),
+            Labels=own.run_lock.labels(role),
             OpenStdin=True,
             StdinOnce=True,
             **config,
         )
-        self.streams = Streams.of(engine, self.id)
+        self.streams = own.engine.attach(self.id)
 
     def start(self) -> None:
         with explained(f"start the {self._role}"):
@@ -78,32 +84,20 @@ class Attached:
         return self.streams.lines(self._errors)
 
     @property
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class GatewayContainer(Attached):
-    def __init__(
-        self,
-        engine: DockerEngine,
-        run_lock: RunLock,
-        image: str,
-        run_folder: Path,
-        network: Internal,
-        spares: int,
-    ) -> None:
+    def __init__(self, own: OwnContainers, folder: Path, network: Internal, spares: int) -> None:
         user, command = f"{os.getuid()}:{os.getgid()}", python("bundle", "egress.addons.engine")
-        host = {
+        host: dict[str, Any] = _AS_THE_USER | {
             "NetworkMode": network.name,
             "Mounts": [
-                bind(run_folder, RUN_FOLDER, writable=True),
-                bind(run_lock.folder("sockets"), SOCKETS, writable=True),
+                bind(folder, RUN_FOLDER, writable=True),
+                bind(own.run_lock.folder("sockets"), SOCKETS, writable=True),
             ],
-            "ReadonlyRootfs": True,
-            "Tmpfs": {"/tmp": "size=256m,mode=1777"},
             "Memory": GATEWAY_MEMORY,
-            "PidsLimit": 512,
-            "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
             "Sysctls": {
                 "net.ipv4.ip_forward": "0",
                 "net.ipv4.ip_unprivileged_port_start": "0",
@@ -115,17 +109,8 @@ class GatewayContainer(Attached):
         if spares:
             user, command = "0:0", python("addresses", user, network.gateway, spares, *command)
             host["CapAdd"] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"]
-        super().__init__(
-            engine,
-            run_lock,
-            "gateway",
-            host,
-            image=image,
-            User=user,
-            Cmd=command,
-            Env=["HOME=/tmp"],
-            NetworkingConfig=_at(network, network.gateway),
-        )
+        config = {"User": user, "Cmd": command, "NetworkingConfig": _at(network, network.gateway)}
+        super().__init__(own, "gateway", host, Env=["HOME=/tmp"], **config)
 
     def join(self, uplink: str) -> None:
         with explained("connect the gateway to its uplink"):
@@ -135,28 +120,17 @@ class GatewayContainer(Attached):
 class AddonsContainer(Attached):
     """Runs the policy's scripts. It has no network, no credential and no file of the host's."""
 
-    def __init__(self, engine: DockerEngine, run_lock: RunLock, image: str) -> None:
-        folder = run_lock.folder("sockets") / ADDONS_FOLDER
+    def __init__(self, own: OwnContainers) -> None:
+        folder = own.run_lock.folder("sockets") / ADDONS_FOLDER
         folder.mkdir()
-        host = {
+        host = _AS_THE_USER | {
             "NetworkMode": "none",
             "Mounts": [bind(folder, f"{SOCKETS}/{ADDONS_FOLDER}")],
-            "ReadonlyRootfs": True,
-            "Tmpfs": {"/tmp": "size=256m,mode=1777"},
             "Memory": ADDONS_MEMORY,
-            "PidsLimit": 512,
-            "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
         }
-        super().__init__(
-            engine,
-            run_lock,
-            "addons",
-            host,
-            image=image,
-            User=f"{os.getuid()}:{os.getgid()}",
-            Cmd=python("bundle", "egress.addons.scripts", ADDONS_SOCKET),
-            Env=["HOME=/tmp"],
-        )
+        user = f"{os.getuid()}:{os.getgid()}"
+        command = python("bundle", "egress.addons.scripts", ADDONS_SOCKET)
+        super().__init__(own, "addons", host, User=user, Cmd=command, Env=["HOME=/tmp"])
         self._loaded: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._listener: threading.Thread | None = None
 
@@ -168,7 +142,7 @@ class AddonsContainer(Attached):
             self.streams.write(encode(scripts))
         try:
             if not self._loaded.get(timeout=ANSWER_SECONDS):
-                raise EgressError(_printable(self.last_words) or "the addons' process died.")
+                raise EgressError(_printable(self.last_error) or "the addons' process died.")
         except queue.Empty:
             raise EgressError(f"the addons did not load within {ANSWER_SECONDS} seconds.") from None
 
@@ -195,13 +169,7 @@ def _printable(text: str) -> str:
 
 class TripwireContainer(Attached):
     def __init__(
-        self,
-        engine: DockerEngine,
-        run_lock: RunLock,
-        image: str,
-        network: Internal,
-        spares: int,
-        local_names: list[str],
+        self, own: OwnContainers, network: Internal, spares: int, local_names: list[str]
     ) -> None:
         sysctls = {"net.ipv4.ip_unprivileged_port_start": "0"}
         if Path("/proc/sys/net/ipv6").exists():
@@ -215,16 +183,14 @@ class TripwireContainer(Attached):
             "ExtraHosts": [f"{name}:127.0.0.1" for name in local_names],
             "CapAdd": list(CAPABILITIES),
             "Devices": [{"PathOnHost": TUN, "PathInContainer": TUN, "CgroupPermissions": "rw"}],
-            "Mounts": [bind(run_lock.folder("sockets"), SOCKETS)],
+            "Mounts": [bind(own.run_lock.folder("sockets"), SOCKETS)],
             "Memory": 2**28,
             "Sysctls": sysctls,
         }
         super().__init__(
-            engine,
-            run_lock,
+            own,
             "tripwire",
             host,
-            image=image,
             User="0:0",
             Hostname=HOSTNAME,
             Cmd=python("bundle", TRIPWIRE, network.gateway, spares, TRIPWIRE_SOCKET, "--attached"),
@@ -274,7 +240,7 @@ class TripwireContainer(Attached):
                 self._said.put(b"")
                 break
             meanwhile()
-        why = self.last_words or "the tripwire died"
+        why = self.last_error or "the tripwire died"
         raise EgressError(f"nothing was run, as {why}. `egress doctor` checks this machine.")
 
 

@@ -7,12 +7,10 @@ It shares the workload's process namespace and has no network. Its programs are 
 import threading
 from contextlib import closing, suppress
 
-from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.gateway_containers import Attached
+from egress.backends.docker.engine import DockerEngine, Streams, explained
+from egress.backends.docker.gateway_containers import Attached, OwnContainers
 from egress.backends.docker.images.catalog import python
-from egress.backends.docker.streams import Streams
 from egress.errors import EgressError
-from egress.sandbox.run_lock import RunLock
 
 CAPABILITIES = (
     *("SYS_PTRACE", "KILL"),  # To see and end another user's processes.
@@ -22,7 +20,7 @@ CAPABILITIES = (
 
 
 class Helper(Attached):
-    def __init__(self, engine: DockerEngine, run_lock: RunLock, image: str, tripwire: str) -> None:
+    def __init__(self, own: OwnContainers, tripwire: str) -> None:
         host = {
             "NetworkMode": "none",
             "PidMode": f"container:{tripwire}",
@@ -31,15 +29,13 @@ class Helper(Attached):
             "Memory": 2**29,
             "PidsLimit": 256,
         }
-        super().__init__(
-            engine, run_lock, "helper", host, image=image, User="0:0", Cmd=python("drain")
-        )
+        super().__init__(own, "helper", host, User="0:0", Cmd=python("drain"))
         self._telling = threading.Lock()
 
     def start(self) -> None:
         super().start()
         if not next(self.lines(), None):
-            raise EgressError(f"the helper container could not start. {self.last_words}")
+            raise EgressError(f"the helper container could not start. {self.last_error}")
 
     def tell(self, line: str) -> None:
         """If it is gone, so is the sandbox, and the command's own streams say so."""
@@ -51,11 +47,11 @@ def launch(engine: DockerEngine, helper: str, *program: object) -> tuple[str, St
     """Starts a program in the helper's container. Gives the engine's id for it, and its streams."""
     with explained("reach into the sandbox"):
         job = engine.api.exec_create(helper, python(str(program[0]), *program[1:]), stdin=True)
-    return job["Id"], Streams(engine.hijack(f"/exec/{job['Id']}/start", {"Detach": False}))
+    return job["Id"], engine.start_exec(job["Id"])
 
 
 def stop(engine: DockerEngine, helper: str, *arguments: object) -> None:
-    """Runs inside/stop.py to its end, unless the sandbox has ended."""
+    """Runs in_container/stop.py to its end, unless the sandbox has ended."""
     with suppress(EgressError), closing(launch(engine, helper, "stop", *arguments)[1]) as streams:
         for _ in streams:
             pass

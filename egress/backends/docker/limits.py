@@ -1,19 +1,23 @@
-"""Ending a workload that passes its time limit or its disk limit."""
+"""Ending a workload that passes its time limit or its disk limit.
+
+Few storage drivers can enforce a quota themselves, so what the workload has written is measured.
+"""
 
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from typing import Any
 
 from docker.errors import APIError
 from msgspec import Struct
 
 from egress.backends.docker import helper
-from egress.backends.docker.disk import DiskWatch, VolumeSizes
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
+from egress.backends.docker.images.catalog import python
 from egress.errors import EgressError
+from egress.in_container.usage import tree_size
 from egress.policy.units import format_duration, format_size
 from egress.records import RunOutcome
 
@@ -22,6 +26,11 @@ GRACE_SECONDS = 10
 LONGEST_WARNING, SHORTEST_WARNING = 300, 6
 """The time limit is announced when a tenth of it is left, within these bounds in seconds."""
 PAUSE = 0.1
+FASTEST_WRITE = 10**9
+"""Bytes a second. The next look is due when the room left could have been filled at this rate."""
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 60
+FAILED_LOOKS = 10
+"""One can fail because a container has just gone. After this many in a row, nobody is watching."""
 
 
 class Watched(Struct, frozen=True, kw_only=True):
@@ -42,42 +51,118 @@ class Watched(Struct, frozen=True, kw_only=True):
     """On the monotonic clock, which a machine's processes share."""
 
 
+class Containers:
+    """A workload's: those that have its label, and are inside its tripwire's network."""
+
+    def __init__(self, engine: DockerEngine, watched: Watched) -> None:
+        self._engine, self._watched = engine, watched
+
+    def all(self) -> list[dict[str, Any]]:
+        with explained("list the workload's containers"):
+            found = self._engine.api.containers(all=True, filters={"label": self._watched.label})
+        inside = f"container:{self._watched.tripwire}"
+        return [each for each in found if each["HostConfig"]["NetworkMode"] == inside]
+
+    def running(self) -> list[str]:
+        live = ("running", "paused", "restarting")
+        return [each["Id"] for each in self.all() if each["State"] in live]
+
+    def signal(self, number: int = signal.SIGKILL) -> None:
+        # One may have just ended; and if the engine is gone, waiting for them says so.
+        with suppress(EgressError, OSError):
+            for container in self.running():
+                with suppress(APIError):
+                    self._engine.api.kill(container, int(number))
+
+
+class VolumeSizes:
+    """From a container of our own, as only root may read a volume.
+
+    The engine's own answer sizes everything on the machine, and for one caller at a time.
+    """
+
+    def __init__(self, engine: DockerEngine, labels: dict[str, str], image: str) -> None:
+        self._engine, self._labels, self._image = engine, labels, image
+        self._creating = threading.Lock()
+        self._closed = False
+
+    def of(self, names: Iterable[str]) -> dict[str, int]:
+        """Those that do not exist are left out."""
+        places = {n: found["Mountpoint"] for n in names if (found := self._engine.volume(n))}
+        with explained("measure the workload's volumes"):
+            return dict(zip(places, self._measure(places), strict=True)) if places else {}
+
+    def close(self) -> None:
+        """No container is made after this, so the cleaning up finds them all."""
+        with self._creating:
+            self._closed = True
+
+    def _measure(self, places: dict[str, str]) -> list[int]:
+        # By path: mounting one by name would create it, or keep Compose from removing it.
+        mounts = [bind(place, f"/volumes/{name}") for name, place in places.items()]
+        host = {"Mounts": mounts, "NetworkMode": "none", "CapAdd": ["DAC_READ_SEARCH"]}
+        with self._creating:
+            if self._closed:
+                raise EgressError("the run is over.")
+            container = self._engine.create(
+                None,
+                image=self._image,
+                Cmd=python("usage", *(mount["Target"] for mount in mounts)),
+                User="0:0",
+                Labels=self._labels,
+                host=CONFINED | host,
+            )
+        errors = bytearray()
+        try:
+            with closing(self._engine.attach(container)) as streams:
+                self._engine.api.start(container)
+                sizes = [int(line) for line in streams.lines(errors)]
+        finally:
+            self._engine.remove(container)
+        if len(sizes) != len(places):
+            raise EgressError(f"no size came for a volume. {errors.decode(errors='replace')}")
+        return sizes
+
+
 class LimitWatch:
+    """Watches both limits in the background, from `start` until `over` is set."""
+
     def __init__(
         self,
         engine: DockerEngine,
         watched: Watched,
-        *,
+        over: threading.Event,
         decide: Callable[[RunOutcome, str], bool],
         kill: Callable[[], None] | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`decide` is told why the run ends, and says whether that is the first reason given."""
-        self._engine, self._watched = engine, watched
+        self._engine, self._watched, self._over = engine, watched, over
         self._decide, self._notify = decide, notify
-        self.kill = kill or (lambda: self._signal(signal.SIGKILL))
+        self._containers = Containers(engine, watched)
+        self.kill = kill or self._containers.signal
         self.sizes = VolumeSizes(engine, watched.usage_labels, watched.own_image)
 
-    def start(self, over: threading.Event, *, at_once: bool = False) -> None:
-        """It watches in the background until `over` is set."""
-        threading.Thread(target=self._watch_clock, args=(over,), daemon=True).start()
-        threading.Thread(target=self._watch_disk, args=(over, at_once), daemon=True).start()
+    def start(self, *, at_once: bool = False) -> None:
+        """`at_once` is for a workload that has been running already, and may have no room left."""
+        threading.Thread(target=self._watch_clock, daemon=True).start()
+        threading.Thread(target=self._watch_disk, args=(at_once,), daemon=True).start()
 
-    def _watch_clock(self, over: threading.Event) -> None:
+    def _watch_clock(self) -> None:
         timeout, deadline = self._watched.timeout, self._watched.deadline
         limit = f"its time limit of {format_duration(timeout)}"
         warning = min(round(timeout / 10), LONGEST_WARNING)
         if warning >= SHORTEST_WARNING:
-            if _wait_until(deadline - warning, over):
+            if self._wait_until(deadline - warning):
                 return
             if (left := round(deadline - time.monotonic())) > 0:
                 self._notify(f"the run reaches {limit} in {format_duration(left)}")
-        if _wait_until(deadline, over):
+        if self._wait_until(deadline):
             return
         # While we were suspended, it may have ended in good time.
         with suppress(EgressError):
-            while not self._running():
-                if over.wait(1):
+            while not self._containers.running():
+                if self._over.wait(1):
                     return
         if self._decide("timeout", f"the run reached {limit} (see --timeout)"):
             try:
@@ -88,59 +173,59 @@ class LimitWatch:
             finally:
                 self.kill()
 
+    def _wait_until(self, moment: float) -> bool:
+        """Whether the run was over first."""
+        return self._over.wait(min(max(moment - time.monotonic(), 0), threading.TIMEOUT_MAX))
+
     def _terminate(self) -> None:
         if self._watched.helper:
             # The container's own process only waits, and its end would kill the commands.
             helper.stop(self._engine, self._watched.helper, "--all", GRACE_SECONDS)
             return
-        self._signal(signal.SIGTERM)
+        self._containers.signal(signal.SIGTERM)
         killed_at = time.monotonic() + GRACE_SECONDS
         with suppress(EgressError):
-            while self._running() and time.monotonic() < killed_at:
+            while self._containers.running() and time.monotonic() < killed_at:
                 time.sleep(PAUSE)
 
-    def _watch_disk(self, over: threading.Event, at_once: bool) -> None:
-        watched = self._watched
-
-        def halt(outcome: RunOutcome, message: str) -> None:
-            if self._decide(outcome, message):
-                self.kill()
-
-        def on_excess(used: int) -> None:
-            sizes = f"{format_size(used)}, past its disk limit of {format_size(watched.disk)}"
-            halt("stopped", f"the workload has written {sizes} (see --disk)")
-
-        disk = DiskWatch(
-            self._engine,
-            self.sizes,
-            containers=lambda: [each["Id"] for each in self._containers()],
-            folders=watched.folders,
-            volumes=watched.volumes,
-            limit=watched.disk,
-        )
+    def _watch_disk(self, at_once: bool) -> None:
+        outcome: RunOutcome = "stopped"
         try:
-            disk.watch(over, on_excess, at_once=at_once)
+            if (used := self._await_excess(at_once)) is None:
+                return
+            sizes = f"{format_size(used)}, past its disk limit of {format_size(self._watched.disk)}"
+            why = f"the workload has written {sizes} (see --disk)"
         except Exception as error:  # A limit that nobody watches is none.
-            halt("failed", f"the workload's disk use could not be measured ({error!r})")
+            outcome, why = "failed", f"the workload's disk use could not be measured ({error!r})"
+        if self._decide(outcome, why):
+            self.kill()
 
-    def _signal(self, number: int) -> None:
-        # One may have just ended; and if the engine is gone, waiting for them says so.
-        with suppress(EgressError, OSError):
-            for container in self._running():
-                with suppress(APIError):
-                    self._engine.api.kill(container, int(number))
+    def _await_excess(self, at_once: bool) -> int | None:
+        """The disk use that passed the limit. None if the run was over first."""
+        limit = self._watched.disk
+        used, cost, failures = limit if at_once else 0, 0.0, 0
+        while used <= limit:
+            pause = min((limit - used) / FASTEST_WRITE, LONGEST_PAUSE)
+            if self._over.wait(max(0 if failures else pause, SHORTEST_PAUSE, cost)):
+                return None
+            began = time.monotonic()
+            try:
+                used, failures = self._disk_used(), 0
+            except EgressError:
+                if (failures := failures + 1) == FAILED_LOOKS:
+                    raise
+            cost = time.monotonic() - began
+        return used
 
-    def _running(self) -> list[str]:
-        live = ("running", "paused", "restarting")
-        return [each["Id"] for each in self._containers() if each["State"] in live]
-
-    def _containers(self) -> list[dict[str, Any]]:
-        with explained("list the workload's containers"):
-            found = self._engine.api.containers(all=True, filters={"label": self._watched.label})
-        inside = f"container:{self._watched.tripwire}"
-        return [each for each in found if each["HostConfig"]["NetworkMode"] == inside]
-
-
-def _wait_until(moment: float, over: threading.Event) -> bool:
-    """Whether `over` came first."""
-    return over.wait(min(max(moment - time.monotonic(), 0), threading.TIMEOUT_MAX))
+    def _disk_used(self) -> int:
+        """The containers' layers, and the growth of their volumes and writable folders."""
+        watched = self._watched
+        grown = sum(max(tree_size(folder) - size, 0) for folder, size in watched.folders.items())
+        if grown > watched.disk or not (ids := [each["Id"] for each in self._containers.all()]):
+            return grown
+        with explained("measure the workload's files"):
+            found = self._engine.api.containers(all=True, size=True, filters={"id": [*ids]})
+        grown += sum(max(each.get("SizeRw", 0), 0) for each in found)
+        names = {m["Name"] for each in found for m in each["Mounts"] if m["Type"] == "volume"}
+        sizes = self.sizes.of(names).items()
+        return grown + sum(max(size - watched.volumes.get(name, 0), 0) for name, size in sizes)

@@ -3,13 +3,16 @@
 import json
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from egress.backends.docker.account import STAND_IN
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import Images, python
 from egress.errors import EgressError
 from egress.in_container.owner import UNCHANGED, change_owner
+from egress.policy.model import Mount
 from egress.sandbox.run_lock import RunLock, locked
 
 RECORD = "loans.json"
@@ -26,6 +29,13 @@ class Handover(NamedTuple):
     """When it began, if no owner was changed: what `uid` owned before that stays its own."""
 
 
+def for_mounts(mounts: Iterable[Mount], uid: int) -> list[Handover]:
+    """The writable ones, for a workload that is root or STAND_IN. Other users get none."""
+    if uid == os.getuid() or uid not in (0, STAND_IN):
+        return []
+    return [Handover(str(Path(m.source).resolve()), uid, uid != 0) for m in mounts if m.writable]
+
+
 def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]) -> None:
     if not handovers:
         return
@@ -35,7 +45,7 @@ def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]
     if any(each.chown and not each.whole for each in handovers):
         run_lock.clean_if_killed()
     with locked(run_lock.path.parent):
-        # Written first, so that the next sweep restores a killed run's files.
+        # Written first, so that the next cleanup restores a killed run's files.
         (run_lock.path / RECORD).write_text(json.dumps(handovers))
         for each in handovers:
             if each.chown:
@@ -50,8 +60,8 @@ def restore(engine: DockerEngine, run_lock: RunLock) -> None:
         records = set(run_lock.path.parent.glob(f"*/{RECORD}")) - {run_lock.path / RECORD}
         for each in _read(run_lock.path / RECORD):
             sharing = (r for r in records if any(_overlap(each, other) for other in _read(r)))
-            if heir := next(sharing, None):
-                heir.write_text(json.dumps([*_read(heir), each]))
+            if sharer := next(sharing, None):
+                sharer.write_text(json.dumps([*_read(sharer), each]))
             # Under another writable mount, the workload could have put a link on the way to it.
             elif os.path.lexists(each.path) and os.path.realpath(each.path) == each.path:
                 owner = None if each.whole else each.uid

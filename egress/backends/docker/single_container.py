@@ -1,77 +1,135 @@
-"""A run whose workload is one container."""
+"""A run whose workload is one container: what that is given, and what it is denied."""
 
 import os
+import posixpath
 import signal
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from egress.backends.docker import cleanup, ownership
-from egress.backends.docker.account import HOME, STAND_IN, Account, choose_account
-from egress.backends.docker.files import FileEntry, ImageContent, put
+from docker.errors import APIError
+
+from egress.backends.docker import ownership
+from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, choose_account
+from egress.backends.docker.engine import CONFINED, bind, explained
+from egress.backends.docker.files import FileEntry, ImageContent, outside, put
+from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.helper import Helper
 from egress.backends.docker.images.catalog import Images
-from egress.backends.docker.networks import Internal
-from egress.backends.docker.startup import Startup, defaults_for, placed_files
-from egress.backends.docker.workload import Workload
+from egress.backends.docker.resources import DockerResources, defaults_for
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
-from egress.sandbox.mounts import check_for_credentials, check_mounts, unreadable
+from egress.in_container.processes import PAUSE_PROGRAM
+from egress.registries.sections import client_mounts
+from egress.sandbox.mounts import (
+    CLIENT_FILES,
+    WORKSPACE,
+    check_for_credentials,
+    check_mounts,
+    unreadable,
+)
+from egress.sandbox.pause_program import pause_program
+from egress.sandbox.resources import provide
+from egress.sandbox.run import CannotRun
+from egress.sandbox.run_folders import copying_in
 from egress.sandbox.run_lock import LABEL
 
 if TYPE_CHECKING:
-    from egress.backends.docker.system_files import Survey
+    from egress.backends.docker.system_files import TrustStores
+
+NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
-class SingleContainer(Startup):
+def cannot_run(explanation: str) -> CannotRun | None:
+    """From the runtime's long message, which has the only sign of which it was."""
+    _, marker, why = explanation.partition("exec: ")
+    if not marker:
+        return None
+    missing = "not found" in why or "no such file" in why
+    why = why.strip().removesuffix(": unknown")
+    if missing:
+        return CannotRun(f"cannot run {why}. If the image lacks it, see --image.", NOT_FOUND)
+    return CannotRun(f"cannot run {why}", NOT_RUNNABLE)
+
+
+class SingleContainer(DockerResources):
+    """With no command in its plan the container only waits, for commands to be run beside it."""
+
+    _ended = False
+
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, later = self.plan, self.engine, self._pool.submit
         settings = plan.policy.sandbox
         check_mounts(plan.policy, engine.socket, plan.run_dir)
-        creating = self._begin_networks()
+        self._begin_networks()
         images = Images(engine, notify=plan.notify)
-        image = images.fetch(settings.image or images.workload())
-        self.own_image = images.gateway()
-        content = ImageContent(engine, image, self.run_lock.labels("image"))
-        config = image.get("Config") or {}
-        if plan.command == [] and not (config.get("Cmd") or config.get("Entrypoint")):
+        found = images.fetch(settings.image or images.workload())
+        self.own = OwnContainers(engine, self.run_lock, images.gateway())
+        image = ImageContent(engine, found, self.run_lock.labels("image"))
+        if plan.command == [] and not (image.config.get("Cmd") or image.config.get("Entrypoint")):
             raise EgressError("the image has no command of its own. Give one after `--`.")
-        account = later(choose_account, settings, config.get("User") or "", content).result()
-        self._prepare(content)
+        self.account = later(choose_account, settings, image).result()
+        self._prepare(image)
         check_for_credentials(settings.mounts, self.prepared.secrets)
-        self._rewritten = self._rewritten_files(content)
-        surveying = later(_survey, content, account)
-        network = creating.result()
-        gateway = later(self._start_gateway, network)
-        # In the pool, which an interruption waits for: else the engine could finish making
-        # something after the cleaning up.
-        later(self._create_tripwire, network).result()
-        granting = later(self._grant_files, account)
+        rewritten = self._rewritten_files(image)
+        reading = later(self._read_trust_stores, image)
+        self._begin_gateway_and_tripwire()
+        granting = later(self._grant_files)
         later(self.tripwire.start).result()
-        if plan.command is None:
-            self._starting_helper = later(self._start_helper)
+        starting_helper = later(self._start_helper) if plan.command is None else None
 
         def create_workload() -> None:
             # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
             granting.result()
-            self._create_workload(content, config, account, network)
+            self._create_workload(image)
+            if rewritten:
+                put(engine, self.id, rewritten)
+            folders = [mount.source for mount in settings.mounts if mount.writable]
+            folders += [str(self.workspace)] if self.workspace else []
+            helper = starting_helper.result() if starting_helper else None
+            self._measure(f"{LABEL}={self.run_lock.path}", folders, helper=helper)
 
         # Only now: it has all the time that the gateway's imports take, and would slow the starts.
-        workload = later(create_workload)
-        self._connect(gateway.result(), network, content.id, on_halt)
-        workload.result()
-        settling = later(self._settle_in, surveying.result())
-        self._publish(network)
+        creating = later(create_workload)
+        self._connect(image.id, on_halt)
+        creating.result()
+        adding = later(self._add_system_files, reading.result())
+        provide(self.run_lock.folder("clients"), self._client_files())
+        self.prepared.publish(self._ca_pem, self._client_env())
         self.tripwire.await_armed(self._check_not_killed)
-        settling.result()
-        later(self._sweep)
+        adding.result()
+        later(self._remove_dead_runs)
 
     def start(self) -> None:
-        self.workload.start()
+        with explained("start the workload"):
+            try:
+                self.engine.api.start(self.id)
+            except APIError as error:
+                raise (cannot_run(str(error.explanation)) or error) from None
 
     def kill(self) -> None:
-        self.workload.signal(signal.SIGKILL)
+        self.signal(signal.SIGKILL)
+
+    def signal(self, number: int) -> None:
+        # It may have just ended; and if the engine is gone, waiting for it says so.
+        if not self._ended:
+            with suppress(OSError):
+                self.engine.api.kill(self.id, int(number))
+
+    def resize(self, columns: int, rows: int) -> None:
+        with suppress(OSError):
+            self.engine.api.resize(self.id, height=rows, width=columns)
+
+    def wait(self) -> int:
+        with explained("wait for the workload"):
+            status = int(self.engine.api.wait(self.id, timeout=None)["StatusCode"])
+        self._ended = True
+        return status
+
+    def ran_out_of_memory(self) -> bool:
+        with explained("ask how the workload ended"):
+            return bool(self.engine.api.inspect_container(self.id)["State"]["OOMKilled"])
 
     def with_dummies(self, text: str, variable: str = "") -> str:
         """A word of a command, or a variable's value, as the workload may have it."""
@@ -85,19 +143,25 @@ class SingleContainer(Startup):
             )
         return safe
 
-    def _start_helper(self) -> Helper:
-        self.helper = Helper(self.engine, self.run_lock, self.own_image, self.tripwire.id)
+    def _start_helper(self) -> str:
+        self.helper = Helper(self.own, self.tripwire.id)
         self._closers.append(self.helper.streams.close)
         self.helper.start()
-        return self.helper
+        return self.helper.id
 
-    def _grant_files(self, account: Account) -> None:
-        settings, due = self.plan.policy.sandbox, []
-        stranger = account.uid != os.getuid()
+    def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
+        """The last that is read of the image. The import is slow, so while the gateway starts."""
+        from egress.backends.docker.system_files import trust_stores
+
+        with closing(image):
+            return trust_stores(image, self.account)
+
+    def _grant_files(self) -> None:
+        settings, account, due = self.plan.policy.sandbox, self.account, []
         if settings.workspace:
             from egress.workspace.snapshot import snapshot
 
-            with cleanup.copying_in(self.run_lock, self.prepared.folder):
+            with copying_in(self.run_lock, self.prepared.folder):
                 copy = snapshot(
                     Path(settings.workspace),
                     self.prepared.folder,
@@ -108,77 +172,87 @@ class SingleContainer(Startup):
             self.workspace = copy.path.resolve()
             for notice in copy.left_out:
                 self.plan.notify(notice)
-            if stranger:
-                due.append(
-                    ownership.Handover(str(self.workspace), account.uid, os.getuid() != 0, True)
-                )
-        if stranger and account.uid in (0, STAND_IN):
-            sources = (str(Path(m.source).resolve()) for m in settings.mounts if m.writable)
-            due += [
-                ownership.Handover(source, account.uid, chown=account.uid != 0)
-                for source in sources
-            ]
+            if account.uid != os.getuid():
+                path, chown = str(self.workspace), os.getuid() != 0
+                due.append(ownership.Handover(path, account.uid, chown, whole=True))
+        due += ownership.for_mounts(settings.mounts, account.uid)
         ownership.hand_over(self.engine, self.run_lock, due)
         for notice in unreadable(settings.mounts, account.uid, account.gid):
             self.plan.notify(notice)
 
-    def _create_workload(
-        self,
-        content: ImageContent,
-        config: dict[str, Any],
-        account: Account,
-        network: Internal,
-    ) -> None:
-        plan, settings = self.plan, self.plan.policy.sandbox
-        env = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        if config.get("User") and not settings.user and account.passwd is None:
+    def _create_workload(self, image: ImageContent) -> None:
+        plan, settings, account = self.plan, self.plan.policy.sandbox, self.account
+        env = account.env
+        if image.config.get("User") and not settings.user and account.passwd is None:
             # The image was made for this user, and knows best.
-            env = {name: content.env.get(name, value) for name, value in env.items()}
-        env = defaults_for(content) | env
-        env |= self._client_env(network) | settings.env | self.prepared.dummies
-        self.workload = Workload(
-            self.engine,
-            self.run_lock,
-            image=content.id,
-            tripwire=self.tripwire.id,
-            settings=settings,
-            account=account,
-            env=env,
-            placed=placed_files(self.prepared.policy),
-            workspace=self.workspace,
-            folder=(config.get("WorkingDir") or "/") if settings.image else account.home,
-            command=plan.command and list(map(self.with_dummies, plan.command)),
-            terminal=plan.terminal,
+            env = {name: image.env.get(name, value) for name, value in env.items()}
+        env = defaults_for(image) | env | self._client_env() | settings.env | self.prepared.dummies
+        folder = (image.config.get("WorkingDir") or "/") if settings.image else account.home
+        self.working_folder: str = WORKSPACE if self.workspace else folder
+        clients = self.run_lock.folder("clients")
+        clients.chmod(0o755)
+        self._mounts = self._bind_mounts(clients)
+        words = list(map(self.with_dummies, plan.command or ()))
+        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": True}
+        if plan.command is None:
+            provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
+            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
+        self.id = self.engine.create(
+            self.run_lock.name("workload"),
+            image=image.id,
+            Labels=self.run_lock.labels("workload"),
+            User=account.ids,
+            Env=[f"{name}={value}" for name, value in env.items()],
+            WorkingDir=self.working_folder,
+            Tty=plan.terminal,
+            host=self._confinement() | {"Mounts": self._mounts},
+            **process,
         )
-        if self._rewritten:
-            put(self.engine, self.workload.id, self._rewritten)
-        folders = [mount.source for mount in settings.mounts if mount.writable]
-        folders += [str(self.workspace)] if self.workspace else []
-        helper = self._starting_helper.result().id if plan.command is None else None
-        self._measure(f"{LABEL}={self.run_lock.path}", folders, helper=helper)
 
-    def _settle_in(self, image: "Survey") -> None:
-        """In one step, as each costs the start a tenth of a second."""
+    def _bind_mounts(self, clients: Path) -> list[dict[str, Any]]:
+        given = self.plan.policy.sandbox.mounts
+        mounts = [bind(clients, CLIENT_FILES)]
+        mounts += [bind(self.workspace, WORKSPACE, writable=True)] if self.workspace else []
+        mounts += [bind(Path(m.source).resolve(), m.target, writable=m.writable) for m in given]
+        # Some client files must also appear at a path of their own.
+        placed = dict(client_mounts(self.prepared.policy))
+        for target in placed.keys() - {mount.target for mount in given}:
+            provide(clients, {placed[target]: b""})  # Its content comes later, into the same file.
+            mounts.append(bind(clients / placed[target], target))
+        return mounts
+
+    def _confinement(self) -> dict[str, Any]:
+        limits = self.plan.policy.sandbox.limits
+        return CONFINED | {
+            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 else [],
+            "NetworkMode": f"container:{self.tripwire.id}",
+            # The kernel kills the workload when the tripwire ends, whatever became of us.
+            "PidMode": f"container:{self.tripwire.id}",
+            "IpcMode": "private",
+            # The engine takes no more than exist, the kernel no less than 0.01, and 0 is no limit.
+            "NanoCpus": int(min(max(limits.cpus, 0.01), os.cpu_count() or 1) * 10**9),
+            "Memory": limits.memory,
+            "MemorySwap": limits.memory,
+            "PidsLimit": limits.pids,
+        }
+
+    def _add_system_files(self, image: "TrustStores") -> None:
+        """As far as the image and the mounts let us. In one step, as each takes 0.1 s."""
         from egress.backends.docker.system_files import additions, bundles, home_files
 
-        account, ca_pem, entries = self.workload.account, self._ca_pem, {}
+        account, ca_pem, entries = self.account, self._ca_pem, {}
         if account.home == HOME:
             entries[HOME] = FileEntry(None, 0o755, account.uid, account.gid)
         if account.passwd:
             entries["/etc/passwd"] = FileEntry(account.passwd.encode(), 0o644)
         entries |= additions(image, ca_pem) | bundles(image, ca_pem)
-        self.workload.add_files(entries | home_files(image, ca_pem, account))
-
-    def _publish(self, network: Internal) -> None:
-        self.workload.provide(self._client_files())
-        self.prepared.publish(self._ca_pem, self._client_env(network))
-
-
-def _survey(content: ImageContent, account: Account) -> "Survey":
-    """The last that is read of the image."""
-    from egress.backends.docker.system_files import (
-        survey,  # Slow to import, so while the gateway starts.
-    )
-
-    with closing(content):
-        return survey(content, account)
+        entries |= home_files(image, ca_pem, account)
+        entries = outside((mount["Target"] for mount in self._mounts), entries)
+        try:
+            if entries:
+                put(self.engine, self.id, entries)
+        except EgressError:
+            # /home or /etc is a link to nowhere, say. The image still runs, as under docker.
+            for path, entry in entries.items():
+                with suppress(EgressError):
+                    put(self.engine, self.id, {path: entry})

@@ -30,8 +30,8 @@ sandbox_mode = "danger-full-access"
 """
 
 
-class Survey(Struct, frozen=True):
-    """What an image has at those places. Links are resolved."""
+class TrustStores(Struct, frozen=True):
+    """What an image has where clients look for certificates and settings. Links are resolved."""
 
     bundles: dict[str, bytes]
     certificates: str
@@ -40,12 +40,12 @@ class Survey(Struct, frozen=True):
     has_nss_database: bool
 
 
-def survey(image: ImageContent, account: Account) -> Survey:
-    def read() -> Survey:
+def trust_stores(image: ImageContent, account: Account) -> TrustStores:
+    def read() -> TrustStores:
         certificates = image.resolve(CERTIFICATES) or CERTIFICATES
         found = filter(None, dict.fromkeys(map(image.resolve, BUNDLES)))
         bundles = {path: text for path in found if (text := image.read(path).get(path))}
-        return Survey(
+        return TrustStores(
             bundles=bundles or {f"{certificates}/ca-certificates.crt": b""},
             certificates=certificates,
             anchors=image.resolve(RED_HAT_ANCHORS) or DEBIAN_ANCHORS,
@@ -55,10 +55,10 @@ def survey(image: ImageContent, account: Account) -> Survey:
             ),
         )
 
-    return image.remembered("surveys", account.home, Survey, read)
+    return image.remembered("surveys", account.home, TrustStores, read)
 
 
-def additions(image: Survey, ca_pem: str) -> dict[str, FileEntry]:
+def additions(image: TrustStores, ca_pem: str) -> dict[str, FileEntry]:
     """New files, which no program of the image's has a reason to rewrite."""
     ca = x509.load_pem_x509_certificate(ca_pem.encode())
     policy = {"CACertificates": [base64.b64encode(ca.public_bytes(Encoding.DER)).decode()]}
@@ -70,14 +70,14 @@ def additions(image: Survey, ca_pem: str) -> dict[str, FileEntry]:
     return {path: FileEntry(content, 0o644) for path, content in files.items()}
 
 
-def bundles(image: Survey, ca_pem: str) -> dict[str, FileEntry]:
+def bundles(image: TrustStores, ca_pem: str) -> dict[str, FileEntry]:
     """The image's own with the CA, and the file that keeps it there when they are made anew."""
     files = {path: b"\n".join([text, ca_pem.encode()]) for path, text in image.bundles.items()}
     files[f"{image.anchors}/egress.crt"] = ca_pem.encode()
     return {path: FileEntry(content, 0o644) for path, content in files.items()}
 
 
-def home_files(image: Survey, ca_pem: str, account: Account) -> dict[str, FileEntry]:
+def home_files(image: TrustStores, ca_pem: str, account: Account) -> dict[str, FileEntry]:
     """For the builds of Chromium that read no policy, such as Playwright's headless shell."""
     if image.has_nss_database:
         return {}

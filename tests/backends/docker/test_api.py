@@ -13,7 +13,7 @@ import pytest
 
 import egress
 from egress import EgressError, Sandbox, SandboxEnded
-from egress.backends.docker.pause_program import pause_program
+from egress.sandbox.pause_program import pause_program
 from tests.backends.docker.support import container, remains
 from tests.support import cli
 from tests.support.docker import docker

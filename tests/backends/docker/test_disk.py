@@ -1,49 +1,53 @@
 """The disk limit is never left unwatched."""
 
 import threading
+import time
 import uuid
 
 import pytest
 
 from egress import EgressError
-from egress.backends.docker import disk
+from egress.backends.docker import limits
 from tests.support.cli import egress
 from tests.support.docker import docker
 
 
-class Unmeasured:
-    def of(self, names):
-        return {}
+def watch(tmp_path, monkeypatch, failures):
+    """Looks fail as often as given; then the folder grows past the limit. Gives the ending."""
+    left, endings, killed = iter(range(failures)), [], threading.Event()
 
-
-def watch(tmp_path, failures):
-    """Looks fail as often as given; then the folder grows past the limit."""
-    left, excess = iter(range(failures)), []
-
-    def containers():
+    def containers(_):
         if next(left, None) is not None:
             raise EgressError("Docker could not list the services")
         (tmp_path / "large").write_bytes(b"x" * 10**5)
         return []
 
-    watching = disk.DiskWatch(
-        None,
-        Unmeasured(),
-        containers=containers,
+    def decide(outcome, message):
+        endings.append(f"{outcome}: {message}")
+        return True
+
+    monkeypatch.setattr(limits.Containers, "all", containers)
+    watched = limits.Watched(
+        **dict.fromkeys(("label", "tripwire", "helper", "own_image", "usage_labels")),
         folders={str(tmp_path): 0},
         volumes={},
-        limit=10**4,
+        disk=10**4,
+        timeout=3600,
+        deadline=time.monotonic() + 3600,
     )
-    watching.watch(threading.Event(), excess.append)
-    return excess
+    limits.LimitWatch(None, watched, killed, decide, killed.set).start()
+    assert killed.wait(60)
+    return endings
 
 
 def test_a_failed_look_is_tried_again_but_not_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "SHORTEST_PAUSE", 0)
-    with pytest.raises(EgressError, match="could not list"):
-        watch(tmp_path, disk.FAILED_LOOKS)
-    (used,) = watch(tmp_path, disk.FAILED_LOOKS - 1)
-    assert used > 10**4
+    monkeypatch.setattr(limits, "SHORTEST_PAUSE", 0)
+    (ending,) = watch(tmp_path, monkeypatch, limits.FAILED_LOOKS)
+    assert ending.startswith("failed: ")
+    assert "could not list" in ending
+    (ending,) = watch(tmp_path, monkeypatch, limits.FAILED_LOOKS - 1)
+    assert ending.startswith("stopped: ")
+    assert "past its disk limit of 10 KB" in ending
 
 
 @pytest.mark.docker

@@ -78,6 +78,7 @@ def test_a_missing_command_is_127():
     run = egress("run", "--", "no-such-command")
     assert run.status == 127
     assert 'cannot run "no-such-command"' in run.stderr
+    assert "--image" in run.stderr
     assert remains() == []
 
 

@@ -8,11 +8,11 @@ from cryptography import x509
 
 from egress.addons.engine.authority import Authority
 from egress.backends.docker.files import FileEntry, outside
-from egress.backends.docker.system_files import CODEX_SETTINGS, Survey, additions, bundles
+from egress.backends.docker.system_files import CODEX_SETTINGS, TrustStores, additions, bundles
 from egress.sandbox import nss
 from tests.support.cli import execute
 
-IMAGE = Survey({"/certs/all.pem": b"its own"}, "/certs", "/anchors", True, False)
+IMAGE = TrustStores({"/certs/all.pem": b"its own"}, "/certs", "/anchors", True, False)
 
 
 @pytest.mark.parametrize("trusted", [True, False])

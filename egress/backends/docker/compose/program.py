@@ -1,18 +1,29 @@
-"""Finding Compose, and having it read the user's project."""
+"""Finding Compose, having it read or take down the user's project, and finding that one's runs."""
 
 import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from egress.backends.docker import cleanup
+from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
+from egress.sandbox.run_lock import RUN_LABEL, is_held
 
+COMPOSE_LABEL = "egress.compose"
+TRIPWIRE_LABEL = "egress.tripwire"
+PROJECT_LABEL = "com.docker.compose.project"
+PAUSE = 0.05
+SEAL_SECONDS = 120
+"""How long `down` waits for a run to end once its services are gone."""
 FILE_NAMES = tuple(
     f"{stem}{part}.{suffix}"
     for stem in ("compose", "docker-compose")
@@ -29,7 +40,7 @@ _Loader.add_constructor("tag:yaml.org,2002:value", lambda *_: "=")
 
 
 @dataclass(frozen=True)
-class Project:
+class ComposeProject:
     name: str
     model: dict[str, Any]
     """As `docker compose config` prints it: files merged, variables filled in, `$` doubled."""
@@ -47,7 +58,7 @@ class Compose:
         flags += [f"--project-name={self._name}"] if self._name else []
         return [*self.program, *flags, *words]
 
-    def read(self) -> Project:
+    def read(self) -> ComposeProject:
         done = subprocess.run(
             self.command("config"), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
         )
@@ -63,7 +74,36 @@ class Compose:
         name = self._name or model.get("name") or os.environ.get("COMPOSE_PROJECT_NAME")
         name = re.sub(r"[^-_a-z0-9]", "", (name or folder.name).lower())
         files = files or [folder / file for file in FILE_NAMES]
-        return Project(name, model, (*files, folder / ".env"))
+        return ComposeProject(name, model, (*files, folder / ".env"))
+
+    def take_down(self, *, volumes: bool) -> list[str]:
+        """Waits for the logs' seals, and gives the ids of the runs that the project belonged to."""
+        with closing(DockerEngine()) as engine:
+            runs = runs_of(engine, self.read().name)
+            command = self.command("down", "--remove-orphans", *(["--volumes"] if volumes else []))
+            if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
+                raise EgressError(
+                    "Compose could not take the project down. See what it says above."
+                )
+            deadline = time.monotonic() + SEAL_SECONDS
+            while held := [run for run, path in runs.items() if is_held(path)]:
+                if time.monotonic() > deadline:
+                    raise EgressError(f"the services are gone, but run {held[0]} has not ended.")
+                time.sleep(PAUSE)
+            cleanup.remove_dead_runs(engine)
+        return list(runs)
+
+
+def runs_of(engine: DockerEngine, project: str) -> dict[str, Path]:
+    """The runs that the project's containers belong to, with their run locks."""
+    with explained("list the services"):
+        found = engine.api.containers(all=True, filters={"label": f"{PROJECT_LABEL}={project}"})
+    # `docker commit` hands labels on to the user's own containers, but not the way in.
+    return {
+        each["Labels"][RUN_LABEL]: Path(each["Labels"][COMPOSE_LABEL])
+        for each in found
+        if each["HostConfig"]["NetworkMode"] == f"container:{each['Labels'].get(TRIPWIRE_LABEL)}"
+    }
 
 
 def _project_folder() -> Path:

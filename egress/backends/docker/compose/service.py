@@ -1,22 +1,25 @@
-"""One service, as Compose is told to start it."""
+"""One service, as Compose is told to start it: confined, and with no real credential."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from docker.utils import parse_bytes
 
-from egress.backends.docker.account import HOME, Account
+from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, Account
 from egress.backends.docker.compose.settings import DEPLOY_KEPT, KEPT, Settings
 from egress.backends.docker.compose.volumes import Volumes
 from egress.backends.docker.files import ImageContent
-from egress.backends.docker.startup import defaults_for
-from egress.backends.docker.workload import ROOT_CAPABILITIES
+from egress.backends.docker.resources import defaults_for
+from egress.launch.prepare import Prepared
 from egress.policy.model import Limits, Mount
+from egress.sandbox import real_values
 
 NO_PROXIES = dict.fromkeys(("ALL_PROXY", "all_proxy", "FTP_PROXY", "ftp_proxy"), "")
 """Compose would fill these in from ~/.docker, passwords and all."""
+FREE_TEXT = ("environment", "command", "entrypoint", "healthcheck", "labels", "content")
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Service:
         limits: Limits,
     ) -> Settings:
         account, own = self.account, self.settings
-        identity = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        defaults = NO_PROXIES | _escaped(defaults_for(self.content) | identity)
+        defaults = NO_PROXIES | _escaped(defaults_for(self.content) | account.env)
         variables = {k: v for k, v in (own.get("environment") or {}).items() if v is not None}
         mounts = [mount for mount in mounts if not self._has_mount_at(mount.target)]
         logging = own.get("logging") or {}
@@ -50,7 +52,7 @@ class Service:
             # The kernel kills the service when the tripwire ends, whatever became of us.
             "pid": f"container:{tripwire}",
             "ipc": "private",
-            "user": f"{account.uid}:{account.gid}",
+            "user": account.ids,
             "cap_drop": ["ALL"],
             "cap_add": list(ROOT_CAPABILITIES) if not (account.uid or own.get("cap_drop")) else [],
             "security_opt": ["no-new-privileges"],
@@ -69,8 +71,7 @@ class Service:
         return confined
 
     def _has_mount_at(self, target: str) -> bool:
-        mounts = (*self.volumes.binds, *self.volumes.files, *self.volumes.named)
-        return any(Path(mount.target) == Path(target) for mount in mounts)
+        return any(Path(mount.target) == Path(target) for mount in self.volumes.mounts)
 
     def _limits(self, most: Limits) -> Settings:
         """A service may ask for less than the policy gives."""
@@ -86,6 +87,23 @@ class Service:
         }
 
 
+def with_dummies(settings: Settings, prepared: Prepared) -> Settings:
+    """Wherever `${TOKEN}`, an env_file or the file itself put a real credential, its dummy."""
+    return settings | {key: _swap(settings[key], prepared) for key in FREE_TEXT if key in settings}
+
+
+def _swap(value: Any, prepared: Prepared, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _swap(item, prepared, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_swap(item, prepared) for item in value]
+    if isinstance(value, str):
+        return real_values.with_dummies(
+            value, prepared.secrets, prepared.dummies, variable=name, spell=_escape
+        )
+    return value
+
+
 def _within(asked: float, most: float) -> float:
     return min(asked, most) if asked > 0 else most
 
@@ -96,4 +114,8 @@ def _bind(mount: Mount) -> Settings:
 
 
 def _escaped(values: Mapping[str, str]) -> dict[str, str]:
-    return {name: value.replace("$", "$$") for name, value in values.items()}
+    return {name: _escape(value) for name, value in values.items()}
+
+
+def _escape(text: str) -> str:
+    return text.replace("$", "$$")

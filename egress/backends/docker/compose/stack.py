@@ -4,42 +4,61 @@ import json
 import os
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
+from docker.errors import APIError
 from msgspec.structs import replace
 
 from egress.backends.docker import ownership
-from egress.backends.docker.account import STAND_IN, choose_account
-from egress.backends.docker.compose.containers import Containers, is_held, runs_of, service_labels
-from egress.backends.docker.compose.credentials import check_files, with_dummies
-from egress.backends.docker.compose.program import Compose
-from egress.backends.docker.compose.service import Service
+from egress.backends.docker.account import choose_account
+from egress.backends.docker.compose.program import (
+    COMPOSE_LABEL,
+    PAUSE,
+    TRIPWIRE_LABEL,
+    Compose,
+    runs_of,
+)
+from egress.backends.docker.compose.service import Service, with_dummies
 from egress.backends.docker.compose.settings import Settings, check_settings, local_names
-from egress.backends.docker.compose.volumes import check_nesting, check_volumes, read_volumes
+from egress.backends.docker.compose.volumes import (
+    check_files,
+    check_nesting,
+    check_volumes,
+    read_volumes,
+)
+from egress.backends.docker.engine import explained
 from egress.backends.docker.files import FileEntry, ImageContent, outside
+from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.images.catalog import Images
-from egress.backends.docker.networks import Internal
-from egress.backends.docker.startup import Plan, Startup, placed_files
-from egress.backends.docker.system_files import Survey, additions, bundles, survey
-from egress.backends.docker.workload import provide
+from egress.backends.docker.limits import Containers
+from egress.backends.docker.resources import DockerResources
+from egress.backends.docker.system_files import TrustStores, additions, bundles, trust_stores
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.policy.model import Mount
 from egress.records import Given, StartRecord
+from egress.registries.sections import client_mounts
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
+from egress.sandbox.resources import RunPlan, provide
+from egress.sandbox.run_lock import RUN_LABEL, is_held
 
 CARRIED_OVER = ("version", "volumes", "secrets", "configs")
 OWN_IMAGE = "egress-workload"
 """As a service's `image`: the default image of `egress run`, whatever its tag is today."""
+RESTART_SECONDS = 5
+"""How long every service may be stopped before the run is over: `restart` takes a moment."""
 
 
-class Stack(Startup):
+class Stack(DockerResources):
     """`plan.command` is what Compose is told to do, such as `up --detach`."""
 
-    def __init__(self, plan: Plan, compose: Compose) -> None:
+    def __init__(self, plan: RunPlan, compose: Compose) -> None:
         for key in ("image", "workspace"):
             if getattr(plan.policy.sandbox, key):
                 raise EgressError(
@@ -49,7 +68,8 @@ class Stack(Startup):
         check_settings(self._project.model)
         super().__init__(plan)
         self.local_names = local_names(self._project.model)
-        self.containers = Containers(self.engine, self.run_lock)
+        self._file = self.run_lock.path / "compose.json"
+        self._killed = threading.Event()
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, project, later = self.plan, self.engine, self._project, self._pool.submit
@@ -59,27 +79,26 @@ class Stack(Startup):
             )
         images = Images(engine, notify=plan.notify)
         self._services = [self._read(images, *each) for each in project.model["services"].items()]
-        check_nesting([m for s in self._services for m in self._mounts(s) + s.volumes.files])
-        self.own_image = images.gateway()
-        network = self._begin_networks()
+        shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]
+        check_nesting(shown)
+        self.own = OwnContainers(engine, self.run_lock, images.gateway())
+        self._begin_networks()
         self._prepare(self._services[0].content)
-        self._check_for_credentials()
+        check_files(project.inputs, [Path(m.source).resolve() for m in shown], self.prepared)
+        check_for_credentials(shown, self.prepared.secrets)
         rewritten = {s.name: self._rewritten_files(s.content) for s in self._services}
-        surveys = {s.name: survey(s.content, s.account) for s in self._services}
+        stores = {s.name: trust_stores(s.content, s.account) for s in self._services}
         for service in self._services:
             later(service.content.close)
-        gateway = later(self._start_gateway, network.result())
-        later(self._create_tripwire, network.result()).result()
+        self._begin_gateway_and_tripwire()
         later(self.tripwire.start).result()
-        ids = " ".join(dict.fromkeys(service.content.id for service in self._services))
-        self._connect(gateway.result(), network.result(), ids, on_halt)
+        self._connect(" ".join(dict.fromkeys(s.content.id for s in self._services)), on_halt)
         self._grant_mounts()
-        own_files = {
-            s.name: self._own_files(s, surveys[s.name], rewritten[s.name]) for s in self._services
-        }
-        self._change_owner(network.result(), own_files)
+        self._write_project(
+            {s.name: self._own_files(s, stores[s.name], rewritten[s.name]) for s in self._services}
+        )
         self.tripwire.await_armed(self._check_not_killed)
-        later(self._sweep)
+        later(self._remove_dead_runs)
 
     def start(self) -> None:
         flags = [f"--project-name={self._project.name}", f"--file={self._file}"]
@@ -96,11 +115,21 @@ class Stack(Startup):
             # First, or it could start the next service. `docker compose` is two processes.
             with suppress(ProcessLookupError):
                 os.killpg(self.compose.pid, signal.SIGKILL)
-        self.containers.kill()
+        self._killed.set()
+        Containers(self.engine, self.watched).signal()
 
-    @property
-    def _file(self) -> Path:
-        return self.run_lock.path / "compose.json"
+    def await_end(self) -> None:
+        """Until the services' containers have been removed, or have all stopped for good.
+
+        They are Compose's, so they stay, stopped, until `down`.
+        """
+        containers = Containers(self.engine, self.watched)
+        deadline = time.monotonic() + RESTART_SECONDS
+        while containers.all() and time.monotonic() < deadline and not self._killed.wait(PAUSE):
+            for container in containers.running():
+                with explained("wait for a service"), suppress(APIError):
+                    self.engine.api.wait(container, timeout=None)
+                deadline = time.monotonic() + RESTART_SECONDS
 
     def _read(self, images: Images, name: str, settings: Settings) -> Service:
         policy = self.plan.policy
@@ -108,14 +137,13 @@ class Stack(Startup):
             volumes = read_volumes(self._project, settings)
             check_volumes(self.engine, self._project, volumes, policy, self.plan.run_dir)
             image = self._image(images, name, settings)
-            found = images.fetch(image)
-            content = ImageContent(self.engine, found, self.run_lock.labels("image"))
+            content = ImageContent(self.engine, images.fetch(image), self.run_lock.labels("image"))
             wishes = replace(
                 policy.sandbox,
                 user=str(settings.get("user") or "") or policy.sandbox.user,
                 mounts=policy.sandbox.mounts + volumes.binds,
             )
-            account = choose_account(wishes, (found.get("Config") or {}).get("User") or "", content)
+            account = choose_account(wishes, content)
         except EgressError as error:
             raise EgressError(f"service {name}: {error}") from None
         return Service(name, settings, image, content, account, volumes)
@@ -135,8 +163,8 @@ class Stack(Startup):
     def _mounts(self, service: Service) -> tuple[Mount, ...]:
         return self.plan.policy.sandbox.mounts + service.volumes.binds
 
-    def _describe(self, image: str) -> StartRecord:
-        start = super()._describe(image)
+    def _describe(self, image: str, self_check: dict[str, bool]) -> StartRecord:
+        start = super()._describe(image, self_check)
         return replace(
             start,
             mode="compose",
@@ -156,36 +184,32 @@ class Stack(Startup):
         given["mounts"] = msgspec.to_builtins(list(dict.fromkeys(mounts)))
         return given
 
-    def _check_for_credentials(self) -> None:
-        shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]
-        check_files(self._project.inputs, [Path(m.source).resolve() for m in shown], self.prepared)
-        check_for_credentials(shown, self.prepared.secrets)
-
     def _grant_mounts(self) -> None:
-        due, folders = [], set()
-        for service in self._services:
-            account, mounts = service.account, self._mounts(service)
-            writable = {str(Path(m.source).resolve()) for m in mounts if m.writable}
-            folders |= writable
-            if account.uid != os.getuid() and account.uid in (0, STAND_IN):
-                due += [
-                    ownership.Handover(path, account.uid, chown=account.uid != 0)
-                    for path in writable
-                ]
-        ownership.hand_over(self.engine, self.run_lock, list(dict.fromkeys(due)))
+        due = (ownership.for_mounts(self._mounts(s), s.account.uid) for s in self._services)
+        ownership.hand_over(self.engine, self.run_lock, list(dict.fromkeys(chain(*due))))
         for service in self._services:
             account = service.account
             for notice in unreadable(self._mounts(service), account.uid, account.gid):
                 self.plan.notify(f"service {service.name}: {notice}")
         named = {mount.source for service in self._services for mount in service.volumes.named}
-        self._measure(self.containers.label, folders, named)
+        mounts = (mount for service in self._services for mount in self._mounts(service))
+        folders = {str(Path(mount.source).resolve()) for mount in mounts if mount.writable}
+        self._measure(f"{COMPOSE_LABEL}={self.run_lock.path}", folders, named)
 
-    def _change_owner(self, network: Internal, own_files: dict[str, list[Mount]]) -> None:
+    def _write_project(self, own_files: dict[str, list[Mount]]) -> None:
         """Writes the client files, and the project as Compose is to start it."""
         prepared, settings = self.prepared, self.plan.policy.sandbox
-        env = self._client_env(network)
+        env = self._client_env()
         prepared.publish(self._ca_pem, env)
-        shared = [*settings.mounts, *self._provide()]
+        provide(clients := self.run_lock.folder("clients"), self._client_files())
+        placed = dict(client_mounts(prepared.policy)).items()
+        shared = [*settings.mounts, Mount(str(clients), CLIENT_FILES)]
+        shared += [Mount(str(clients / name), path) for path, name in placed]
+        labels = {
+            COMPOSE_LABEL: str(self.run_lock.path),
+            RUN_LABEL: prepared.run,
+            TRIPWIRE_LABEL: self.tripwire.id,
+        }
         model = self._project.model
         project: Settings = {key: model[key] for key in CARRIED_OVER if key in model}
         for name, config in model.get("configs", {}).items():
@@ -196,26 +220,20 @@ class Stack(Startup):
                 tripwire=self.tripwire.id,
                 env=env | settings.env | prepared.dummies,
                 mounts=shared + own_files[service.name],
-                labels=service_labels(self.run_lock, self.tripwire.id),
+                labels=labels,
                 limits=settings.limits,
             )
             project["services"][service.name] = with_dummies(confined, prepared)
         self._file.write_text(json.dumps(project, ensure_ascii=False, default=str))
 
-    def _provide(self) -> list[Mount]:
-        policy, folder = self.prepared.policy, self.run_lock.folder("clients")
-        provide(folder, self._client_files())
-        placed = [Mount(str(folder / name), path) for path, name in placed_files(policy).items()]
-        return [Mount(str(folder), CLIENT_FILES), *placed]
-
     def _own_files(
-        self, service: Service, image: Survey, lists: dict[str, FileEntry]
+        self, service: Service, image: TrustStores, lists: dict[str, FileEntry]
     ) -> list[Mount]:
         """What a sandbox writes into its container. Compose makes these, so they are mounted."""
         settings = additions(image, self._ca_pem)
         if service.account.uid:  # Root may run update-ca-certificates, which fails on a mount.
             settings |= bundles(image, self._ca_pem)
-        mounts = (*self._mounts(service), *service.volumes.files, *service.volumes.named)
+        mounts = (*self.plan.policy.sandbox.mounts, *service.volumes.mounts)
         settings = outside((mount.target for mount in mounts), settings)
         files = {path: entry.content or b"" for path, entry in (lists | settings).items()}
         if service.account.passwd:

@@ -1,19 +1,22 @@
 """What of the host the services are given. The rules are those of a sandbox's mounts."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from docker.errors import NotFound
 from msgspec.structs import replace
 
-from egress.backends.docker.compose.program import Project
+from egress.backends.docker.compose.program import ComposeProject
 from egress.backends.docker.compose.settings import Settings, is_plain
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine
 from egress.errors import EgressError
+from egress.launch.prepare import Prepared
 from egress.policy.model import Mount, Policy
+from egress.sandbox import real_values
 from egress.sandbox.mounts import check_mounts
+
+LARGEST_FILE = 2**20
 
 
 class Volumes(NamedTuple):
@@ -24,8 +27,12 @@ class Volumes(NamedTuple):
     others: list[str | Settings]
     """Every entry of `volumes` that is no bind, as it was written."""
 
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        return (*self.binds, *self.files, *self.named)
 
-def read_volumes(project: Project, service: Settings) -> Volumes:
+
+def read_volumes(project: ComposeProject, service: Settings) -> Volumes:
     binds, named, others = [], [], []
     for entry in service.get("volumes") or ():
         kind, source, target, writable = _parse(entry)
@@ -41,7 +48,11 @@ def read_volumes(project: Project, service: Settings) -> Volumes:
 
 
 def check_volumes(
-    engine: DockerEngine, project: Project, volumes: Volumes, policy: Policy, run_dir: Path | None
+    engine: DockerEngine,
+    project: ComposeProject,
+    volumes: Volumes,
+    policy: Policy,
+    run_dir: Path | None,
 ) -> None:
     mounts = (*policy.sandbox.mounts, *volumes.binds, *volumes.files)
     policy = replace(
@@ -57,16 +68,28 @@ def check_volumes(
                 "which is a mount of its own. Mount something narrower."
             )
     for mount in volumes.named:
-        with explained(f"look at the volume {mount.source}"):
-            try:
-                found = engine.api.inspect_volume(mount.source)
-            except NotFound:
-                continue
-        if not is_plain({"driver": found["Driver"], "driver_opts": found["Options"]}):
+        found = engine.volume(mount.source)
+        if found and not is_plain({"driver": found["Driver"], "driver_opts": found["Options"]}):
             raise EgressError(
                 f"the volume {mount.source} was made with a driver or options, which can lead to "
                 "the host or to a server. Use a plain volume."
             )
+
+
+def check_files(files: Iterable[Path], sources: list[Path], prepared: Prepared) -> None:
+    """`.:/app:ro` also shows `.env`, where Compose's users keep their keys."""
+    for file in filter(Path.is_file, (*files, *sources)):
+        shown = any(map(file.resolve().is_relative_to, sources))
+        if not shown or file.stat().st_size > LARGEST_FILE or not os.access(file, os.R_OK):
+            continue
+        content = file.read_bytes()
+        for name, secret in prepared.secrets.items():
+            real = secret.reveal()
+            if real == content.strip() or (real_values.is_distinctive(real) and real in content):
+                raise EgressError(
+                    f"{file} holds the real {name}, and a service would see that file. "
+                    "Take it out of the file, or mount something narrower."
+                )
 
 
 def check_nesting(mounts: Sequence[Mount]) -> None:
@@ -92,7 +115,7 @@ def _parse(entry: str | Settings) -> tuple[str, str, str, bool]:
     return "bind" if "/" in source else "volume", source, target, writable
 
 
-def _files(project: Project, service: Settings) -> Iterator[Mount]:
+def _files(project: ComposeProject, service: Settings) -> Iterator[Mount]:
     for kind, folder in (("secrets", "/run/secrets"), ("configs", "/")):
         for use in service.get(kind) or ():
             name = use if isinstance(use, str) else use["source"]
@@ -101,7 +124,7 @@ def _files(project: Project, service: Settings) -> Iterator[Mount]:
                 yield Mount(_literal(file), str(Path(folder, target)))
 
 
-def _volume_name(project: Project, key: str) -> str:
+def _volume_name(project: ComposeProject, key: str) -> str:
     volume = project.model.get("volumes", {}).get(key) or {}
     return str(volume.get("name") or (key if volume.get("external") else f"{project.name}_{key}"))
 

@@ -13,7 +13,6 @@ from importlib.resources import files
 from pathlib import Path
 
 from egress.backends.docker.engine import DockerEngine, bind, explained
-from egress.backends.docker.streams import Streams
 from egress.errors import EgressError
 
 Progress = Callable[[str], None]
@@ -85,7 +84,7 @@ def install(
 
 
 def _run(engine: DockerEngine, container: str, progress: Progress) -> str:
-    streams = Streams.of(engine, container)
+    streams = engine.attach(container)
     said: list[str] = []
     try:
         engine.api.start(container)

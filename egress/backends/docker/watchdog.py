@@ -1,6 +1,6 @@
 """Keeps a run's limits while the process that holds the run is suspended, as by Ctrl-Z.
 
-usage: python -m egress.backends.docker.standby VERDICT_FILE
+usage: python -m egress.backends.docker.watchdog VERDICT_FILE
 
 It runs in a session of its own. Its input is one line, the run's `Watched`, and then a byte every
 half second. While those bytes stay away it watches the limits, and if it ends the workload it first
@@ -56,8 +56,8 @@ def _take_over(watched: bytes, verdict_file: str) -> None:
             verdict.symlink_to(f"{outcome} {message}")
         return True
 
-    limits = LimitWatch(DockerEngine(), msgspec.json.decode(watched, type=Watched), decide=decide)
-    limits.start(over, at_once=True)
+    limits = LimitWatch(DockerEngine(), msgspec.json.decode(watched, type=Watched), over, decide)
+    limits.start(at_once=True)
     while not _beats(BEAT_SECONDS):
         if over.is_set() and not _beats(GRACE_SECONDS + 1):
             limits.kill()  # Compose may have started another service.

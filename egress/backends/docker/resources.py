@@ -1,0 +1,239 @@
+"""Making what every workload runs inside, and removing it. Slow steps overlap."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO
+
+import msgspec
+from msgspec.structs import replace
+
+from egress.backends.docker import cleanup, networks, ownership, watchdog
+from egress.backends.docker.engine import DockerEngine
+from egress.backends.docker.files import FileEntry, ImageContent
+from egress.backends.docker.gateway_containers import (
+    ADDONS_SOCKET,
+    HOSTNAME,
+    PROXY_PORT,
+    RUN_FOLDER,
+    SOCKETS,
+    TRIPWIRE_SOCKET,
+    AddonsContainer,
+    Attached,
+    GatewayContainer,
+    OwnContainers,
+    TripwireContainer,
+)
+from egress.backends.docker.limits import LimitWatch, VolumeSizes, Watched
+from egress.backends.docker.networks import Internal
+from egress.errors import EgressError
+from egress.gateway.messages import Halted, Network
+from egress.in_container.addresses import following
+from egress.in_container.usage import tree_size
+from egress.policy.hosts import is_wildcard
+from egress.registries.sections import rewritten_files
+from egress.sandbox.host_ports import HostPort
+from egress.sandbox.mounts import CLIENT_FILES
+from egress.sandbox.resources import Decide, Resources, RunPlan
+from egress.sandbox.run_lock import start_detached
+
+DEATH_NOTICED_SECONDS = 2
+
+
+def defaults_for(image: ImageContent) -> dict[str, str]:
+    """Variables that yield to the image's own."""
+    defaults = {"GIT_CONFIG_SYSTEM": f"{CLIENT_FILES}/gitconfig"}
+    return {name: value for name, value in defaults.items() if name not in image.env}
+
+
+class DockerResources(Resources):
+    """The networks, the gateway and the tripwire. A subclass puts a workload inside them."""
+
+    own: OwnContainers
+
+    def __init__(self, plan: RunPlan) -> None:
+        self.engine = DockerEngine()
+        super().__init__(plan)
+        self.local_names: list[str] = []
+        """Host names that stand for the sandbox's own loopback."""
+        self._pool = ThreadPoolExecutor(8, "egress-start")
+        self._addons: AddonsContainer | None = None
+        self._closers: list[Callable[[], object]] = []
+        self._vital: list[Attached] = []
+
+    def watch_limits(self, over: threading.Event, decide: Decide) -> None:
+        """Here, and in the watchdog, which takes over whenever this process is suspended."""
+        watched = replace(self.watched, deadline=time.monotonic() + self.watched.timeout)
+        process = start_detached(sys.executable, "-P", "-m", watchdog.__name__, self.verdict)
+        limits = LimitWatch(self.engine, watched, over, decide, self.kill, self.plan.notify)
+        assert process.stdin
+        self._closers += [limits.sizes.close, process.kill, process.stdin.close, process.wait]
+        with suppress(OSError):
+            process.stdin.write(msgspec.json.encode(watched) + b"\n")
+        threading.Thread(target=_keep_beating, args=(process.stdin,), daemon=True).start()
+        limits.start()
+
+    def flush_tripwire(self) -> bool:
+        return self.tripwire.flush()
+
+    def cause_of(self, error: EgressError) -> EgressError:
+        deadline = time.monotonic() + DEATH_NOTICED_SECONDS
+        try:
+            while self._vital and time.monotonic() < deadline:
+                self._check_not_killed()
+                time.sleep(0.1)
+        except EgressError as cause:
+            return cause
+        return error
+
+    def _check_not_killed(self) -> None:
+        for container in self._vital:
+            container.check_not_killed()
+
+    def remove(self) -> None:
+        self._pool.shutdown()
+        try:
+            for close in self._closers:
+                close()
+            cleanup.remove_objects(self.engine, self.run_lock.path)
+            ownership.restore(self.engine, self.run_lock)
+            self._free_unused_folder()
+        except BaseException:
+            self.run_lock.abandon()
+            raise
+        else:
+            self.run_lock.end()
+        finally:
+            self.engine.close()
+
+    @property
+    def _spares(self) -> int:
+        """Each host that is relayed as plain TCP is told apart by an address of its own."""
+        policy = self.plan.policy
+        hosts = {rule.host for rule in policy.allow if rule.protocol == "tcp"}
+        if any(map(is_wildcard, hosts)):
+            return networks.MAX_SPARES
+        return min(len(hosts) + bool(policy.sandbox.host_ports), networks.MAX_SPARES)
+
+    def _begin_networks(self) -> None:
+        """Early, as they need nothing else. The uplink is needed later, so it goes second."""
+        engine, run_lock, named = self.engine, self.run_lock, self.plan.uplink
+        if named:
+            networks.check_uplink(engine, named)
+        self._network = self._pool.submit(networks.create_internal, engine, run_lock)
+
+        def uplink() -> str:
+            self._network.result()
+            return named or networks.create_uplink(engine, run_lock)
+
+        self._uplink = self._pool.submit(uplink)
+
+    def _begin_gateway_and_tripwire(self) -> None:
+        """Returns once the tripwire's container exists. It is not started."""
+        network = self._network.result()
+        self._gateway = self._pool.submit(self._start_gateway, network)
+        # In the pool, which an interruption waits for: else the engine could finish making
+        # something after the cleaning up.
+        self._pool.submit(self._create_tripwire, network).result()
+
+    def _start_gateway(self, network: Internal) -> GatewayContainer:
+        folder = self.prepared.folder.path.resolve()
+        gateway = GatewayContainer(self.own, folder, network, self._spares)
+        self._closers.append(gateway.streams.close)
+        self._vital.append(gateway)
+        gateway.start()
+        # While it imports, which takes longer.
+        gateway.join(self._uplink.result())
+        if self.prepared.scripts:
+            self._addons = AddonsContainer(self.own)
+            self._closers.append(self._addons.close)
+            self._addons.start()
+        return gateway
+
+    def _create_tripwire(self, network: Internal) -> None:
+        self.tripwire = TripwireContainer(self.own, network, self._spares, self.local_names)
+        self._closers.append(self.tripwire.streams.close)
+        self._vital.append(self.tripwire)
+
+    def _measure(
+        self,
+        label: str,
+        folders: Iterable[str],
+        volumes: Iterable[str] = (),
+        helper: str | None = None,
+    ) -> None:
+        """Notes what the limits apply to: the containers with that label, and what they write."""
+        limits, usage_labels = self.plan.policy.sandbox.limits, self.run_lock.labels("usage")
+        self.watched = Watched(
+            label=label,
+            tripwire=self.tripwire.id,
+            helper=helper,
+            own_image=self.own.image,
+            usage_labels=usage_labels,
+            folders={folder: tree_size(folder) for folder in folders},
+            volumes=VolumeSizes(self.engine, usage_labels, self.own.image).of(volumes),
+            disk=limits.disk,
+            timeout=limits.timeout,
+        )
+
+    def _rewritten_files(self, content: ImageContent) -> dict[str, FileEntry]:
+        """They are written, not mounted, so that a workload can still edit its own sources."""
+        lists, notices = rewritten_files(self.plan.policy, content)
+        for notice in notices:
+            self.plan.notify(notice)
+        return {path: FileEntry(text, 0o644) for path, text in lists.items()}
+
+    def _connect(self, image: str, on_halt: Callable[[Halted], None]) -> None:
+        from egress.launch.gateway_client import GatewayClient
+
+        plan, settings = self.plan, self.plan.policy.sandbox
+        gateway, network = self._gateway.result(), self._network.result()
+        sockets = self.run_lock.folder("sockets")
+        ports = [HostPort(port, sockets) for port in set(settings.host_ports)]
+        self._closers += [port.close for port in ports]
+        launch = self.prepared.launch(
+            run_dir=RUN_FOLDER,
+            listen_host=network.gateway,
+            listen_port=PROXY_PORT,
+            start=self._describe(image, self.tripwire.self_check(self._check_not_killed)),
+            network=Network(
+                subnet=str(network.subnet),
+                spare_addresses=tuple(following(network.gateway, self._spares)),
+                tripwire_socket=TRIPWIRE_SOCKET,
+                host_ports={port.port: f"{SOCKETS}/{port.name}" for port in ports},
+            ),
+            ask_seconds=plan.ask_seconds,
+            addons_socket=ADDONS_SOCKET if self.prepared.scripts else None,
+        )
+        self.gateway_client = GatewayClient(
+            gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.asker
+        )
+        with self.prepared.folder.starting():
+            try:
+                self._ca_pem = self.gateway_client.start(launch).ca_pem
+            except EgressError as error:
+                raise EgressError(f"{error}. {gateway.last_error}".strip()) from None
+        if self._addons:
+            self._addons.load(self.prepared.scripts, plan.notify)
+
+    def _client_env(self) -> dict[str, str]:
+        from egress.launch.clients import client_env
+
+        network = self._network.result()
+        proxy = f"http://{network.gateway}:{PROXY_PORT}"
+        own = [HOSTNAME, network.workload, *self.local_names]
+        return client_env(self.prepared.policy, proxy_url=proxy, folder=CLIENT_FILES, own_names=own)
+
+    def _remove_dead_runs(self) -> None:
+        with suppress(EgressError, OSError):  # `egress clean` would say what went wrong.
+            cleanup.remove_dead_runs(self.engine)
+
+
+def _keep_beating(watchdogs_input: IO[bytes]) -> None:
+    with suppress(OSError, ValueError):  # The run is over, and the watchdog has been ended.
+        while True:
+            watchdogs_input.write(b".")
+            time.sleep(watchdog.BEAT_SECONDS)

@@ -1,0 +1,146 @@
+"""What a run is made of, as far as that is the same on every back end."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from egress.audit.folder import RunFolder
+from egress.errors import EgressError
+from egress.gateway.messages import Halted
+from egress.notices import say
+from egress.policy.model import Policy
+from egress.records import Given, HostRecord, RunOutcome, StartRecord
+from egress.sandbox.mounts import CLIENT_FILES
+from egress.sandbox.run_lock import RunLock
+
+# What reads keys and credentials is imported later, while the back end is at work.
+if TYPE_CHECKING:
+    from egress.launch.gateway_client import Asker, GatewayClient
+    from egress.registries.machines import ImageFiles
+
+Decide = Callable[[RunOutcome, str], bool]
+"""It is told why the run ends, and says whether that is the first reason given."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """What the user asked to run, and how."""
+
+    policy: Policy
+    notify: Callable[[str], None] = say
+    run_dir: Path | None = None
+    uplink: str | None = None
+    command: Sequence[str] | None = None
+    """The workload's one command; empty for the image's own. None: it waits for `exec`."""
+    terminal: bool = False
+    asker: "Asker | None" = None
+    ask_seconds: float | None = None
+
+
+def provide(root: Path, content: Mapping[str, bytes], mode: int = 0o644) -> None:
+    """Writes files that any user can read, whatever our umask is."""
+    for name, data in content.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        path.chmod(mode)
+        for folder in Path(name).parents:
+            (root / folder).chmod(0o755)
+
+
+class Resources(ABC):
+    """A run's gateway, tripwire and workload. A back end makes them, and `Run` says when."""
+
+    _ca_pem: str
+
+    def __init__(self, plan: RunPlan) -> None:
+        self.plan = plan
+        self.run_lock = RunLock.new()
+        self.verdict = self.run_lock.path / "verdict"
+        """A link to `OUTCOME MESSAGE`, if a limit ended the run while we were suspended."""
+        self.workspace: Path | None = None
+        self.gateway_client: GatewayClient | None = None
+        self._folder: RunFolder | None = None
+
+    @abstractmethod
+    def build(self, on_halt: Callable[[Halted], None]) -> None:
+        """Up to the moment at which the workload could start."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def watch_limits(self, over: threading.Event, decide: Decide) -> None:
+        """In the background, until `over` is set."""
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def flush_tripwire(self) -> bool:
+        """Has it report what it still holds. False if it is dead."""
+
+    @abstractmethod
+    def cause_of(self, error: EgressError) -> EgressError:
+        """When the engine goes or a container is killed, the step that fails is any at all."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Whatever `build` got as far as making."""
+
+    def record(self, record: HostRecord) -> int:
+        """Returns once the record is in the log, with the id that it has there."""
+        assert self.gateway_client
+        return self.gateway_client.record(record)
+
+    def _prepare(self, image: "ImageFiles") -> None:
+        from egress.launch.prepare import prepare
+
+        plan = self.plan
+        self.prepared = prepare(plan.policy, run_dir=plan.run_dir, image_registries=image)
+        self.run_lock.run, self._folder = self.prepared.run, self.prepared.folder
+
+    def _describe(self, image: str, self_check: dict[str, bool]) -> StartRecord:
+        plan, settings = self.plan, self.plan.policy.sandbox
+        return msgspec.structs.replace(
+            self.prepared.start,
+            mode="sandbox",
+            command=None if plan.command is None else tuple(plan.command),
+            image=image,
+            grants=self._given(),
+            limits=msgspec.to_builtins(settings.limits),
+            self_check=self_check,
+        )
+
+    def _given(self) -> Given:
+        settings = self.plan.policy.sandbox
+        return Given(
+            workspace=settings.workspace,
+            mounts=msgspec.to_builtins(list(settings.mounts)),
+            host_ports=list(settings.host_ports),
+            env=list(settings.env),
+            credentials=list(self.prepared.dummies),
+        )
+
+    def _client_files(self) -> dict[str, bytes]:
+        from egress.launch.clients import client_files
+        from egress.workspace.identity import system_git_config
+
+        policy, trusted = self.prepared.policy, self.prepared.trusted_pem
+        files = client_files(policy, folder=CLIENT_FILES, ca_pem=self._ca_pem, trusted_pem=trusted)
+        return files | {"gitconfig": system_git_config(policy.sandbox.workspace)}
+
+    def _free_unused_folder(self) -> None:
+        """A run that was refused before its gateway began must not block --run-dir's next use."""
+        if (folder := self._folder) and not folder.log.exists():
+            with suppress(OSError):
+                folder.policy.unlink()
+                folder.started_in.unlink()
+                if self.plan.run_dir is None:
+                    folder.path.rmdir()
