@@ -2,11 +2,11 @@
 
 import importlib
 import sys
+from collections import Counter
 from typing import Any
 
 import click
 
-from egress.cli.repeated import refuse_repeats
 from egress.cli.streams import discard_output, secure_streams
 from egress.errors import STATUS, EgressError
 from egress.notices import say
@@ -49,7 +49,7 @@ class _Commands(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
             ctx.invoked_subcommand = name
-            refuse_repeats(command, name, rest, ctx)
+            _refuse_repeats(command, name, rest, ctx)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> object:
@@ -65,6 +65,26 @@ class _Commands(click.Group):
             discard_output()
             say(_explained(error))
             ctx.exit(_failure_status(ctx))
+
+
+def _refuse_repeats(
+    command: click.Command, name: str, args: list[str], parent: click.Context
+) -> None:
+    """Of an option that takes one value, also in a subcommand: click would keep only the last."""
+    settings: dict[str, Any] = {**command.context_settings, "resilient_parsing": True}
+    ctx = command.context_class(command, parent, name, **settings)
+    _, rest, given = command.make_parser(ctx).parse_args(list(args))
+    for option, times in Counter(given).items():
+        if times > 1 and isinstance(option, click.Option) and _keeps_one(option):
+            spelling = "/".join([max(option.opts, key=len), *option.secondary_opts[:1]])
+            raise click.UsageError(f"{spelling} is given {times} times. Give it once.", ctx)
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        _refuse_repeats(inner, rest[0], rest[1:], ctx)
+
+
+def _keeps_one(option: click.Option) -> bool:
+    says_the_same = option.is_flag and not option.secondary_opts
+    return not (option.multiple or option.count or says_the_same)
 
 
 def _explained(error: EgressError | OSError) -> str:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -16,9 +17,7 @@ MAX_LISTED = 40
 @flags.run
 @selecting.options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-def command(
-    run: str | None, only: tuple[str, ...], exclude: tuple[str, ...], no_ignored: bool, yes: bool
-) -> None:
+def command(run: str | None, yes: bool, **selection: Any) -> None:
     """Take a run's changes into the folder that was its workspace.
 
     If one of the same files has changed here since, nothing is applied and the status is 1. It is
@@ -30,16 +29,16 @@ def command(
       egress diff && egress apply
       egress apply 3f9a --yes --exclude '*.lock'
     """
-    folder, changes = selecting.read(run, only, exclude, no_ignored)
+    folder, changes = selecting.read(run, **selection)
     where = safe(changes.source)
     if undo_interrupted(changes):
-        _say(f"An earlier apply to {where} stopped halfway, and has been undone.")
+        _print(f"An earlier apply to {where} stopped halfway, and has been undone.")
     steps = _without_conflicts(plan(changes), changes)
     lines = list(listing(steps))
-    _say(*lines[:MAX_LISTED])
+    _print(*lines[:MAX_LISTED])
     if len(lines) > MAX_LISTED:
-        _say(f"and {len(lines) - MAX_LISTED:,} more, which `egress diff --stat` lists")
-    _say(*callouts(folder, changes))
+        _print(f"and {len(lines) - MAX_LISTED:,} more, which `egress diff --stat` lists")
+    _print(*callouts(folder, changes))
     if not steps:
         click.echo(f"Nothing to apply to {where}.")
     else:
@@ -48,7 +47,7 @@ def command(
         click.echo(f"Applied to {where}: {counts(done) or 'nothing'}.")
     if left := changes.work_not_applied():
         more = f" and {plural(len(left) - 1, 'other path')}" if left[1:] else ""
-        _say(f"The run's work on {safe(left[0])}{more} was left out: see above.")
+        _print(f"The run's work on {safe(left[0])}{more} was left out: see above.")
         raise SystemExit(1)
 
 
@@ -57,9 +56,9 @@ def _without_conflicts(found: Plan, changes: Changes) -> Sequence[Change]:
         return found.steps
     ignored = {change.path for change in changes.changes if change.ignored}
     flag = "--no-ignored" if all(path in ignored for path, _ in found.conflicts) else "--exclude"
-    _say(f"Nothing was changed, because of conflicts in {safe(changes.source)}:")
-    _say(*grouped(found.conflicts))
-    _say(f"Move or undo your own changes to these paths, or leave them out with {flag}.")
+    _print(f"Nothing was changed, because of conflicts in {safe(changes.source)}:")
+    _print(*grouped(found.conflicts))
+    _print(f"Move or undo your own changes to these paths, or leave them out with {flag}.")
     raise SystemExit(1)
 
 
@@ -73,7 +72,7 @@ def _agreed(changes: Changes, steps: Sequence[Change]) -> Changes:
         if not ignored or _agrees(f"Also apply the git-ignored files ({counts(ignored)})?"):
             return changes
         return replace(changes, changes=tuple(c for c in changes.changes if not c.ignored))
-    _say("Nothing was changed. To apply without being asked, use --yes.")
+    _print("Nothing was changed. To apply without being asked, use --yes.")
     raise SystemExit(1)
 
 
@@ -81,10 +80,10 @@ def _agrees(question: str) -> bool:
     try:
         return click.confirm(question, err=True)
     except click.Abort:
-        _say("")
+        _print("")
         return False
 
 
-def _say(*lines: str) -> None:
+def _print(*lines: str) -> None:
     for line in lines:
         click.echo(line, err=True)

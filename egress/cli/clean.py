@@ -4,8 +4,7 @@ import json
 
 import click
 
-from egress.errors import EgressError
-from egress.policy.units import parse_duration
+from egress.cli import flags
 from egress.review.text import plural
 
 
@@ -30,10 +29,7 @@ def command(older_than: str | None, images: bool, as_json: bool) -> None:
     from egress.sandbox.run_folders import remove_old_runs
     from egress.sandbox.run_lock import locked, run_locks_directory
 
-    try:
-        age = None if older_than is None else parse_duration(older_than)
-    except ValueError as error:
-        raise EgressError(f"--older-than: {error}") from None
+    age = None if older_than is None else flags.seconds("--older-than", older_than)
     engine = DockerEngine()
     # It waits for another `egress clean`, so that nothing is left when this one returns.
     with locked(run_locks_directory().parent):

@@ -1,4 +1,5 @@
 import json
+from typing import Any
 
 import click
 
@@ -12,14 +13,7 @@ from egress.terminal.diff import as_json, callouts, listing, patch
 @selecting.options
 @click.option("--stat", is_flag=True, help="List the changed paths, without their contents.")
 @click.option("--json", "wants_json", is_flag=True, help="Print the changes as JSON.")
-def command(
-    run: str | None,
-    only: tuple[str, ...],
-    exclude: tuple[str, ...],
-    no_ignored: bool,
-    stat: bool,
-    wants_json: bool,
-) -> None:
+def command(run: str | None, stat: bool, wants_json: bool, **selection: Any) -> None:
     """Show what a run changed in its workspace.
 
     RUN is a run's id, a prefix of it or its folder. The default is the latest run of the
@@ -31,7 +25,7 @@ def command(
       egress diff 3f9a --stat
       egress diff --only dist
     """
-    folder, changes = selecting.read(run, only, exclude, no_ignored)
+    folder, changes = selecting.read(run, **selection)
     if wants_json:
         click.echo(json.dumps(as_json(folder, changes), indent=2))
         return

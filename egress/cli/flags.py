@@ -1,11 +1,31 @@
-"""The flags that several commands share."""
+"""The flags that several commands share. Imports wait, as every command loads this."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
-from egress.cli import completion
+from egress.errors import EgressError
+from egress.policy.units import parse_duration
+
+
+def complete_run(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    """What a shell is offered: ids, the latest first. What begins no id may be a folder."""
+    from egress.audit.folder import run_ids
+
+    with suppress(OSError):
+        if ids := [run for run in reversed(run_ids()) if run.startswith(typed)]:
+            return [CompletionItem(run) for run in ids]
+    return [CompletionItem(typed, type="dir")]
+
+
+def complete_preset(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from egress.policyfile.load import preset_names
+
+    return [name for name in preset_names() if name.startswith(typed)]
+
 
 policy = click.option(
     "--policy",
@@ -18,7 +38,7 @@ allow = click.option(
     multiple=True,
     metavar="RULE",
     help="Allow a host, a URL or a preset.",
-    shell_complete=completion.presets,
+    shell_complete=complete_preset,
 )
 credentials = click.option(
     "--credential",
@@ -47,8 +67,9 @@ key = click.option(
     help="A file of public keys to trust. Default: your own key.",
 )
 
-run = click.argument("run", required=False, shell_complete=completion.runs)
-runs = click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=completion.runs)
+live_run = click.argument("run", shell_complete=complete_run)
+run = click.argument("run", required=False, shell_complete=complete_run)
+runs = click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=complete_run)
 every = click.option("--all", "every", is_flag=True, help="All your runs.")
 task = click.option("--task", "tasks", multiple=True, metavar="NAME", help="All runs of this task.")
 packages = click.option(
@@ -64,3 +85,10 @@ since = click.option("--since", metavar="WHEN", help="All runs since a time ago 
 def output[Command: Callable[..., object]](help: str) -> Callable[[Command], Command]:
     kind = click.Path(dir_okay=False, path_type=Path)
     return click.option("--output", "-o", "path", type=kind, help=help)
+
+
+def seconds(flag: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise EgressError(f"{flag}: {error}") from None

@@ -1,6 +1,7 @@
 import os
 import sys
 from itertools import batched, chain
+from typing import Any
 
 import click
 
@@ -27,16 +28,7 @@ from egress.review.runs import is_cut_short
 @flags.every
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def command(
-    run: str | None,
-    follow: bool,
-    denied: bool,
-    leaks: bool,
-    hosts: tuple[str, ...],
-    packages: tuple[str, ...],
-    since: str | None,
-    tasks: tuple[str, ...],
-    every: bool,
-    as_json: bool,
+    run: str | None, follow: bool, since: str | None, every: bool, as_json: bool, **filters: Any
 ) -> None:
     """Show what a run did, and what it tried.
 
@@ -51,14 +43,7 @@ def command(
     """
     if follow and every:
         raise click.UsageError("--follow takes one run, so it does not go with --all.")
-    wanted = LogFilter(
-        hosts=hosts,
-        packages=packages,
-        denied=denied,
-        leaks=leaks,
-        since=parse_since(since),
-        tasks=tasks,
-    )
+    wanted = LogFilter(since=parse_since(since), **filters)
     folders = choose_runs([] if run is None else [run], every=every, wanted=wanted)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     listing = LogLines(wanted, json=as_json, with_run=every or len(folders) > 1, colour=colour)

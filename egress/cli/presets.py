@@ -4,12 +4,12 @@ import click
 import msgspec
 
 from egress.authoring.preset_list import describe_preset, preset_table
-from egress.cli import completion
+from egress.cli import flags
 from egress.policyfile.load import preset_names
 
 
 @click.command()
-@click.argument("name", required=False, shell_complete=completion.presets)
+@click.argument("name", required=False, shell_complete=flags.complete_preset)
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def command(name: str | None, as_json: bool) -> None:
     """List the ready-made policies, or show one.

@@ -3,7 +3,7 @@
 import click
 
 from egress.audit.folder import find_run
-from egress.cli import completion
+from egress.cli import flags
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
 from egress.launch.gateway_client import user_name
@@ -11,7 +11,7 @@ from egress.notices import say
 
 
 @click.command()
-@click.argument("run", shell_complete=completion.runs)
+@flags.live_run
 @click.argument("rule")
 def command(run: str, rule: str) -> None:
     """Take an allow rule out of a live run.

@@ -7,8 +7,6 @@ from typing import Any
 import click
 
 from egress.cli import flags
-from egress.errors import EgressError
-from egress.policy.units import parse_duration
 
 LIMITS = ("cpus", "memory", "pids", "disk", "timeout")
 
@@ -96,13 +94,6 @@ def command(
         uplink=uplink,
         command=list(words),
         terminal=has_terminal() if tty is None else tty,
-        ask_seconds=_seconds(ask_timeout) if ask else None,
+        ask_seconds=flags.seconds("--ask-timeout", ask_timeout) if ask else None,
     )
     raise SystemExit(run_in_terminal(plan, fail_on=fail_on, summary=summary))
-
-
-def _seconds(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise EgressError(f"--ask-timeout: {error}") from None

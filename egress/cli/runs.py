@@ -1,4 +1,5 @@
 import json
+from typing import Any
 
 import click
 import msgspec
@@ -19,15 +20,7 @@ from egress.review.filters import LogFilter, choose_runs, parse_since
 @click.option("--since", metavar="WHEN", help="Runs since a time ago (7d) or a date (2026-03-01).")
 @flags.task
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
-def command(
-    hosts: tuple[str, ...],
-    packages: tuple[str, ...],
-    denied: bool,
-    leaks: bool,
-    since: str | None,
-    tasks: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def command(since: str | None, as_json: bool, **filters: Any) -> None:
     """List your runs, the latest last.
 
     \b
@@ -36,14 +29,7 @@ def command(
       egress runs --host api.example.com
       egress runs --package 'requests<2.32'
     """
-    wanted = LogFilter(
-        hosts=hosts,
-        packages=packages,
-        denied=denied,
-        leaks=leaks,
-        since=parse_since(since),
-        tasks=tasks,
-    )
+    wanted = LogFilter(since=parse_since(since), **filters)
     folders, altered = runs.search(choose_runs((), every=True, wanted=wanted), wanted)
     rows = [runs.row(folder) for folder in folders]
     if as_json:

@@ -26,9 +26,7 @@ def change_owner(root: str, owner: int | None, uid: int, gid: int, since: int = 
             if gid != UNCHANGED:
                 group = gid if owner in (None, found.st_gid) else UNCHANGED
                 os.chown(name, uid, group, dir_fd=folder, follow_symlinks=False)
-            elif _may_change_owner(
-                found, name if folder is None else f"/proc/self/fd/{folder}/{name}"
-            ):
+            elif _restorable(found, name if folder is None else f"/proc/self/fd/{folder}/{name}"):
                 with suppress(OSError):  # Immutable, or on a read-only disk: not ours to write.
                     os.chown(name, uid, UNCHANGED, dir_fd=folder, follow_symlinks=False)
 
@@ -39,7 +37,7 @@ def change_owner(root: str, owner: int | None, uid: int, gid: int, since: int = 
                 change(name, descriptor)
 
 
-def _may_change_owner(found: os.stat_result, path: str) -> bool:
+def _restorable(found: os.stat_result, path: str) -> bool:
     """Only what is sure to come back as it was."""
     if stat.S_ISDIR(found.st_mode):
         return True

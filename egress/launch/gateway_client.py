@@ -4,7 +4,7 @@ import getpass
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Literal, Protocol
@@ -66,7 +66,7 @@ class GatewayClient:
         on_halt: Callable[[Halted], None],
         asker: Asker | None = None,
     ) -> None:
-        """`reader` gives the gateway's standard output, in pieces of any size."""
+        """`reader` gives the gateway's standard output, line by line."""
         self._reader = reader
         self._write = write
         self._prepared = prepared
@@ -125,8 +125,9 @@ class GatewayClient:
             self._write(line)
 
     def _listen(self) -> None:
-        try:
-            for line in _lines(self._reader):
+        # However the channel broke, the gateway can no longer be trusted to run.
+        with suppress(Exception):
+            for line in self._reader:
                 match notice := decode(line, Notice):
                     case Ready():
                         self._ready = notice
@@ -141,8 +142,6 @@ class GatewayClient:
                             self._news.notify_all()
                     case Halted():
                         self._halt(notice)
-        except Exception:  # However the channel broke, the gateway can no longer be trusted to run.
-            pass
         with self._news:
             self._gone.set()
             self._news.notify_all()
@@ -172,13 +171,6 @@ class GatewayClient:
                 if not failing and not self._finishing.is_set():
                     say(f"{error} (its last value stays in use)")
                 pause, failing = min(pause, RETRY_SECONDS), True
-
-
-def _lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        yield from lines
 
 
 def _in_background(job: Callable[..., None], *arguments: object) -> None:

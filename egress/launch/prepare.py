@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec import convert, structs
 
@@ -14,7 +15,7 @@ from egress.audit.keys import run_key
 from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.gateway.messages import Launch, Network, Script
+from egress.gateway.messages import Launch, Script
 from egress.launch.clients import env_file
 from egress.launch.private_mirrors import with_private_mirrors
 from egress.launch.sources import read_protected, read_secret
@@ -50,37 +51,18 @@ class Prepared:
     """What is known of it so far. Whoever starts the workload adds the rest."""
     scripts: list[Script]
 
-    def launch(
-        self,
-        *,
-        run_dir: str,
-        listen_host: str,
-        listen_port: int,
-        start: StartRecord,
-        network: Network | None = None,
-        proxy_password: Secret | None = None,
-        ask_seconds: float | None = None,
-        addons_socket: str | None = None,
-        authority: Secret | None = None,
-    ) -> Launch:
+    def launch(self, **settings: Any) -> Launch:
+        """`settings` are the fields of `Launch` that hang on where the gateway runs."""
         sandbox = structs.replace(self.policy.sandbox, env={})
         return Launch(
             run=self.run,
-            run_dir=run_dir,
             policy=structs.replace(self.policy, sandbox=sandbox),
             secrets=self.secrets,
             dummies=self.dummies,
             protected=self.protected,
             trusted_pem=self.trusted_pem,
             signing_key=self.signing_key,
-            start=start,
-            listen_host=listen_host,
-            listen_port=listen_port,
-            network=network,
-            proxy_password=proxy_password,
-            ask_seconds=ask_seconds,
-            addons_socket=addons_socket,
-            authority=authority,
+            **settings,
         )
 
     def publish(self, ca_pem: str, env: Mapping[str, str]) -> None:

@@ -9,8 +9,7 @@ import tty
 import pytest
 
 from egress.gateway.messages import Question
-from egress.terminal.prompt import OPEN_KEY, Prompt
-from egress.terminal.screen import Screen
+from egress.terminal.prompt import OPEN_KEY, Prompt, Screen
 
 
 class Desk:

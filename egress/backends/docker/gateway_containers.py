@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import python
-from egress.backends.docker.networks import Internal
+from egress.backends.docker.networks import InternalNetwork
 from egress.errors import EgressError
 from egress.gateway.messages import ADDONS_LOADED, Script, encode
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
@@ -89,7 +89,9 @@ class Attached:
 
 
 class GatewayContainer(Attached):
-    def __init__(self, own: OwnContainers, folder: Path, network: Internal, spares: int) -> None:
+    def __init__(
+        self, own: OwnContainers, folder: Path, network: InternalNetwork, spares: int
+    ) -> None:
         user, command = f"{os.getuid()}:{os.getgid()}", python("bundle", "egress.addons.engine")
         host: dict[str, Any] = _AS_THE_USER | {
             "NetworkMode": network.name,
@@ -169,7 +171,7 @@ def _printable(text: str) -> str:
 
 class TripwireContainer(Attached):
     def __init__(
-        self, own: OwnContainers, network: Internal, spares: int, local_names: list[str]
+        self, own: OwnContainers, network: InternalNetwork, spares: int, local_names: list[str]
     ) -> None:
         sysctls = {"net.ipv4.ip_unprivileged_port_start": "0"}
         if Path("/proc/sys/net/ipv6").exists():
@@ -244,5 +246,5 @@ class TripwireContainer(Attached):
         raise EgressError(f"nothing was run, as {why}. `egress doctor` checks this machine.")
 
 
-def _at(network: Internal, address: str) -> dict[str, Any]:
+def _at(network: InternalNetwork, address: str) -> dict[str, Any]:
     return {"EndpointsConfig": {network.name: {"IPAMConfig": {"IPv4Address": address}}}}

@@ -2,17 +2,16 @@
 
 import os
 import random
-import socket
-import struct
-from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 from pathlib import Path
+from typing import NamedTuple
 
 from docker.errors import APIError, NotFound
 from docker.types import IPAMConfig, IPAMPool
 
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
+from egress.in_container.tripwire.self_check import routes
 from egress.sandbox.run_lock import LABEL, RunLock
 
 POOL = "198.19.0.0/16"
@@ -25,8 +24,7 @@ MTU = "com.docker.network.driver.mtu"
 NO_HOST_ADDRESS = "com.docker.network.bridge.inhibit_ipv4"
 
 
-@dataclass(frozen=True)
-class Internal:
+class InternalNetwork(NamedTuple):
     """Docker keeps the subnet's first address. The gateway's spare addresses follow its own."""
 
     name: str
@@ -41,8 +39,8 @@ class Internal:
         return str(self.subnet[3])
 
 
-def create_internal(engine: DockerEngine, run_lock: RunLock) -> Internal:
-    return Internal(*_create(engine, run_lock, "internal", {NO_HOST_ADDRESS: "true"}))
+def create_internal(engine: DockerEngine, run_lock: RunLock) -> InternalNetwork:
+    return InternalNetwork(*_create(engine, run_lock, "internal", {NO_HOST_ADDRESS: "true"}))
 
 
 def create_uplink(engine: DockerEngine, run_lock: RunLock) -> str:
@@ -116,9 +114,5 @@ def _pool() -> IPv4Network:
 
 
 def _host_routes() -> list[IPv4Network]:
-    table = Path("/proc/net/route")
-    rows = [line.split() for line in table.read_text().splitlines()[1:]] if table.exists() else []
-    return [
-        IPv4Network((socket.inet_ntoa(struct.pack("I", int(r[1], 16))), int(r[7], 16).bit_count()))
-        for r in rows
-    ]
+    found = routes() if Path("/proc/net/route").exists() else []
+    return [IPv4Network((network, bits)) for network, bits, _ in found]

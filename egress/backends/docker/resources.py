@@ -28,7 +28,7 @@ from egress.backends.docker.gateway_containers import (
     TripwireContainer,
 )
 from egress.backends.docker.limits import LimitWatch, VolumeSizes, Watched
-from egress.backends.docker.networks import Internal
+from egress.backends.docker.networks import InternalNetwork
 from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network
 from egress.in_container.addresses import following
@@ -139,7 +139,7 @@ class DockerResources(Resources):
         # something after the cleaning up.
         self._pool.submit(self._create_tripwire, network).result()
 
-    def _start_gateway(self, network: Internal) -> GatewayContainer:
+    def _start_gateway(self, network: InternalNetwork) -> GatewayContainer:
         folder = self.prepared.folder.path.resolve()
         gateway = GatewayContainer(self.own, folder, network, self._spares)
         self._closers.append(gateway.streams.close)
@@ -153,7 +153,7 @@ class DockerResources(Resources):
             self._addons.start()
         return gateway
 
-    def _create_tripwire(self, network: Internal) -> None:
+    def _create_tripwire(self, network: InternalNetwork) -> None:
         self.tripwire = TripwireContainer(self.own, network, self._spares, self.local_names)
         self._closers.append(self.tripwire.streams.close)
         self._vital.append(self.tripwire)

@@ -10,7 +10,7 @@ COUNTED = 200
 ELSEWHERE = "0.0.0.0"
 
 
-class Folder:
+class FloodCounter:
     def __init__(self) -> None:
         self._seen: set[Attempt] = set()
         self._counts: dict[Attempt, int] = {}

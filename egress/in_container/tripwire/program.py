@@ -26,7 +26,7 @@ from egress.in_container import netlink
 from egress.in_container.addresses import following
 from egress.in_container.privileges import become
 from egress.in_container.tripwire import datagrams, filters, packets, self_check
-from egress.in_container.tripwire.folding import ELSEWHERE, Folder
+from egress.in_container.tripwire.folding import ELSEWHERE, FloodCounter
 
 CAPABILITIES = ("NET_ADMIN", "NET_RAW", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP")
 NEEDS = (
@@ -42,7 +42,7 @@ QUEUE = 10_000
 """Packets that may wait to be read. The kernel drops any more, and only their number is known."""
 
 
-def lay_wire(interface: str, gateway: list[str]) -> int:
+def divert_strays(interface: str, gateway: list[str]) -> int:
     """Leads all but TCP and DNS for the gateway into a TUN device, and gives its descriptor."""
     tun = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     fcntl.ioctl(tun, TUNSETIFF, struct.pack("16sH22x", DEVICE.encode(), TUN_WITHOUT_PREFIX))
@@ -95,7 +95,7 @@ def connect(path: str, inputs: list[int]) -> socket.socket:
 class Tripwire:
     def __init__(self, tun: int, resets: socket.socket, channel: socket.socket) -> None:
         self._tun, self._resets, self._channel = tun, resets, channel
-        self._folder = Folder()
+        self._flood = FloodCounter()
         self._dropped = 0
 
     def watch(self, inputs: list[int]) -> None:
@@ -115,7 +115,7 @@ class Tripwire:
                 print("flushed", flush=True)
 
     def _end_period(self) -> None:
-        for attempt, count in self._folder.end_period().items():
+        for attempt, count in self._flood.end_period().items():
             self._report(attempt, count)
         before, self._dropped = self._dropped, _dropped()
         if self._dropped > before:
@@ -133,7 +133,7 @@ class Tripwire:
                 os.write(self._tun, found[1])
 
     def _note(self, attempt: packets.Attempt) -> None:
-        if self._folder.is_news(attempt):
+        if self._flood.is_news(attempt):
             self._report(attempt, 1)
 
     def _report(self, attempt: packets.Attempt, count: int) -> None:
@@ -167,7 +167,7 @@ def main(gateway: str, spares: str, path: str, *flags: str) -> None:
         raise SystemExit("the self-check failed: " + "; ".join(failed))
     (interface,) = self_check.interfaces()
     try:
-        tun = lay_wire(interface, [gateway, *following(gateway, int(spares))])
+        tun = divert_strays(interface, [gateway, *following(gateway, int(spares))])
     except OSError as error:
         raise SystemExit(f"the tripwire could not be laid ({error}). {NEEDS}") from None
     resets = watch_closed_ports(interface)

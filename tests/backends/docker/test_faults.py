@@ -45,7 +45,7 @@ def test_a_killed_command_takes_the_workload_along_and_clean_does_the_rest(tmp_p
         assert inspect(run.run_id, "workload")["State"]["Running"]
         state = {role: inspect(run.run_id, role)["Id"] for role in ("gateway", "workload")}
         run.kill()
-    # Another test's run may have swept them away already, which needs them dead just the same.
+    # Another test's run may have removed them already, which needs them dead just the same.
     wait_for(lambda: not any(docker("ps", "-q", "-f", f"id={id}") for id in state.values()))
     assert not read_records(run.folder, "end")
     # Files that were handed over do not wait for anyone to clean up.

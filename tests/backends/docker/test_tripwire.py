@@ -53,20 +53,20 @@ def test_no_bytes_make_the_reader_fail():
 
 
 def test_a_flood_is_reported_in_bounded_lines_and_none_is_uncounted():
-    folder = folding.Folder()
+    flood = folding.FloodCounter()
     attempts = [("udp", "203.0.113.9", number % 5000, b"") for number in range(20_000)]
-    news = sum(map(folder.is_news, attempts))
-    counts = folder.end_period()
+    news = sum(map(flood.is_news, attempts))
+    counts = flood.end_period()
     assert news + sum(counts.values()) == len(attempts)
     assert news + len(counts) <= folding.IN_FULL + folding.COUNTED + 1
-    assert folder.is_news(attempts[-1])
+    assert flood.is_news(attempts[-1])
 
 
 def test_a_packet_with_a_payload_is_reported_however_often_it_comes():
     """A count has no payload, so a leak that is sent again would be logged as a plain refusal."""
-    folder = folding.Folder()
-    assert all(map(folder.is_news, [("udp", "203.0.113.9", 9, b"the same")] * 3))
-    assert folder.end_period() == {}
+    flood = folding.FloodCounter()
+    assert all(map(flood.is_news, [("udp", "203.0.113.9", 9, b"the same")] * 3))
+    assert flood.end_period() == {}
 
 
 def test_a_subnet_in_use_is_avoided_but_a_default_route_is_no_obstacle():

@@ -7,8 +7,9 @@ import os
 import re
 import tarfile
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -52,9 +53,8 @@ def install(
     Not a Dockerfile step: the host's settings may hold passwords, and only a mount keeps them out
     of every layer and of the image's history on an engine without BuildKit.
     """
-    from egress.backends.docker.images.host_settings import (
-        write_settings,  # Slow to import, and seldom needed.
-    )
+    # Slow to import, and seldom needed.
+    from egress.backends.docker.images.host_settings import write_settings
 
     with tempfile.TemporaryDirectory(prefix="egress-build-") as name:
         folder = Path(name)
@@ -84,16 +84,14 @@ def install(
 
 
 def _run(engine: DockerEngine, container: str, progress: Progress) -> str:
-    streams = engine.attach(container)
-    said: list[str] = []
-    try:
+    """Gives the last lines that it printed."""
+    said: deque[str] = deque(maxlen=12)
+    with closing(engine.attach(container)) as streams:
         engine.api.start(container)
         for _, piece in streams:
             for line in piece.decode(errors="replace").splitlines():
-                said = [*said[-11:], without_passwords(line)]
+                said.append(without_passwords(line))
                 progress(said[-1])
-    finally:
-        streams.close()
     return "\n".join(said)
 
 

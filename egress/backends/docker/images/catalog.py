@@ -99,7 +99,8 @@ class Images:
 
     def gateway(self) -> str:
         def make(tag: str) -> None:
-            build(self._engine, self._dependencies(), tag, "gateway.Dockerfile", self._code)
+            libraries = self._installed("dependencies", gateway_requirements())
+            build(self._engine, libraries, tag, "gateway.Dockerfile", self._code)
 
         return self._ensure(self.gateway_tag, make)
 
@@ -169,9 +170,6 @@ class Images:
                                 removed.append(tag)
         return removed
 
-    def _dependencies(self) -> str:
-        return self._installed("dependencies", gateway_requirements())
-
     def _installed(self, what: str, arguments: list[str]) -> str:
         script = f"install-{what}.sh"
 
@@ -228,16 +226,13 @@ class Images:
         return "the registry gave no such image"
 
     def _pull_events(self, name: str) -> Iterable[dict[str, Any]]:
-        def pull(login: dict[str, str] | None) -> Iterable[dict[str, Any]]:
-            yield from self._engine.api.pull(name, stream=True, decode=True, auth_config=login)
-
         try:
-            yield from pull(None)
+            yield from self._engine.api.pull(name, stream=True, decode=True)
         except APIError:
             raise
         except (DockerException, StoreError):
             self._notify("Docker's credential helper failed, so this pull has no login")
-            yield from pull({})
+            yield from self._engine.api.pull(name, stream=True, decode=True, auth_config={})
 
     def _progress(self, line: str) -> None:
         """A sign of life every few seconds, in the build's own words."""

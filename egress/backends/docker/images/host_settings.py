@@ -2,9 +2,7 @@
 
 import os
 import shlex
-import shutil
 import ssl
-import subprocess
 from pathlib import Path
 
 from egress.launch.prepare import SYSTEM_BUNDLES
@@ -19,7 +17,7 @@ BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
 def write_settings(folder: Path) -> None:
     """Writes `env`, `ca.pem` and apt's logins. They may hold passwords: never copy them."""
     env = {n: v for n, v in os.environ.items() if n.lower() in PROXY_VARIABLES}
-    pip = pip_settings(HostMachine())
+    pip = pip_settings(host := HostMachine())
     for option in PIP_OPTIONS:
         name = "PIP_" + option.upper().replace("-", "_")
         if value := os.environ.get(name) or pip.get(option):
@@ -34,14 +32,14 @@ def write_settings(folder: Path) -> None:
     (folder / "netrc").write_bytes(_joined([Path(os.environ.get("NETRC") or "~/.netrc")]))
     logins = [Path("/etc/apt/auth.conf"), *sorted(Path("/etc/apt/auth.conf.d").glob("*.conf"))]
     (folder / "auth.conf").write_bytes(_joined(logins))
-    proxies = _ask("apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy")
-    (folder / "apt.conf").write_text(proxies)
+    proxies = host.run("apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy")
+    (folder / "apt.conf").write_text(f"{proxies}\n")
 
 
 def debian_mirror() -> str | None:
     """Where the host's apt gets Debian itself from, if it does."""
     query = ("apt-get", "indextargets", "--format", "$(REPO_URI)")
-    mirrors = _ask(*query, "Origin: Debian", "Label: Debian").split()
+    mirrors = HostMachine().run(*query, "Origin: Debian", "Label: Debian").split()
     return next((url for url in mirrors if url.startswith(("http://", "https://"))), None)
 
 
@@ -49,9 +47,3 @@ def _joined(paths: list[Path]) -> bytes:
     """Of those that are files, and can be read."""
     host, names = HostMachine(), dict.fromkeys(str(path.expanduser()) for path in paths)
     return b"\n".join(filter(None, (host.files(name).get(name) for name in names)))
-
-
-def _ask(*command: str) -> str:
-    if not shutil.which(command[0]):
-        return ""
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
