@@ -46,7 +46,7 @@ def locks_by_folder() -> dict[Path, Path]:
     return {note.resolve(): note.parent for note in notes if note.exists()}
 
 
-def finish(folder: RunFolder) -> None:
+def collect_changes(folder: RunFolder) -> None:
     """A killed run's changes come back for review like any other's."""
     from egress.workspace.collect import collect
     from egress.workspace.tree import remove

@@ -1,1 +1,1 @@
-"""What the person at the terminal sees of a run: the live feed, questions, and the diff."""
+"""What the person at the terminal sees of a run: its streams, the feed, questions, the diff."""

@@ -13,7 +13,7 @@ from egress.backends.docker.ownership import restore
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
-    finish,
+    collect_changes,
     has_ended,
     locks_by_folder,
     unfinished,
@@ -49,7 +49,7 @@ def remove_dead_runs(engine: DockerEngine) -> list[str]:
             problems.append(f"{path}: {error}")  # One stubborn run must not shield the rest.
     for folder in unfinished():
         try:
-            finish(folder)
+            collect_changes(folder)
             removed.append(folder.path.name)
         except (EgressError, OSError) as error:
             problems.append(f"{folder.path}: {error}")
@@ -72,7 +72,7 @@ def _remove_if_dead(engine: DockerEngine, path: Path, own: bool) -> bool:
         if own:
             restore(engine, run_lock)
             if (note := path / WORKSPACE_NOTE).exists():
-                finish(RunFolder(note.resolve()))
+                collect_changes(RunFolder(note.resolve()))
             shutil.rmtree(path, ignore_errors=True)
     finally:
         run_lock.abandon()
@@ -83,7 +83,7 @@ def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
     if folder.path.resolve() not in locks_by_folder():
         if has_ended(folder):
-            finish(folder)
+            collect_changes(folder)
         return
     # Its containers go first, and its files may still be the workload's.
     with closing(DockerEngine()) as engine, locked(run_locks_directory().parent):

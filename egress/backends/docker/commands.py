@@ -101,7 +101,7 @@ class Commands:
             with explained("start a command"):
                 job = self._engine.api.exec_create(
                     workload.id,
-                    list(command),
+                    command,
                     stdin=data is not None,
                     environment=[*(f"{name}={value}" for name, value in env.items()), marker],
                     workdir=folder,
@@ -188,15 +188,8 @@ class Commands:
     ) -> Iterator[tuple[Streams, Iterator[bytes]]]:
         """Gives the program's streams and its standard output. Raises if the program fails."""
         workload, errors = self._workload, bytearray()
-        job, streams = helper.launch(
-            self._engine,
-            workload.helper.id,
-            "transfer",
-            workload.account.ids,
-            direction,
-            path,
-            *more,
-        )
+        program = ("transfer", workload.account.ids, direction, path, *more)
+        job, streams = helper.launch(self._engine, workload.helper.id, *program)
 
         def standard_output() -> Iterator[bytes]:
             for stream, piece in streams:
