@@ -7,6 +7,6 @@ The gateway comes in by `inspector` alone. The host, which scans no traffic, als
 - `protected.entries`, to tell what of a protected file will be recognised;
 - `budgets`, to replay a log.
 
-The rest is private. `scanner` takes turns between `matching` and `decoding`; `head`, `body` and
-`stream` feed it the parts of a request, and `verdict` makes findings and refusals of its hits.
+The rest is private. `scanner` takes turns between `matching` and `decoding`; `head` and `stream`
+feed it the parts of a request, and `verdict` makes findings and refusals of its hits.
 """

@@ -3,23 +3,18 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from egress.leaks.hit import Hit
 from egress.leaks.logins import header_place
 from egress.leaks.memo import Memo
-from egress.leaks.redaction import MARK, is_reachable, overwrite
 from egress.leaks.scanner import Scanner
 from egress.policy.request import Request
 
-_URL_MARK = b"REDACTED"
-_NAMES = ("host", "method", "header name")
-# Changing these would change where the request goes, or how it is read.
-_FIXED = (*_NAMES, "path", "header:host", "header:content-type", "header:content-encoding")
+NAMES = ("host", "method", "header name")
 
 
 class Field(Struct):
-    """A part of the head in which something was found."""
+    """A part of a request in which something was found."""
 
     where: str
     text: bytes
@@ -63,24 +58,8 @@ class HeadScanner:
         yield from self._field("header" if in_name else header_place(name.lower()), value, index)
 
     def _field(self, where: str, text: bytes, header: int = -1) -> Iterator[Field]:
-        scan = self._scanner.scan_name if where in _NAMES else self._scanner.scan
+        scan = self._scanner.scan_name if where in NAMES else self._scanner.scan
         if hits := scan(text):
             for hit in hits:
                 hit.where = where
             yield Field(where, text, hits, header)
-
-
-def can_redact(hit: Hit) -> bool:
-    return hit.where not in _FIXED and is_reachable(hit)
-
-
-def redact_head(request: Request, fields: list[Field]) -> Request:
-    headers = list(request.headers)
-    for field in fields:
-        if field.hits and field.where == "query":
-            query = overwrite(request.query.encode("latin-1"), field.hits, _URL_MARK)
-            request = replace(request, query=query.decode("latin-1"))
-        elif field.hits:
-            name, value = headers[field.header]
-            headers[field.header] = name, overwrite(value, field.hits, MARK)
-    return replace(request, headers=tuple(headers))

@@ -1,22 +1,24 @@
 """The gateway's one way into leak detection."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
-from egress.leaks.body import BodyScan
 from egress.leaks.budgets import Budgets
+from egress.leaks.decoding.archives import declared_in
 from egress.leaks.decoding.magic_numbers import is_packed
 from egress.leaks.foreign import ForeignLogins, is_ordinary_word
-from egress.leaks.head import Field, HeadScanner, can_redact, redact_head
+from egress.leaks.head import Field, HeadScanner
 from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens
 from egress.leaks.issued import IssuedTokens
 from egress.leaks.logins import Login
 from egress.leaks.masking import Masker, masked
 from egress.leaks.matching.pieces import SentPieces
+from egress.leaks.redaction import redact
 from egress.leaks.scanner import Scanner
 from egress.leaks.stream import HOLD_PACKED, StreamScan
 from egress.leaks.targets import Targets
@@ -41,6 +43,8 @@ __all__ = [
     "Transcript",
     "is_packed",
 ]
+
+_SAMPLE = 64 * 1024
 
 
 class Inspection(Struct, frozen=True):
@@ -80,11 +84,10 @@ class Inspector:
             fields = self._head.scan(blanked)
         except Uninspectable as cause:
             return Inspection((), uninspectable("head", cause), request, body)
-        scan = BodyScan(self._scanner, request.headers, blanked_body) if body else None
-        in_body = [Field("body", body, scan.hits)] if scan and scan.hits else []
+        in_body, failure = self._scan_body(request.headers, blanked_body) if body else ([], None)
         logins = self._foreign.in_request(request, body, fields + in_body, terms)
         self._pieces.scanned += len(body) + len(request.path) + len(request.query)
-        if not (fields or logins or in_body or (scan and scan.failure)):
+        if not (fields or logins or in_body or failure):
             return Inspection((), None, request, body)
 
         found = [hit for field in fields + in_body for hit in field.hits]
@@ -92,11 +95,9 @@ class Inspector:
         self._mask_later(fields, logins)
         redacted, new_body = request, body
         blocking = [hit for hit in hits if terms.outcome(hit) == "blocked"]
-        failure = scan.failure if scan else None
-        if not (blocking or failure) and (
-            due := [hit for hit in hits if terms.outcome(hit) == "redacted"]
-        ):
-            redacted, new_body, blocking = _redact(request, body, fields, scan, due)
+        due = [hit for hit in hits if terms.outcome(hit) == "redacted"]
+        if due and not (blocking or failure):
+            redacted, new_body, blocking = redact(self._scanner, request, body, fields, due)
         refusal = leak(blocking, terms) if blocking else None
         if failure and not refusal:
             refusal = uninspectable("body", failure)
@@ -150,6 +151,18 @@ class Inspector:
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
 
+    def _scan_body(self, headers: Headers, body: bytes) -> tuple[list[Field], Uninspectable | None]:
+        try:
+            hits, failure = self._scanner.scan_body(body, declared_in(headers)), None
+        except Uninspectable as cause:
+            hits, failure = [], cause
+            # It is refused either way, but the log should tell of a leak where there is one.
+            with suppress(Uninspectable):
+                hits = self._scanner.scan(body[:_SAMPLE])
+        for hit in hits:
+            hit.where = "body"
+        return [Field("body", body, hits)] if hits else [], failure
+
     def _select(self, request: Request, terms: Terms, hits: list[Hit], scanned: int) -> list[Hit]:
         self._pieces.scanned += scanned
         if not hits:
@@ -178,19 +191,3 @@ def _without_named_patterns(hits: list[Hit]) -> list[Hit]:
     """Drops the patterns that only matched what is also known by name."""
     named = {(h.where, h.start, h.end) for h in hits if h.kind in ("credential", "protected")}
     return [h for h in hits if h.kind != "pattern" or (h.where, h.start, h.end) not in named]
-
-
-def _redact(
-    request: Request, body: bytes, fields: list[Field], scan: BodyScan | None, hits: list[Hit]
-) -> tuple[Request, bytes, list[Hit]]:
-    """The request and its body without the hits; or as they were, and the hits in the way."""
-    in_body = [hit for hit in hits if hit.where == "body"]
-    if stuck := [hit for hit in hits if hit.where != "body" and not can_redact(hit)]:
-        return request, body, stuck
-    redacted = scan.redact(body, in_body) if scan and in_body else body
-    if redacted is None:
-        return request, body, in_body
-    chosen = set(map(id, hits))
-    for field in fields:
-        field.hits = [hit for hit in field.hits if id(hit) in chosen]
-    return redact_head(request, fields), redacted, []

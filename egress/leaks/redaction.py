@@ -1,4 +1,4 @@
-"""Replaces findings without breaking what holds them. Where it cannot, it returns None."""
+"""Replaces findings without breaking what holds them. Where it cannot, they are blocked."""
 
 import gzip
 import json
@@ -7,12 +7,24 @@ import zlib
 from collections.abc import Callable, Iterable
 
 import brotli
+from msgspec.structs import replace
 
+from egress.compression import CompressionError, Decompressor, codings_in
+from egress.leaks.decoding.archives import content_encoding
 from egress.leaks.decoding.decoded import is_text
-from egress.leaks.hit import Hit
+from egress.leaks.head import NAMES, Field
+from egress.leaks.hit import Hit, Uninspectable
+from egress.leaks.scanner import Scanner
+from egress.policy.headers import Headers, header
+from egress.policy.request import Request
 
-MARK = b"[REDACTED]"
-COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+MAX_REDACTED = 16 << 20
+"""A compressed body that unpacks to more is blocked instead."""
+
+_MARK, _URL_MARK = b"[REDACTED]", b"REDACTED"
+# Changing these would change where the request goes, or how it is read.
+_FIXED = (*NAMES, "path", "header:host", "header:content-type", "header:content-encoding")
+_COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gzip": lambda data: gzip.compress(data, 1, mtime=0),
     "deflate": lambda data: zlib.compress(data, 1),
     "br": lambda data: brotli.compress(data, quality=1),
@@ -20,6 +32,53 @@ COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 _ARCHIVES = {"gzip", "zlib", "brotli", "zstd", "zip", "bzip2", "xz"}
 _BOUNDARY = re.compile(rb'(?i)boundary="?([^";\s]+)')
 _STRUCTURE = re.compile(rb'[&=\r\n]|(?<!\\)"')
+
+
+def redact(
+    scanner: Scanner, request: Request, body: bytes, fields: list[Field], hits: list[Hit]
+) -> tuple[Request, bytes, list[Hit]]:
+    """The request and its body without the hits; or as they were, and the hits in the way."""
+    in_body = [hit for hit in hits if hit.where == "body"]
+    in_head = [hit for hit in hits if hit.where != "body"]
+    if stuck := [hit for hit in in_head if hit.where in _FIXED or not is_reachable(hit)]:
+        return request, body, stuck
+    redacted = _redact_body(scanner, request.headers, body, in_body) if in_body else body
+    if redacted is None:
+        return request, body, in_body
+    chosen, headers, query = set(map(id, in_head)), list(request.headers), request.query
+    for field in fields:
+        due = [hit for hit in field.hits if id(hit) in chosen]
+        if due and field.where == "query":
+            query = overwrite(query.encode("latin-1"), due, _URL_MARK).decode("latin-1")
+        elif due:
+            name, value = headers[field.header]
+            headers[field.header] = name, overwrite(value, due, _MARK)
+    return replace(request, headers=tuple(headers), query=query), redacted, []
+
+
+def _redact_body(scanner: Scanner, headers: Headers, body: bytes, hits: list[Hit]) -> bytes | None:
+    """None if it cannot be done without breaking the body."""
+    content_type = header(headers, b"content-type") or b""
+    if not (codings := codings_in(content_encoding(headers))):
+        return _redact_content(body, hits, content_type)
+    if len(codings) > 1 or codings[0] not in _COMPRESSORS:
+        return None
+    unpacked, decompressor = bytearray(), Decompressor(codings[0])
+    try:
+        for piece in decompressor.feed(body):
+            unpacked += piece
+            if len(unpacked) > MAX_REDACTED:
+                return None
+        decompressor.finish()
+        if not (content := bytes(unpacked)):
+            return None
+        found = scanner.scan_body(content)
+    except (CompressionError, Uninspectable):
+        return None
+    wanted = {(hit.kind, hit.name, hit.text) for hit in hits}
+    inside = [hit for hit in found if (hit.kind, hit.name, hit.text) in wanted]
+    redacted = _redact_content(content, inside, content_type)
+    return None if redacted is None else _COMPRESSORS[codings[0]](redacted)
 
 
 def spans(hits: Iterable[Hit]) -> list[tuple[int, int]]:
@@ -39,7 +98,7 @@ def overwrite(data: bytes, hits: list[Hit], mark: bytes | None) -> bytes:
     done = 0
     for start, end in spans(hits):
         start = max(done, _escape_start(data, start))
-        parts += data[done:start], mark or MARK.ljust(end - start, b"*")[: end - start]
+        parts += data[done:start], mark or _MARK.ljust(end - start, b"*")[: end - start]
         done = end
     return b"".join([*parts, data[done:]])
 
@@ -63,10 +122,10 @@ def is_one_value(text: bytes) -> bool:
     return not _STRUCTURE.search(text.rstrip(b"="))
 
 
-def redact_body(body: bytes, hits: list[Hit], content_type: bytes) -> bytes | None:
+def _redact_content(body: bytes, hits: list[Hit], content_type: bytes) -> bytes | None:
     if not all(map(is_reachable, hits)):
         return None
-    redacted = overwrite(body, hits, MARK if is_text(body) else None)
+    redacted = overwrite(body, hits, _MARK if is_text(body) else None)
     return redacted if _shape(redacted, content_type) == _shape(body, content_type) else None
 
 

@@ -14,8 +14,7 @@ from egress.gateway import exchange, grants, request_body, resolver
 from egress.gateway.messages import Answer, Grant
 from egress.gateway.replies import MAX_MESSAGE
 from egress.gateway.resolver import look_up
-from egress.leaks import body as body_scan
-from egress.leaks import hit, issued, transcripts
+from egress.leaks import hit, issued, redaction, transcripts
 from egress.leaks.verdict import MAX_FINDINGS
 from egress.leaks.work_limit import FREE_DECLARED, FREE_IN_A_HEAD, MAX_ARCHIVES, MAX_LAYERS
 from egress.policy.decision import Decision
@@ -104,7 +103,7 @@ def test_too_many_possible_secrets_are_refused_even_where_leaks_are_only_recorde
 
 
 def test_a_finding_in_too_large_a_compressed_body_is_blocked_instead_of_redacted(rig, monkeypatch):
-    monkeypatch.setattr(body_scan, "MAX_REDACTED", 5000)
+    monkeypatch.setattr(redaction, "MAX_REDACTED", 5000)
     gateway, packed = rig(POLICY | {"leaks": {"action": "redact"}}), layered(1)["headers"]
     bodies = [gzip.compress((TOKEN + b" " + words(size))[:size]) for size in (5000, 5001)]
     sent = [gateway.send("api.test", parts=[body], headers=packed) for body in bodies]
