@@ -9,8 +9,7 @@ from msgspec import Struct
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
 from egress.leaks.budgets import Budgets
-from egress.leaks.decoding.archives import declared_in
-from egress.leaks.decoding.magic_numbers import is_packed
+from egress.leaks.decoding.archives import declared_in, is_packed
 from egress.leaks.foreign import ForeignLogins, is_ordinary_word
 from egress.leaks.head import Field, HeadScanner
 from egress.leaks.hit import Hit, Uninspectable, without_partial_tokens

@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from egress.leaks.decoding.archives import Archive, Brotli
+from egress.leaks.decoding.archives import MAY_BE_PACKED, Archive, Brotli
 from egress.leaks.decoding.base_encodings import SPACED_HEX, decode_segments, decode_spaced_hex
 from egress.leaks.decoding.decoded import Decoded, Part, is_text, text_in
 from egress.leaks.decoding.escapes import (
@@ -21,7 +21,6 @@ from egress.leaks.decoding.escapes import (
     json_unescaped,
     narrowed,
 )
-from egress.leaks.decoding.magic_numbers import MAY_BE_PACKED
 from egress.leaks.decoding.unpacking import ChunkScanner, Depth, Unpacker
 from egress.leaks.hit import LONG_PIECE, MAX_HITS, Hit, Uninspectable, check_count
 from egress.leaks.matching.documents import Documents
@@ -86,16 +85,13 @@ class Scanner:
     def scan_body(self, body: bytes, declared: Archive | None = None) -> list[Hit]:
         if not declared and (hits := self._in_usual_json(body)) is not None:
             return hits
-        chunks, work = self.in_chunks(declared, Allowance())
-        work.received(len(body))
+        chunks = self.in_chunks(declared, Allowance())
+        chunks.work.received(len(body))
         return chunks.feed(body, last=True)
 
-    def in_chunks(
-        self, declared: Archive | None, allowance: Allowance
-    ) -> tuple[ChunkScanner, WorkLimit]:
-        """For a stream. The caller tells the WorkLimit of each chunk before feeding it."""
-        work = WorkLimit(allowance)
-        return ChunkScanner(self.window, Depth(), work, declared), work
+    def in_chunks(self, declared: Archive | None, allowance: Allowance) -> ChunkScanner:
+        """For a stream. The caller tells its `work` of each chunk before feeding it."""
+        return ChunkScanner(self.window, Depth(), WorkLimit(allowance), declared)
 
     def scan_name(self, name: bytes) -> list[Hit]:
         """A host's, a header's or a method's name."""

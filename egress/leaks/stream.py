@@ -61,7 +61,7 @@ class StreamScan:
         except Uninspectable as cause:
             declared, self._refusal = None, uninspectable(where, cause)
         self._packed = declared is not None
-        self._chunks, self._work = scanner.in_chunks(declared, allowance)
+        self._chunks = scanner.in_chunks(declared, allowance)
 
     def feed(self, chunk: bytes) -> bytes:
         """What may leave now."""
@@ -85,7 +85,7 @@ class StreamScan:
     def _step(self, chunk: bytes, pause: bool = False, last: bool = False) -> bytes:
         if self._refusal:
             raise Refused(self._refusal)
-        self._work.received(len(chunk) + len(self._chunks.context))
+        self._chunks.work.received(len(chunk) + len(self._chunks.context))
         try:
             found = self._chunks.feed(chunk, last)
         except Uninspectable as cause:

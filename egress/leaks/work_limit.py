@@ -25,12 +25,6 @@ _MOST_SAVED = 256 << 20
 _DECODED_PER_BYTE = 48
 _DECODED_PER_UNPACKED_BYTE = 16
 _FREE_DECODED = 1 << 20
-ATTEMPT = 1024
-"""What starting a decompressor costs, in bytes that could be scanned in that time."""
-FALSE_START = 128
-"""Of a magic number that fails at once. Numbers near 376 have zlib's at every few bytes."""
-SALVAGING = 32
-"""What each byte costs that is unpacked on its own, in the same measure."""
 
 
 class Allowance:

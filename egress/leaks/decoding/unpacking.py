@@ -5,17 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from egress.leaks.decoding.archives import HEADER, Archive, Brotli
-from egress.leaks.decoding.magic_numbers import find_archives
+from egress.leaks.decoding.archives import HEADER, Archive, Brotli, find_archives
 from egress.leaks.hit import Hit, Uninspectable, check_count
-from egress.leaks.work_limit import (
-    ATTEMPT,
-    FALSE_START,
-    MAX_ARCHIVES,
-    MAX_RATIO,
-    SALVAGING,
-    WorkLimit,
-)
+from egress.leaks.work_limit import MAX_ARCHIVES, MAX_RATIO, WorkLimit
 
 CONTEXT = 8 * 1024
 """How much of what came before is scanned again with each chunk."""
@@ -29,6 +21,12 @@ _IN_MEMBERS = ("gzip", "bzip2", "xz", "zstd")
 """Streams of these that follow one another are one file, under one limit."""
 _LONGEST_PERIOD = 2048
 _SAMPLE = CONTEXT + 2 * _LONGEST_PERIOD
+_ATTEMPT = 1024
+"""What starting a decompressor costs, in bytes that could be scanned in that time."""
+_FALSE_START = 128
+"""Of a magic number that fails at once. Numbers near 376 have zlib's at every few bytes."""
+_SALVAGING = 32
+"""What each byte costs that is unpacked on its own, in the same measure."""
 
 
 class Depth(Struct, frozen=True):
@@ -47,7 +45,7 @@ class ChunkScanner:
         self, window: Window, depth: Depth, work: WorkLimit, declared: Archive | None = None
     ) -> None:
         """`declared` is what the stream is said to be, by its Content-Encoding."""
-        self._window, self._depth, self._work = window, depth, work
+        self._window, self._depth, self.work = window, depth, work
         self.unpacker = Unpacker(window, depth, work)
         self._declared = declared
         self.context = b""
@@ -80,10 +78,10 @@ class ChunkScanner:
     def _look(self, data: bytes) -> tuple[list[Hit], bool]:
         """What only repeats, as a bomb or a blank page does, holds no more than its start."""
         if len(data) > 2 * _SAMPLE and _only_repeats(data):
-            hits, packed = self._window(data[:_SAMPLE], self._depth, self._work)
+            hits, packed = self._window(data[:_SAMPLE], self._depth, self.work)
             if not (hits or packed):
                 return hits, packed
-        return self._window(data, self._depth, self._work)
+        return self._window(data, self._depth, self.work)
 
 
 def _only_repeats(data: bytes) -> bool:
@@ -120,7 +118,7 @@ class Unpacker:
         return [each.content for each in self._open if each.is_sure or each.content.size]
 
     def open(self, archive: Archive, start: int, exclusive: bool = True) -> None:
-        self._work.decode(ATTEMPT)
+        self._work.decode(_ATTEMPT)
         depth = replace(self._depth, archives=self._depth.archives + archive.counts)
         content = ChunkScanner(self._window, depth, self._work)
         opened, before = _Opened(archive, start, start, content, archive.free), self._latest
@@ -150,7 +148,7 @@ class Unpacker:
             start = max(self._searched - base, len(data) - new - HEADER, 0)
             for at, archive in find_archives(data, start, wrapped=not last):
                 if archive is None:
-                    self._work.decode(FALSE_START)
+                    self._work.decode(_FALSE_START)
                     continue
                 self.open(archive, base + at)
                 hits += self._advance(self._open[-1], data, base, last)
@@ -160,8 +158,8 @@ class Unpacker:
         return hits
 
     def _advance(self, opened: _Opened, data: bytes, base: int, last: bool) -> list[Hit]:
-        archive, found = opened.archive, _Found()
-        batch = bytearray()
+        archive, batch = opened.archive, bytearray()
+        found: dict[object, Hit] = {}
         while archive.unused is None and opened.position < base + len(data):
             packed = data[opened.position - base : opened.position - base + _SLICE]
             for piece in archive.feed(packed):
@@ -169,12 +167,13 @@ class Unpacker:
                     self._count(opened, len(piece))
                 batch += piece
                 if len(batch) >= _BATCH:
-                    found.add(self._scan(opened, bytes(batch), last=False), opened.content.size)
+                    hits = self._scan(opened, bytes(batch), last=False)
+                    _gather(found, hits, opened.content.size)
                     batch.clear()
             used = len(packed) - (archive.unused or 0)
             opened.position += used
             opened.left += used * MAX_RATIO
-            self._work.decode(archive.salvaged * SALVAGING)
+            self._work.decode(archive.salvaged * _SALVAGING)
             if not archive.broken:
                 account = self._work.decode if self._depth.archives else self._work.consume
                 account(max(0, used))
@@ -182,13 +181,12 @@ class Unpacker:
         if ended:
             self._open.remove(opened)
         if batch or opened.content.size:
-            found.add(
-                self._scan(opened, bytes(batch), ended), None if ended else opened.content.size
-            )
-        for hit in found.hits.values():
+            hits = self._scan(opened, bytes(batch), ended)
+            _gather(found, hits, None if ended else opened.content.size)
+        for hit in found.values():
             hit.start, hit.end = opened.start, opened.position
             hit.layers = (archive.name, *hit.layers)
-        return list(found.hits.values())
+        return list(found.values())
 
     def _count(self, opened: _Opened, size: int) -> None:
         opened.left -= size
@@ -209,18 +207,13 @@ class Unpacker:
         return []
 
 
-class _Found:
-    """One hit for each thing found in an archive, however often it is there."""
-
-    def __init__(self) -> None:
-        self.hits: dict[object, Hit] = {}
-
-    def add(self, hits: list[Hit], cut_at: int | None) -> None:
-        for hit in hits:
-            # What a chunk's end cut short is seen whole with the next chunk.
-            at_edge = cut_at is not None and hit.end > cut_at - _EDGE
-            hit.may_go_on |= at_edge and hit.kind == "pattern"
-            if not (hit.piece and at_edge):
-                first = self.hits.setdefault((hit.kind, hit.name, hit.piece, hit.text), hit)
-                first.may_go_on &= hit.may_go_on
-        check_count(len(self.hits))
+def _gather(found: dict[object, Hit], hits: list[Hit], cut_at: int | None) -> None:
+    """Keeps one hit for each thing found in an archive, however often it is there."""
+    for hit in hits:
+        # What a chunk's end cut short is seen whole with the next chunk.
+        at_edge = cut_at is not None and hit.end > cut_at - _EDGE
+        hit.may_go_on |= at_edge and hit.kind == "pattern"
+        if not (hit.piece and at_edge):
+            first = found.setdefault((hit.kind, hit.name, hit.piece, hit.text), hit)
+            first.may_go_on &= hit.may_go_on
+    check_count(len(found))
