@@ -49,10 +49,6 @@ class Hit(Struct, kw_only=True):
     """A token at the end of what has been unpacked so far."""
 
     @property
-    def encoding(self) -> str:
-        return "+".join(self.layers) or "plain"
-
-    @property
     def fingerprint(self) -> str | None:
         """Only a pattern has one: a hash of a known value would help to guess it."""
         return f"sha256:{sha256(self.text).hexdigest()[:16]}" if self.kind == "pattern" else None

@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from hashlib import blake2s
 from itertools import islice
 from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
+from cachetools import LRUCache
 from msgspec import Struct
 
 from egress.compression import CompressionError
@@ -82,7 +82,7 @@ class IssuedTokens:
         self._transcripts = Transcripts()
         self._reading = threading.Lock()
         self._lock = threading.Lock()
-        self._sources: OrderedDict[bytes, tuple[Source, ...]] = OrderedDict()
+        self._sources: LRUCache[bytes, tuple[Source, ...]] = LRUCache(MOST)
         self._sent: Memo[bytes, None] = Memo()
 
     def listen(self, request: Request, headers: Headers, watched: bool) -> Transcript | None:
@@ -138,10 +138,8 @@ class IssuedTokens:
     def _add(self, value: bytes, source: Source) -> None:
         digest = _digest(value)
         with self._lock:
-            known = self._sources.pop(digest, ())
+            known = self._sources.get(digest, ())
             self._sources[digest] = known if source in known else (*known, source)[-_MOST_SOURCES:]
-            if len(self._sources) > MOST:
-                self._sources.popitem(last=False)
 
     def note_sent(self, request: Request, body: bytes) -> None:
         """Tokens in a request's body, which an answer may repeat."""
@@ -151,11 +149,8 @@ class IssuedTokens:
     def sources(self, value: bytes) -> tuple[Source, ...]:
         if not self._sources:
             return ()
-        digest = _digest(value)
         with self._lock:
-            if found := self._sources.get(digest, ()):
-                self._sources.move_to_end(digest)
-        return found
+            return self._sources.get(_digest(value), ())
 
     def _was_sent(self, request: Request, value: bytes) -> bool:
         target = request.target.encode("latin-1")

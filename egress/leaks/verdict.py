@@ -72,7 +72,7 @@ def _finding(hit: Hit, outcome: Outcome, blocked: bool) -> Finding:
 
 def _encoding(hit: Hit) -> str:
     """Whoever reads the log must know of a piece: the ones before it were let out."""
-    return "+".join((*hit.layers, "pieces")) if hit.piece else hit.encoding
+    return "+".join((*hit.layers, "pieces") if hit.piece else hit.layers) or "plain"
 
 
 def _vagueness(hit: Hit) -> tuple[bool, bool, int]:
@@ -91,7 +91,7 @@ def leak(hits: list[Hit], terms: Terms) -> Decision:
     if hit.piece:
         message += ", sent a piece at a time"
     elif hit.layers:
-        message += f", disguised ({hit.encoding})"
+        message += f", disguised ({_encoding(hit)})"
     if terms.action == "redact" and not terms.refused:
         message += ", where it cannot be redacted"
     return _refusal(Reason.LEAK, f"{message}.", hit, terms, leaks)

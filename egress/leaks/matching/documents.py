@@ -4,7 +4,7 @@ A file is indexed by its lines and by blocks of half a passage, since every pass
 block. A block that matches is then grown both ways, to see whether a whole passage is there.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
@@ -74,11 +74,8 @@ class _Index:
 
 
 def _longest(most: int, matches: Callable[[int], bool]) -> int:
-    least = 0
-    while least < most:
-        middle = (least + most + 1) // 2
-        least, most = (middle, most) if matches(middle) else (least, middle - 1)
-    return least
+    """The greatest length that matches, by bisection: if one does, so do all shorter ones."""
+    return bisect_left(range(1, most + 1), True, key=lambda length: not matches(length))
 
 
 class Documents:
