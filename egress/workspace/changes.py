@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -95,32 +94,16 @@ def counts(changes: Iterable[Change]) -> str:
     return ", ".join(f"{actions.count(kind):,} {kind}" for kind in kinds if kind in actions)
 
 
-@dataclass(frozen=True)
 class Store:
     """The workspace's part of a run folder. Only `copy` is ever visible to the workload."""
 
-    folder: RunFolder
-
-    @property
-    def path(self) -> Path:
-        return self.folder.path.absolute() / "workspace"
-
-    @property
-    def copy(self) -> Path:
-        return self.path / "copy"
-
-    @property
-    def baseline(self) -> Path:
-        return self.path / "baseline.json"
-
-    @property
-    def changes(self) -> Path:
-        return self.path / "changes.json"
-
-    @property
-    def contents(self) -> Path:
+    def __init__(self, folder: RunFolder) -> None:
+        self.path = folder.path.absolute() / "workspace"
+        self.copy = self.path / "copy"
+        self.baseline = self.path / "baseline.json"
+        self.changes = self.path / "changes.json"
+        self.contents = self.path / "contents"
         """Each file's content before and after, named by its SHA-256."""
-        return self.path / "contents"
 
     def is_unfinished(self) -> bool:
         """Whether it is being copied, worked in or collected, or was when its run died."""

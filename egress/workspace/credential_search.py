@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from egress.audit.folder import user_directory
 from egress.credentials.secret import Secret
-from egress.credentials.strength import is_weak
+from egress.credentials.strength import is_plain_word, is_weak
 from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository, temporary_repository
 from egress.workspace.tree import CHUNK, files_below, open_file
 
@@ -169,7 +169,7 @@ def _in_history(git_dir: Path, credentials: Credentials) -> str | None:
 
 def _texts(name: str, value: bytes) -> Iterator[bytes]:
     """A word such as `postgres` is in any project by chance, so it counts only under its name."""
-    if len(value) >= SHORTEST_SECRET and not (value.isalpha() and is_weak(value)):
+    if len(value) >= SHORTEST_SECRET and not is_plain_word(value):
         yield value
     else:
         yield from (name.encode() + sign + value for sign in (b"=", b'="', b"='"))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from egress.workspace.tree import open_file, read_text
+from egress.workspace.tree import ancestors, open_file, read_text
 
 TIMEOUT = 300
 REF_FILE = re.compile(r"HEAD|packed-refs|shallow|refs/.+|reftable/[\w.-]+|logs/refs/stash")
@@ -169,9 +169,6 @@ def git_directories(files: Iterable[str]) -> dict[str, list[str]]:
         ):
             found[directory] = []
     for path in inside:
-        directory = path
-        while (directory := directory.rpartition("/")[0]) and directory not in found:
-            pass
-        if directory:
+        if directory := next((up for up in ancestors(path) if up in found), ""):
             found[directory].append(path[len(directory) + 1 :])
     return found

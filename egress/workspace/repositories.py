@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from egress.workspace.changes import Baseline, Store
+from egress.workspace.changes import Baseline
 from egress.workspace.commits import note_tips
 from egress.workspace.credential_search import Credentials, commits_with, describe
 from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository, git_directories
@@ -16,25 +17,20 @@ _OBJECTS = ("rev-list", "--objects", "--missing=allow-any")
 _REF_PLACES = ("refs", "packed-refs", "reftable", "logs")
 
 
+@dataclass
 class Repositories:
     """Each ends up whole, with no credential in its history, or is left out with a notice."""
 
-    def __init__(
-        self,
-        store: Store,
-        baseline: Baseline,
-        credentials: Credentials,
-        is_unwanted: Callable[[str], bool],
-        chown: Callable[[Path], None],
-    ) -> None:
-        self.notices: list[str] = []
-        self._copy, self._scratch = store.copy, store.path / "scratch.git"
-        self._baseline, self._credentials, self._chown = baseline, credentials, chown
-        self._is_unwanted = is_unwanted
+    copy: Path
+    baseline: Baseline
+    credentials: Credentials
+    is_unwanted: Callable[[str], bool]
+    chown: Callable[[Path], None]
+    notices: list[str] = field(default_factory=list)
 
     def prepare(self, alternates: Mapping[str, Path]) -> None:
         """`alternates` are the git directories that use another's `objects`, each with those."""
-        states = self._baseline.states
+        states = self.baseline.states
         # Bare ones too: a credential can be read in any of them.
         for head in [path for path in states if f"/{path}".endswith("/HEAD")]:
             directory = head.removesuffix("HEAD").rstrip("/")
@@ -47,7 +43,7 @@ class Repositories:
         for pointer in [
             p for p in states if f"/{p}".endswith("/.git") and states[p].kind == "file"
         ]:
-            if (directory := pointed_inside(self._copy, pointer) or "") in states:
+            if (directory := pointed_inside(self.copy, pointer) or "") in states:
                 tops[directory] = pointer.removesuffix(".git")
             else:  # Or git would fail in the repository above it too.
                 self._forget(pointer)
@@ -57,15 +53,15 @@ class Repositories:
                 self._note(directory, tops.get(directory, directory.removesuffix(".git")))
 
     def _rebuild(self, directory: str, alternate: Path | None) -> None:
-        git_dir = self._copy / directory
+        git_dir = self.copy / directory
         if alternate:
-            with _opened(git_dir, self._scratch, alternate) as scratch:
+            with _opened(git_dir, self.copy, alternate) as scratch:
                 # For a `clone --reference`: the objects that it uses, and no others.
                 _replace_objects(
                     scratch, git_dir, _reachable(scratch, git_dir, "--all", "--reflog")
                 )
-        if found := self._credentials.in_objects(git_dir):
-            with _opened(git_dir, self._scratch) as scratch:
+        if found := self.credentials.in_objects(git_dir):
+            with _opened(git_dir, self.copy) as scratch:
                 where = describe(scratch, found)
                 if not _drop_objects(scratch, git_dir, found):
                     self._leave_out(directory, f"{where}. Replace the credential to get it back")
@@ -79,11 +75,11 @@ class Repositories:
 
     def _drop_stashed_secrets(self, directory: str) -> bool:
         """`git stash -u` puts away the very files that are left out of the copy."""
-        git_dir, top = self._copy / directory, directory.removesuffix(".git")
+        git_dir, top = self.copy / directory, directory.removesuffix(".git")
         if not any((git_dir / name).exists() for name in ("logs/refs/stash", "reftable")):
             return False
-        with _opened(git_dir, self._scratch) as scratch:
-            found = _only_in_stashes(scratch, lambda path: self._is_unwanted(top + path))
+        with _opened(git_dir, self.copy) as scratch:
+            found = _only_in_stashes(scratch, lambda path: self.is_unwanted(top + path))
             if not found or not _drop_objects(scratch, git_dir, found):
                 return False
         self.notices.append(
@@ -98,35 +94,35 @@ class Repositories:
         self.notices.append(f"Left {path!r} out, so the copy has no git history there: {why}.")
 
     def _forget(self, path: str) -> None:
-        if not remove(self._copy / path):
+        if not remove(self.copy / path):
             raise OSError(f"{path!r} cannot be removed from the copy")
-        self._baseline.left_out.append(path)
+        self.baseline.left_out.append(path)
         self._drop_states(path)
-        del self._baseline.states[path]
+        del self.baseline.states[path]
 
     def _drop_states(self, folder: str) -> None:
-        states = self._baseline.states
+        states = self.baseline.states
         for path in [path for path in states if not folder or folder in ancestors(path)]:
             del states[path]
 
     def _read_again(self, directory: str) -> None:
         self._drop_states(directory)
-        for folder, folders, files in (self._copy / directory).walk():
+        for folder, folders, files in (self.copy / directory).walk():
             for name in folders + files:
-                self._chown(folder / name)
-                path = str((folder / name).relative_to(self._copy))
-                if state := state_at(self._copy, path):
-                    self._baseline.states[path] = state
+                self.chown(folder / name)
+                path = str((folder / name).relative_to(self.copy))
+                if state := state_at(self.copy, path):
+                    self.baseline.states[path] = state
 
     def _note(self, directory: str, top: str) -> None:
-        git_dir = self._copy / directory
-        missing = [p.removeprefix(top) for p in self._baseline.left_out if p.startswith(top)]
-        with _opened(git_dir, self._scratch) as scratch:
-            self._baseline.tips[directory] = note_tips(scratch)
+        git_dir = self.copy / directory
+        missing = [p.removeprefix(top) for p in self.baseline.left_out if p.startswith(top)]
+        with _opened(git_dir, self.copy) as scratch:
+            self.baseline.tips[directory] = note_tips(scratch)
             if not missing or not os.path.lexists(git_dir / "index"):
                 return
             tracked = _hide_from_index(scratch, git_dir / "index", missing)
-        self._chown(git_dir / "index")
+        self.chown(git_dir / "index")
         if tracked:
             more = f" and {len(tracked) - 1:,} more" if tracked[1:] else ""
             self.notices.append(
@@ -136,8 +132,9 @@ class Repositories:
 
 
 @contextmanager
-def _opened(git_dir: Path, place: Path, objects: Path | None = None) -> Iterator[ScratchRepository]:
-    """The repository with none of its config or hooks, at `place`, which is on the same disk."""
+def _opened(git_dir: Path, copy: Path, objects: Path | None = None) -> Iterator[ScratchRepository]:
+    """The repository with none of its config or hooks, beside the copy and so on the same disk."""
+    place = copy.with_name("scratch.git")
     try:
         scratch = ScratchRepository(place, git_dir)
         scratch.take(

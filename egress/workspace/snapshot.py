@@ -126,7 +126,7 @@ class _Copier:
         self.notices: list[str] = []
         self.git_notices: list[str] = []
         self.has_guessed = False
-        self._source, self._store, self._copy_root = source, store, store.copy
+        self._source, self._store = source, store
         self._owner = None if owner == (os.geteuid(), os.getegid()) else owner
         self._credentials, self._filter = credentials, copy_filter
         self._size = 0
@@ -165,19 +165,16 @@ class _Copier:
                 # A tool's cache is only made again, and that is no edit to something left out.
                 if not cache_of(path):
                     self._leave_out(path, why)
+        is_unwanted = self._filter.has_unwanted_name
         repositories = Repositories(
-            self._store,
-            self.baseline,
-            self._credentials,
-            self._filter.has_unwanted_name,
-            self._chown,
+            self._store.copy, self.baseline, self._credentials, is_unwanted, self._chown
         )
         repositories.prepare(self._alternates)
         self.git_notices += repositories.notices
         # Last, since linking a file changes its stamp.
         for path, state in self.baseline.states.items():
             if state.kind == "file":
-                self.baseline.stamps[path] = stamp(os.lstat(f"{self._copy_root}/{path}"))
+                self.baseline.stamps[path] = stamp(os.lstat(f"{self._store.copy}/{path}"))
 
     def _leave_out(self, path: str, why: LeftOut) -> None:
         self.baseline.left_out.append(path)
@@ -201,7 +198,7 @@ class _Copier:
         return _Folder(prefix, entries | self._from_elsewhere.get(prefix, {}), tree, suspicion)
 
     def _copy(self, path: str, real: str, folder: _Folder) -> _Folder | None:
-        target, entries = self._copy_root / path, None
+        target, entries = self._store.copy / path, None
         if path.endswith(_ALTERNATES) and in_git(path):
             self._alternates[path.removesuffix(_ALTERNATES)] = Path(real).parents[1]
             return None
@@ -276,7 +273,7 @@ class _Copier:
                 "sandbox.limits.disk, leave out what git ignores with `ignored: skip`, or give "
                 "large data as a read-only mount."
             )
-        target, digest, size = self._copy_root / path, hashlib.sha256(), 0
+        target, digest, size = self._store.copy / path, hashlib.sha256(), 0
         try:
             with target.open("xb") as copy:
                 while chunk:
