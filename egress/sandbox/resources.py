@@ -130,7 +130,7 @@ class Resources(ABC):
 
     def _client_files(self) -> dict[str, bytes]:
         from egress.launch.clients import client_files
-        from egress.workspace.identity import system_git_config
+        from egress.workspace.work_tree import system_git_config
 
         policy, trusted = self.prepared.policy, self.prepared.trusted_pem
         files = client_files(policy, folder=CLIENT_FILES, ca_pem=self._ca_pem, trusted_pem=trusted)

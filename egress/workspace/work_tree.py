@@ -1,15 +1,17 @@
-"""What the user's own repository says about the files in the workspace."""
+"""What the user's own git says about the workspace: what it tracks and ignores, and who commits."""
 
 import os
+import subprocess
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from egress.audit.folder import user_directory
 from egress.workspace.changes import IgnoreRules
-from egress.workspace.git import GitFailed, run_git, temporary_repository
-from egress.workspace.identity import users_setting
+from egress.workspace.git import TIMEOUT, GitFailed, run_git, temporary_repository
 from egress.workspace.tree import ancestors, read_text
+
+STAND_IN = {"name": "Egress sandbox", "email": "sandbox@egress.invalid"}
 
 
 class WorkTree:
@@ -91,3 +93,31 @@ class WorkTree:
         env = {"GIT_DIR": str(git_dir or self._top / ".git"), "GIT_WORK_TREE": str(self._top)}
         settings = ("-c", "core.fsmonitor=", "-c", "core.bare=false")
         return run_git(*settings, *arguments, cwd=self._folder, env=env)
+
+
+def system_git_config(workspace: str | None) -> bytes:
+    """For GIT_CONFIG_SYSTEM, the lowest rank: the image's and the workload's own settings win.
+
+    With a workspace it is the user's identity there, as it would be outside the sandbox.
+    """
+    lines = [b"[user]"]
+    for key, stand_in in STAND_IN.items():
+        value = (workspace and users_setting(f"user.{key}", Path(workspace))) or stand_in
+        quoted = " ".join(value.split()).replace("\\", "\\\\").replace('"', '\\"')
+        lines.append(os.fsencode(f'\t{key} = "{quoted}"'))
+    return b"\n".join([*lines, b"[include]", b"\tpath = /etc/gitconfig", b""])
+
+
+def users_setting(key: str, folder: Path) -> str:
+    """As the user's own git reads it in that folder, or empty. Reading a setting runs nothing."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            ["git", "config", "--get", key],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=TIMEOUT,
+            check=False,
+        )
+        return os.fsdecode(done.stdout).strip()
+    return ""

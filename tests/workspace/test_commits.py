@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from egress.workspace.collect import collect
-from egress.workspace.identity import system_git_config
+from egress.workspace.work_tree import system_git_config
 
 FIRST = "echo a > file; git add .; git commit -qm first"
 WORK = "git switch -qc agent/fix; echo b > file; git commit -qam second"
