@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from secrets import token_urlsafe
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+from egress.credentials.frames import FRAMED_TYPES, Frames
 from egress.credentials.spellings import BASE64, BASE64_URL, PADDING, Edge, Spelling
 
 # What may be part of a secret, in three fixed steps: a class made of the secrets' own characters
@@ -26,7 +28,6 @@ _START = 4
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f\xc0\xc1\xf5-\xff]|(?<![\x80-\xff])[\x80-\xbf]")
 _GLANCE, _FRAME_END = 64, 1024
 """So much of a chunk's start, and of its end, tells whether the stream is binary."""
-_FRAMED_TYPES = (b"application/grpc", b"application/connect+")
 
 # Base64 and hex may be wrapped over lines, as in MIME, PEM and a forge's JSON for a file.
 NARROWEST = 60
@@ -206,40 +207,22 @@ class Scrubber:
 class MessageScrubber(Scrubber):
     """For gRPC's length-prefixed messages: the peer may wait for an answer to each whole one."""
 
-    _PREFIX = 5
-
     def __init__(self, current: Callable[[], Replacements]) -> None:
         super().__init__(current, fixed=True)
-        self._prefix = b""
-        self._left = 0
+        self._frames = Frames()
 
     def feed(self, chunk: bytes) -> bytes:
-        whole = self._last_message_end(chunk)
-        if not whole:
+        whole = len(chunk) - self._frames.feed(chunk)
+        if whole <= 0:
             return super().feed(chunk)
         return super().feed(chunk[:whole]) + self.finish() + super().feed(chunk[whole:])
-
-    def _last_message_end(self, chunk: bytes) -> int:
-        at = last = 0
-        while at < len(chunk):
-            if missing := self._PREFIX - len(self._prefix):
-                self._prefix += chunk[at : at + missing]
-                if len(self._prefix) < self._PREFIX:
-                    break
-                at += missing
-                self._left = int.from_bytes(self._prefix[1:])
-            taken = min(self._left, len(chunk) - at)
-            at, self._left = at + taken, self._left - taken
-            if not self._left:
-                last, self._prefix = at, b""
-        return last
 
 
 class Scrubbing:
     """What is to be kept out of one host's responses. It is false if there is nothing."""
 
     def __init__(self, current: Callable[[], Replacements] | None) -> None:
-        self._current = current or _nothing
+        self._current = current or partial(Replacements, ())
         self._needed = current is not None
 
     def __bool__(self) -> bool:
@@ -254,10 +237,6 @@ class Scrubbing:
 
     def scrubber(self, content_type: bytes | None = None, fixed: bool = False) -> Scrubber:
         """With `fixed`, a dummy is cut or padded to its secret's length."""
-        if content_type and content_type.lower().startswith(_FRAMED_TYPES):
+        if content_type and content_type.lower().startswith(FRAMED_TYPES):
             return MessageScrubber(self._current)
         return Scrubber(self._current, fixed)
-
-
-def _nothing() -> Replacements:
-    return Replacements(())

@@ -3,14 +3,15 @@
 A secret is recognised only once enough of it has come. By then its start must not have left.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from egress.credentials.frames import FRAMED_TYPES, Frames
 from egress.leaks.decoding.archives import declared_in
 from egress.leaks.hit import Hit, Uninspectable
-from egress.leaks.pauses import Frames, ends_a_line, is_framed
 from egress.leaks.redaction import is_one_value, is_reachable, overwrite
 from egress.leaks.scanner import Scanner
 from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspectable
@@ -28,6 +29,11 @@ _AFTER_A_PAUSE = 1024
 _EDGE = 64
 _MOST_UNFINISHED = 256
 _FLUSHED = b"\0\0\xff\xff"  # deflate's sync flush
+_LINE = 256
+_JSON_END = re.compile(rb'(?:[}\]]\r?\n|["}\]]\})\Z')
+# A line of wrapped base64, or of text that is sent a character or two at a time.
+_GOES_ON = re.compile(rb"[\w+/=-]{16}\Z|\A\W*+\w?+\W*+\w?+\W*+\Z")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 class StreamScan:
@@ -51,8 +57,9 @@ class StreamScan:
         self._new: list[Finding] = []
         self._refusal: Decision | None = None
         self._is_body = headers is not None
-        content_type = header(headers or (), b"content-type") or b""
-        self._frames = Frames() if is_framed(content_type) else None
+        content_type = (header(headers or (), b"content-type") or b"").lower()
+        is_framed = content_type.startswith(FRAMED_TYPES) and b"-text" not in content_type
+        self._frames = Frames() if is_framed else None
         self._waiting: list[Hit] = []
         self._unfinished: list[tuple[Hit, int]] = []
         """Tokens in compressed data that may go on, each with how far the stream may leave."""
@@ -134,15 +141,19 @@ class StreamScan:
         return at_edge and (hit.kind == "pattern" or (self._is_body and self._redacts(hit)))
 
     def _safe_until(self, chunk: bytes) -> int:
+        """Where the sender may be waiting for an answer, nothing can be held back.
+
+        That goes by the data's shape only. If it depended on a secret, what is held back would
+        give that secret away a character at a time.
+        """
         size, contents = self._chunks.size, self._chunks.unpacker.contents
         if self._frames:
-            self._frames.feed(chunk)
-            return max(self._frames.complete, size - (HOLD_PACKED if contents else HOLD))
+            return size - min(self._frames.feed(chunk), HOLD_PACKED if contents else HOLD)
         if contents:
             flushed = not chunk or self._held.endswith(_FLUSHED)
-            paused = flushed and all(ends_a_line(each.context) for each in contents)
+            paused = flushed and all(_ends_a_line(each.context) for each in contents)
             return size if paused else size - HOLD_PACKED
-        return size if self._is_body and ends_a_line(self._chunks.context) else size - HOLD
+        return size if self._is_body and _ends_a_line(self._chunks.context) else size - HOLD
 
     def _act(self, hits: list[Hit], ended: bool) -> None:
         for hit in hits:
@@ -186,3 +197,18 @@ class StreamScan:
     def _refuse(self, decision: Decision) -> Refused:
         self._refusal, self._held = decision, b""
         return Refused(decision)
+
+
+def _ends_a_line(data: bytes) -> bool:
+    """Whether it ends with a whole JSON value, or a line of text that is complete in itself."""
+    if not data.endswith((b"\n", b"}")):
+        return False
+    tail = data[-_LINE:]
+    if _CONTROL.search(tail[-64:]):
+        return False
+    line = tail.rstrip(b"\r\n").rpartition(b"\n")[2]
+    if _JSON_END.search(tail[-4:]):
+        return True
+    if not tail.endswith(b"\n") or b"-----BEGIN" in tail:
+        return False
+    return tail.endswith((b"\n\n", b"\n\r\n")) or not _GOES_ON.search(line[-64:])
