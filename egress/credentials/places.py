@@ -1,4 +1,4 @@
-"""Puts a value where a dummy stands in a header, a query or a body.
+"""Puts a value where a dummy stands in a header, a path, a query or a body.
 
 A dummy counts only where it stands whole. Joined to other text, say after a `%`, the origin could
 read the secret as something else and echo it in a form that scrubbing does not know.
@@ -18,6 +18,8 @@ from urllib.parse import quote, unquote_to_bytes
 import msgspec
 
 from egress.credentials.dummies import encoded_login
+from egress.policy.globs import Glob, finder_for, globs_of
+from egress.policy.paths import readings
 
 BLANK = b"*"
 MOST_FIELDS = 1000
@@ -25,6 +27,8 @@ MOST_FIELDS = 1000
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _FORM_START = re.compile(rb"(?:[\w%.+*~$@-][\w%.+*~$@:\[\]-]*)?[=&]")
+_UNESCAPED = "/:@!$&'()*+,="  # RFC 3986 section 3.3, less `;`, at which some servers cut.
+_finder_for = cache(finder_for)
 
 
 def in_header(value: bytes, dummy: bytes, secret: bytes | None) -> bytes:
@@ -45,6 +49,32 @@ def in_header(value: bytes, dummy: bytes, secret: bytes | None) -> bytes:
         return value
     again = base64.b64encode(changed)
     return value.replace(encoded, again[: len(encoded)] if secret is None else again)
+
+
+def in_path(path: str, pattern: str, dummy: bytes, secret: bytes | None) -> str:
+    """The path with the secret at the `{}` of a pattern such as `/bot{}/**`."""
+    for written, safe in ((dummy.decode(), _UNESCAPED), (quote(dummy, safe=""), "")):
+        before, found, after = path.partition(written)
+        if found and written not in after and _stands_in_place(path, pattern, dummy):
+            new = BLANK.decode() * len(written) if secret is None else quote(secret, safe=safe)
+            return before + new + after
+    return path
+
+
+def values_in(path: str, pattern: str) -> set[bytes]:
+    """What stands at the pattern's `{}`, however a server reads the path."""
+    return set(filter(None, map(_finder_for(pattern), readings(path))))
+
+
+def _stands_in_place(path: str, pattern: str, dummy: bytes) -> bool:
+    """Under every reading, or `/botDUMMY/../echo` would take the real value elsewhere."""
+    globs = _globs(pattern, dummy)
+    return all(any(glob.matches(each) for glob in globs) for each in readings(path))
+
+
+@cache
+def _globs(pattern: str, dummy: bytes) -> list[Glob]:
+    return globs_of(pattern.replace("{}", dummy.decode()))
 
 
 def in_form(form: bytes, names: Collection[str], dummy: bytes, secret: bytes | None) -> bytes:

@@ -2,8 +2,12 @@
 
 import re
 
-from egress.credentials.randomness import share_of_words
-
+_WORD = re.compile(rb"[A-Z][a-z]{3,}|(?<![A-Z])[a-z]{4,}|[A-Z]{4,}|(?<![^\W_])[a-z]{2,3}(?![^\W_])")
+_UNSPEAKABLE = re.compile(
+    rb"[^aeiouy]{5}|[aeiou]{4}|q[^ul]|[jv][^aeiouy]|[^aeiouyn][xz]|[xz][^aeiouyptc]|[^aeiouybdn]j"
+    rb"|[bcdfgkp][bfgkvw][^aeiouyrl]|[aiuy]h[^aeiouy]|[iuy]w|ii|uu|yy|[iu]y[a-z]"
+)
+_LONGEST_JUDGED = 512
 _ENOUGH_BITS = 36
 """A value that tells this much does not turn up by chance in a run's traffic."""
 _ALWAYS_STRONG = 20
@@ -23,6 +27,19 @@ _NO_TOKEN = re.compile(rb"\w+://.*|[~.]?(?:/[a-z._-]+){2,}|[\d:.TZ+-]+|(.)\1+")
 """A URL, a path, a time or a number, or a mask."""
 # Rough guesses at what one character tells. They only have to sort words from random text.
 _IN_A_WORD, _DIGIT, _SEPARATOR, _OTHER = 2, 3.3, 2, 5.5
+
+
+def share_of_words(text: bytes) -> float:
+    """How much of it reads as words, from 0 to 1: most of a name, a placeholder or a phrase."""
+    text = text[:_LONGEST_JUDGED]
+    in_words = sum(len(word) for word in _WORD.findall(text) if _is_word(word.lower()))
+    letters = len(text.translate(None, b" -_./:@"))
+    return in_words / letters if letters else 1
+
+
+def looks_random(text: bytes) -> bool:
+    """Tells the random part of a secret from words. Never a finding by itself."""
+    return len(set(text)) >= min(6, len(text) // 2 + 1) and share_of_words(text) < 2 / 3
 
 
 def is_weak(value: bytes) -> bool:
@@ -81,10 +98,16 @@ def _in_words(value: bytes) -> int:
 
 
 def _reads_as_words(letters: bytes) -> bool:
-    hexadecimal = not letters.strip(b"abcdef")
-    if len(letters) > _LONGEST_WORD and share_of_words(letters) < 1:
-        return False
-    return not hexadecimal and _count(letters, b"aeiouy") * 5 >= len(letters)
+    return _has_vowels(letters) and (len(letters) <= _LONGEST_WORD or share_of_words(letters) >= 1)
+
+
+def _is_word(letters: bytes) -> bool:
+    return _has_vowels(letters) and not _UNSPEAKABLE.search(letters)
+
+
+def _has_vowels(letters: bytes) -> bool:
+    """As many as words have, and not just by being hexadecimal."""
+    return bool(letters.strip(b"abcdef")) and _count(letters, b"aeiouy") * 5 >= len(letters)
 
 
 def _count(text: bytes, characters: bytes) -> int:

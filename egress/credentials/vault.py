@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from egress.compression import codings_in
 from egress.credentials import places
 from egress.credentials.dummies import make_dummy
-from egress.credentials.paths import in_path
 from egress.credentials.scrubber import Replacements, Scrubbing
 from egress.credentials.secret import Secret
 from egress.credentials.spellings import has_weak_part, spellings
@@ -180,7 +179,7 @@ class Vault:
             headers = (*request.headers[:index], (key, new), *request.headers[index + 1 :])
             request = replace(request, headers=headers)
         for pattern in named["path"]:
-            request = replace(request, path=in_path(request.path, pattern, dummy, secret))
+            request = replace(request, path=places.in_path(request.path, pattern, dummy, secret))
         if named["query"] and request.query:
             query = places.in_form(request.query.encode("latin-1"), named["query"], dummy, secret)
             request = replace(request, query=query.decode("latin-1"))

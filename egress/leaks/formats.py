@@ -8,7 +8,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from egress.credentials.randomness import looks_random
+from egress.credentials.strength import looks_random
 
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _PLACEHOLDER = re.compile(

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 import msgspec
 from msgspec import Struct
 
-from egress.credentials.paths import values_in
-from egress.credentials.randomness import looks_random
+from egress.credentials.places import values_in
+from egress.credentials.strength import looks_random
 from egress.leaks.hit import Hit
 from egress.leaks.tokens import holds_secret
 from egress.policy.model import Place

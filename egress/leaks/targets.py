@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from egress.credentials.dummies import encoded_login, public_prefix
-from egress.credentials.randomness import looks_random, share_of_words
 from egress.credentials.secret import Secret
-from egress.credentials.strength import is_plain_word, is_weak
+from egress.credentials.strength import is_plain_word, is_weak, looks_random, share_of_words
 from egress.credentials.vault import Vault
 from egress.leaks.hit import LONG_PIECE
 from egress.leaks.matching.documents import Documents

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from statistics import fmean
 
-from egress.credentials.randomness import looks_random
+from egress.credentials.strength import looks_random
 from egress.leaks.formats import FORMATS, KEY_GAP, Format
 from egress.leaks.hit import Hit
 from egress.leaks.regexes import RegexSet, compiled

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct, field
 
-from egress.credentials.randomness import looks_random
+from egress.credentials.strength import looks_random
 from egress.leaks.matching.folding import fold
 from egress.leaks.matching.known import SHORTEST
 from egress.leaks.protected.settings import (

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from egress.credentials.randomness import looks_random, share_of_words
+from egress.credentials.strength import looks_random, share_of_words
 from egress.leaks.matching.known import SHORTEST
 
 # As shells, cmd, PowerShell, Dockerfiles, YAML and JSON write it, commented out or not.
