@@ -4,7 +4,6 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 import brotli
 
@@ -21,13 +20,6 @@ MOST_LAYERS = 3
 
 class CompressionError(Exception):
     """The encoding is unknown, or the data is not in it. The message never quotes the data."""
-
-
-class _Layer(Protocol):
-    @property
-    def complete(self) -> bool: ...
-
-    def feed(self, data: bytes) -> Iterator[bytes]: ...
 
 
 class _Zlib:
@@ -70,18 +62,17 @@ class _Zlib:
         return zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS
 
 
-class _Brotli:
+class BrotliStream:
     def __init__(self) -> None:
         self._stream = brotli.Decompressor()
         self.complete = True
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        piece = self._stream.process(data, output_buffer_limit=PIECE)
-        while piece:
+        while piece := self._stream.process(data, output_buffer_limit=PIECE):
             yield piece
             if self._stream.is_finished():
                 break
-            piece = self._stream.process(b"", output_buffer_limit=PIECE)
+            data = b""
         self.complete = self._stream.is_finished()
 
 
@@ -106,11 +97,11 @@ class _Zstd:
                 yield piece
 
 
-_LAYERS: dict[str, Callable[[], _Layer]] = {
+_LAYERS: dict[str, Callable[[], _Zlib | BrotliStream | _Zstd]] = {
     "gzip": lambda: _Zlib(gzip=True),
     "x-gzip": lambda: _Zlib(gzip=True),
     "deflate": lambda: _Zlib(gzip=False),
-    "br": _Brotli,
+    "br": BrotliStream,
     "zstd": _Zstd,
 }
 READABLE = frozenset({*_LAYERS, "identity"})

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 import brotli
 
-from egress.compression import CompressionError, Decompressor, codings_in, zstd
+from egress.compression import PIECE, BrotliStream, CompressionError, Decompressor, codings_in, zstd
 from egress.leaks.decoding.base_encodings import from_base64
 from egress.leaks.hit import Uninspectable
 from egress.leaks.regexes import compiled
 from egress.leaks.work_limit import FREE_DECLARED, FREE_UNPACKED
 from egress.policy.headers import Headers, header
 
-PIECE = 256 * 1024
 HEADER = 32
 """No more than this is needed to tell whether an archive starts somewhere."""
 PROBE = 16
@@ -214,14 +213,14 @@ class ZipLzma(Buffered):
         yield from super()._unpack(data)
 
 
-class Brotli(_Restartable[brotli.Decompressor]):
+class Brotli(_Restartable[BrotliStream]):
     """It has no magic number, so it is tried where a body or an encoded segment begins.
 
     Bytes after its end are an error too.
     """
 
     def __init__(self) -> None:
-        super().__init__("brotli", brotli.Decompressor)
+        super().__init__("brotli", BrotliStream)
 
     @staticmethod
     def may_start(data: bytes) -> bool:
@@ -235,12 +234,8 @@ class Brotli(_Restartable[brotli.Decompressor]):
         return True
 
     def _process(self, data: bytes) -> Iterator[bytes]:
-        while piece := self._state.process(data, output_buffer_limit=PIECE):
-            yield piece
-            if self._state.is_finished():
-                break
-            data = b""
-        if self._state.is_finished():
+        yield from self._state.feed(data)
+        if self._state.complete:
             self.unused = 0
 
 
