@@ -67,7 +67,7 @@ def _leaks(digest: Digest) -> AuditAnswer:
 
 
 def _refusals(digest: Digest) -> AuditAnswer:
-    question, total = "What was refused?", digest.refusals.total()
+    question, total = "What was refused?", digest.refusals
     if not total:
         return AuditAnswer("refusals", question, "Nothing", "plain")
     counts: Counter[tuple[str, str]] = Counter()

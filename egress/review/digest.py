@@ -17,7 +17,6 @@ from egress.records import (
     PackageRecord,
     PushRecord,
     Record,
-    RequestRecord,
     ResponseRecord,
     StartRecord,
     Traffic,
@@ -77,7 +76,7 @@ class Groups:
         group = self._exact.get(key)
         if group is None:
             group = self._new_or_coarser(key, entry)
-        elif group.query and group.query != _query(entry):
+        elif group.query and group.query != entry.request.query:
             group.query = None
             group.subject = _short(describe.subject(entry, query=False) + "?(several queries)")
         group.count += entry.count
@@ -102,7 +101,7 @@ class Groups:
         if len(self._exact) < self.rows:
             group = self._group(entry, describe.subject(entry), describe.detail(entry))
             self._exact[key] = group
-            group.credentials, group.query = entry.credentials, _query(entry)
+            group.credentials, group.query = entry.credentials, entry.request.query
             return group
         host, why = entry.host, self._outcome or entry.reason or ""
         key = (entry.record.run, host, why)
@@ -157,8 +156,7 @@ class Digest:
         self.leaks = LeakCount()
         self.ignored = 0
         """Attempts with a finding that the policy waives."""
-        self.refusals: Counter[str] = Counter()
-        """By reason."""
+        self.refusals = 0
         self.credentials: Counter[tuple[str, str]] = Counter()
         self.pushes: list[PushRecord] = []
         self.approvals: list[GrantRecord] = []
@@ -200,7 +198,7 @@ class Digest:
 
     def _read(self, folder: RunFolder, trusted: Keys) -> None:
         verification = Verification(folder, trusted)
-        refusals, leaks = self.refusals.total(), self.leaks.attempts
+        refusals, leaks = self.refusals, self.leaks.attempts
         self._pushed.clear()
         start, end = None, None
         for entry in join(verification):
@@ -222,7 +220,7 @@ class Digest:
                     self.kinds_sent |= {f.kind[:20] for f in entry.findings if f.outcome == "sent"}
                     self.in_pieces |= any(found.is_piece for found in entry.findings)
                 if entry.refused:
-                    self.refusals[(entry.reason or "refused")[:40]] += entry.count
+                    self.refusals += entry.count
             if entry.ignored:
                 self.ignored += entry.count
             for lane in _lanes(entry):
@@ -236,7 +234,7 @@ class Digest:
                 start or StartRecord(),
                 verification.verdict,
                 end,
-                self.refusals.total() - refusals,
+                self.refusals - refusals,
                 self.leaks.attempts - leaks,
             )
         )
@@ -304,9 +302,7 @@ def _row_key(entry: Entry) -> object:
         asked, response = entry.record, entry.response
         return (
             (record.run, asked.protocol, entry.host, asked.port, asked.reason),
-            (asked.method, asked.path, asked.credentials)
-            if isinstance(asked, RequestRecord)
-            else (),
+            (entry.request.method, entry.request.path, entry.credentials),
             response and (response.status, response.reason, response.error, response.notice),
             entry.all_findings,
         )
@@ -315,10 +311,6 @@ def _row_key(entry: Entry) -> object:
     if isinstance(record, PackageRecord):
         return record.run, record.ecosystem, record.name, record.version, record.file
     return record.run, record.seq, record.time
-
-
-def _query(entry: Entry) -> str | None:
-    return entry.record.query if isinstance(entry.record, RequestRecord) else None
 
 
 def _short(words: str) -> str:

@@ -35,6 +35,7 @@ _MOST_OPEN = 10_000
 _MOST_FINDINGS = 200
 _MOST_LEAKS_REMEMBERED = 100_000
 _SORTED_TOGETHER = 5000
+_NO_REQUEST = RequestRecord()
 # How a record's `rule` begins for an entry of `registries` or `git`.
 _SECTIONS = ("registries.", "{repo:")
 _PACKAGE_FILE = re.compile(
@@ -58,7 +59,7 @@ class Entry(Struct, gc=False):
     response: ResponseRecord | ExitRecord | None = None
     response_line: bytes = b""
     again: bool = False
-    """Its findings only repeat an earlier attempt's. `LeakCount.marking` sets it."""
+    """Its findings only repeat an earlier attempt's. `LeakCount.add` sets it."""
 
     def add(self, findings: tuple[Finding, ...]) -> None:
         self.findings = _joined(self.findings, tuple(f for f in findings if f.is_leak))
@@ -83,8 +84,13 @@ class Entry(Struct, gc=False):
         return self.findings + self.ignored
 
     @property
+    def request(self) -> RequestRecord:
+        """An empty one if the record is no request."""
+        return self.record if isinstance(self.record, RequestRecord) else _NO_REQUEST
+
+    @property
     def credentials(self) -> tuple[str, ...]:
-        return self.record.credentials if isinstance(self.record, RequestRecord) else ()
+        return self.request.credentials
 
     @property
     def let_out(self) -> bool:
@@ -117,33 +123,26 @@ class Decided(Entry):
 
     @property
     def by_gateway(self) -> bool:
-        return isinstance(self.record, RequestRecord) and self.record.by == "gateway"
+        return self.request.by == "gateway"
 
     @property
     def may_hide_package(self) -> bool:
         """A package's URL can look like any other: only a page or an API's answer is ruled out."""
-        (method, path), response = self._method_and_path(), self.response
-        if method not in ("GET", None) or not self._is_under_plain_rule():
+        request, response = self.request, self.response
+        if request.method not in ("GET", None) or not self._is_under_plain_rule():
             return False
         if response is None:
             return True
-        if response.document and not _PACKAGE_FILE.search(path):
+        if response.document and not _PACKAGE_FILE.search(request.path or ""):
             return False
         return response.bytes_down > 0 if response.status is None else response.status // 100 == 2
 
     @property
     def may_hide_push(self) -> bool:
-        method, path = self._method_and_path()
+        method, path = self.request.method, self.request.path or ""
         is_push = method == "POST" and path.endswith("/git-receive-pack")
-        return (
-            is_push or isinstance(self.record, ConnectionRecord)
-        ) and self._is_under_plain_rule()
-
-    def _method_and_path(self) -> tuple[str | None, str]:
-        record = self.record
-        return (
-            (record.method, record.path or "") if isinstance(record, RequestRecord) else (None, "")
-        )
+        is_unread = isinstance(self.record, ConnectionRecord)
+        return (is_push or is_unread) and self._is_under_plain_rule()
 
     def _is_under_plain_rule(self) -> bool:
         in_section = (self.record.rule or "").startswith(_SECTIONS)
@@ -290,29 +289,24 @@ class LeakCount:
     def attempts(self) -> int:
         return self.outcomes.total()
 
-    def marking(self, ended: Iterable[Entry]) -> Iterator[Entry]:
-        """Before any filter or sorting, since the order decides which attempt is the repeat."""
-        for entry in ended:
-            entry.again = self.add(entry)
-            yield entry
-
-    def add(self, entry: Entry) -> bool:
-        """Whether it repeats an earlier attempt."""
+    def add(self, entry: Entry) -> Entry:
+        """Marks a repeat. Call it before any filter or sorting: the order decides which is one."""
         if not entry.findings:
-            return False
+            return entry
         self.seen += entry.count
         keys = {
             hash((entry.record.run, leak_identity(entry.attempt, [found])))
             for found in entry.findings
         }
         if keys <= self._known:
-            return True
+            entry.again = True
+            return entry
         # Each piece of a value is another part of it.
         is_piece = any(found.is_piece for found in entry.findings)
         if not is_piece and len(self._known) < _MOST_LEAKS_REMEMBERED:
             self._known |= keys
         self.outcomes[tuple(text.by_outcome(entry.findings))] += 1
-        return False
+        return entry
 
 
 def leak_attempts(folder: RunFolder, totals: Totals) -> int:

@@ -90,7 +90,7 @@ class LogLines:
         if self._verbatim:
             yield from verbatim(records)
         else:
-            marked = LeakCount().marking(join(records))
+            marked = map(LeakCount().add, join(records))
             yield from self._lines(in_order(self._wanted.select(marked)))
         if records.verdict.status == "altered":
             self.altered.append(records.verdict)
