@@ -34,11 +34,10 @@ from enum import Enum, auto
 
 from msgspec import structs
 
-from egress.audit.documents import is_document
 from egress.gateway.run_state import RunState
 from egress.gateway.wire import Response, Target, UpstreamFailure
 from egress.policy.decision import Decision
-from egress.policy.headers import header
+from egress.policy.headers import header, is_document
 from egress.records import (
     MASK,
     DecisionRecord,

@@ -1,5 +1,6 @@
 """HTTP header lists, in their order and with their names' case kept."""
 
+import re
 from collections.abc import Container
 
 Headers = tuple[tuple[bytes, bytes], ...]
@@ -11,6 +12,7 @@ _READ_BY_THE_GATEWAY = frozenset(
         *(b"content-length", b"content-encoding", b"transfer-encoding"),
     }
 )
+_DOCUMENT = re.compile(rb"\s*[\w.-]+/(?:[\w.-]+\+)?(?:json|html|event-stream)\s*(?:;|$)", re.I)
 
 
 def header(headers: Headers, name: bytes) -> bytes | None:
@@ -36,3 +38,8 @@ def tokens(headers: Headers, name: bytes) -> list[bytes]:
 def named_by_connection(headers: Headers) -> set[bytes]:
     """The fields that are for the next hop alone (RFC 9110 section 7.6.1)."""
     return set(tokens(headers, b"connection")) - _READ_BY_THE_GATEWAY
+
+
+def is_document(content_type: bytes | None) -> bool:
+    """Tells an API's answer or a web page from a download that could be a package."""
+    return bool(content_type and _DOCUMENT.match(content_type))

@@ -10,7 +10,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from packageurl import PackageURL
 
-from egress.audit.documents import is_document
+from egress.policy.headers import is_document
 from egress.review.export.ocsf import OCSF_VERSION
 from tests.audit.runs import HOSTILE, Recording, egress, found
 
