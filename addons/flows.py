@@ -5,11 +5,12 @@ what it holds. The hooks are called from here, and a part goes back only once th
 """
 
 import asyncio
+import gc
 import logging
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from mitmproxy.proxy.layers.http import HttpErrorHook  # type: ignore[attr-defin
 from mitmproxy.proxy.layers.websocket import WebsocketEndHook, WebSocketMessageInjected
 from mitmproxy.utils.human import parse_size
 from msgspec import structs
-from wsproto.frame_protocol import Opcode
+from wsproto.frame_protocol import CloseReason, Opcode
 
 from egress.gateway.addon_link import BROKEN, Data, End, Link, Part, RequestHead, Stopped
 from egress.gateway.control import socket_address
@@ -38,12 +39,15 @@ HOLD_SECONDS = 2.0
 DOWNLOAD_SECONDS = 10.0
 """The longest that a response is held: pip gives up on a server that is silent for fifteen."""
 STREAMS = ("text/event-stream", "application/grpc")
+MAX_GARBAGE = 64 * 2**20
+"""mitmproxy leaves each flow in a cycle, and Python's collector counts objects, not bytes."""
 SPARE_PAIRS = 16
 """Dialled ahead, so that a request does not wait for a dial."""
 RESUME_SECONDS = 0.05
 """How often an intercepted flow is looked at. mitmproxy gives no sign when one is killed."""
 MESSAGE_OVERHEAD = 1024
 """What a kept message counts for beyond its content, so that empty ones are bounded too."""
+SCRIPT_PACKAGE = "__mitmproxy_script__"  # As mitmproxy names its scripts' modules.
 CALLED = {
     *("load", "configure", "running", "update", "done", "add_log"),
     *("requestheaders", "request", "responseheaders", "response", "error"),
@@ -53,22 +57,25 @@ CALLED = {
 Side = Literal["request", "response"]
 
 
-async def serve_flows(path: Path) -> None:
+async def serve_flows(path: Path) -> bool:
     """Until the gateway goes. If this fails, the gateway sees it and stops the run."""
-    spare, flows = asyncio.Semaphore(SPARE_PAIRS), set()
+    spare, flows, garbage = asyncio.Semaphore(SPARE_PAIRS), set(), 0
 
     async def dial() -> Link:
         with socket_address(path) as address:
             return Link(*await asyncio.open_unix_connection(address, limit=2**18))
 
     async def serve(up: Link, down: Link) -> None:
-        try:
-            if isinstance(head := await up.receive(), RequestHead):
-                spare.release()
-                await FlowDriver(head.request, up, down).run()
-        finally:
-            up.close()
-            down.close()
+        nonlocal garbage
+        with closing(up), closing(down):
+            head = await up.receive()
+            spare.release()
+            if isinstance(head, RequestHead):
+                kept = await FlowDriver(head.request, up, down).run()
+                garbage += kept
+        if garbage > MAX_GARBAGE:
+            garbage = 0
+            gc.collect()
 
     async def keep_dialling() -> bool:
         while await spare.acquire():
@@ -77,13 +84,11 @@ async def serve_flows(path: Path) -> None:
         return True
 
     async def watch(lifeline: Link) -> bool:
-        try:
-            return bool(await lifeline.receive())
-        finally:
-            lifeline.close()
+        return bool(await lifeline.receive())
 
-    with suppress(ConnectionError, FileNotFoundError):
-        await both(watch(await dial()), keep_dialling())
+    with suppress(ConnectionError, FileNotFoundError), closing(await dial()) as lifeline:
+        await both(watch(lifeline), keep_dialling())
+    return True
 
 
 def warn_of_idle_hooks(scripts: Iterable[object], *also_called: str) -> None:
@@ -131,7 +136,8 @@ class FlowDriver:
         self._one_message = asyncio.Lock()
         self._kept = 0
 
-    async def run(self) -> None:
+    async def run(self) -> int:
+        """Gives the size of the bodies and messages that the flow holds."""
         proxyserver, it = ctx.master.addons.get("proxyserver"), self.flow
         try:
             # That is where `inject.websocket` looks for the flow's connection.
@@ -143,10 +149,12 @@ class FlowDriver:
                 it.error = flow.Error((self._stopped or Stopped("it was broken off")).message)
             if it.websocket:
                 it.websocket.timestamp_end = time.time()
+                it.websocket.close_code = it.websocket.close_code or CloseReason.ABNORMAL_CLOSURE
                 await ctx.master.addons.trigger_event(WebsocketEndHook(it))
             elif it.error:
                 await ctx.master.addons.trigger_event(HttpErrorHook(it))
             await ctx.master.addons.trigger_event(hooks.UpdateHook([it]))
+        return self._kept
 
     async def _direction(self, side: Side) -> bool:
         """Returns once the gateway is done with the request."""
@@ -168,9 +176,8 @@ class FlowDriver:
         if not await self._pass_message("request", self._raw.has_body):
             await self._answer()
             return
-        while True:
-            if isinstance(part := await self._receive("request"), Message | Ping | Close):
-                await self._pass_frame("request", part)
+        while True:  # What is left of a body that a script replaced is dropped here.
+            await self._pass_frames("request")
 
     async def _response(self) -> None:
         head, it = await self._receive("response"), self.flow
@@ -213,7 +220,7 @@ class FlowDriver:
             await self._hook(side)
         if side == "request" and self.flow.response:
             return False
-        message, answer = self._message(side), self.flow.response
+        message = self._message(side)
         if (content := message.raw_content) is not None or not arrives:
             if content != arrived and "content-length" in message.headers:
                 message.headers["content-length"] = str(len(content or b""))
@@ -227,8 +234,8 @@ class FlowDriver:
             if asked_to_stream:
                 answer = self.flow.response
                 await self._hook(side)
-            if asked_to_stream and self._decider and self.flow.response is not answer:
-                raise Stop(self._verdict("answered it in mid-stream"))
+                if self._decider and self.flow.response is not answer:
+                    raise Stop(self._verdict("answered it in mid-stream"))
         message.timestamp_end = time.time()
         link.post(End(_fields(message.trailers)))
         return True
@@ -252,6 +259,7 @@ class FlowDriver:
                             return []
                         held.append(data)
                         size += len(data)
+                        self._kept += len(data)
         message.stream = True
         return held
 
@@ -320,39 +328,31 @@ class FlowDriver:
         await self._hook("response")
         link.post(self._head("response", False))
         if it.response.status_code == 101:
-            await self._hook("websocket_start")
-            while isinstance(part := await self._receive("response"), Message | Ping | Close):
-                await self._pass_frame("response", part)
+            async with self._one_message:  # The client's first may come while an async hook waits.
+                await self._hook("websocket_start")
+            await self._pass_frames("response")
         else:
             await link.write(it.response.raw_content or b"")
         link.post(End())
 
-    async def _pass_frame(self, side: Side, frame: Message | Ping | Close) -> None:
-        socket = self.flow.websocket
-        assert socket
-        if isinstance(frame, Close) and socket.close_code is None:
-            socket.close_code, socket.closed_by_client = frame.code, side == "request"
-            socket.close_reason = frame.data.decode(errors="replace")
-        if not isinstance(frame, Message):
-            await self._links[side].send(frame)
-            return
-        # The engine hands a long message on in parts. Past the limit, each piece is shown alone.
+    async def _pass_frames(self, side: Side) -> None:
+        """The engine hands a long message on in parts. Past MAX_HELD, each piece is shown alone."""
         first, content = True, bytearray()
-        while True:
+        while isinstance(frame := await self._receive(side), Message | Ping | Close):
+            socket = self.flow.websocket
+            assert socket
+            if isinstance(frame, Close) and socket.close_code is None:
+                socket.close_code, socket.closed_by_client = frame.code, side == "request"
+                socket.close_reason = frame.data.decode(errors="replace")
+            if not isinstance(frame, Message):
+                await self._links[side].send(frame)
+                continue
             content += frame.data
             if frame.final or len(content) >= MAX_HELD:
                 kind = Opcode.TEXT if frame.text else Opcode.BINARY
                 shown = websocket.WebSocketMessage(kind, side == "request", bytes(content))
                 await self._pass_shown(shown, frame.final, whole=first and frame.final)
-                first, content = False, bytearray()
-            if frame.final:
-                return
-            while isinstance(part := await self._receive(side), Ping):
-                await self._links[side].send(part)
-            if not isinstance(part, Message):
-                await self._links[side].send(part)
-                return
-            frame = part
+                first, content = frame.final, bytearray()
 
     async def _pass_shown(
         self, message: websocket.WebSocketMessage, final: bool = True, whole: bool = True
@@ -428,13 +428,13 @@ def _failure(error: BaseException, function: Callable[..., Any] | None, where: s
     logging.error(f"An addon failed in {where}, so its request is refused.", exc_info=error)
     if function is None:
         return Stopped(f"the addons left a {where} that cannot be sent ({type(error).__name__})")
-    place = _place(function)
-    place = next(lines_in(place.rpartition(":")[0], error), place)
-    message = f"the addon {Path(place).name} raised {type(error).__name__} in {where}"
-    return Stopped(message, place)
+    place = line_in_script(error) or _place(function)
+    return Stopped(f"the addon {Path(place).name} raised {type(error).__name__} in {where}", place)
 
 
-def lines_in(file: str, error: BaseException) -> Iterator[str]:
-    """Each `file:line` of that file in an error's traceback, the innermost first."""
-    frames = reversed(traceback.extract_tb(error.__traceback__))
-    return (f"{file}:{frame.lineno}" for frame in frames if frame.filename == file)
+def line_in_script(error: BaseException) -> str | None:
+    """The innermost `file:line` of its traceback that is a script's, and no library's."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").startswith(SCRIPT_PACKAGE):
+            return f"{frame.f_code.co_filename}:{line}"
+    return None

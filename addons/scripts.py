@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import threading
-from importlib.util import decode_source
+from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -20,9 +20,10 @@ from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.master import Master
 
 from egress.gateway.messages import ADDONS_LOADED, Script, decode
+from egress.gateway.side_work import both
 
 from .engine.limits import allow_enough_files
-from .flows import lines_in, serve_flows, warn_of_idle_hooks
+from .flows import SCRIPT_PACKAGE, line_in_script, serve_flows, warn_of_idle_hooks
 
 
 async def main(socket: Path) -> None:
@@ -36,15 +37,15 @@ async def main(socket: Path) -> None:
     warn_of_idle_hooks(modules)
     threading.Thread(target=_end_with_input, daemon=True).start()
     print(f"\n{ADDONS_LOADED}")
-    await serve_flows(socket)
+    await both(serve_flows(socket), master.should_exit.wait())
     await master.addons.trigger_event(hooks.DoneHook())
     os._exit(0)  # The host is waiting, and a script may have left a thread behind.
 
 
 async def _load(master: Master, script: Script) -> ModuleType:
     """From the bytes that were hashed, and never from the file."""
-    path = script.path
-    module = ModuleType(f"__mitmproxy_script__.{Path(path).stem}")
+    path, name = script.path, Path(script.path).stem
+    module = ModuleType(f"{SCRIPT_PACKAGE}.{name}")
     module.__dict__.update(__file__=path, name=path)
     sys.modules[module.__name__] = module
     try:
@@ -55,12 +56,14 @@ async def _load(master: Master, script: Script) -> ModuleType:
         await master.addons.invoke_addon(module, hooks.ConfigureHook(master.options.keys()))
         await master.addons.invoke_addon(module, hooks.RunningHook())
     except BaseException as error:
-        place = next(lines_in(path, error), f"{path}:{getattr(error, 'lineno', 1)}")
+        place = line_in_script(error) or f"{path}:{getattr(error, 'lineno', 1)}"
         why = " ".join(f"{type(error).__name__}: {error}".split())
         if isinstance(error, ImportError):
-            why += ". An addon can import only the standard library, mitmproxy and its libraries"
+            why += ". It can import only the standard library, mitmproxy and the addons before it"
         print(f"\n{place}: the addon cannot load: {why}", file=sys.__stderr__, flush=True)
         os._exit(1)
+    if name.isidentifier() and name not in sys.modules and not find_spec(name):
+        sys.modules[name] = module
     return module
 
 

@@ -112,7 +112,6 @@ class Egress:
             raise EgressError(problem)
         if not options.egress_policy:
             raise EgressError("name the policy: --set egress_policy=egress.yaml")
-        policy = load_policy(Path(options.egress_policy).expanduser())
         (listener,) = self._proxyserver.servers
         if not listener.mode.listen_host(options.listen_host):
             # By default mitmproxy listens on every address, and has begun before a script loads.
@@ -123,7 +122,7 @@ class Egress:
         self._beyond_loopback = not ip_address(host).is_loopback
         socket = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "addons.sock")
         proxy = Proxy(
-            policy,
+            load_policy(Path(options.egress_policy).expanduser()),
             f"{LOOPBACK}:0",
             Path(options.egress_run_dir).expanduser() if options.egress_run_dir else None,
             options.egress_private_network,
@@ -137,15 +136,12 @@ class Egress:
         self._serving = asyncio.create_task(self._serve(proxy, socket))
 
     async def _serve(self, proxy: Proxy, socket: Path) -> None:
-        async def ended() -> bool:
-            return await asyncio.to_thread(proxy.ended.wait)
-
         async def flows() -> bool:
             await serve_flows(socket)
             return False
 
         try:
-            await both(ended(), flows())
+            await both(asyncio.to_thread(proxy.ended.wait), flows())
         except asyncio.CancelledError:  # mitmproxy is ending abruptly, and has not called `done`.
             proxy.ended.set()
             self._stack.close()

@@ -28,6 +28,8 @@ from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import Headers, tokens
 from egress.policy.model import ADDONS_RULE
 from egress.policy.normalise import normalise
+from egress.policy.request import Request
+from egress.policy.route import Reply
 
 MAX_SPARE_LINKS = 256
 """The scripts' process dials a few ahead. Only a script that dials by itself gets this far."""
@@ -35,6 +37,7 @@ MAX_EVIDENCE = 64 * 2**10
 """So much of a body is scanned for the record even if the scripts never pass it on."""
 FLUSH_SECONDS = 1.0
 """When a response breaks off, what the scripts still have of it gets this long to arrive."""
+INCOMPLETE = "its response was cut off while the addons held it. `egress log` has the cause"
 MAX_MESSAGE = 300
 POLICY_VIOLATION = 1008  # RFC 6455 section 7.4.1
 
@@ -78,7 +81,7 @@ class AddonClient:
         self.passed = False
         """`request` has come back from the scripts. No other may be sent on."""
         self.refusal: Decision | None = None
-        self._answered_by_script = False
+        self._answered_by_script = self._origin_answered = False
         self._links: tuple[Link, ...] = ()
         self._jobs: list[asyncio.Task[None]] = []
         self._evidence = b""
@@ -102,6 +105,9 @@ class AddonClient:
                 await self._refuse(self.refusal)
             elif delivery and self._ended:
                 await asyncio.wait([delivery], timeout=FLUSH_SECONDS if self._aborted else None)
+                if self._aborted and self._origin_answered:
+                    # With no answer at all, some clients would send the request again.
+                    await self._end_with(lambda request: replies.failure(request, 502, INCOMPLETE))
         except asyncio.CancelledError:
             pass
         finally:
@@ -181,19 +187,17 @@ class AddonClient:
                 raise Refused(_refusal(part))
 
     async def _refuse(self, refusal: Decision) -> None:
-        client = self._client
         if self._socket:
             self._socket.close(POLICY_VIOLATION, f"Egress refused a message ({refusal.reason})")
-        elif not self._responded:
+        await self._end_with(lambda request: replies.refusal(request, refusal))
+
+    async def _end_with(self, reply: Callable[[Request], Reply]) -> None:
+        """The client gets the gateway's own reply, unless another has begun."""
+        if not self._responded:
             self._responded = True
-            reply = replies.refusal(normalise(client.request)[0], refusal)
-            headers = (*reply.headers, (b"Content-Length", b"%d" % len(reply.body)))
-            phrase = reply.phrase.encode()
-            with suppress(ClientGone):
-                client.respond(Response(reply.status, phrase, headers, bool(reply.body)))
-                await client.write(reply.body)
-                client.end()
-        client.abort()
+            request = normalise(self._client.request)[0]
+            await replies.send(self._client, request, reply(request))
+        self._client.abort()
 
     def _stop(self, part: Part) -> Refused:
         self.refusal = _refusal(part)
@@ -210,15 +214,12 @@ class AddonClient:
                 return evidence if self._evidence_is_whole else b""
             return evidence or await self._client.read()
         while not self._read_all:
-            match part := await self._up.receive():
-                case Data(b""):
-                    pass
-                case Data():
-                    return part.data
-                case End():
-                    self.trailers, self._read_all = part.trailers, True
-                case _:
-                    raise self._stop(part)
+            if isinstance(part := await self._up.receive(), End):
+                self.trailers, self._read_all = part.trailers, True
+            elif not isinstance(part, Data):
+                raise self._stop(part)
+            elif part.data:
+                return part.data
         return b""
 
     @property
@@ -227,6 +228,7 @@ class AddonClient:
 
     def respond(self, response: Response) -> None:
         if self._open:
+            self._origin_answered = True
             self._down.post(response)
 
     async def write(self, data: bytes) -> None:

@@ -22,6 +22,7 @@ MIB = 2**20
 SCRIPT = """
 import asyncio, os
 from mitmproxy import ctx, http
+from mitmproxy.script import concurrent
 
 def fail_in(place, flow):
     if flow.request.query.get("fail") == place:
@@ -34,6 +35,7 @@ def shouting(place, flow):
         return piece.upper() + b"+" * bool(piece)
     return callback
 
+@concurrent
 def requestheaders(flow):
     fail_in("requestheaders", flow)
     if "shout-up" in flow.request.query:
@@ -71,7 +73,15 @@ def response(flow):
     if "spoil" in flow.request.query:
         flow.response.headers["x-bad"] = "a\\r\\nb"
 
+async def websocket_start(flow):
+    await asyncio.sleep(0.2)
+    flow.metadata["started"] = True
+
+def websocket_end(flow):
+    print("closed with", int(flow.websocket.close_code))
+
 def websocket_message(flow):
+    assert flow.metadata["started"]
     message = flow.websocket.messages[-1]
     if message.content == b"fail":
         fail_in("message", flow)
@@ -285,6 +295,16 @@ def test_a_response_that_breaks_off_is_not_passed_on_as_whole(gateway, far):
     assert broken.value.partial == b"data: 0\n\n"
 
 
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_held_response_that_breaks_off_is_a_502_and_is_not_asked_for_again(gateway, far, version):
+    """curl repeats even a POST when a connection that it has used before closes in silence."""
+    urls = far.url("api.test"), far.url("api.test", "/reset?after=10")
+    said = gateway.curl(version, "-dorder", "-w%{http_code}", *urls).stdout
+    assert said.startswith("ok200Egress allowed this request")
+    assert said.endswith("502")
+    assert [each.path for each in far.requests] == ["/", "/reset"]
+
+
 @pytest.mark.parametrize(("host", "path"), [("attacker.test", "/a/B"), ("api.test", "/a/B?kill")])
 def test_a_grpc_client_is_told_of_a_refusal(gateway, far, host, path):
     trust = grpc.ssl_channel_credentials((gateway.folder / "ca.pem").read_bytes())
@@ -321,6 +341,16 @@ def test_large_bodies_stream_both_ways_in_bounded_memory(gateway, far, sink, ver
     assert peak_memory(gateway) - before < size / 2
 
 
+@pytest.mark.slow
+def test_held_bodies_do_not_pile_up(stock, sink):
+    script = "import gc; gc.disable()  # As if its turn had not come."
+    gateway = stock({"allow": [f"api.test:{sink.port}"]}, script=script)
+    before = peak_memory(gateway)
+    url = sink.url("api.test", f"/download?size={7 * MIB}&n=[1-50]")
+    assert gateway.curl(url, "-o", os.devnull, "-w%{http_code}").stdout == "200" * 50
+    assert peak_memory(gateway) - before < 200 * MIB
+
+
 def test_a_client_that_does_not_read_holds_the_origin_back(gateway, far):
     before, last = far.sent, None
     with gateway.stream("GET", far.url("api.test", f"/download?size={2000 * MIB}")):
@@ -349,6 +379,7 @@ def test_a_websocket_ends_when_a_script_raises_or_makes_a_leak(gateway, far, rea
             client.recv()
     assert gateway.wait_for_record("response", id=last_request(gateway)["id"])["reason"] == reason
     assert far.requests[0].messages == []
+    wait_for(lambda: f"closed with {1008 if reason == 'leak' else 1006}" in gateway.stderr)
 
 
 def test_many_requests_at_once_each_get_their_own_answer(gateway, far):

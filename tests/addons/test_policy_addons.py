@@ -12,14 +12,16 @@ from egress import Sandbox
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import load_policy
 from tests.addons.stock import write_script
+from tests.registries.servers import PythonIndex
 from tests.support.cli import egress, read_records, write_policy
 from tests.support.compose import Project, installed_compose
+from tests.support.git_server import GIT_ENV, GitServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "addons"
 REAL = secrets.token_hex(20)
 LOOKS_AROUND = """
 import glob, json, os, pathlib, socket
-from mitmproxy import http
+from mitmproxy import ctx, http
 
 seen = []
 
@@ -36,6 +38,9 @@ def request(flow):
         raise KeyError("x")
     if flow.request.path == "/die":
         os._exit(1)
+    if flow.request.path == "/shutdown":
+        flow.kill()
+        ctx.master.shutdown()
     if flow.request.path == "/look":
         print("\\x1b[2Jlooking")
         found = {
@@ -120,6 +125,50 @@ def test_the_examples_run_also_for_a_client_that_ignores_the_proxy(run_sandboxed
 
 
 @pytest.mark.docker
+def test_pip_and_git_pass_scripts_that_run_in_order(run_sandboxed, portal, origin, tmp_path):
+    portal.serve(origin)
+    index = PythonIndex("https://index.test/simple/", "https://index.test/files/")
+    index.add("gear", "1.0")
+    index.serve_on(origin)
+    GitServer(origin, tmp_path, token=REAL, prefix="/acme").create("acme/shop")
+    scripts = {
+        "words.py": "FIRST = 1",
+        "json.py": "",  # It must not take the place of Python's own.
+        "first.py": """
+            import json, words
+            from mitmproxy import ctx
+
+            class Mark:
+                def load(self, loader):
+                    loader.add_option("mark", str, json.dumps(words.FIRST), "")
+
+                async def request(self, flow):
+                    flow.metadata["mark"] = ctx.options.mark
+
+            addons = [Mark()]
+        """,
+        "second.py": "\ufeffdef request(flow):\r\n    print(flow.metadata, flow.request.host)\r\n",
+    }
+    policy = {
+        "addons": [write_script(tmp_path, text, name) for name, text in scripts.items()],
+        "registries": {"pypi": {"url": index.url}},
+        "git": [{"repo": "https://git.test/acme/shop", "credential": "KEY", "push": ["agent/*"]}],
+    }
+    commands = """
+        cd /tmp; pip install -q --target site gear
+        git clone -q https://git.test/acme/shop; cd shop
+        head -c 12000000 /dev/urandom > large; git add .; git commit -qm work
+        git push -q origin HEAD:refs/heads/agent/work
+    """
+    flags = [f"--env={name}={value}" for name, value in GIT_ENV.items() if "CONFIG" not in name]
+    run = run_sandboxed(policy, "sh", "-ec", commands, flags=flags, env={"KEY": REAL})
+    assert run.status == 0, run.stderr
+    assert [each["accepted"] for each in run.records("push")] == [True]
+    for host in ("index.test", "git.test"):
+        assert f"addon: {{'mark': '1'}} {host}" in run.stderr
+
+
+@pytest.mark.docker
 def test_scripts_run_on_a_compose_services_traffic(portal, origin, ca, tmp_path):
     portal.serve(origin)
     project = Project(tmp_path, installed_compose(), ca, portal)
@@ -164,15 +213,16 @@ def test_a_script_is_shut_in_and_runs_as_it_was_hashed(portal, origin, ca, tmp_p
 
 
 @pytest.mark.docker
-def test_the_run_ends_when_the_scripts_process_dies(run_sandboxed, portal, origin, tmp_path):
+@pytest.mark.parametrize("end", ["die", "shutdown"])
+def test_the_run_ends_when_the_scripts_process_does(run_sandboxed, portal, origin, tmp_path, end):
     portal.serve(origin)
     policy = {"allow": ["api.test"], "addons": [write_script(tmp_path, LOOKS_AROUND)]}
-    commands = "for path in alive die after; do curl -s https://api.test/$path; done; sleep 100"
+    commands = f"for path in alive {end} after; do curl -s https://api.test/$path; done; sleep 100"
     run = run_sandboxed(policy, "sh", "-c", commands)
     assert run.status == 125
     assert "the addons' process died" in run.records("end")[0]["message"]
     assert [each.path for each in origin.requests] == ["/alive"]
-    assert run.records("request", path="/die")
+    assert run.records("request", path=f"/{end}")
 
 
 @pytest.mark.docker
