@@ -36,7 +36,7 @@ class ConnectionInfo(Struct, frozen=True, kw_only=True):
     ) -> None:
         name = self.name or self.sni
         if name and self.port and not self._names_differ:
-            await gateway.left_unused(
+            await gateway.left_idle(
                 self._protocol, name, self.port, message, payload[:MAX_EVIDENCE], saw_certificate
             )
         else:

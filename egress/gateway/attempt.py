@@ -40,6 +40,7 @@ from egress.policy.decision import Decision
 from egress.policy.headers import header, is_document
 from egress.records import (
     MASK,
+    ConnectionRecord,
     DecisionRecord,
     Finding,
     FindingRecord,
@@ -164,8 +165,7 @@ class Attempt:
         """Both records of an allowed connection for which nothing was looked up or dialled."""
         self._asked = structs.replace(self._asked, unused=True)
         self.decided(decision)
-        self._take(Step.END)
-        self._record_outcome(error, None, notice, None)
+        self.ended(error, notice=notice)
 
     def unscanned(self, decision: Decision, findings: Sequence[Finding]) -> None:
         """A refusal whose scan never ended. Only that scan could have told a key in the query."""
@@ -222,22 +222,10 @@ class Attempt:
     ) -> None:
         """`cut` is a refusal after the start. `status` stands in if the origin gave none."""
         self._take(Step.END)
-        totals = self._run.totals
-        totals.add_traffic(self._asked.host or "", self._bytes_up, self._bytes_down)
+        totals, asked = self._run.totals, self._asked
+        if not (isinstance(asked, ConnectionRecord) and asked.unused):
+            totals.add_traffic(asked.host or "", self._bytes_up, self._bytes_down)
         totals.refusals += bool(cut)
-        self._record_outcome(error, cut, notice, status)
-
-    def _after(self, step: Step) -> State:
-        if step not in STEPS[self._state]:
-            raise IllegalStep(f"{step.name} in {self._state.name}")
-        return STEPS[self._state][step]
-
-    def _take(self, step: Step) -> None:
-        self._state = self._after(step)
-
-    def _record_outcome(
-        self, error: str | None, cut: Decision | None, notice: str | None, status: int | None
-    ) -> None:
         response = self._response
         record = ResponseRecord(
             id=self.id,
@@ -253,6 +241,14 @@ class Attempt:
             ms=round((time.monotonic() - self._began) * 1000),
         )
         self._run.record(record)
+
+    def _after(self, step: Step) -> State:
+        if step not in STEPS[self._state]:
+            raise IllegalStep(f"{step.name} in {self._state.name}")
+        return STEPS[self._state][step]
+
+    def _take(self, step: Step) -> None:
+        self._state = self._after(step)
 
     def _count(self, findings: Sequence[Finding]) -> None:
         if leaks := [finding for finding in findings if finding.is_leak]:

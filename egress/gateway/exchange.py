@@ -44,9 +44,14 @@ class Exchange:
         grants: Grants,
         client: ClientStream,
         by: Literal["workload", "gateway"] = "workload",
+        refusal: Decision | None = None,
+        broken_off: bool = False,
     ) -> None:
-        request, self._fault = normalise(client.request)
-        self.request = request = request if self._fault else run.judge.unaliased(request)
+        """With `refusal` or `broken_off` it has ended already, and is only scanned and recorded."""
+        request, fault = normalise(client.request)
+        self.request = request = request if fault else run.judge.unaliased(request)
+        self._fault = refusal or fault
+        self._came_broken_off = broken_off
         self._run = run
         self._grants = grants
         self._client = client
@@ -69,6 +74,8 @@ class Exchange:
     async def _carry(self) -> None:
         """Every exit but the end is an exception, and `serve` lets nothing out after one."""
         run, body = self._run, self._body
+        if self._came_broken_off:
+            raise ClientGone
         if not (body.waits_for_the_origin and _is_final_yes(self._decide())):
             await body.hold()
         request = await body.scan(self._decide())
@@ -283,7 +290,7 @@ class Exchange:
 
     def _abort_origin(self) -> None:
         if self._transfer:
-            self._transfer.abort()
+            self._transfer.origin.abort()
 
     async def _reply(self, reply: Reply) -> None:
         if self._attempt.state in (State.ANSWERING, State.ANSWERED):

@@ -1,8 +1,8 @@
 """All that an engine may ask of the gateway."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address, ip_network
 
 from msgspec import structs
@@ -14,11 +14,10 @@ from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
 from egress.gateway.idle_connections import IdleConnections
 from egress.gateway.messages import Halted, Launch, Notice, Packet
-from egress.gateway.relay import Relay
+from egress.gateway.relay import Relay, host_or_none
 from egress.gateway.run_state import RunState, as_refusal
-from egress.gateway.wire import ClientGone, ClientPipe, ClientStream
+from egress.gateway.wire import ClientPipe, ClientStream
 from egress.policy.decision import Decision, Reason, Refused
-from egress.policy.hosts import parse_host
 from egress.policy.model import Host
 from egress.policy.normalise import normalise
 from egress.records import ConnectionRecord, DnsRecord, Finding
@@ -33,7 +32,7 @@ class Gateway:
         self.launch = launch
         self.run = RunState(launch, notify)
         self.grants = Grants(self.run)
-        self._unused = IdleConnections(self.run)
+        self._idle = IdleConnections(self.run)
         self._subnet = ip_network(launch.network.subnet) if launch.network else None
         self._spare = list(launch.network.spare_addresses) if launch.network else []
         self._own_addresses = frozenset({launch.listen_host, *self._spare})
@@ -53,13 +52,13 @@ class Gateway:
         return self._subnet is None or ip_address(peer_address) in self._subnet
 
     async def serve(self, client: ClientStream) -> None:
-        await self._attend(client, lambda: self._serve(client))
+        with self._attending(client):
+            if self.addons:
+                await self._serve_through_scripts(client, self.addons)
+            else:
+                await self._exchange(Exchange(self.run, self.grants, client))
 
-    async def _serve(self, client: ClientStream) -> None:
-        if not self.addons:
-            await self._exchange(Exchange(self.run, self.grants, client))
-            return
-
+    async def _serve_through_scripts(self, client: ClientStream, links: AddonLinks) -> None:
         def record_cut(decision: Decision) -> None:
             request = normalise(client.request)[0]
             protocol, name = "tls" if request.tls else "tcp", request.host.encode()
@@ -68,17 +67,20 @@ class Gateway:
             self._refuse_connection(cut, protocol, name, None, request.port, b"")
 
         async def exchange() -> None:
-            kind = Exchange if scripted.passed else _Withheld
-            await self._exchange(kind(self.run, self.grants, scripted))
+            refusal = scripted.refusal
+            gone = not (scripted.passed or refusal)
+            await self._exchange(
+                Exchange(self.run, self.grants, scripted, refusal=refusal, broken_off=gone)
+            )
 
         scripted = AddonClient(client, record_cut)
-        await scripted.serve(self.addons, exchange)
+        await scripted.serve(links, exchange)
 
     def _addons_died(self) -> None:
         self.run.halt("failed", "the addons' process died, so nothing more passes")
 
     async def _exchange(self, exchange: Exchange) -> None:
-        self._unused.note_request(exchange.request)
+        self._idle.note_request(exchange.request)
         self._exchanges[exchange] = None
         try:
             await exchange.serve()
@@ -86,16 +88,16 @@ class Gateway:
             del self._exchanges[exchange]
 
     async def relay(self, client: ClientPipe, name: bytes, port: int, sni: bytes | None) -> None:
-        await self._attend(client, lambda: Relay(self.run, client, name, port, sni).serve())
+        with self._attending(client):
+            await Relay(self.run, client, name, port, sni).serve()
 
-    async def _attend(
-        self, client: ClientStream | ClientPipe, serve: Callable[[], Awaitable[None]]
-    ) -> None:
+    @contextmanager
+    def _attending(self, client: ClientStream | ClientPipe) -> Iterator[None]:
         task = asyncio.current_task()
         assert task
         self.run.underway[task] = None
         try:
-            await serve()
+            yield
         except Exception as error:
             # It failed while setting up or while refusing, so nothing is on its way.
             client.abort()
@@ -120,7 +122,7 @@ class Gateway:
             exchange.abandon()
 
     def relay_protocol(self, name: bytes, port: int) -> str | None:
-        host = _host(name)
+        host = host_or_none(name)
         return self.run.judge.relay_protocol(host, port) if host else None
 
     def name_at(self, local_address: str) -> bytes | None:
@@ -129,7 +131,7 @@ class Gateway:
 
     def dns(self, name: bytes, type: str) -> str | None:
         """Every name is at the gateway, so no question has to leave."""
-        run, host = self.run, _host(name)
+        run, host = self.run, host_or_none(name)
         findings = run.inspector.inspect_text(name, "dns")
         notice = advice.unanswered_lookup(name, type)
         run.totals.dns += 1
@@ -165,14 +167,14 @@ class Gateway:
     ) -> None:
         """Record a connection that never became a request."""
         decision = Decision(reason=reason, message=message)
-        host = _host(name) if name else None
+        host = host_or_none(name) if name else None
         if host and port and reason.rank > Reason.HOST_MISMATCH.rank:
             ruled = self.run.judge.connection(host, port)
             if ruled.reason and ruled.rank <= reason.rank:
                 decision = ruled
         self._refuse_connection(decision, protocol, name, None, port, payload)
 
-    async def left_unused(
+    async def left_idle(
         self,
         protocol: str,
         name: bytes,
@@ -182,17 +184,17 @@ class Gateway:
         saw_certificate: bool = False,
     ) -> None:
         """Record a connection that its client closed before any request, with no TLS alert."""
-        if (host := _host(name)) is None:
+        if (host := host_or_none(name)) is None:
             self.turned_away(protocol, name, port, Reason.MALFORMED_REQUEST, message, payload)
             return
         findings = self._findings(name, payload)
         decision = (
-            self.run.judge.origin(host, port) if findings else await self._unused.decide(host, port)
+            self.run.judge.origin(host, port) if findings else await self._idle.decide(host, port)
         )
         if findings and decision.allowed:
             decision = Decision(reason=Reason.LEAK, message=f"it held {findings[0].name}")
         notice = None
-        if decision.allowed and saw_certificate and await self._unused.nobody_asks(host, port):
+        if decision.allowed and saw_certificate and await self._idle.nobody_asks(host, port):
             notice = advice.ca_perhaps_rejected(host)
         attempt = Attempt(self.run, ConnectionRecord(host=host, protocol=protocol, port=port))
         with suppress(Refused):
@@ -233,7 +235,7 @@ class Gateway:
         count: int = 1,
     ) -> None:
         findings = self._findings(name, payload)
-        host = (_host(name) or name.decode("latin-1")) if name else None
+        host = (host_or_none(name) or name.decode("latin-1")) if name else None
         asked = ConnectionRecord(
             host=host, protocol=protocol, address=address, port=port, count=count
         )
@@ -245,22 +247,3 @@ class Gateway:
         return (inspect(name, "host") if name else ()) + (
             inspect(payload, "payload") if payload else ()
         )
-
-
-class _Withheld(Exchange):
-    """A request that never came back from the scripts. It is scanned and recorded, and not sent."""
-
-    _client: AddonClient
-
-    async def _carry(self) -> None:
-        if self._client.refusal is None:
-            raise ClientGone
-        self._fault = self._client.refusal
-        await super()._carry()
-
-
-def _host(name: bytes) -> Host | None:
-    try:
-        return parse_host(name)
-    except ValueError:
-        return None

@@ -7,7 +7,7 @@ from egress.gateway.attempt import Attempt, State
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.side_work import both
 from egress.gateway.wire import ClientGone, ClientPipe, Pipe, UpstreamFailure
-from egress.policy.decision import Decision, Reason, Refused, refuse
+from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.hosts import parse_host
 from egress.policy.model import Host
 from egress.policy.route import Route
@@ -33,7 +33,7 @@ class Relay:
 
     async def _carry(self) -> None:
         run, host, decision = self._run, self._host, self._decision
-        if self._protocol == "tls" and self._sni and not _names(self._sni, host):
+        if self._protocol == "tls" and self._sni and host_or_none(self._sni) != host:
             raise refuse(Reason.HOST_MISMATCH, f"its TLS handshake names another host than {host}")
         if not decision.allowed:
             raise Refused(decision)
@@ -51,7 +51,7 @@ class Relay:
         await both(self._to_origin(origin), self._to_client(origin))
 
     async def serve(self) -> None:
-        error, refusal = None, None
+        attempt, error, refusal = self._attempt, None, None
         try:
             await self._carry()
         except (ClientGone, asyncio.CancelledError):
@@ -62,17 +62,14 @@ class Relay:
             refusal = as_refusal(fault)
         try:
             with suppress(Refused):  # The log is dead, and the run is being stopped for it.
-                self._record_end(error, refusal)
+                if attempt.state is State.UNDECIDED:
+                    attempt.decided(refusal or self._decision, self._findings)
+                if attempt.is_open:
+                    attempt.ended(error, refusal)
         finally:
             self._client.abort()
             if self._origin:
                 self._origin.abort()
-
-    def _record_end(self, error: str | None, refusal: Decision | None) -> None:
-        if self._attempt.state is State.UNDECIDED:
-            self._attempt.decided(refusal or self._decision, self._findings)
-        if self._attempt.is_open:
-            self._attempt.ended(error, refusal)
 
     async def _to_origin(self, origin: Pipe) -> bool:
         while data := await self._client.read():
@@ -89,8 +86,8 @@ class Relay:
         return False
 
 
-def _names(sni: bytes, host: Host) -> bool:
+def host_or_none(name: bytes) -> Host | None:
     try:
-        return parse_host(sni) == host
+        return parse_host(name)
     except ValueError:
-        return False
+        return None

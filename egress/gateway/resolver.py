@@ -42,7 +42,9 @@ class UpstreamResolver:
             return Target(host, port, tls, self._host_ports[port])
         if proxy := proxy_for(host, self._upstream):
             await self._vet_for_proxy(host, route)
-            return await self._through_proxy(proxy, host, port, tls)
+            via = Via(proxy.host, proxy.port, proxy.tls, self._login_for(proxy))
+            address = _as_written(proxy.host, (await self._addresses(proxy.host))[0])
+            return Target(host, port, tls, address, via)
         return Target(host, port, tls, await self._vetted(host, route))
 
     def failed(self, target: Target) -> None:
@@ -86,17 +88,10 @@ class UpstreamResolver:
             self._unknown[host] = None
             return []
 
-    async def _through_proxy(
-        self, proxy: UpstreamProxy, host: Host, port: int, tls: bool
-    ) -> Target:
-        authorization = None
-        if proxy.credential:
-            login = self._vault.secret(proxy.credential).reveal()
-            authorization = b"Basic " + base64.b64encode(login)
-        address = _as_written(proxy.host, (await self._addresses(proxy.host))[0])
-        return Target(
-            host, port, tls, address, Via(proxy.host, proxy.port, proxy.tls, authorization)
-        )
+    def _login_for(self, proxy: UpstreamProxy) -> bytes | None:
+        if not proxy.credential:
+            return None
+        return b"Basic " + base64.b64encode(self._vault.secret(proxy.credential).reveal())
 
     async def _addresses(self, host: Host) -> list[str]:
         if fixed := self._upstream.hosts.get(host):

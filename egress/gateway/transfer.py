@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from egress.gateway.attempt import Attempt, State
@@ -45,33 +46,24 @@ def upstream_headers(run: RunState, request: Request) -> Headers:
     return ask_for_readable(headers) if run.launch.secrets else headers
 
 
+@dataclass(eq=False, repr=False)
 class Transfer:
-    """`swapped` says that the request holds a real credential, which the answer may echo."""
+    run: RunState
+    attempt: Attempt
+    request: Request
+    route: Route
+    body: RequestBody
+    client: ClientStream
+    origin: OriginStream
+    swapped: bool
+    """The request holds a real credential, which the answer may echo."""
 
-    def __init__(
-        self,
-        run: RunState,
-        attempt: Attempt,
-        request: Request,
-        route: Route,
-        body: RequestBody,
-        client: ClientStream,
-        origin: OriginStream,
-        swapped: bool,
-    ) -> None:
-        self._run = run
-        self._attempt = attempt
-        self._request = request
-        self._route = route
-        self._body = body
-        self._client = client
-        self._origin = origin
-        self._swapped = swapped
-        self._scrubbing = run.vault.scrubbing(request.host, route.credential)
+    def __post_init__(self) -> None:
+        self._scrubbing = self.run.vault.scrubbing(self.request.host, self.route.credential)
         self._answered = asyncio.Event()
 
     async def both_ways(self) -> None:
-        body = self._body
+        body = self.body
         if body.complete and len(body.ready) <= SMALL_BODY and not body.expects:
             await self._send()
             await self._receive()
@@ -80,15 +72,12 @@ class Transfer:
             await both(self._send(), self._receive())
 
     def complete(self) -> None:
-        if self._attempt.status != 101:
-            trailers = self._origin.trailers
-            self._client.end(trailers and scrub_headers(self._scrubbing, trailers))
-
-    def abort(self) -> None:
-        self._origin.abort()
+        if self.attempt.status != 101:
+            trailers = self.origin.trailers
+            self.client.end(trailers and scrub_headers(self._scrubbing, trailers))
 
     async def _send(self) -> bool:
-        origin, attempt, body = self._origin, self._attempt, self._body
+        origin, attempt, body = self.origin, self.attempt, self.body
         # If the origin stops reading, its response or the lack of one tells why.
         with suppress(UpstreamFailure):
             if not await self._send_held():
@@ -106,49 +95,49 @@ class Transfer:
 
     async def _send_held(self) -> bool:
         """False if the origin answered an `Expect` by turning the request down."""
-        held = self._body.ready
-        if self._body.expects and held:
+        held = self.body.ready
+        if self.body.expects and held:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._answered.wait(), CONTINUE_SECONDS)
-            if (self._attempt.status or 0) >= 300:
-                self._attempt.kept_back(len(held))
+            if (self.attempt.status or 0) >= 300:
+                self.attempt.kept_back(len(held))
                 return False
         for at in range(0, len(held), WRITE_SIZE):
-            await self._origin.write(held[at : at + WRITE_SIZE])
-        self._body.sent()
+            await self.origin.write(held[at : at + WRITE_SIZE])
+        self.body.sent()
         return True
 
     async def _final_head(self) -> Response:
-        while (response := await self._origin.response()).interim:
+        while (response := await self.origin.response()).interim:
             headers = scrub_headers(self._scrubbing, without(response.headers, DROPPED))
-            self._client.inform(Response(response.status, b"", headers, has_body=False))
+            self.client.inform(Response(response.status, b"", headers, has_body=False))
             if response.status == 100:
                 self._answered.set()
-        self._attempt.heard(response)
+        self.attempt.heard(response)
         self._answered.set()
         return response
 
     async def _receive(self) -> bool:
-        run, origin, request = self._run, self._origin, self._request
+        run, origin, request = self.run, self.origin, self.request
         response = await self._final_head()
-        self._body.release()
+        self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        answer = ResponseFilter(self._scrubbing, self._route, response, self._swapped)
+        answer = ResponseFilter(self._scrubbing, self.route, response, self.swapped)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
             await self._deliver(answer, b"")
-            sockets = self._client.websocket(), origin.websocket()
+            sockets = self.client.websocket(), origin.websocket()
             await WebSocketRelay(
-                run, self._attempt, request, self._body.terms, *sockets, transcript
+                run, self.attempt, request, self.body.terms, *sockets, transcript
             ).serve()
             return True
         await answer.relay(origin.read, partial(self._deliver, answer), transcript)
         return True
 
     async def _deliver(self, answer: ResponseFilter, part: bytes) -> None:
-        if self._attempt.state is State.ALLOWED:
-            self._client.respond(answer.response)
-        self._attempt.deliver(len(part))
+        if self.attempt.state is State.ALLOWED:
+            self.client.respond(answer.response)
+        self.attempt.deliver(len(part))
         if part:
-            await self._client.write(part)
+            await self.client.write(part)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec import structs
@@ -22,37 +23,31 @@ CLOSE_SECONDS = 10.0
 """For one side to finish, once the other has closed."""
 
 
+@dataclass(eq=False, repr=False)
 class WebSocketRelay:
-    def __init__(
-        self,
-        run: RunState,
-        attempt: Attempt,
-        request: Request,
-        terms: Terms,
-        client: Socket,
-        origin: Socket,
-        transcript: Transcript | None,
-    ) -> None:
-        self._run = run
-        self._attempt = attempt
-        self._request = request
-        self._terms = terms
-        self._client = client
-        self._origin = origin
+    run: RunState
+    attempt: Attempt
+    request: Request
+    terms: Terms
+    client: Socket
+    origin: Socket
+    transcript: Transcript | None
+
+    def __post_init__(self) -> None:
+        run, request, terms = self.run, self.request, self.terms
         # A ping may come in the middle of a message, so it has a scan of its own.
         self._messages = run.inspector.stream(request, terms, "websocket", decode=False)
         self._controls = run.inspector.stream(request, terms, "websocket", decode=False)
         self._login_fields = run.inspector.login_fields(request)
         """The fields of a message in which one of the host's credentials goes."""
         self._in_a_message = False
-        self._transcript = transcript
         self._scrubbing = run.vault.scrubbing(request.host)
         self._scrubber: Scrubber | None = None
         self._closing: int | None = None
         """The code of the side that closed first."""
 
     async def serve(self) -> None:
-        client, origin = self._client, self._origin
+        client, origin = self.client, self.origin
         try:
             await both(
                 self._relay(client, origin, self._scan), self._relay(origin, client, self._scrub)
@@ -90,34 +85,34 @@ class WebSocketRelay:
         if isinstance(frame, Message):
             if self._login_fields and frame.final and not self._in_a_message:
                 self._refuse_foreign_login(frame.data)
-                check = partial(self._run.vault.swap_message, self._request, scan=check)
+                check = partial(self.run.vault.swap_message, self.request, scan=check)
             self._in_a_message = not frame.final
         try:
             data = await off_loop(work_of(frame.data), partial(check, frame.data))
         finally:
-            self._attempt.found(scan.take_findings())
+            self.attempt.found(scan.take_findings())
         # An empty message says something too, so it is not free.
-        self._attempt.spend(len(data) or 1)
+        self.attempt.spend(len(data) or 1)
         return structs.replace(frame, data=data)
 
     def _refuse_foreign_login(self, message: bytes) -> None:
         """It runs on the event loop, since it writes to the log."""
-        found = self._run.inspector.inspect_logins(self._request, message, self._terms)
+        found = self.run.inspector.inspect_logins(self.request, message, self.terms)
         if found.refusal:
-            self._attempt.found(found.findings)
+            self.attempt.found(found.findings)
             raise Refused(found.refusal)
 
     async def _scrub(self, frame: Frame) -> Frame:
         data, scrubbing = frame.data, self._scrubbing
-        if isinstance(frame, Message) and frame.text and self._transcript:
-            self._transcript.add(data + b"\n" * frame.final)
+        if isinstance(frame, Message) and frame.text and self.transcript:
+            self.transcript.add(data + b"\n" * frame.final)
         if not isinstance(frame, Message):
             data = scrubbing.scrub(data)
         elif scrubbing:
             scrubber = self._scrubber or scrubbing.scrubber()
             data = scrubber.feed(data) + (scrubber.finish() if frame.final else b"")
             self._scrubber = None if frame.final else scrubber
-        self._attempt.deliver(len(data))
+        self.attempt.deliver(len(data))
         return structs.replace(frame, data=data)
 
 

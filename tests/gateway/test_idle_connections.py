@@ -22,7 +22,7 @@ def gateway(rig, monkeypatch):
 
 
 def leave(gateway, host, port=443, payload=b""):
-    return gateway.gateway.left_unused("tls", host.encode(), port, "it left", payload)
+    return gateway.gateway.left_idle("tls", host.encode(), port, "it left", payload)
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ class PassingGateway:
     def turned_away(self, protocol, name, port, reason, message, payload=b""):
         self.turned.append(TurnedAway(protocol, name, port, reason, message, payload))
 
-    async def left_unused(self, protocol, name, port, message, payload, saw_certificate):
+    async def left_idle(self, protocol, name, port, message, payload, saw_certificate):
         self.turned_away(protocol, name, port, None, message, payload)
 
     def dns(self, name, type):
