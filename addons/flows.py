@@ -17,7 +17,7 @@ from typing import Any, Literal
 from mitmproxy import connection, ctx, exceptions, flow, hooks, http, websocket
 from mitmproxy.addonmanager import traverse
 from mitmproxy.net.http.status_codes import RESPONSES
-from mitmproxy.proxy.layers.http import HttpErrorHook  # type: ignore[attr-defined]
+from mitmproxy.proxy.layers.http import HttpErrorHook
 from mitmproxy.proxy.layers.websocket import WebsocketEndHook, WebSocketMessageInjected
 from mitmproxy.utils.human import parse_size
 from msgspec import structs

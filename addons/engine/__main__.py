@@ -15,7 +15,7 @@ def main() -> int:
 
     from egress.gateway.service import serve
 
-    from .listeners import start_engine
+    from .listeners import Listeners
 
     gc.freeze()
     gc.enable()
@@ -23,7 +23,7 @@ def main() -> int:
     # Once glibc has freed a block this large, it keeps that much heap for reuse. Otherwise it
     # returns every buffer of a transfer to the kernel, and faults the next one in.
     bytes(16 * BUFFER)
-    return uvloop.run(serve(start_engine))
+    return uvloop.run(serve(lambda gateway: Listeners(gateway).start()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,14 @@ from contextlib import suppress
 
 from mitmproxy import http
 from mitmproxy.net.http.status_codes import RESPONSES
+from mitmproxy.proxy.layers.http import (
+    ErrorCode,
+    ResponseData,
+    ResponseEndOfMessage,
+    ResponseHeaders,
+    ResponseProtocolError,
+    ResponseTrailers,
+)
 from msgspec.structs import replace
 
 from egress.gateway.wire import ClientGone, Response, Target, UpstreamFailure
@@ -13,20 +21,11 @@ from egress.policy.request import RawRequest
 
 from .fields import CHUNKED, LINE_BREAK, UPGRADE, declared_length, end_to_end
 from .limits import LINGER_SECONDS
-from .message_stream import MessageStream
 from .origin_stream import OriginStream
 from .pool import ClientPool
-from .repairs.events import (
-    ErrorCode,
-    ResponseData,
-    ResponseEndOfMessage,
-    ResponseHeaders,
-    ResponseProtocolError,
-    ResponseTrailers,
-)
 from .repairs.http1 import Http1Server
 from .repairs.http2 import NEEDS_HTTP1, Http2Server
-from .session import Session
+from .session import MessageStream, Session
 from .websocket import WebSocket
 
 _BODILESS = (b"GET", b"HEAD")

@@ -6,27 +6,66 @@ import binascii
 import time
 from dataclasses import dataclass
 from hmac import compare_digest
+from typing import Literal
 
 from mitmproxy import http
+from mitmproxy.proxy.layers.http import HttpEvent, RequestHeaders
+from msgspec import Struct
 
 from egress.gateway.gateway import Gateway
 from egress.policy.decision import Reason
 from egress.policy.headers import Headers, header, without
 from egress.policy.request import RawRequest
 
+from .authority import Authority
 from .channel import Channel
 from .client_stream import ClientStream
-from .connection_info import ConnectionInfo
 from .guard import Guard
-from .limits import HALF_CLOSE_SECONDS, HALF_CLOSED_SECONDS, MAX_REQUESTS, OPENING_SECONDS
+from .limits import (
+    HALF_CLOSE_SECONDS,
+    HALF_CLOSED_SECONDS,
+    MAX_EVIDENCE,
+    MAX_REQUESTS,
+    OPENING_SECONDS,
+)
 from .pool import ClientPool, Pool
 from .repairs.base import Unreadable
-from .repairs.events import HttpEvent, RequestHeaders
 from .repairs.http1 import Http1Server
 from .repairs.http2 import Http2Server
 from .replies import challenge, last_words, refusal
 from .session import Session
 from .tls import TlsChannel
+
+
+class ConnectionInfo(Struct, frozen=True, kw_only=True):
+    """What is known of a client's connection before its requests are read."""
+
+    proxy: bool = False
+    """It is talking to us as a proxy, so it may CONNECT and must give the password."""
+    tls: bool = False
+    tunnel: bytes | None = None
+    sni: bytes | None = None
+    dialled_port: int | None = None
+    name: bytes | None = None
+    """The host that CONNECT, or the address that was dialled, stands for."""
+    port: int | None = None
+
+    def turn_away(
+        self, gateway: Gateway, reason: Reason, message: str, payload: bytes = b""
+    ) -> None:
+        if self.names_differ:
+            payload = b"%s\n%s" % (self.sni, payload)
+        name = self.name or self.sni
+        gateway.turned_away(self.protocol, name, self.port, reason, message, payload[:MAX_EVIDENCE])
+
+    @property
+    def protocol(self) -> Literal["tcp", "tls"]:
+        return "tls" if self.tls else "tcp"
+
+    @property
+    def names_differ(self) -> bool:
+        """SNI has no final dot (RFC 6066 section 3), where CONNECT may."""
+        return bool(self.name and self.sni and self.sni.lower() != self.name.lower().rstrip(b"."))
 
 
 @dataclass
@@ -35,6 +74,7 @@ class Shared:
 
     gateway: Gateway
     guard: Guard
+    authority: Authority
     pool: Pool
     requests: int = 0
 

@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Sequence
 
 from egress.gateway.wire import Target, UpstreamFailure, Via
+from egress.policy.hosts import bracketed
 from egress.policy.inline_yaml import flow
 from egress.policy.refusals import shorthand_for
 
@@ -25,8 +26,7 @@ class ProtocolRejected(UpstreamFailure):
 
 
 def authority(target: Target) -> bytes:
-    host = f"[{target.host}]" if ":" in target.host else target.host
-    return f"{host}:{target.port}".encode()
+    return f"{bracketed(target.host)}:{target.port}".encode()
 
 
 def failure(target: Target, fault: str, status: int = 502) -> UpstreamFailure:

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from .accepting import Acceptor
 
 
-async def start_engine(gateway: Gateway) -> Ready:
-    return await Listeners(gateway).start()
-
-
 class Listeners:
     def __init__(self, gateway: Gateway) -> None:
         launch = gateway.launch

@@ -6,17 +6,7 @@ import time
 from collections import deque
 
 from mitmproxy import http
-
-from egress.gateway.exchange import IDEMPOTENT
-from egress.gateway.wire import Dropped, Response, Target, UpstreamFailure
-from egress.policy.headers import Headers
-
-from .dial import authority, failure, wants_a_certificate
-from .fields import CHUNKED, TOKEN, UPGRADE, declared_length, end_to_end, mended
-from .limits import ANSWER_SECONDS
-from .message_stream import MessageStream
-from .pool import ClientPool, OriginSession, Use
-from .repairs.events import (
+from mitmproxy.proxy.layers.http import (
     ErrorCode,
     HttpEvent,
     RequestData,
@@ -26,7 +16,17 @@ from .repairs.events import (
     RequestTrailers,
     ResponseHeaders,
 )
+
+from egress.gateway.exchange import IDEMPOTENT
+from egress.gateway.wire import Dropped, Response, Target, UpstreamFailure
+from egress.policy.headers import Headers
+
+from .dial import authority, failure, wants_a_certificate
+from .fields import CHUNKED, TOKEN, UPGRADE, declared_length, end_to_end, mended
+from .limits import ANSWER_SECONDS
+from .pool import ClientPool, OriginSession, Use
 from .repairs.http2 import NEEDS_HTTP1, UNPROCESSED
+from .session import MessageStream
 from .tls import TlsChannel
 from .websocket import WebSocket
 
@@ -83,7 +83,7 @@ class OriginStream(MessageStream):
         self._send_head(session)
 
     def _send_head(self, session: OriginSession) -> None:
-        self.attach(session, session.next_stream_id())
+        self.attach(session, session.layer.next_stream_id())
         self._opened = True
         self._connection, self._reused = session, session.used
         session.used, session.spoke = True, False

@@ -56,9 +56,6 @@ class OriginSession(Session):
         self.spoke = True
         super().take_in(data)
 
-    def next_stream_id(self) -> int:
-        return self.layer.next_stream_id()
-
     def release(self, stream_id: int) -> None:
         super().release(stream_id)
         if self.exchanges or self.closed:

@@ -1,5 +1,8 @@
 """The two sides of a connection that the policy has relayed unread."""
 
+from collections.abc import Callable
+from functools import partial
+
 from egress.gateway.wire import ClientGone, Target
 
 from .channel import Channel
@@ -8,23 +11,21 @@ from .tls import describe
 
 
 class Pipe:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, error: Callable[[str], Exception]) -> None:
         self._channel = channel
+        self._error = error
         self._ended = False
-
-    def error(self, fault: str) -> Exception:
-        raise NotImplementedError
 
     async def read(self) -> bytes:
         try:
             return await self._channel.read()
         except OSError as error:
-            raise self.error(describe(error)) from None
+            raise self._error(describe(error)) from None
 
     async def write(self, data: bytes) -> None:
         await self._channel.drain()
         if self._ended or self._channel.socket.lost:
-            raise self.error("the connection is closed")
+            raise self._error("the connection is closed")
         self._channel.write(data)
 
     def end(self) -> None:
@@ -36,26 +37,14 @@ class Pipe:
         self._channel.close()
 
 
-class OriginPipe(Pipe):
-    def __init__(self, channel: Channel, target: Target) -> None:
-        super().__init__(channel)
-        self._target = target
-
-    def error(self, fault: str) -> Exception:
-        return failure(self._target, fault)
-
-
 class ClientPipe(Pipe):
     def __init__(self, channel: Channel, dialler: Dialler) -> None:
-        super().__init__(channel)
+        super().__init__(channel, ClientGone)
         self._dialler = dialler
-        self._origins: list[OriginPipe] = []
+        self._origins: list[Pipe] = []
 
-    def error(self, fault: str) -> Exception:
-        return ClientGone(fault)
-
-    async def dial(self, target: Target) -> OriginPipe:
-        self._origins.append(OriginPipe(await self._dialler.connect(target), target))
+    async def dial(self, target: Target) -> Pipe:
+        self._origins.append(Pipe(await self._dialler.connect(target), partial(failure, target)))
         return self._origins[-1]
 
     def finish(self) -> None:

@@ -8,7 +8,7 @@ from wsproto.frame_protocol import CloseReason, FrameProtocol, Opcode, ParseFail
 from egress.gateway.wire import ClientGone, Close, Frame, Message, Ping, UpstreamFailure
 
 from .limits import MESSAGE_PART
-from .message_stream import MessageStream
+from .session import MessageStream
 
 # RFC 6455 section 7.4: the codes that may be sent.
 _SENDABLE = frozenset([*range(1000, 1004), *range(1007, 1015), *range(3000, 5000)])

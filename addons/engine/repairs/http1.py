@@ -1,6 +1,10 @@
-"""HTTP/1. Stock layers hold heads of any size, crash on trailers and take a 1xx as final."""
+"""HTTP/1. Stock layers hold heads of any size, crash on trailers and take a 1xx as final.
+
+They also refuse some heads that ordinary clients and servers send and read.
+"""
 
 import re
+import time
 
 import h11
 from h11._readers import ContentLengthReader
@@ -10,13 +14,7 @@ from mitmproxy.net.http import http1
 from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import CloseConnection, SendData
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import _http1
-
-from egress.policy.decision import Reason
-
-from ..limits import BUFFER, KIB, MAX_EVIDENCE, MAX_HEAD
-from .base import Unreadable, new_context
-from .events import (
+from mitmproxy.proxy.layers.http import (
     ErrorCode,
     HttpEvent,
     ReceiveHttp,
@@ -24,11 +22,21 @@ from .events import (
     RequestTrailers,
     ResponseHeaders,
     ResponseTrailers,
+    _http1,
 )
-from .heads import BadTunnel, read_request, read_response
+
+from egress.policy.decision import Reason
+from egress.policy.hosts import split_authority
+
+from ..fields import mended
+from ..limits import BUFFER, KIB, MAX_EVIDENCE, MAX_HEAD
+from .base import Unreadable, new_context
 
 # A request line, or the start of one that is still arriving.
-_REQUEST_LINE = re.compile(rb"[!-~]+(?: [^\n]* HTTP/1\.\d\r?\n| [^\n]*\Z|\Z)")
+_REQUEST_START = re.compile(rb"[!-~]+(?: [^\n]* HTTP/1\.\d\r?\n| [^\n]*\Z|\Z)")
+_REQUEST_LINE = re.compile(rb"(\S+)\s+(\S+)\s+(HTTP/\d\.\d)\s*")
+# With no login before the host: the log would take its password for a part of the name.
+_URL = re.compile(rb"([A-Za-z][-+.A-Za-z0-9]*)://([^/?@]+)(?![^/?])/?(.*)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
 _TOO_LONG = f"head is longer than the limit of {MAX_HEAD // KIB} KiB"
 _CUT_SHORT = "body was cut short"
@@ -47,9 +55,6 @@ class _Http1(_http1.Http1Connection):
 
     def window(self, stream_id: int) -> int:
         return BUFFER
-
-    def consumed(self, stream_id: int) -> None:
-        """TCP does HTTP/1's flow control."""
 
     def forget(self, stream_id: int) -> None:
         """Nothing is kept of a finished exchange."""
@@ -138,6 +143,38 @@ def _take_head(buffer: ReceiveBuffer) -> list[bytes] | None:
     return None if lines is None else [bytes(line) for line in lines]
 
 
+class _BadTunnel(ValueError):
+    """Its text quotes nothing that the client sent."""
+
+
+def _parse_request(lines: list[bytes]) -> http.Request:
+    """Raises ValueError. Stock also does for a URL that is not ASCII, and for IDNA 2008 names."""
+    if not (line := _REQUEST_LINE.fullmatch(lines[0])):
+        raise ValueError("not a request line")
+    method, target, version = line.groups()
+    scheme, authority, port = b"", b"", 0
+    if method == b"CONNECT":
+        authority, target, port = target, b"", _tunnel_port(target)
+    elif url := _URL.fullmatch(target):
+        scheme, authority, target = url[1].lower(), url[2], b"/" + url[3]
+    elif not (target.startswith(b"/") or target == b"*"):
+        raise ValueError("neither a path nor a URL")
+    headers = http1.read._read_headers(lines[1:])
+    return http.Request(
+        "", port, method, scheme, authority, target, version, headers, None, None, time.time(), None
+    )
+
+
+def _tunnel_port(target: bytes) -> int:
+    try:
+        _, port = split_authority(target)
+    except ValueError as error:
+        raise _BadTunnel(f"CONNECT target is not valid ({error})") from None
+    if not port:
+        raise _BadTunnel("CONNECT target has no port")
+    return port
+
+
 class Http1Server(_Http1, _http1.Http1Server):
     ReceiveTrailers = RequestTrailers
 
@@ -151,7 +188,7 @@ class Http1Server(_Http1, _http1.Http1Server):
             return
         if isinstance(event, events.ConnectionClosed):
             yield from self._refuse(Unreadable("the request's head was cut short", start))
-        elif not _REQUEST_LINE.match(start):
+        elif not _REQUEST_START.match(start):
             message = "the client spoke something other than HTTP/1, or HTTP/2 over TLS"
             yield from self._refuse(Unreadable(message, start, Reason.PROTOCOL_NOT_ALLOWED))
         else:
@@ -161,9 +198,9 @@ class Http1Server(_Http1, _http1.Http1Server):
         try:
             if not (lines := _take_head(self.buf)):
                 return
-            self.request = read_request(lines)
+            self.request = _parse_request(lines)
         except ValueError as error:
-            ours = isinstance(error, BadTunnel) or str(error) == _TOO_LONG
+            ours = isinstance(error, _BadTunnel) or str(error) == _TOO_LONG
             fault = str(error) if ours else "head cannot be parsed"
             yield from self._refuse(Unreadable(f"the request's {fault}", start))
             return
@@ -258,7 +295,10 @@ class Http1Client(_Http1, _http1.Http1Client):
     def _next_head(self) -> http.Response | None:
         while (lines := _take_head(self.buf)) is not None:
             if lines:
-                return read_response(lines)
+                head = http1.read_response_head(lines)
+                # Its fields are mended first, since they say where the body and the connection end.
+                head.headers.fields = mended(head.headers.fields)
+                return head
         return None
 
     def give_up(self, fault: str) -> CommandGenerator[None]:

@@ -14,18 +14,18 @@ from mitmproxy import http
 from mitmproxy.proxy import events
 from mitmproxy.proxy.commands import SendData
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import _http2
-from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
-
-from ..limits import BUFFER, DOWNLOAD_WINDOW, KIB, MAX_HEAD, MAX_STREAMS, UPLOAD_WINDOW
-from .base import Unreadable, new_context
-from .events import (
+from mitmproxy.proxy.layers.http import (
     ErrorCode,
     ReceiveHttp,
     RequestHeaders,
     ResponseHeaders,
     ResponseProtocolError,
+    _http2,
 )
+from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
+
+from ..limits import BUFFER, DOWNLOAD_WINDOW, KIB, MAX_HEAD, MAX_STREAMS, UPLOAD_WINDOW
+from .base import Unreadable, new_context
 
 UNPROCESSED = "it turned the request down without processing it"
 """The failure after which any request may be sent again (RFC 9113 section 8.7)."""
@@ -85,13 +85,14 @@ class _Http2(_http2.Http2Connection):
             return BUFFER
         return min(BUFFER, self.h2_conn.local_flow_control_window(stream_id))
 
-    def consumed(self, stream_id: int) -> None:
-        """All that came on this stream has been read, so the peer may send more."""
+    def consumed(self, stream_id: int) -> bytes:
+        """All that came on this stream has been read. Gives the frames that ask for more."""
         stream = self.h2_conn.streams.get(stream_id)
         if stream and not self.is_closed(stream_id):
             full = self.h2_conn.local_settings.initial_window_size
             if (used := full - stream.inbound_flow_control_window) >= full // 4:
                 self.h2_conn.increment_flow_control_window(used, stream_id)
+        return self.h2_conn.data_to_send()
 
     def forget(self, stream_id: int) -> None:
         self.streams.pop(stream_id, None)
@@ -106,9 +107,6 @@ class _Http2(_http2.Http2Connection):
         """Tell a client to stop an upload that was answered (RFC 9113 section 8.1)."""
         if not self.is_closed(stream_id) and stream_id not in self.h2_conn.stream_buffers:
             self.h2_conn.reset_stream(stream_id, h2.errors.ErrorCodes.NO_ERROR)
-
-    def data_to_send(self) -> bytes:
-        return self.h2_conn.data_to_send()
 
     def close_connection(self, msg: str) -> CommandGenerator[None]:
         # Stock's text quotes what the peer sent, which has been neither scanned nor scrubbed.

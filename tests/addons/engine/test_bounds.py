@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from h2.events import ConnectionTerminated, RemoteSettingsChanged
 
-from egress.addons.engine import accepting, channel, clients, protocol_detection, session
+from egress.addons.engine import accepting, channel, clients, session
 from egress.addons.engine.limits import MAX_CLIENT_HELLO, MAX_EVIDENCE, MAX_HEAD, MAX_STREAMS
 from egress.policy.decision import Reason
 from tests.addons.engine.peers import CONNECT, GET, post
@@ -131,7 +131,7 @@ def test_a_client_that_stalls_before_tls_is_up_is_closed_on_the_record(rig, monk
     rig.gateway.carry = read_then_answer
     client = rig.plain().send(GET)
     client.reply()  # It is past the wait for a connection's first bytes.
-    monkeypatch.setattr(protocol_detection, "OPENING_SECONDS", 0.2)
+    monkeypatch.setattr(accepting, "OPENING_SECONDS", 0.2)
     client.send(CONNECT + b"\r\n" + sent).rest()
     assert [record.name for record in rig.gateway.turned] == [b"origin.test"]
 

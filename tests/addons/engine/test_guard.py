@@ -8,7 +8,7 @@ import pytest
 from egress.policy.decision import Reason
 from tests.addons.engine.peers import GET, OK, post
 from tests.addons.engine.rig import eventually
-from tests.addons.engine.test_protocol_detection import MAIN, ask, networked, question  # noqa: F401
+from tests.addons.engine.test_accepting import MAIN, ask, networked, question  # noqa: F401
 
 RIG = "tests.addons.engine.rig.PassingGateway."
 STEPS = [
@@ -19,7 +19,7 @@ STEPS = [
         "egress.addons.engine." + name
         for name in (
             "channel.Socket.data_received",
-            "protocol_detection.parse_client_hello",
+            "accepting.parse_client_hello",
             "authority.Authority._issue",
             "tls.TlsChannel.handshake",
             "tls.TlsChannel._decrypt",

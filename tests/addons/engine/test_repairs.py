@@ -9,10 +9,9 @@ from hyperframe.frame import DataFrame
 from mitmproxy import http
 from mitmproxy.proxy.commands import OpenConnection
 from mitmproxy.proxy.events import DataReceived, Start
-from mitmproxy.proxy.layers.http import HttpRequestHook
+from mitmproxy.proxy.layers.http import HttpRequestHook, ReceiveHttp
 from mitmproxy.utils import typecheck
 
-from egress.addons.engine.repairs.events import ReceiveHttp
 from egress.addons.engine.repairs.http1 import Http1Server
 from egress.policy.decision import Reason
 from tests.addons.engine.peers import GET, post

@@ -175,7 +175,7 @@ def test_a_client_that_never_makes_a_request_leaves_one_record(rig, leave):
     assert (record.name, record.port) == (b"origin.test", 443)
 
 
-def test_only_a_connection_that_is_closed_quietly_under_one_name_counts_as_unused(rig):
+def test_only_a_connection_that_is_closed_quietly_under_one_name_counts_as_idle(rig):
     hello = ssl.MemoryBIO()
     with pytest.raises(ssl.SSLWantReadError):
         ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), hello, False, "origin.test").read()
@@ -190,7 +190,7 @@ def test_only_a_connection_that_is_closed_quietly_under_one_name_counts_as_unuse
 
 
 def test_a_silent_client_is_closed_but_a_silent_stream_is_not(rig, far, monkeypatch):
-    for module in ("protocol_detection", "clients"):
+    for module in ("accepting", "clients"):
         monkeypatch.setattr(f"egress.addons.engine.{module}.OPENING_SECONDS", 1.5)
     waiting = rig.https().send(GET)
     server = far.accept()
