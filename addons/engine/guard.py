@@ -1,12 +1,11 @@
 """Everything the engine does runs under this guard: a bug ends its connection, on the record."""
 
 import asyncio
-import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from pathlib import Path
 
 from egress.gateway.gateway import Gateway
+from egress.gateway.run_state import kind_and_place
 from egress.policy.decision import Reason
 
 
@@ -35,10 +34,7 @@ class Guard:
             cut()
             self.report(error)
 
-    def report(self, error: BaseException) -> None:
-        # An exception's text may quote a credential, so only its kind and its place are told.
-        frames = traceback.extract_tb(error.__traceback__)
-        place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-        message = f"the gateway failed with {type(error).__name__}{place}, and cut the connection"
+    def report(self, error: Exception) -> None:
+        message = f"the gateway failed with {kind_and_place(error)}, and cut the connection"
         with suppress(Exception):
             self._gateway.turned_away("tcp", None, None, Reason.INTERNAL_ERROR, message)

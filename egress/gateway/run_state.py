@@ -116,9 +116,15 @@ class RunState:
 
 
 def as_refusal(error: Exception) -> Decision:
-    """Our own faults refuse too. An error's text could quote a secret: only its place is told."""
+    """Our own faults refuse too."""
     if isinstance(error, Refused):
         return error.decision
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-    return Decision(reason=Reason.INTERNAL_ERROR, message=f"Egress failed ({place})")
+    message = f"Egress failed ({kind_and_place(error)})"
+    return Decision(reason=Reason.INTERNAL_ERROR, message=message)
+
+
+def kind_and_place(error: Exception) -> str:
+    """All that is told of a fault of ours, since its text could quote a secret."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return type(error).__name__ + place
