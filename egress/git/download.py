@@ -1,8 +1,8 @@
 """The server's answers in a push: its list of refs, and its report. See gitprotocol-pack(5)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from egress.git.push import Command, PushUpload
+from egress.git.push import PushUpload
 from egress.git.wire import FLUSH, MAX_PACKET, Packets, packet, side_band
 from egress.policy.decision import Refused
 from egress.policy.route import Download
@@ -52,10 +52,9 @@ class Report(Download):
     # So that the gateway undoes any Content-Encoding.
     rewrites = True
 
-    def __init__(self, push: PushUpload, on_accepted: Callable[[Command], None]) -> None:
+    def __init__(self, push: PushUpload) -> None:
         self.accepted: dict[bytes, bool] = {}
         self._push = push
-        self._on_accepted = on_accepted
         self._outer = Packets()
         self._inner = Packets()
         self._broken = False
@@ -84,8 +83,8 @@ class Report(Download):
                 name = line[3:].rstrip(b"\n").partition(b" ")[0]
                 if command := self._push.commands.get(name):
                     self.accepted[name] = line.startswith(b"ok ")
-                    if self.accepted[name]:
-                        self._on_accepted(command)
+                    if self.accepted[name] and self._push.rules:
+                        self._push.rules.accepted(command)
 
 
 def rejection(push: PushUpload, reason: str) -> bytes:

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 
-from msgspec import Struct
-
-from egress.git.history import History
 from egress.git.pack import Pack
+from egress.git.refs import Command, ListedRefs
 from egress.git.repository import is_ref
 from egress.git.upload import GitUpload
 from egress.git.wire import AGENT, FLUSH, MAX_REF, malformed, packet, ref_too_long, unreadable
@@ -27,44 +25,6 @@ _SHA256 = b"object-format=sha256"
 _PASSED = {*_REPORTS, *_SIDE_BANDS, _SHA256, b"object-format=sha1", b"atomic", b"quiet"}
 
 
-class Command(Struct, frozen=True):
-    old: str
-    new: str
-    name: bytes
-
-    @property
-    def ref(self) -> str:
-        return self.name.decode(errors="replace")
-
-    @property
-    def creates(self) -> bool:
-        return not (self.old.strip("0") or self.deletes)
-
-    @property
-    def deletes(self) -> bool:
-        return not self.new.strip("0")
-
-
-class RefRules:
-    """What a push may do. As it stands, anything: an `allow` rule does not speak of refs."""
-
-    ignore: tuple[str, ...] = ()
-
-    def judge(self, commands: Iterable[Command]) -> Decision | None:
-        """A refusal by the refs' names, before the pack has come."""
-        return None
-
-    def own_requests(self, commands: Iterable[Command], history: History) -> Iterator[OwnRequest]:
-        """What to ask the server once the pack has come. Raises Refused."""
-        yield from ()
-
-    def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
-        return refusal
-
-    def accepted(self, command: Command) -> None:
-        """The server has reported that it made this change."""
-
-
 class _Part(Enum):
     COMMANDS = auto()
     CERTIFICATE = auto()
@@ -76,16 +36,16 @@ class PushUpload(GitUpload):
     """The server gets only the commands that were judged, so it cannot read them differently.
 
     Push options are dropped: with them, forges merge into other branches and make repositories
-    public. A certificate repeats them, and goes too. With no `rules`, the push is only read, and
-    goes on as it came.
+    public. A certificate repeats them, and goes too. With no `rules`, since an `allow` rule does
+    not speak of refs, the push is only read, and goes on as it came.
     """
 
-    def __init__(self, request: Request, rules: RefRules | None) -> None:
+    def __init__(self, request: Request, rules: ListedRefs | None) -> None:
         super().__init__(request)
         self._as_it_came = rules is None
-        self._rules = rules or RefRules()
+        self.rules = rules
         self.keeps_length = self._as_it_came and not header(request.headers, b"content-encoding")
-        self.ignore = self._rules.ignore
+        self.ignore = rules.listing.ignore if rules else ()
         self.commands: dict[bytes, Command] = {}
         """By the ref's name."""
         self.dropped: set[str] = set()
@@ -139,11 +99,11 @@ class PushUpload(GitUpload):
         return self._pack.location() if self._pack else Location()
 
     def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
-        return self._rules.explain(refusal, fingerprints)
+        return self.rules.listing.with_waiver(refusal, fingerprints) if self.rules else refusal
 
     def own_requests(self) -> Iterable[OwnRequest]:
-        pack = self._pack
-        return self._rules.own_requests(self.commands.values(), pack.history) if pack else ()
+        pack, rules = self._pack, self.rules
+        return rules.own_requests(self.commands.values(), pack.history) if pack and rules else ()
 
     def close(self) -> None:
         if self._pack:
@@ -237,8 +197,8 @@ class PushUpload(GitUpload):
         longest = max(self.commands, key=len, default=b"")
         if len(longest) > MAX_REF:
             self._refusal = ref_too_long(longest).decision
-        else:
-            self._refusal = self._rules.judge(self.commands.values())
+        elif self.rules:
+            self._refusal = self.rules.judge(self.commands.values())
         if not self._as_it_came:
             self._out += b"".join(map(packet, self._lines())) + FLUSH
         if not all(command.deletes for command in self.commands.values()):

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from egress.git.download import NoThin, Report, rejection
-from egress.git.push import PushUpload, RefRules
+from egress.git.push import PushUpload
+from egress.git.refs import ListedRefs
 from egress.git.repository import Listing, without_suffix
 from egress.git.upload import FetchUpload
 from egress.git.wire import AGENT, packet
@@ -89,10 +90,10 @@ class _ReadsPush(Route):
 
     reads_body = True
 
-    def _read_push(self, request: Request, repo: str, rules: RefRules | None) -> None:
+    def _read_push(self, request: Request, repo: str, rules: ListedRefs | None) -> None:
         self._repo = repo
         self._push = PushUpload(request, rules)
-        self._report = Report(self._push, (rules or RefRules()).accepted)
+        self._report = Report(self._push)
         self._rejected = False
 
     def upload(self) -> Upload:
@@ -132,7 +133,7 @@ class Advertising(Listed, _AsksForWholePack):
 
 
 class Pushing(Listed, _ReadsPush):
-    def __init__(self, request: Request, listing: Listing, tail: str, rules: RefRules) -> None:
+    def __init__(self, request: Request, listing: Listing, tail: str, rules: ListedRefs) -> None:
         super().__init__(request, listing, tail)
         self._read_push(request, listing.url, rules)
 

@@ -49,16 +49,7 @@ _SSH_ON_443 = {
 _AZURE = re.compile(r"https://dev\.azure\.com/([^/]+/[^/]+)/_git/")
 
 
-def git_section(repositories: Sequence[Repository]) -> Section:
-    return _Git(repositories)
-
-
-def check_repository(repository: Repository) -> None:
-    """Raises ValueError, which says what is wrong with the entry."""
-    ListedRepository(repository)
-
-
-class _Git(Section):
+class GitSection(Section):
     def __init__(self, repositories: Sequence[Repository]) -> None:
         self._by_host: dict[Host, list[ListedRepository]] = {}
         self._created = CreatedRefs()

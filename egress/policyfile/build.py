@@ -252,7 +252,7 @@ def _pins(ecosystem: str, entry: Setting, others: list[Setting]) -> tuple[Pin, .
 
 
 def _repository(entry: Setting) -> Repository:
-    from egress.git.section import check_repository
+    from egress.git.repository import ListedRepository
 
     if isinstance(entry.value, str):
         entry = Setting({"repo": entry}, entry.node)
@@ -263,7 +263,7 @@ def _repository(entry: Setting) -> Repository:
         source=entry.node.source,
         **entry.given("push", "force", "delete", "credential", "addresses"),
     )
-    _parsed(check_repository, repository, entry)
+    _parsed(ListedRepository, repository, entry)
     return repository
 
 

@@ -14,9 +14,9 @@ def sections_for(policy: Policy) -> tuple[Section, ...]:
     """In the order in which they are asked. A registry that has not been found is left out."""
     sections: list[Section] = []
     if policy.git:
-        from egress.git.section import git_section
+        from egress.git.section import GitSection
 
-        sections.append(git_section(policy.git))
+        sections.append(GitSection(policy.git))
     registries = [
         ecosystem_of(entry.ecosystem).protocol()(entry, entry.url)
         for entry in policy.registries

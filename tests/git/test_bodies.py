@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from egress.git import objects, store
 from egress.git import pack as git_pack
-from egress.git.section import git_section
+from egress.git.section import GitSection
 from egress.git.wire import FLUSH, packet, side_band
 from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.model import Repository
@@ -24,7 +24,7 @@ GZIP = ((b"Content-Encoding", b"gzip"),)
 
 
 def route(service="git-receive-pack", headers=(), **fields):
-    section = git_section([Repository(url=URL, **({"push": ("agent/*",)} | fields))])
+    section = GitSection([Repository(url=URL, **({"push": ("agent/*",)} | fields))])
     return section.route(request_for("POST", f"{URL}/{service}", headers))
 
 
@@ -363,7 +363,7 @@ def test_the_list_of_refs_asks_for_a_pack_that_is_not_thin(step, listed, changed
         )
 
     def passed(body):
-        section = git_section([Repository(url=URL, push=("x",))])
+        section = GitSection([Repository(url=URL, push=("x",))])
         found = section.route(request_for("GET", f"{URL}/info/refs?service=git-receive-pack"))
         download = found.incoming(200, ())[1]
         parts = [download.feed(body[at : at + step]) for at in range(0, len(body), step)]

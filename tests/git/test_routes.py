@@ -4,7 +4,8 @@ import base64
 
 import pytest
 
-from egress.git.section import check_repository, git_section
+from egress.git.repository import ListedRepository
+from egress.git.section import GitSection
 from egress.policy.decision import Reason
 from egress.policy.headers import header
 from egress.policy.model import Repository
@@ -19,13 +20,13 @@ PUSH = "/info/refs?service=git-receive-pack"
 
 
 def route(target, method="GET", headers=(), host=HOST, repositories=(SHOP, DOCS, LIBS)):
-    return git_section(repositories).route(request_for(method, host + target, headers))
+    return GitSection(repositories).route(request_for(method, host + target, headers))
 
 
 @pytest.mark.parametrize("name", ["shop", "shop.git", "Shop", "SHOP.GIT", "%73hop"])
 def test_spellings_of_a_name_are_one_repository_and_leave_as_the_policy_spells_it(name):
     request = request_for("GET", f"{HOST}/ACME/{name}{FETCH}")
-    found = git_section([SHOP]).route(request)
+    found = GitSection([SHOP]).route(request)
     assert found.decision.allowed
     assert (found.decision.source, found.credential) == ("p:3", "TOKEN")
     assert found.outgoing(request).path in ("/acme/shop/info/refs", "/acme/shop.git/info/refs")
@@ -141,7 +142,7 @@ def test_only_the_protocols_headers_leave():
         (b"Cookie", b"note"),
     )
     request = request_for("GET", f"{HOST}/acme/shop{FETCH}", sent)
-    headers = git_section([SHOP]).route(request).outgoing(request).headers
+    headers = GitSection([SHOP]).route(request).outgoing(request).headers
     assert b"note" not in repr(headers).encode()
     assert header(headers, b"git-protocol") == b"version=2"
 
@@ -155,7 +156,7 @@ def test_the_credential_is_sent_as_basic(secret, login):
 
 def test_ssh_remotes_go_to_the_server_that_lists_them():
     other = Repository(url=f"{HOST}:8443/team/tool-*")
-    config = git_section([SHOP, other]).client_settings("/etc/egress").git_config
+    config = GitSection([SHOP, other]).client_settings("/etc/egress").git_config
     assert (f"url.{HOST}/.insteadOf", "git@git.example.com:") in config
     assert (f"url.{HOST}:8443/team/tool-.insteadOf", "git@git.example.com:team/tool-") in config
 
@@ -178,4 +179,4 @@ def test_ssh_remotes_go_to_the_server_that_lists_them():
 )
 def test_a_bad_entry_says_what_is_wrong(fields, hint):
     with pytest.raises(ValueError, match=hint.replace("?", r"\?")):
-        check_repository(Repository(**fields))
+        ListedRepository(Repository(**fields))

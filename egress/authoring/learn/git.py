@@ -8,7 +8,6 @@ from msgspec import structs
 from egress.authoring.learn.observed import Observed
 from egress.authoring.recorded import Pushed
 from egress.git.repository import ListedRepository, Right, is_ref, short_ref
-from egress.git.section import check_repository
 from egress.judge import Judge
 from egress.policy.model import Policy, Repository
 from egress.policy.normalise import request_for
@@ -62,7 +61,7 @@ def recognised_repositories(
             push = _SOME_BRANCHES
         repository = structs.replace(repository, push=push, delete=delete)
         try:
-            check_repository(repository)
+            ListedRepository(repository)
         except ValueError:
             continue
         yield repository

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, request_in
-from egress.git.section import git_section
+from egress.git.section import GitSection
 from egress.policy.addresses import is_public
 from egress.policy.hosts import parse_host
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
@@ -74,7 +74,7 @@ class Observed:
         self.leaks: Counter[str] = Counter()
         self.suspects: Counter[str] = Counter()
         self.refusals: Counter[str] = Counter()
-        self._git = git_section(policy.git)
+        self._git = GitSection(policy.git)
         pieces = _FirstPieces(entries(folder))
         # A push or a package is recorded before it is known how its request ended.
         waiting: dict[int, list[PushRecord | PackageRecord]] = {}
