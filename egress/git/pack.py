@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from egress.git.history import History
-from egress.git.objects import MAX_DELTA_OBJECT, Kind, Objects
-from egress.git.store import PackStore
+from egress.git.objects import MAX_DELTA_OBJECT, Kind, Objects, PackStore
 from egress.git.wire import IN_PARTS, unreadable
 from egress.policy.route import Location, PartEnd
 

@@ -18,7 +18,6 @@ _PACK_HEAD = 12
 _MOST_HEARD = 2**20
 """Of a pack that is not empty. Up to here it is read, so that the request ends in order."""
 
-
 CreatedRefs = set[tuple[str, bytes]]
 """Each repository and ref that the run itself created. Rewriting one erases nobody else's work."""
 

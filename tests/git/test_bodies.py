@@ -9,7 +9,7 @@ import zlib
 import pytest
 from cachetools import LRUCache
 
-from egress.git import objects, store
+from egress.git import objects
 from egress.git import pack as git_pack
 from egress.git.section import GitSection
 from egress.git.wire import FLUSH, packet, side_band
@@ -303,7 +303,7 @@ def test_a_delta_is_held_until_it_has_been_rebuilt():
 
 
 def test_chains_of_random_deltas_are_rebuilt_even_when_nothing_is_cached(monkeypatch):
-    monkeypatch.setattr(store, "_cache", LRUCache(1))
+    monkeypatch.setattr(objects, "_cache", LRUCache(1))
     chance = random.Random(2)
     versions = [chance.randbytes(70_000)]
     entries = [entry(3, versions[0])]
@@ -317,7 +317,7 @@ def test_chains_of_random_deltas_are_rebuilt_even_when_nothing_is_cached(monkeyp
 
 
 def test_what_is_kept_for_deltas_is_bounded_and_a_forgotten_base_is_refused(monkeypatch):
-    monkeypatch.setattr(store, "MAX_KEPT", 2**20)
+    monkeypatch.setattr(objects, "MAX_KEPT", 2**20)
     chance = random.Random(3)
     files = [chance.randbytes(300_000) for _ in range(30)]
     whole = [entry(3, file) for file in files]
