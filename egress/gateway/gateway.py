@@ -1,8 +1,8 @@
 """All that an engine may ask of the gateway."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
 from msgspec import structs
@@ -52,13 +52,13 @@ class Gateway:
         return self._subnet is None or ip_address(peer_address) in self._subnet
 
     async def serve(self, client: ClientStream) -> None:
-        with self._attending(client):
-            if self.addons:
-                await self._serve_through_scripts(client, self.addons)
-            else:
-                await self._exchange(Exchange(self.run, self.grants, client))
+        await self._attend(client, lambda: self._serve(client))
 
-    async def _serve_through_scripts(self, client: ClientStream, links: AddonLinks) -> None:
+    async def _serve(self, client: ClientStream) -> None:
+        if not self.addons:
+            await self._exchange(Exchange(self.run, self.grants, client))
+            return
+
         def record_cut(decision: Decision) -> None:
             request = normalise(client.request)[0]
             protocol, name = "tls" if request.tls else "tcp", request.host.encode()
@@ -74,7 +74,7 @@ class Gateway:
             )
 
         scripted = AddonClient(client, record_cut)
-        await scripted.serve(links, exchange)
+        await scripted.serve(self.addons, exchange)
 
     def _addons_died(self) -> None:
         self.run.halt("failed", "the addons' process died, so nothing more passes")
@@ -88,16 +88,16 @@ class Gateway:
             del self._exchanges[exchange]
 
     async def relay(self, client: ClientPipe, name: bytes, port: int, sni: bytes | None) -> None:
-        with self._attending(client):
-            await Relay(self.run, client, name, port, sni).serve()
+        await self._attend(client, lambda: Relay(self.run, client, name, port, sni).serve())
 
-    @contextmanager
-    def _attending(self, client: ClientStream | ClientPipe) -> Iterator[None]:
+    async def _attend(
+        self, client: ClientStream | ClientPipe, serve: Callable[[], Awaitable[None]]
+    ) -> None:
         task = asyncio.current_task()
         assert task
         self.run.underway[task] = None
         try:
-            yield
+            await serve()
         except Exception as error:
             # It failed while setting up or while refusing, so nothing is on its way.
             client.abort()
