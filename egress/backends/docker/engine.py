@@ -1,5 +1,6 @@
 """Finding the Docker engine as the docker command does, and talking to it."""
 
+import hashlib
 import json
 import os
 import socket
@@ -10,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import docker
-from docker.context import ContextAPI
-from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
 
 from egress.errors import EgressError
 
+DEFAULT_HOST = "unix:///var/run/docker.sock"
 OLDEST_API = (1, 41)
 """Engine 20.10, the first that can keep the host off a bridge."""
 PREFERRED_API = (1, 44)
@@ -49,22 +49,29 @@ def find_socket() -> Path:
 
 
 def _context_host() -> str:
-    name = os.environ.get("DOCKER_CONTEXT")
+    # Not by the SDK's ContextAPI. With no config.json, that reads contexts from the current
+    # folder, which a workload may have written.
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    # With no config.json there, the SDK would look for contexts in the current folder.
-    if not os.access(folder / "config.json", os.R_OK):
-        if name and name != "default":
-            raise EgressError(
-                f"DOCKER_CONTEXT needs {folder}/config.json. Run `docker context use {name}`."
-            )
-        return str(ContextAPI.DEFAULT_CONTEXT.Host)
-    with suppress(Exception):  # The SDK raises a bare one for a damaged context.
-        if (context := ContextAPI.get_context(name)) and context.Host:
-            return str(context.Host)
-    raise EgressError(
-        f"there is no Docker context {name or get_current_context_name()!r}. "
-        "Choose one from `docker context ls`."
-    )
+    name = os.environ.get("DOCKER_CONTEXT") or _read(folder / "config.json").get("currentContext")
+    if not name or name == "default":
+        return DEFAULT_HOST
+    digest = hashlib.sha256(str(name).encode()).hexdigest()
+    try:
+        context = _read(folder / "contexts" / "meta" / digest / "meta.json")
+        return str(context["Endpoints"]["docker"]["Host"])
+    except (KeyError, TypeError):
+        raise EgressError(
+            f"there is no Docker context {name!r}. Choose one from `docker context ls`."
+        ) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes().strip() or "{}"))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return {}
+    except (ValueError, TypeError) as error:
+        raise EgressError(f"{path} is not a JSON object ({error}). Mend or remove it.") from None
 
 
 @contextmanager

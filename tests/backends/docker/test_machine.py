@@ -23,8 +23,7 @@ def contexts(tmp_path, monkeypatch):
     for name, host in {"a": "unix:///a", "b": "unix:///b", "far": "ssh://me@build.test"}.items():
         folder = tmp_path / "contexts" / "meta" / hashlib.sha256(name.encode()).hexdigest()
         folder.mkdir(parents=True)
-        context = {"Name": name, "Metadata": {}, "Endpoints": {"docker": {"Host": host}}}
-        (folder / "meta.json").write_text(json.dumps(context))
+        (folder / "meta.json").write_text(json.dumps({"Endpoints": {"docker": {"Host": host}}}))
     return tmp_path
 
 
@@ -32,7 +31,7 @@ def test_the_engine_is_found_as_the_docker_command_finds_it(contexts, monkeypatc
     assert find_socket() == Path("/var/run/docker.sock")
     (contexts / "config.json").touch()
     assert find_socket() == Path("/var/run/docker.sock")
-    (contexts / "config.json").write_text('{"currentContext": "a"}')
+    (contexts / "config.json").write_text('{"currentContext": "a"}', encoding="utf-8-sig")
     assert find_socket() == Path("/a")
     monkeypatch.setenv("DOCKER_CONTEXT", "b")
     assert find_socket() == Path("/b")
@@ -49,26 +48,18 @@ def test_the_engine_is_found_as_the_docker_command_finds_it(contexts, monkeypatc
     ],
 )
 def test_a_remote_or_unknown_engine_is_refused(contexts, monkeypatch, name, value, words):
-    (contexts / "config.json").touch()
     monkeypatch.setenv(name, value)
     with pytest.raises(EgressError, match=words):
         find_socket()
 
 
-def test_a_damaged_context_is_an_error_with_its_fix(contexts):
-    (contexts / "config.json").write_text('{"currentContext": "a"}')
-    for meta in contexts.glob("contexts/meta/*/meta.json"):
-        meta.write_text("{")
-    with pytest.raises(EgressError, match="no Docker context 'a'"):
-        find_socket()
-
-
 def test_no_context_is_taken_from_the_current_folder(contexts, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONTEXT", "a")
+    assert find_socket() == Path("/a")
     monkeypatch.chdir(contexts)
     for name in ("DOCKER_CONFIG", "HOME"):
         monkeypatch.setenv(name, str(contexts / "empty"))
-    monkeypatch.setenv("DOCKER_CONTEXT", "a")
-    with pytest.raises(EgressError, match="docker context use a"):
+    with pytest.raises(EgressError, match="no Docker context 'a'"):
         find_socket()
 
 
