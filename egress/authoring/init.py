@@ -85,7 +85,8 @@ def _git(project: Path, tell: Tell) -> Iterator[str]:
 def _registries(folder: Path, beside: Path, tell: Tell) -> Iterator[str]:
     known: list[str] = []
     for ecosystem in all_ecosystems():
-        if kind := ecosystem.project():
+        kind: type[Project] | None = ecosystem.part(ecosystem.project_at)
+        if kind:
             known += (*kind.locks, *kind.unread_locks)
             yield from _lines(ecosystem.name, kind(folder, tell), beside)
     _tell_of_other_locks(Project(folder, tell), known)

@@ -23,9 +23,9 @@ from egress.leaks.decoding.escapes import (
 )
 from egress.leaks.decoding.unpacking import ChunkScanner, Depth, Unpacker
 from egress.leaks.hit import LONG_PIECE, MAX_HITS, Hit, Uninspectable, check_count
-from egress.leaks.matching.documents import Documents
 from egress.leaks.matching.folding import fold
 from egress.leaks.matching.known import KnownValues
+from egress.leaks.protected.documents import Documents
 from egress.leaks.regexes import RegexSet
 from egress.leaks.tokens import Tokens
 from egress.leaks.work_limit import MAX_LAYERS, Allowance, WorkLimit

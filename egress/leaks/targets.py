@@ -7,9 +7,9 @@ from egress.credentials.secret import Secret
 from egress.credentials.strength import is_plain_word, is_weak, looks_random, share_of_words
 from egress.credentials.vault import Vault
 from egress.leaks.hit import LONG_PIECE
-from egress.leaks.matching.documents import Documents
 from egress.leaks.matching.folding import fold
 from egress.leaks.matching.known import SHORTEST, Known, KnownValues
+from egress.leaks.protected.documents import Documents
 from egress.leaks.protected.entries import PART, read_protected
 
 

@@ -11,7 +11,6 @@ from egress.policy.model import Registry
 if TYPE_CHECKING:
     from egress.registries.finder import Finder
     from egress.registries.package_rules import Naming
-    from egress.registries.project import Project
     from egress.registries.registry import PackageRegistry
 
 
@@ -96,9 +95,6 @@ class Ecosystem:
         from egress.registries.finder import Finder
 
         return cast("type[Finder]", self.part(self.finder_at) or Finder)()
-
-    def project(self) -> "type[Project] | None":
-        return cast("type[Project] | None", self.part(self.project_at))
 
     def part(self, place: str | None) -> Any:
         """Imports what one of the `_at` attributes names."""

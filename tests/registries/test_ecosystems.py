@@ -111,7 +111,7 @@ def test_each_part_that_an_ecosystem_names_is_there_and_of_its_kind(name):
     ecosystem = ecosystem_of(name)
     assert issubclass(ecosystem.protocol(), PackageRegistry)
     assert isinstance(ecosystem.finder(), Finder)
-    assert issubclass(ecosystem.project() or Project, Project)
+    assert issubclass(ecosystem.part(ecosystem.project_at) or Project, Project)
     assert callable(ecosystem.part(ecosystem.lock_reader_at)) == bool(ecosystem.lock_formats)
 
 

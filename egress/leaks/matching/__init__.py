@@ -1,1 +1,1 @@
-"""Finds known values and protected text in data that is already decoded."""
+"""Finds known values, whole or in pieces, in data that is already decoded."""

@@ -1,1 +1,1 @@
-"""Turns the entries of `protect` into what the scanner looks for."""
+"""The entries of `protect`: what to look for in each, and finding their lines and rows."""

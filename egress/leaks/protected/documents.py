@@ -11,8 +11,8 @@ from itertools import accumulate
 from egress.leaks.decoding.decoded import is_text
 from egress.leaks.hit import Hit, check_count
 from egress.leaks.matching.folding import Needles, Unfolder, fold, fold_letters
-from egress.leaks.matching.rows import Rows, without_json_names
 from egress.leaks.protected.entries import PASSAGE, Protected, is_distinctive
+from egress.leaks.protected.rows import Rows, without_json_names
 from egress.leaks.protected.tables import Table
 
 _BLOCK = PASSAGE // 2
