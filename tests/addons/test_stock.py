@@ -6,7 +6,6 @@ import pty
 import secrets
 import shutil
 import signal
-import socket
 import struct
 import termios
 import threading
@@ -21,7 +20,7 @@ from tests.review.browser import FLAGS, Browser
 from tests.support.cli import egress, execute, write_policy
 from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.routes import Reply
-from tests.support.waiting import wait_for
+from tests.support.waiting import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -238,8 +237,7 @@ def test_the_console_shows_flows_with_dummies_and_marks_a_refusal(stock, origin)
 def test_mitmweb_shows_flows_and_a_person_can_hold_and_kill_one(
     stock, origin, tmp_path, monkeypatch
 ):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     flags = [f"--web-port={port}", "--no-web-open-browser", "--set=web_password=sesame"]
     gateway = start(stock, origin, tool="mitmweb", flags=[*flags, "--intercept=~q ~u /held"])
     one_allowed_and_one_refused(gateway, origin)

@@ -1,6 +1,5 @@
 import base64
 import secrets
-import socket
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ from tests.registries.locks import read_lockfile
 from tests.registries.sandboxes import shell_for
 from tests.registries.servers import PythonIndex, sha256, wheel
 from tests.support.routes import Reply
-from tests.support.waiting import wait_for
+from tests.support.waiting import free_port, wait_for_port
 
 pytestmark = pytest.mark.docker
 
@@ -193,20 +192,14 @@ def pypiserver(tmp_path):
     for name in ("good", "evil"):
         (tmp_path / f"{name}-1.0-py3-none-any.whl").write_bytes(wheel(name, "1.0"))
     (tmp_path / "good-2.0-py3-none-any.whl").write_bytes(wheel("good", "2.0"))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = ["run", "-i", "127.0.0.1", "-p", str(port), "--disable-fallback", tmp_path]
     with subprocess.Popen([sys.executable, "-m", "pypiserver", *command]) as server:
         try:
-            wait_for(lambda: _listens(port))
+            wait_for_port(port)
             yield port
         finally:
             server.kill()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_with_pypiserver_the_user_is_told_what_pip_hides(pypiserver, portal, run_sandboxed):

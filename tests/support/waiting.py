@@ -1,7 +1,14 @@
 """Waiting for a condition, since a fixed sleep is either slow or flaky."""
 
+import itertools
+import os
 import socket
 import time
+from contextlib import suppress
+
+# Below the ports that the kernel hands out, and apart from those of the other test processes.
+_FIRST_PORT = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def wait_for(condition, what="the condition", seconds=60):
@@ -16,8 +23,12 @@ def wait_for(condition, what="the condition", seconds=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that no other test's socket takes before the caller binds it."""
+    while True:
+        port = next(_PORTS)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for_port(port):
