@@ -23,7 +23,7 @@ from mitmproxy.utils.human import parse_size
 from msgspec import structs
 from wsproto.frame_protocol import CloseReason, Opcode
 
-from egress.gateway.addon_link import BROKEN, Data, End, Link, Part, RequestHead, Stopped
+from egress.gateway.addon_pipe import BROKEN, AddonPipe, Data, End, Part, RequestHead, Stopped
 from egress.gateway.control import socket_address
 from egress.gateway.side_work import both
 from egress.gateway.wire import Close, Message, Ping, Response
@@ -61,11 +61,11 @@ async def serve_flows(path: Path) -> bool:
     """Until the gateway goes. If this fails, the gateway sees it and stops the run."""
     spare, flows, garbage = asyncio.Semaphore(SPARE_PAIRS), set(), 0
 
-    async def dial() -> Link:
+    async def dial() -> AddonPipe:
         with socket_address(path) as address:
-            return Link(*await asyncio.open_unix_connection(address, limit=2**18))
+            return AddonPipe(*await asyncio.open_unix_connection(address, limit=2**18))
 
-    async def serve(up: Link, down: Link) -> None:
+    async def serve(up: AddonPipe, down: AddonPipe) -> None:
         nonlocal garbage
         with closing(up), closing(down):
             head = await up.receive()
@@ -83,7 +83,7 @@ async def serve_flows(path: Path) -> bool:
             task.add_done_callback(flows.discard)
         return True
 
-    async def watch(lifeline: Link) -> bool:
+    async def watch(lifeline: AddonPipe) -> bool:
         return bool(await lifeline.receive())
 
     with suppress(ConnectionError, FileNotFoundError), closing(await dial()) as lifeline:
@@ -107,11 +107,11 @@ class Stop(Exception):
 
 
 class FlowDriver:
-    """One flow, from its request's head until the gateway closes both links."""
+    """One flow, from its request's head until the gateway closes both pipes."""
 
-    def __init__(self, raw: RawRequest, up: Link, down: Link) -> None:
+    def __init__(self, raw: RawRequest, up: AddonPipe, down: AddonPipe) -> None:
         self._raw = raw
-        self._links: dict[Side, Link] = {"request": up, "response": down}
+        self._pipes: dict[Side, AddonPipe] = {"request": up, "response": down}
         target, now = normalise(raw)[0], time.time()
         self._target = raw.tls, target.host, target.port
         http2 = raw.authority and header(raw.headers, b"host") is None
@@ -158,7 +158,7 @@ class FlowDriver:
 
     async def _direction(self, side: Side) -> bool:
         """Returns once the gateway is done with the request."""
-        link = self._links[side]
+        pipe = self._pipes[side]
         try:
             await (self._request() if side == "request" else self._response())
         except Exception as error:
@@ -166,8 +166,8 @@ class FlowDriver:
             if stopped is BROKEN:
                 return True
             self._stopped = stopped
-            link.post(stopped)
-        while await link.receive() is not BROKEN:
+            pipe.post(stopped)
+        while await pipe.receive() is not BROKEN:
             pass
         return True
 
@@ -195,13 +195,13 @@ class FlowDriver:
 
     async def _answer(self) -> None:
         """A script has answered, so nothing leaves. The gateway records that first."""
-        self._links["request"].post(self._verdict("answered it", answered=True))
+        self._pipes["request"].post(self._verdict("answered it", answered=True))
         try:
             await self._hook("responseheaders")
             await self._pass_message("response", has_body=True, arrives=False)
             self._complete = True
         except Stop as stop:
-            self._links["response"].post(stop.stopped)
+            self._pipes["response"].post(stop.stopped)
             raise
 
     async def _pass_message(self, side: Side, has_body: bool, arrives: bool = True) -> bool:
@@ -210,7 +210,7 @@ class FlowDriver:
         A body that cannot be held has its hook called first, with no content. Otherwise a workload
         could get past a script's check of the URL or the headers by padding or dripping its body.
         """
-        link, message, held = self._links[side], self._message(side), []
+        pipe, message, held = self._pipes[side], self._message(side), []
         asked_to_stream = has_body and message.stream and message.raw_content is None
         arrived = None
         if not asked_to_stream:
@@ -224,12 +224,12 @@ class FlowDriver:
         if (content := message.raw_content) is not None or not arrives:
             if content != arrived and "content-length" in message.headers:
                 message.headers["content-length"] = str(len(content or b""))
-            link.post(self._head(side, has_body or bool(content)))
-            await link.write(content or b"")
+            pipe.post(self._head(side, has_body or bool(content)))
+            await pipe.write(content or b"")
         else:
             if side == "response" and callable(message.stream):
                 message.headers.pop("content-length", None)
-            link.post(self._head(side, True))
+            pipe.post(self._head(side, True))
             await self._stream(side, held)
             if asked_to_stream:
                 answer = self.flow.response
@@ -237,7 +237,7 @@ class FlowDriver:
                 if self._decider and self.flow.response is not answer:
                     raise Stop(self._verdict("answered it in mid-stream"))
         message.timestamp_end = time.time()
-        link.post(End(_fields(message.trailers)))
+        pipe.post(End(_fields(message.trailers)))
         return True
 
     async def _hold(self, side: Side, has_body: bool) -> list[bytes]:
@@ -264,7 +264,7 @@ class FlowDriver:
         return held
 
     async def _stream(self, side: Side, held: list[bytes]) -> None:
-        message, link = self._message(side), self._links[side]
+        message, pipe = self._message(side), self._pipes[side]
         while True:
             data = held.pop(0) if held else await self._read(side)
             pieces = [data or b""]
@@ -276,7 +276,7 @@ class FlowDriver:
                 except (Exception, SystemExit) as error:
                     raise Stop(_failure(error, callback, f"the {side}'s stream")) from None
             for piece in pieces:
-                await link.write(piece)
+                await pipe.write(piece)
             if data is None:
                 return
 
@@ -290,7 +290,7 @@ class FlowDriver:
         return None
 
     async def _receive(self, side: Side) -> Part:
-        if isinstance(part := await self._links[side].receive(), Stopped):
+        if isinstance(part := await self._pipes[side].receive(), Stopped):
             raise Stop(part)
         self._check_not_stopped()
         return part
@@ -321,19 +321,19 @@ class FlowDriver:
         return RequestHead(changed)
 
     async def _websocket(self) -> None:
-        it, link = self.flow, self._links["response"]
+        it, pipe = self.flow, self._pipes["response"]
         assert it.response
         it.response.raw_content, it.response.timestamp_end = b"", time.time()
         it.websocket = websocket.WebSocketData()
         await self._hook("response")
-        link.post(self._head("response", False))
+        pipe.post(self._head("response", False))
         if it.response.status_code == 101:
             async with self._one_message:  # The client's first may come while an async hook waits.
                 await self._hook("websocket_start")
             await self._pass_frames("response")
         else:
-            await link.write(it.response.raw_content or b"")
-        link.post(End())
+            await pipe.write(it.response.raw_content or b"")
+        pipe.post(End())
 
     async def _pass_frames(self, side: Side) -> None:
         """The engine hands a long message on in parts. Past MAX_HELD, each piece is shown alone."""
@@ -345,7 +345,7 @@ class FlowDriver:
                 socket.close_code, socket.closed_by_client = frame.code, side == "request"
                 socket.close_reason = frame.data.decode(errors="replace")
             if not isinstance(frame, Message):
-                await self._links[side].send(frame)
+                await self._pipes[side].send(frame)
                 continue
             content += frame.data
             if frame.final or len(content) >= MAX_HELD:
@@ -368,8 +368,8 @@ class FlowDriver:
             self._kept += len(message.content) + MESSAGE_OVERHEAD
         if not (message.dropped and whole):
             content = b"" if message.dropped else b"" + message.content
-            link = self._links["request" if message.from_client else "response"]
-            await link.send(Message(content, message.is_text, final))
+            pipe = self._pipes["request" if message.from_client else "response"]
+            await pipe.send(Message(content, message.is_text, final))
 
     async def server_event(self, event: WebSocketMessageInjected) -> None:
         """mitmproxy calls this for `inject.websocket`."""
@@ -377,7 +377,7 @@ class FlowDriver:
         try:
             await self._pass_shown(event.message)
         except Stop as stop:
-            self._links["response"].post(stop.stopped)
+            self._pipes["response"].post(stop.stopped)
 
     async def _hook(self, hook: str) -> None:
         """Every addon hears of it, so that a viewer still shows a flow on which a script raised."""

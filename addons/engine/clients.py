@@ -29,7 +29,7 @@ from .limits import (
     OPENING_SECONDS,
 )
 from .pool import ClientPool, Pool
-from .repairs.base import Unreadable
+from .repairs.base import UnreadableMessage
 from .repairs.http1 import Http1Server
 from .repairs.http2 import Http2Server
 from .replies import challenge, last_words, refusal
@@ -151,7 +151,7 @@ class ClientSession(Session):
         elif head.data.scheme not in (b"", b"http", b"https"):
             fault = "the URL's scheme is neither http nor https"
             payload = b"%s://%s%s" % (head.data.scheme, head.data.authority, head.data.path)
-            self.unreadable(Unreadable(fault, payload, Reason.PROTOCOL_NOT_ALLOWED))
+            self.unreadable(UnreadableMessage(fault, payload, Reason.PROTOCOL_NOT_ALLOWED))
             self.close(fault)
         elif not self.closed:
             request = self._raw_request(head, has_body=not event.end_stream)
@@ -236,7 +236,7 @@ class ClientSession(Session):
             await stream.write(body)
             stream.end()
 
-    def unreadable(self, fault: Unreadable) -> None:
+    def unreadable(self, fault: UnreadableMessage) -> None:
         self._turn_away(fault.reason, fault.message, fault.payload)
         for stream in self.exchanges.values():
             if isinstance(stream, ClientStream) and not stream.received_all:

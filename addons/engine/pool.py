@@ -33,7 +33,7 @@ _OFFERS = {Use.HTTP1: ("http/1.1",), Use.HTTP2: ("h2", "http/1.1"), Use.WEBSOCKE
 _CONNECTION_LOGINS = (b"ntlm", b"negotiate", b"kerberos")
 
 
-class Key(NamedTuple):
+class PoolKey(NamedTuple):
     target: Target
     use: Use
     owner: "ClientPool | None"
@@ -43,7 +43,7 @@ class Key(NamedTuple):
 class OriginSession(Session):
     layer: Http1Client | Http2Client
 
-    def __init__(self, channel: Channel, pool: "Pool", key: Key) -> None:
+    def __init__(self, channel: Channel, pool: "Pool", key: PoolKey) -> None:
         self.key = key
         self.used = False
         self.spoke = False
@@ -70,13 +70,13 @@ class Pool:
     def __init__(self, dialler: Dialler, guard: Guard) -> None:
         self.dialler = dialler
         self._guard = guard
-        self._sessions: dict[Key, list[OriginSession]] = {}
+        self._sessions: dict[PoolKey, list[OriginSession]] = {}
         self._idle: dict[OriginSession, float] = {}
         """Since when, the oldest first."""
-        self._opening: dict[Key, Signal] = {}
+        self._opening: dict[PoolKey, Signal] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
-    async def take(self, key: Key, repeatable: bool) -> OriginSession:
+    async def take(self, key: PoolKey, repeatable: bool) -> OriginSession:
         """A connection with room for a request, which the caller must send before it waits."""
         if session := self._find(key, repeatable):
             return session
@@ -92,7 +92,7 @@ class Pool:
         finally:
             self._opening.pop(key).notify()
 
-    def _find(self, key: Key, repeatable: bool) -> OriginSession | None:
+    def _find(self, key: PoolKey, repeatable: bool) -> OriginSession | None:
         for session in reversed(self._sessions.get(key, ())):
             if session.closed or not session.layer.has_room:
                 continue
@@ -107,7 +107,7 @@ class Pool:
             return session
         return None
 
-    async def open(self, key: Key) -> OriginSession:
+    async def open(self, key: PoolKey) -> OriginSession:
         target, use, _ = key
         tunnel = use is Use.WEBSOCKET
         try:
@@ -167,7 +167,7 @@ class ClientPool:
     ) -> OriginSession:
         if (header(headers, b"authorization") or b"").lower().startswith(_CONNECTION_LOGINS):
             self._logged_in.add(target)
-        key = Key(target, use, self if target in self._logged_in else None)
+        key = PoolKey(target, use, self if target in self._logged_in else None)
         return await (self._pool.open(key) if fresh else self._pool.take(key, repeatable))
 
     def close(self) -> None:

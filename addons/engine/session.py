@@ -28,7 +28,7 @@ from egress.policy.headers import Headers
 from .channel import Channel, Signal
 from .fields import end_to_end
 from .limits import BUFFER, MAX_BACKLOG
-from .repairs.base import Unreadable
+from .repairs.base import UnreadableMessage
 from .repairs.http1 import Http1Client, Http1Server
 from .repairs.http2 import Http2Client, Http2Server
 from .tls import RECORD, describe
@@ -80,7 +80,7 @@ class Session:
                 self.send(command.data)
             elif isinstance(command, ReceiveHttp):
                 self.receive(command.event)
-            elif isinstance(command, Unreadable):
+            elif isinstance(command, UnreadableMessage):
                 self.unreadable(command)
             elif isinstance(command, CloseConnection):
                 closing = True
@@ -95,7 +95,7 @@ class Session:
         else:
             self.consumed(event.stream_id)
 
-    def unreadable(self, fault: Unreadable) -> None:
+    def unreadable(self, fault: UnreadableMessage) -> None:
         raise NotImplementedError
 
     def take_in(self, data: bytes) -> None:

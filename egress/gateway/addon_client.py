@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 
 from egress.gateway import replies
-from egress.gateway.addon_link import BROKEN, Data, End, Link, Part, RequestHead, Stopped
+from egress.gateway.addon_pipe import BROKEN, AddonPipe, Data, End, Part, RequestHead, Stopped
 from egress.gateway.wire import (
     ClientGone,
     ClientStream,
@@ -42,29 +42,29 @@ MAX_MESSAGE = 300
 POLICY_VIOLATION = 1008  # RFC 6455 section 7.4.1
 
 
-class AddonLinks:
+class AddonPipes:
     """The connections that the scripts' process has dialled, in their order."""
 
     def __init__(self, on_death: Callable[[], None]) -> None:
         self._on_death = on_death
         self._dialled = False
-        self._first_of_pair: Link | None = None
-        self.pairs: asyncio.Queue[tuple[Link, Link]] = asyncio.Queue()
+        self._first_of_pair: AddonPipe | None = None
+        self.pairs: asyncio.Queue[tuple[AddonPipe, AddonPipe]] = asyncio.Queue()
 
     async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        link = Link(reader, writer)
+        pipe = AddonPipe(reader, writer)
         if not self._dialled:
             self._dialled = True
             with suppress(asyncio.CancelledError):
-                await link.receive()
+                await pipe.receive()
                 self._on_death()
         elif self.pairs.qsize() >= MAX_SPARE_LINKS:
-            link.close()
+            pipe.close()
         elif first := self._first_of_pair:
             self._first_of_pair = None
-            self.pairs.put_nowait((first, link))
+            self.pairs.put_nowait((first, pipe))
         else:
-            self._first_of_pair = link
+            self._first_of_pair = pipe
 
 
 class AddonClient:
@@ -82,7 +82,7 @@ class AddonClient:
         """`request` has come back from the scripts. No other may be sent on."""
         self.refusal: Decision | None = None
         self._answered_by_script = self._origin_answered = False
-        self._links: tuple[Link, ...] = ()
+        self._pipes: tuple[AddonPipe, ...] = ()
         self._jobs: list[asyncio.Task[None]] = []
         self._evidence = b""
         self._evidence_is_whole = False
@@ -90,11 +90,11 @@ class AddonClient:
         self._socket: Socket | None = None
         self._closing = (1006, "")
 
-    async def serve(self, links: AddonLinks, exchange: Callable[[], Awaitable[None]]) -> None:
+    async def serve(self, pipes: AddonPipes, exchange: Callable[[], Awaitable[None]]) -> None:
         """`exchange` is called whatever happens, so that the attempt is on the record."""
         try:
             with suppress(asyncio.CancelledError):  # The client has left, or the run is over.
-                await self._pass_head(links)
+                await self._pass_head(pipes)
             self.malformed = self._client.malformed
             serving = asyncio.current_task()
             delivery = self._start(self._deliver(serving)) if self.passed else None
@@ -113,15 +113,15 @@ class AddonClient:
         finally:
             for job in self._jobs:
                 job.cancel()
-            for link in self._links:
-                link.close()
+            for pipe in self._pipes:
+                pipe.close()
 
     def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         self._jobs.append(asyncio.create_task(work))
         return self._jobs[-1]
 
-    async def _pass_head(self, links: AddonLinks) -> None:
-        self._links = self._up, self._down = await links.pairs.get()
+    async def _pass_head(self, pipes: AddonPipes) -> None:
+        self._pipes = self._up, self._down = await pipes.pairs.get()
         if b"100-continue" in tokens(self.request.headers, b"expect"):
             # The scripts want the body before any origin can be asked.
             self.inform(Response(100, b"Continue", (), has_body=False))

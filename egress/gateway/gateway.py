@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 from msgspec import structs
 
 from egress.gateway import advice
-from egress.gateway.addon_client import AddonClient, AddonLinks
+from egress.gateway.addon_client import AddonClient, AddonPipes
 from egress.gateway.attempt import Attempt
 from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
@@ -39,7 +39,7 @@ class Gateway:
         self._address_of: dict[Host, str] = {}
         self._last_asked: Host | None = None
         self._exchanges: dict[Exchange, None] = {}
-        self.addons = AddonLinks(self._addons_died) if launch.addons_socket else None
+        self.addons = AddonPipes(self._addons_died) if launch.addons_socket else None
         self.hang_up: Callable[[], None] = lambda: None
         """Set by the engine. It stops listening, and closes every client's connection."""
 

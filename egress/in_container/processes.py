@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-PAUSE_PROGRAM = "/etc/egress/keeper"
+PAUSE_PROGRAM = "/etc/egress/pause"
 MARKER = "EGRESS_COMMAND"
 """A variable with a value of its own for each command, which its children inherit."""
 

@@ -13,7 +13,7 @@ import msgspec
 from egress.audit.folder import RunFolder
 from egress.review.text import safe
 from egress.terminal.hunks import hunks
-from egress.workspace.changes import Bundle, Change, Changes, State, Store, counts
+from egress.workspace.changes import Bundle, Change, Changes, FileState, Store, counts
 from egress.workspace.collect import MAX_COMPARED_BYTES, read_original
 from egress.workspace.tree import CHUNK, open_file
 
@@ -127,7 +127,7 @@ def as_json(folder: RunFolder, changes: Changes) -> dict[str, object]:
     }
 
 
-def _mode(state: State) -> str:
+def _mode(state: FileState) -> str:
     return f"{_TYPE_BITS[state.kind] | state.mode:06o}"
 
 
@@ -209,7 +209,7 @@ def _texts(store: Store, source: str, change: Change) -> tuple[bytes | None, byt
     return (None if len(old or b"") > CHUNK else old), (None if len(new or b"") > CHUNK else new)
 
 
-def _stored(store: Store, state: State | None) -> bytes | None:
+def _stored(store: Store, state: FileState | None) -> bytes | None:
     if not state or state.kind == "folder":
         return b""
     if state.kind == "link":

@@ -21,7 +21,7 @@ from egress.workspace.changes import (
     STAGE,
     Change,
     Changes,
-    State,
+    FileState,
     Store,
     is_folder,
     load_changes,
@@ -102,7 +102,7 @@ def _is_spelled_so(path: str, names_in: Callable[[str], set[str]]) -> bool:
 
 
 def _conflict(
-    root: Path, change: Change, now: State | None, wanted: dict[str, Change]
+    root: Path, change: Change, now: FileState | None, wanted: dict[str, Change]
 ) -> str | None:
     if now != change.before and not is_folder(now, change.before):
         verb = "deleted" if not now else "changed" if change.before else "created"
@@ -306,7 +306,7 @@ class _Transaction:
                 raise OSError(errno.EEXIST, "Something of that name is in the way")
             os.rename(staged, name, dst_dir_fd=folder)
 
-    def _make_folder(self, path: str, state: State, *, exists: bool) -> None:
+    def _make_folder(self, path: str, state: FileState, *, exists: bool) -> None:
         if not exists:
             with parent_of(self._root, path) as (folder, name):
                 os.mkdir(name, state.mode, dir_fd=folder)

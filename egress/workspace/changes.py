@@ -25,7 +25,7 @@ HOST_ONLY = "/not-in-the-sandbox"
 """In the copy, this comes before the target of a virtual environment's link into root's home."""
 
 
-class State(Struct, frozen=True, omit_defaults=True):
+class FileState(Struct, frozen=True, omit_defaults=True):
     kind: Literal["file", "folder", "link", "special"]
     mode: Annotated[int, Meta(ge=0, le=0o777)] = 0
     size: int = 0
@@ -33,14 +33,14 @@ class State(Struct, frozen=True, omit_defaults=True):
     target: str = ""
 
 
-def is_folder(*states: State | None) -> bool:
+def is_folder(*states: FileState | None) -> bool:
     return all(state and state.kind == "folder" for state in states)
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
     path: str
-    before: State | None
-    after: State | None
+    before: FileState | None
+    after: FileState | None
     warning: str | None = None
     """Why it would run on the host later, or otherwise deserves a look."""
     withheld: str | None = None
@@ -179,7 +179,7 @@ class Baseline(Struct, kw_only=True):
 
     source: str
     disk: int
-    states: dict[str, State] = {}
+    states: dict[str, FileState] = {}
     stamps: dict[str, Stamp] = {}
     """A file that still has its stamp is unchanged, and need not be read."""
     left_out: list[str] = []

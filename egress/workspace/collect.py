@@ -23,7 +23,7 @@ from egress.workspace.changes import (
     Bundle,
     Change,
     Changes,
-    State,
+    FileState,
     Store,
     counts,
     load_changes,
@@ -126,7 +126,7 @@ class _Collector:
         ignored = find_ignored(self._baseline, self._store.copy, self._found, is_folder)
         discarded = self._discarded(ignored)
         paths = filter(self._is_reviewed, is_folder.keys() - discarded)
-        new: dict[str, State | None] = {}
+        new: dict[str, FileState | None] = {}
         # Small files first, so that a huge sparse one cannot use up the limit.
         for path in sorted(paths, key=lambda path: (path in ignored, self._size(path), path)):
             new[path] = self._state(path) if path in self._found else None
@@ -193,16 +193,16 @@ class _Collector:
         if inside.endswith(".sample") or inside.rpartition("/")[2] == "head":
             return False
         is_link = path in self._found and stat.S_ISLNK(self._found[path].st_mode)
-        return is_link or bool(hazards.warning(path, State("file"), {}))
+        return is_link or bool(hazards.warning(path, FileState("file"), {}))
 
-    def _state(self, path: str) -> State | None:
+    def _state(self, path: str) -> FileState | None:
         info, at = self._found[path], self._store.copy / path
         if stat.S_ISDIR(info.st_mode):
-            return State("folder", permissions(info))
+            return FileState("folder", permissions(info))
         if stat.S_ISLNK(info.st_mode):
             target, before = os.readlink(at), self._baseline.states.get(path)  # noqa: PTH115 - as written
             is_ours = before and before.kind == "link" and target == HOST_ONLY + before.target
-            return before if is_ours else State("link", target=target)
+            return before if is_ours else FileState("link", target=target)
         if info.st_size > self._bytes_left:
             self._skipped[path] = "the changes are larger than the disk limit"
             return None
@@ -214,10 +214,10 @@ class _Collector:
             self._skipped[path] = f"{_UNREADABLE} ({error.strerror})"
             return None
         with file:
-            return State("file", permissions(info), *transfer(file, None))
+            return FileState("file", permissions(info), *transfer(file, None))
 
     def _change(
-        self, path: str, before: State | None, after: State | None, ignored: str | None
+        self, path: str, before: FileState | None, after: FileState | None, ignored: str | None
     ) -> Change:
         withheld = never_written(path)
         if not withheld and self._covers_left_out(path):

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from egress.workspace.changes import State
+from egress.workspace.changes import FileState
 from egress.workspace.tree import ancestors, folded, in_git
 
 GIT_HOOK = "a git hook: git runs it"
@@ -40,7 +40,7 @@ _PATTERNS = {
 }
 
 
-def warning(path: str, after: State | None, guarded: Mapping[str, str]) -> str | None:
+def warning(path: str, after: FileState | None, guarded: Mapping[str, str]) -> str | None:
     name = folded(path)
     for each in (name, *ancestors(name)):
         if each in guarded:

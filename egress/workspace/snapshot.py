@@ -18,7 +18,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.workspace import git_logins, hazards, linked
-from egress.workspace.changes import HOST_ONLY, Baseline, State, Store, stamp, write_json
+from egress.workspace.changes import HOST_ONLY, Baseline, FileState, Store, stamp, write_json
 from egress.workspace.copy_filter import (
     BuiltWithToken,
     CopyFilter,
@@ -219,7 +219,7 @@ class _Copier:
             raise LeftOut(f"it cannot be read ({error.strerror})") from None
         if link is not None:
             target.symlink_to(HOST_ONLY + link if _is_roots_python(Path(real), link) else link)
-            state = State("link", target=link)
+            state = FileState("link", target=link)
             # Hooks are often links to scripts in the work tree.
             if why := hazards.link_warning(path):
                 self._guard(Path(real), why)
@@ -232,7 +232,7 @@ class _Copier:
                 self._filter.by_content(path, start, file, folder.tree, suspicion)
                 state = self._copy_file(file, start, path, info)
         else:
-            state = State("folder", permissions(info))
+            state = FileState("folder", permissions(info))
             target.mkdir()
             target.chmod(state.mode)
         self._chown(target)
@@ -265,7 +265,9 @@ class _Copier:
         if name and not (in_git(path) and _GIT_OBJECT.search(path)):
             raise LeftOut(f"it holds the credential {name}")
 
-    def _copy_file(self, file: BinaryIO, chunk: bytes, path: str, info: os.stat_result) -> State:
+    def _copy_file(
+        self, file: BinaryIO, chunk: bytes, path: str, info: os.stat_result
+    ) -> FileState:
         self._size += info.st_size
         if self._size > self.baseline.disk:
             raise EgressError(
@@ -288,7 +290,7 @@ class _Copier:
         target.chmod(permissions(info))
         # Or make would build everything again.
         os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
-        return State("file", permissions(info), size, digest.hexdigest())
+        return FileState("file", permissions(info), size, digest.hexdigest())
 
     def _clean(self, path: str, content: bytes) -> bytes:
         cleaned = git_logins.cleaned(content, self._credentials)

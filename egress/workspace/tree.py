@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from egress.workspace.changes import IN_GIT, STAGE, State
+from egress.workspace.changes import IN_GIT, STAGE, FileState
 
 CHUNK = 2**20
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -91,19 +91,19 @@ def files_below(root: Path) -> Iterator[str]:
                     yield prefix + entry.name
 
 
-def state_at(root: Path, path: str) -> State | None:
+def state_at(root: Path, path: str) -> FileState | None:
     """None if nothing is there, or only by way of a link."""
     try:
         with parent_of(root, path) as (folder, name):
             info = os.stat(name, dir_fd=folder, follow_symlinks=False)
             if stat.S_ISLNK(info.st_mode):
-                return State("link", target=os.readlink(name, dir_fd=folder))
+                return FileState("link", target=os.readlink(name, dir_fd=folder))
             if stat.S_ISDIR(info.st_mode):
-                return State("folder", permissions(info))
+                return FileState("folder", permissions(info))
             if not stat.S_ISREG(info.st_mode):
-                return State("special")
+                return FileState("special")
             with open_file(name, folder) as file:
-                return State("file", permissions(info), *transfer(file, None))
+                return FileState("file", permissions(info), *transfer(file, None))
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None

@@ -14,7 +14,7 @@ from egress.policy.decision import Reason
 
 
 @dataclass
-class Unreadable(Command):
+class UnreadableMessage(Command):
     """The client sent something that is no request. The connection is closed after this."""
 
     message: str

@@ -30,7 +30,7 @@ from egress.policy.hosts import split_authority
 
 from ..fields import mended
 from ..limits import BUFFER, KIB, MAX_EVIDENCE, MAX_HEAD
-from .base import Unreadable, new_context
+from .base import UnreadableMessage, new_context
 
 # A request line, or the start of one that is still arriving.
 _REQUEST_START = re.compile(rb"[!-~]+(?: [^\n]* HTTP/1\.\d\r?\n| [^\n]*\Z|\Z)")
@@ -187,10 +187,10 @@ class Http1Server(_Http1, _http1.Http1Server):
         if not (start := bytes(self.buf._data[:MAX_EVIDENCE])):
             return
         if isinstance(event, events.ConnectionClosed):
-            yield from self._refuse(Unreadable("the request's head was cut short", start))
+            yield from self._refuse(UnreadableMessage("the request's head was cut short", start))
         elif not _REQUEST_START.match(start):
             message = "the client spoke something other than HTTP/1, or HTTP/2 over TLS"
-            yield from self._refuse(Unreadable(message, start, Reason.PROTOCOL_NOT_ALLOWED))
+            yield from self._refuse(UnreadableMessage(message, start, Reason.PROTOCOL_NOT_ALLOWED))
         else:
             yield from self._read_request(event, start)
 
@@ -202,7 +202,7 @@ class Http1Server(_Http1, _http1.Http1Server):
         except ValueError as error:
             ours = isinstance(error, _BadTunnel) or str(error) == _TOO_LONG
             fault = str(error) if ours else "head cannot be parsed"
-            yield from self._refuse(Unreadable(f"the request's {fault}", start))
+            yield from self._refuse(UnreadableMessage(f"the request's {fault}", start))
             return
         try:
             size = http1.expected_http_body_size(self.request)
@@ -242,9 +242,9 @@ class Http1Server(_Http1, _http1.Http1Server):
             self.state = self.done
             yield CloseConnection(self.conn)
         else:
-            yield from self._refuse(Unreadable(f"the request's {fault}", rest))
+            yield from self._refuse(UnreadableMessage(f"the request's {fault}", rest))
 
-    def _refuse(self, command: Unreadable) -> CommandGenerator[None]:
+    def _refuse(self, command: UnreadableMessage) -> CommandGenerator[None]:
         self.state = self.done
         yield command
         yield CloseConnection(self.conn)

@@ -25,7 +25,7 @@ from mitmproxy.proxy.layers.http import (
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
 from ..limits import BUFFER, DOWNLOAD_WINDOW, KIB, MAX_HEAD, MAX_STREAMS, UPLOAD_WINDOW
-from .base import Unreadable, new_context
+from .base import UnreadableMessage, new_context
 
 UNPROCESSED = "it turned the request down without processing it"
 """The failure after which any request may be sent again (RFC 9113 section 8.7)."""
@@ -140,7 +140,9 @@ class Http2Server(_Http2, _http2.Http2Server):
             yield ReceiveHttp(RequestHeaders(event.stream_id, request, bool(event.stream_ended)))
             return False
         if isinstance(event, h2.exceptions.ProtocolError):
-            yield Unreadable(_FAULTS.get(type(event), "the client broke the rules of HTTP/2"))
+            yield UnreadableMessage(
+                _FAULTS.get(type(event), "the client broke the rules of HTTP/2")
+            )
         return (yield from super().handle_h2_event(event))
 
 

@@ -15,20 +15,20 @@ from egress.policy.units import format_size
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Run
 
-State = Literal["ok", "warning", "failed"]
+Health = Literal["ok", "warning", "failed"]
 LITTLE_ROOM = 2 * 10**9
 LIMITS = {"MemoryLimit": "memory", "PidsLimit": "processes", "CpuCfsQuota": "processors"}
 
 
 class Check(NamedTuple):
     name: str
-    state: State
+    state: Health
     detail: str
 
 
 def examine() -> Iterator[Check]:
     yield _try("certificates", _certificates)
-    yield _try("run folders", _room)
+    yield _try("run folders", _free_space)
     try:
         engine = DockerEngine()
         with explained("describe itself"):
@@ -52,20 +52,20 @@ def examine() -> Iterator[Check]:
         yield _try("sandbox", _trial)
 
 
-def _try(name: str, check: Callable[[], tuple[State, str]]) -> Check:
+def _try(name: str, check: Callable[[], tuple[Health, str]]) -> Check:
     try:
         return Check(name, *check())
     except (EgressError, OSError) as error:
         return Check(name, "failed", str(error))
 
 
-def _certificates() -> tuple[State, str]:
+def _certificates() -> tuple[Health, str]:
     if count := host_bundle().count("BEGIN CERTIFICATE"):
         return "ok", f"{count} trusted"
     return "failed", "the CA bundle is empty. Install ca-certificates, or mend SSL_CERT_FILE."
 
 
-def _room() -> tuple[State, str]:
+def _free_space() -> tuple[Health, str]:
     with writing_state():
         runs_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
     free = shutil.disk_usage(runs_directory()).free
@@ -75,7 +75,7 @@ def _room() -> tuple[State, str]:
     return "ok", found
 
 
-def _images(engine: DockerEngine) -> tuple[State, str]:
+def _images(engine: DockerEngine) -> tuple[Health, str]:
     images = Images(engine, pull=False)
     tags = (images.gateway_tag, images.workload_tag)
     if all(map(engine.image, tags)):
@@ -83,7 +83,7 @@ def _images(engine: DockerEngine) -> tuple[State, str]:
     return "warning", "not built yet, so no sandbox was tried. Run `egress setup`."
 
 
-def _trial() -> tuple[State, str]:
+def _trial() -> tuple[Health, str]:
     """A real run, which is then taken off the list so that it is not "the latest"."""
     run = Run(SingleContainer(RunPlan(policy=Policy(task="doctor"), command=["true"])))
     try:

@@ -9,7 +9,7 @@ from egress.credentials.strength import looks_random
 from egress.leaks.matching.folding import fold
 from egress.leaks.matching.known import SHORTEST
 from egress.leaks.protected.settings import (
-    Setting,
+    FoundSetting,
     inner_secrets,
     is_ordinary,
     is_remark,
@@ -67,7 +67,7 @@ def passwords_in(content: bytes) -> list[bytes]:
     return [*dict.fromkeys(passwords_in_lines(content))][:_MOST_PASSWORDS]
 
 
-def settings_in(name: str, content: bytes) -> tuple[list[Setting], list[bytes]]:
+def settings_in(name: str, content: bytes) -> tuple[list[FoundSetting], list[bytes]]:
     """The assignments of a file that is made of them, and its other lines."""
     if name.startswith("env:") or (len(content) > _LARGEST_SETTINGS and not _is_env_file(name)):
         return [], []
@@ -113,7 +113,7 @@ def is_distinctive(line: bytes) -> bool:
 
 
 def _read_env_file(
-    name: str, content: bytes, settings: list[Setting], rest: list[bytes]
+    name: str, content: bytes, settings: list[FoundSetting], rest: list[bytes]
 ) -> Protected:
     """Its lines are not looked for: `.env.example` and a manual have the same ones."""
     found = Protected(values=_values(name, settings), texts=[content])
@@ -130,5 +130,5 @@ def _read_env_file(
     return found
 
 
-def _values(name: str, settings: list[Setting]) -> list[tuple[str, bytes]]:
+def _values(name: str, settings: list[FoundSetting]) -> list[tuple[str, bytes]]:
     return [(f"{name}:{each.name}", secret) for each in settings for secret in each.secrets]

@@ -120,13 +120,13 @@ _TERM = re.compile(rb"[a-z]{2,10}\d?(?:[-_][a-z]{2,10})?(?:-\d{1,3})?", re.I)
 _UNBROKEN = re.compile(rb"[^\W_]{12}|[a-z][A-Z].{0,40}[a-z][A-Z]|[!#$%^&*]")
 
 
-class Setting(NamedTuple):
+class FoundSetting(NamedTuple):
     name: str
     secrets: list[bytes]
     in_a_comment: bool
 
 
-def read_settings(content: bytes) -> tuple[list[Setting], list[bytes]]:
+def read_settings(content: bytes) -> tuple[list[FoundSetting], list[bytes]]:
     """The assignments, and the lines that are none."""
     content = b"\n".join(content.splitlines())
     settings = []
@@ -135,7 +135,9 @@ def read_settings(content: bytes) -> tuple[list[Setting], list[bytes]]:
         secrets = [secret for value in _readings(match) for secret in _secrets_of(name, value)]
         if remark := _COMMENT.search(match["bare"] or match["after"] or b""):
             secrets += secrets_in_text(remark[0])
-        settings.append(Setting(name.decode(), [*dict.fromkeys(secrets)], bool(match["comment"])))
+        settings.append(
+            FoundSetting(name.decode(), [*dict.fromkeys(secrets)], bool(match["comment"]))
+        )
     return settings, [line for line in _ASSIGNMENT.sub(b"", content).splitlines() if line.strip()]
 
 

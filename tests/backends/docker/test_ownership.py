@@ -19,7 +19,7 @@ def changed(monkeypatch):
     return names
 
 
-def test_what_would_not_come_back_as_it_was_is_not_lent(tmp_path, changed, monkeypatch):
+def test_what_would_not_come_back_as_it_was_is_not_handed_over(tmp_path, changed, monkeypatch):
     (given := tmp_path / "given").mkdir()
     for name in ("plain", "set-id", "capable", "../outside"):
         (given / name).touch()
@@ -41,7 +41,7 @@ def test_what_the_workloads_user_owned_before_the_run_stays_its_own(tmp_path, ch
     assert "file" in changed
 
 
-def test_a_loan_is_not_taken_back_through_a_link_that_the_workload_made(tmp_path, monkeypatch):
+def test_ownership_is_not_restored_through_a_link_that_the_workload_made(tmp_path, monkeypatch):
     taken, run_lock = [], RunLock.new()
     monkeypatch.setattr(ownership, "_change", lambda _, __, path, *rest: taken.append(path))
     for folder in ("mount/way/inner", "elsewhere/inner"):

@@ -54,7 +54,7 @@ BROKEN = Stopped("the addons' process did not pass it on")
 _decode = msgspec.msgpack.Decoder(Part).decode
 
 
-class Link:
+class AddonPipe:
     """One connection. It never raises: once it is broken, sends are lost and reads give BROKEN."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
