@@ -1,5 +1,6 @@
 """Text files as editors save them, on any system."""
 
+import codecs
 import math
 import re
 from pathlib import Path
@@ -32,6 +33,7 @@ def decode_text(data: bytes, name: str, *, only_ascii_matters: bool = False) -> 
     """
     from charset_normalizer import from_bytes  # The gateway loads this module, and reads no file.
 
+    data = data.removeprefix(codecs.BOM_UTF8)  # Read as Latin-1, it would be three letters.
     allowed = _UNICODE + (["latin_1"] if only_ascii_matters else _UNMARKED)
     # A password looks like noise to the library, so it may drop no reading for its looks.
     found = from_bytes(data, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)

@@ -52,5 +52,10 @@ def test_where_only_ascii_matters_a_code_page_will_do(encoding):
         assert decode_text(text.encode(encoding), "f", only_ascii_matters=True) == text
 
 
+def test_a_mark_is_dropped_from_a_file_with_a_stray_byte():
+    data = "\ufeff".encode() + LOCK.encode("cp1252")
+    assert decode_text(data, "f", only_ascii_matters=True) == LOCK
+
+
 def test_line_ends_and_stray_marks_are_dropped():
     assert decode_text("\ufeffa\r\n\ufeffb\rc\n\x1a".encode(), "f") == "a\nb\nc\n"

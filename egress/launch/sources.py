@@ -28,7 +28,8 @@ exec /bin/sh -c "$1" 3<&-"""
 def read_secret(origin: Origin, name: str, stop: threading.Event | None = None) -> Secret:
     """Setting `stop` ends a command that is still running."""
     try:
-        text = decode_text(_read(origin, MAX_SECRET_BYTES, stop), _describe(origin))
+        where = origin.value if origin.kind == "file" else _describe(origin)
+        text = decode_text(_read(origin, MAX_SECRET_BYTES, stop), where)
         # Servers drop the spaces round a header's value, so an echo would come back without them.
         value = text.strip().encode()
         if not value:
