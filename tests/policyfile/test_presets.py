@@ -26,7 +26,8 @@ def reach(name):
 def test_no_presets_reach_has_changed():
     """Widening one is a breaking change: add a preset with a new name instead."""
     now = [line for name in preset_names() for line in reach(name)]
-    assert now == REACH.read_text().splitlines()
+    known = REACH.read_text().splitlines()
+    assert now == known, "\n".join(["New:", *(line for line in now if line not in known)])
 
 
 @pytest.mark.parametrize("name", preset_names())
