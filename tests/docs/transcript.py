@@ -57,6 +57,7 @@ def follow(steps, folder, run_flags, env):
     python = shlex.quote(sys.executable)
     script = f"""
         exec 2>&1 </dev/null
+        unset MAKELEVEL MAKEFLAGS  # The shell of a reader was not started by make.
         egress() {{
             [ "$1" = run ] && set -- run {shlex.join(map(str, run_flags))} "${{@:2}}"
             {python} -m egress "$@"

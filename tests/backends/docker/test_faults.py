@@ -59,8 +59,8 @@ def test_the_next_run_removes_what_a_killed_one_left(tmp_path):
     with running(tmp_path / "run", WAIT) as process:
         process.kill()
     assert remains()
-    assert egress("run", "--", "true").status == 0
-    assert remains() == []
+    # While another test's run removes the dead containers it holds their lock, and ours passes on.
+    wait_for(lambda: egress("run", "--", "true").status == 0 and remains() == [])
 
 
 def test_a_container_of_the_users_is_kept_though_its_image_came_from_a_workload(tmp_path):
