@@ -202,8 +202,7 @@ def test_curl_does_not_hang_on_an_answer_in_the_middle_of_its_upload(rig, tmp_pa
     ]
     command = ["curl", "-sS", "--http2", "-m", "20", "-T", "-", *proxy, "https://origin.test/"]
     done = subprocess.run(command, input=bytes(8 << 20), capture_output=True)
-    # curl 8.14 sends all and reads all, and then takes its own end of the stream for error 55.
-    assert (done.returncode, done.stdout) in [(0, b"no"), (55, b"no")]
+    assert (done.returncode, done.stdout) == (0, b"no")
 
 
 def test_an_upload_that_was_refused_is_stopped_in_the_end(rig, monkeypatch):
