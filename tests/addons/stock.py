@@ -5,11 +5,9 @@ import sys
 import textwrap
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from tests.support.cli import environment, read_env, write_policy
+from tests.support.cli import environment, write_policy
 from tests.support.proxy import RunningProxy
-from tests.support.waiting import wait_for
 
 ADDON = files("egress.addons") / "addon.py"
 
@@ -47,15 +45,7 @@ class Stock(RunningProxy):
                 stderr=terminal or said,
                 start_new_session=True,
             )
-        try:
-            wait_for(lambda: (self.folder / "env").exists() or self.process.poll() is not None)
-            assert self.process.poll() is None, self.stderr
-        except BaseException:
-            self.stop()
-            raise
-        self.env = read_env(self.folder)
-        self.url = self.env["HTTPS_PROXY"]
-        self.address = ("127.0.0.1", urlsplit(self.url).port)
+        self._wait_until_listening()
 
     def processes(self):
         """mitmproxy's id, then the gateway's."""

@@ -53,6 +53,9 @@ class RunningProxy:
                 stdin=subprocess.DEVNULL,
                 stderr=said,
             )
+        self._wait_until_listening()
+
+    def _wait_until_listening(self):
         try:
             wait_for(lambda: (self.folder / "env").exists() or self.process.poll() is not None)
             assert self.process.poll() is None, self.stderr
