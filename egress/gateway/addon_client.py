@@ -31,7 +31,7 @@ from egress.policy.normalise import normalise
 from egress.policy.request import Request
 from egress.policy.route import Reply
 
-MAX_SPARE_LINKS = 256
+MAX_SPARE_PAIRS = 256
 """The scripts' process dials a few ahead. Only a script that dials by itself gets this far."""
 MAX_EVIDENCE = 64 * 2**10
 """So much of a body is scanned for the record even if the scripts never pass it on."""
@@ -58,7 +58,7 @@ class AddonPipes:
             with suppress(asyncio.CancelledError):
                 await pipe.receive()
                 self._on_death()
-        elif self.pairs.qsize() >= MAX_SPARE_LINKS:
+        elif self.pairs.qsize() >= MAX_SPARE_PAIRS:
             pipe.close()
         elif first := self._first_of_pair:
             self._first_of_pair = None
