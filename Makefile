@@ -54,5 +54,7 @@ clean:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml .venv/installed
+	@# Inspect pins an older boto3. Asked for both at once, pip searches for many minutes.
+	$(INSTALL)[inspect,deepagents]
 	$(INSTALL) --group dev
 	@touch $@

@@ -34,6 +34,8 @@ OFFICIAL_BASE = "python:3.13-slim"
 OWN_BASE = "egress-base:1"
 DEFAULT_BASE = "default"
 PYTHON = "/opt/egress/bin/python"
+HOST_ONLY = ("textual",)
+"""Libraries that the gateway's image does without."""
 CODE_SUFFIXES = (".py", ".yaml", ".json", ".html", ".css", ".js", ".j2", ".txt")
 
 
@@ -58,6 +60,7 @@ def gateway_requirements() -> list[str]:
     from packaging.specifiers import SpecifierSet
 
     needed = [Requirement(line) for line in requires("egress") or ()]
+    needed = [e for e in needed if e.name not in HOST_ONLY and "extra ==" not in str(e.marker)]
     for each in needed:
         with suppress(PackageNotFoundError):
             each.specifier = SpecifierSet(f"=={version(each.name)}")
