@@ -221,6 +221,14 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     """The first record."""
 
     mode: Annotated[str, doc("sandbox, compose or proxy.")] = ""
+    name: Annotated[Text, doc("The sandbox's, if it has one.", optional=True)] = None
+    previous: Annotated[Text, doc("The id of that name's run before.", optional=True)] = None
+    previous_sha256: Annotated[
+        Text, doc("Of the last line of that run's log.", optional=True, pattern=_SHA256)
+    ] = None
+    setup_runs: Annotated[
+        tuple[str, ...], doc("The runs that made the image, by `sandbox.setup`.", optional=True)
+    ] = ()
     command: tuple[str, ...] | None = None
     image: Annotated[Text, doc("Its id. Under Compose, each image's, with spaces between.")] = None
     grants: Given | None = None

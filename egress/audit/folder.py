@@ -14,6 +14,8 @@ from egress.audit.reader import start_record
 from egress.errors import EgressError
 
 LOG_NAME = "audit.jsonl"
+LAST_RUN = "last-run"
+"""In a named sandbox's folder: a link to the folder of its latest run."""
 UNWRITABLE = "Cannot write the audit log"
 """A gateway's words, with no path: it may be in a container, and the workload reads them too."""
 
@@ -91,6 +93,11 @@ def runs_directory() -> Path:
     return user_directory("XDG_STATE_HOME", ".local/state") / "runs"
 
 
+def sandboxes_directory() -> Path:
+    """Holds a folder for each named sandbox."""
+    return runs_directory().parent / "sandboxes"
+
+
 @contextlib.contextmanager
 def writing_state() -> Iterator[None]:
     """Around what writes in Egress's state folder, to say what to do if it cannot."""
@@ -144,13 +151,15 @@ def run_ids() -> list[str]:
 
 
 def find_run(ref: str | None) -> RunFolder:
-    """By folder, id or prefix of an id. None is the latest."""
+    """By folder, a sandbox's name, id or prefix of an id. None is the latest."""
     if ref:
         path = Path(ref)
         if (path / LOG_NAME).is_file():
             return RunFolder(path.resolve())
         if path.name == LOG_NAME and path.is_file():
             return RunFolder(path.parent.resolve())
+        if os.path.isfile(log := sandboxes_directory() / ref / LAST_RUN / LOG_NAME):  # noqa: PTH113 - any length
+            return RunFolder(log.parent.resolve())
     matches = {run: folder for _, run, folder in _listed() if run.startswith(ref or "")}
     if ref is None:
         if not matches:

@@ -209,6 +209,12 @@ class Limits(Struct, frozen=True, kw_only=True):
     timeout: float = 8 * 3600
 
 
+class PublishedPort(Struct, frozen=True):
+    host_port: int
+    """On the host's loopback."""
+    port: int
+
+
 class SandboxSettings(Struct, frozen=True, kw_only=True):
     image: str | None = None
     user: str | None = None
@@ -222,6 +228,9 @@ class SandboxSettings(Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     host_ports: tuple[int, ...] = ()
+    publish: tuple[PublishedPort, ...] = ()
+    setup: tuple[str, ...] = ()
+    """Shell commands that are run once, as root. Their result is kept as an image."""
     limits: Limits = Limits()
 
 

@@ -23,6 +23,7 @@ from egress.sandbox.run_lock import RunLock
 if TYPE_CHECKING:
     from egress.launch.gateway_client import Asker, GatewayClient
     from egress.registries.machines import ImageFiles
+    from egress.sandbox.named import NamedSandbox
 
 Decide = Callable[[RunOutcome, str], bool]
 """It is told why the run ends, and says whether that is the first reason given."""
@@ -41,6 +42,11 @@ class RunPlan:
     terminal: bool = False
     asker: "Asker | None" = None
     ask_seconds: float | None = None
+    named: "NamedSandbox | None" = None
+    """Where its files last. It is claimed, and the run releases it."""
+    detached: bool = False
+    """Whether the command's input stays open, for whoever attaches later."""
+    setup_runs: tuple[str, ...] = ()
 
 
 def provide(root: Path, content: Mapping[str, bytes], mode: int = 0o644) -> None:

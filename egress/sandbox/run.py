@@ -95,7 +95,7 @@ class Run[Kind: Resources]:
                     self._seal(Ending("exited", status, message))
                 finally:
                     self.resources.remove()
-                if self.resources.workspace:
+                if self.resources.workspace and not self.resources.plan.named:
                     from egress.workspace.collect import collect
 
                     self.changes = str(collect(self.resources.prepared.folder))

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.helper import Helper
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.resources import DockerResources, defaults_for
+from egress.backends.docker.workspace_copy import make_copy
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
@@ -30,9 +32,8 @@ from egress.sandbox.mounts import (
     unreadable,
 )
 from egress.sandbox.pause_program import pause_program
-from egress.sandbox.resources import provide
+from egress.sandbox.resources import RunPlan, provide
 from egress.sandbox.run import CannotRun
-from egress.sandbox.run_folders import copying_in
 from egress.sandbox.run_lock import LABEL
 
 if TYPE_CHECKING:
@@ -56,7 +57,11 @@ def cannot_run(explanation: str) -> CannotRun | None:
 class SingleContainer(DockerResources):
     """With no command in its plan the container only waits, for commands to be run beside it."""
 
-    _ended = False
+    def __init__(self, plan: RunPlan) -> None:
+        super().__init__(plan)
+        self._ended = False
+        self._helper: Helper | None = None
+        self._helping = threading.Lock()
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, later = self.plan, self.engine, self._pool.submit
@@ -77,7 +82,7 @@ class SingleContainer(DockerResources):
         self._begin_gateway_and_tripwire()
         granting = later(self._grant_files)
         later(self.tripwire.start).result()
-        starting_helper = later(self._start_helper) if plan.command is None else None
+        starting_helper = later(lambda: self.helper.id) if plan.command is None else None
 
         def create_workload() -> None:
             # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
@@ -143,11 +148,23 @@ class SingleContainer(DockerResources):
             )
         return safe
 
-    def _start_helper(self) -> str:
-        self.helper = Helper(self.own, self.tripwire.id)
-        self._closers.append(self.helper.streams.close)
-        self.helper.start()
-        return self.helper.id
+    @property
+    def helper(self) -> Helper:
+        """Started when it is first needed, as most runs have no second command."""
+        with self._helping:
+            if self._helper is None:
+                if self._ended:
+                    raise EgressError("the sandbox has ended.")
+                helper = Helper(self.own, self.tripwire.id)
+                self._closers.append(helper.streams.close)
+                helper.start()
+                self._helper = helper
+            return self._helper
+
+    def remove(self) -> None:
+        with self._helping:
+            self._ended = True
+        super().remove()
 
     def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
         """The last that is read of the image. The import is slow, so while the gateway starts."""
@@ -157,24 +174,10 @@ class SingleContainer(DockerResources):
             return trust_stores(image, self.account)
 
     def _grant_files(self) -> None:
-        settings, account, due = self.plan.policy.sandbox, self.account, []
+        settings, account = self.plan.policy.sandbox, self.account
+        due: list[ownership.Handover] = []
         if settings.workspace:
-            from egress.workspace.snapshot import snapshot
-
-            with copying_in(self.run_lock, self.prepared.folder):
-                copy = snapshot(
-                    Path(settings.workspace),
-                    self.prepared.folder,
-                    owner=(os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid),
-                    policy=self.prepared.policy,
-                    secrets=self.prepared.secrets,
-                )
-            self.workspace = copy.path.resolve()
-            for notice in copy.left_out:
-                self.plan.notify(notice)
-            if account.uid != os.getuid():
-                path, chown = str(self.workspace), os.getuid() != 0
-                due.append(ownership.Handover(path, account.uid, chown, whole=True))
+            self.workspace, due = make_copy(self, account)
         due += ownership.for_mounts(settings.mounts, account.uid)
         ownership.hand_over(self.engine, self.run_lock, due)
         for notice in unreadable(settings.mounts, account.uid, account.gid):
@@ -193,7 +196,7 @@ class SingleContainer(DockerResources):
         clients.chmod(0o755)
         self._mounts = self._bind_mounts(clients)
         words = list(map(self.with_dummies, plan.command or ()))
-        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": True}
+        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": not plan.detached}
         if plan.command is None:
             provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
             process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
@@ -222,9 +225,11 @@ class SingleContainer(DockerResources):
         return mounts
 
     def _confinement(self) -> dict[str, Any]:
-        limits = self.plan.policy.sandbox.limits
+        plan, limits = self.plan, self.plan.policy.sandbox.limits
+        # Only a process that the engine starts as root gets them, so `exec --user root` works.
+        may_be_root = self.account.uid == 0 or plan.named or plan.command is None
         return CONFINED | {
-            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 else [],
+            "CapAdd": list(ROOT_CAPABILITIES) if may_be_root else [],
             "NetworkMode": f"container:{self.tripwire.id}",
             # The kernel kills the workload when the tripwire ends, whatever became of us.
             "PidMode": f"container:{self.tripwire.id}",
