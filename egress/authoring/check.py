@@ -26,6 +26,7 @@ from egress.policy.model import Binding, HostPattern, Policy, Registry, Reposito
 from egress.policy.normalise import request_for
 from egress.policy.rules import can_write
 from egress.policy.units import format_duration, format_size
+from egress.policyfile.dump import masked_command
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.unsafe import covers_anyones_name, refuse_unsafe
 from egress.registries import ecosystem_of
@@ -112,6 +113,8 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
             *(f"hides {glob}" for glob in sandbox.hide),
             *(f"{'writes' if m.writable else 'reads'} {m.source}" for m in sandbox.mounts),
             *(f"reaches the host's port {port}" for port in sandbox.host_ports),
+            *(f"publishes its port {p.port} at localhost:{p.host_port}" for p in sandbox.publish),
+            *(f"set up by: {masked_command(command)}" for command in sandbox.setup),
             f"{limits.cpus:g} CPUs, {format_size(limits.memory)} of memory, {limits.pids} "
             f"processes, {format_size(limits.disk)} of disk, {format_duration(limits.timeout)}",
         ],

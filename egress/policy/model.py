@@ -214,6 +214,14 @@ class PublishedPort(Struct, frozen=True):
     """On the host's loopback."""
     port: int
 
+    def __str__(self) -> str:
+        """As a policy or a flag has it."""
+        return str(self.port) if self.host_port == self.port else f"{self.host_port}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"http://localhost:{self.host_port}"
+
 
 class SandboxSettings(Struct, frozen=True, kw_only=True):
     image: str | None = None

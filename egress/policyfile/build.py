@@ -279,7 +279,17 @@ def _sandbox(sandbox: Setting) -> SandboxSettings:
     for mount in sandbox.get("mounts", ()):
         if (first := targets.setdefault(mount.value.target, mount)).value != mount.value:
             raise mount.node.error(f"{mount.value.target} is also mounted at {first.node.source}.")
+    host_ports: dict[int, Setting] = {}
+    for each in sandbox.get("publish", ()):
+        if (first := host_ports.setdefault(each.value.host_port, each)).value != each.value:
+            raise each.node.error(
+                f"the host's port {each.value.host_port} already leads to port {first.value.port}, "
+                f"at {first.node.source}. Give each its own HOST_PORT."
+            )
     return SandboxSettings(
+        publish=sandbox.each("publish"),
+        # Unlike an entry of any other list, a command that is given twice counts twice.
+        setup=tuple(command.value for command in sandbox.get("setup", ())),
         limits=Limits(**sandbox.part("limits").bare()),
         **sandbox.part("files").bare(),
         **sandbox.given("image", "user", "workspace", "ignored", "mounts", "env", "host_ports"),

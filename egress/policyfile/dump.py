@@ -31,7 +31,7 @@ INCLUDED = "# Written out below: "
 def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
     """It loads to the same policy, but for `sandbox.env` values and where entries came from.
 
-    The file goes to auditors, so a credential's command has `secrets` and any password masked.
+    The file goes to auditors, so each command has `secrets` and any password masked.
     """
     bindings = [_masked(binding, secrets) for binding in policy.credentials]
     leaks: Keys = {
@@ -52,7 +52,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("git", map(_repository, policy.git)),
         *_under("upstream", _lines(_upstream(policy.upstream))),
         *_lines({"addons": policy.addons}),
-        *_under("sandbox", _lines(_sandbox(policy.sandbox))),
+        *_under("sandbox", _lines(_sandbox(policy.sandbox, secrets))),
     ]
     return "\n".join(lines) + "\n"
 
@@ -81,10 +81,20 @@ def _rule(rule: Rule) -> str:
 def _masked(binding: Binding, secrets: Collection[Secret]) -> Binding:
     if binding.origin.kind != "command":
         return binding
-    command = binding.origin.value
+    command = masked_command(binding.origin.value, secrets)
+    return replace(binding, origin=replace(binding.origin, value=command))
+
+
+def masked_command(command: str, secrets: Collection[Secret] = ()) -> str:
+    """A policy's shell command, without `secrets`, tokens, or what its words call a password."""
+    from egress.leaks.tokens import standard_tokens  # Slow to import, and seldom needed.
+
     for value in sorted((secret.reveal() for secret in secrets), key=len, reverse=True):
         command = command.replace(value.decode(errors="replace"), MASK)
-    return replace(binding, origin=replace(binding.origin, value=mask_command_line(command)))
+    data = command.encode()
+    for token in [data[hit.start : hit.end] for hit in standard_tokens().search(data)]:
+        command = command.replace(token.decode(errors="replace"), MASK)
+    return mask_command_line(command)
 
 
 def _binding(binding: Binding) -> list[str]:
@@ -171,7 +181,7 @@ def _upstream(upstream: Upstream) -> Keys:
     }
 
 
-def _sandbox(sandbox: SandboxSettings) -> Keys:
+def _sandbox(sandbox: SandboxSettings, secrets: Collection[Secret]) -> Keys:
     limits = sandbox.limits
     return {
         "image": sandbox.image,
@@ -182,6 +192,8 @@ def _sandbox(sandbox: SandboxSettings) -> Keys:
         "mounts": [f"{m.source}:{m.target}:{'rw' if m.writable else 'ro'}" for m in sandbox.mounts],
         "env": dict.fromkeys(sandbox.env, ""),
         "host_ports": sandbox.host_ports,
+        "publish": [p.port if p.host_port == p.port else str(p) for p in sandbox.publish],
+        "setup": [masked_command(command, secrets) for command in sandbox.setup],
         "limits": {
             "cpus": int(limits.cpus) if limits.cpus % 1 == 0 else limits.cpus,
             "memory": exact_size(limits.memory),

@@ -192,6 +192,14 @@ _SANDBOX: Keys = {
     "mounts": (ListOf(values.MOUNT), "SOURCE:TARGET, read-only unless it ends in :rw."),
     "env": (Named(values.NAME, values.ENV_VALUE), "Variables that the workload sees as they are."),
     "host_ports": (ListOf(values.PORT), "The host's localhost ports, as host.docker.internal."),
+    "publish": (
+        ListOf(values.PUBLISHED_PORT),
+        "[HOST_PORT:]PORT: a port of the workload, opened on the host's loopback.",
+    ),
+    "setup": (
+        ListOf(values.COMMAND),
+        "Shell commands, run once as root behind the gateway. The result is kept as an image.",
+    ),
     "limits": (Fields(_LIMITS), "What the workload may use."),
 }
 

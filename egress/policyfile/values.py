@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, urlsplit
 from egress.policy import hosts, units
 from egress.policy.addresses import is_forbidden
 from egress.policy.limits import MAX_NAME_CHARACTERS
-from egress.policy.model import HostPattern, Mount, Origin, Place, UpstreamProxy
+from egress.policy.model import HostPattern, Mount, Origin, Place, PublishedPort, UpstreamProxy
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
 from egress.policyfile.nodes import Node
 from egress.policyfile.shapes import Single, suggestion
@@ -26,6 +26,8 @@ _SHORTEST_TOKEN = 20
 # Invisible parts of ordinary text: joiners, tags in emoji, marks of direction, the soft hyphen.
 _JOINERS = re.compile("[\xad\u200b-\u200f\u2060\U000e0020-\U000e007f]")
 _NAMED_PLACES: Final = ("query", "field", "message")
+_LOOPBACK = ("127.0.0.1", "[::1]", "localhost")
+_PUBLISH_FORM = "write PORT or HOST_PORT:PORT, such as 3000 or 8080:3000"
 _NUMBER_OR_TEXT = {"type": ["string", "number"]}
 
 
@@ -81,6 +83,25 @@ def _mount(text: str, node: Node) -> Mount:
     if target == "/":
         raise ValueError("its target cannot be /")
     return Mount(host_path(source, node.document.folder), target, writable=mode == "rw")
+
+
+def published_port(text: str) -> PublishedPort:
+    """`[HOST_PORT:]PORT`. Docker's longer forms are read where they mean the same."""
+    ports, slash, protocol = text.lower().partition("/")
+    if slash and protocol in ("udp", "sctp"):
+        raise ValueError("only TCP can be published")
+    if slash and protocol != "tcp":
+        raise ValueError(_PUBLISH_FORM)
+    *before, port = (part.strip() for part in re.split(r":(?![^\[]*\])", ports))
+    if before and before[0] in _LOOPBACK:
+        del before[0]
+    if before[1:] or (before and re.search(r"[.*\[]", before[0])):
+        raise ValueError(f"a port is published on loopback only, with no address: {_PUBLISH_FORM}")
+    if re.search(r"[0-9]-[0-9]", ports):
+        raise ValueError("give each port its own entry, not a range")
+    if not all(part.isdecimal() for part in (*before, port)):
+        raise ValueError(_PUBLISH_FORM)
+    return PublishedPort(hosts.parse_port(before[0] if before else port), hosts.parse_port(port))
 
 
 def _version(text: str) -> int:
@@ -244,6 +265,10 @@ TRUTH = plain(_truth, {"type": "boolean"})
 HOST = plain(hosts.parse_host)
 HOST_AND_PORT = plain(_host_and_port)
 PORT = plain(hosts.parse_port, {"type": ["integer", "string"], "minimum": 1, "maximum": 65535})
+PUBLISHED_PORT = plain(
+    published_port, {"type": ["integer", "string"], "minimum": 1, "maximum": 65535}
+)
+COMMAND = Single(lambda text, _: text, {"type": ["string", "boolean"]}, secret=True)
 METHOD = plain(_method, {"type": "string", "examples": [m.upper() for m in _COMMON_METHODS]})
 PATH_PATTERN = plain(parse_path_pattern)
 NETWORK = plain(_network)

@@ -160,6 +160,8 @@ def _advice(policy: Policy, sections: Policy, included: Policy) -> list[str]:
         for binding in policy.credentials
         if MASK in binding.origin.value
     ]
+    if any(MASK in command for command in policy.sandbox.setup):
+        advice.append("Write sandbox.setup again: the run masked a secret in it.")
     if names := [name for name in policy.sandbox.env if name not in included.sandbox.env]:
         advice.append(f"Set sandbox.env again; a run keeps no values: {', '.join(names)}")
     if "record" in (policy.leaks.action, *(rule.action for rule in policy.allow)):
