@@ -9,7 +9,7 @@ __all__ = ["EgressError", "Ending", "Record", "Result", "Sandbox", "SandboxEnded
 _HOMES = {
     "Ending": "egress.sandbox.run",
     "Record": "egress.records",
-    "Result": "egress.backends.docker.commands",
+    "Result": "egress.sandbox.commands",
     "Sandbox": "egress.api",
     "SandboxEnded": "egress.api",
 }
@@ -17,8 +17,8 @@ _HOMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from egress.api import Sandbox, SandboxEnded
-    from egress.backends.docker.commands import Result
     from egress.records import AnyRecord as Record
+    from egress.sandbox.commands import Result
     from egress.sandbox.run import Ending
 else:
 

@@ -8,20 +8,17 @@ from typing import Self, cast
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
-from egress.backends.docker.commands import Commands, Result
-from egress.backends.docker.engine import STDERR, STDOUT
+from egress.backends.docker.commands import DockerCommands
 from egress.backends.docker.gateway_containers import KILLED
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import EgressError
 from egress.notices import say
 from egress.records import AnyRecord
+from egress.sandbox.commands import STDERR, STDOUT, Command, Result
+from egress.sandbox.commands import SandboxEnded as SandboxEnded
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Ending, Run
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
-
-
-class SandboxEnded(EgressError):
-    """The sandbox was stopped by its policy, ran out of time, failed, or has been closed."""
 
 
 class Sandbox:
@@ -89,7 +86,7 @@ class Sandbox:
             run = Run(SingleContainer(self._plan))
             with run.closed_on_error():
                 run.start()
-            self._commands = Commands(run.resources)
+            self._commands = DockerCommands(run.resources)
             self._run = run
             threading.Thread(target=self._await_workload, args=(run,), daemon=True).start()
         return self
@@ -137,9 +134,15 @@ class Sandbox:
             raise EgressError("exec needs a command.")
         data = input.encode() if isinstance(input, str) else input
         listeners = {STDOUT: on_stdout, STDERR: on_stderr}
-        result = self._while_alive(
-            lambda: self._commands.run(words, data, env or {}, cwd, timeout, listeners)
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        asked = Command(
+            words=tuple(words),
+            env=variables,
+            folder=cwd,
+            timeout=timeout,
+            has_input=data is not None,
         )
+        result = self._while_alive(lambda: self._commands.run(asked, data, listeners))
         if result.status == KILLED:
             self._started.check_gateway_and_tripwire()
         if result.status == KILLED or self._started.ran_out_of_time():

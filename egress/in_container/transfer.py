@@ -22,9 +22,10 @@ PIECE = 2**20
 
 
 def enter(uid: int, gid: int) -> None:
-    paused = next(process for process in processes() if process.is_pause_program)
+    # All of the workload's processes have the same root. The oldest is least likely to end now.
+    oldest = min(processes(), key=lambda process: (not process.is_pause_program, process.pid))
     sys.meta_path.clear()  # From here on, an import would find the workload's files.
-    os.chdir(f"/proc/{paused.pid}/root")
+    os.chdir(f"/proc/{oldest.pid}/root")
     os.chroot(".")
     become(uid, gid, keep=0 if uid else ROOTS_FILE_RIGHTS)
     os.umask(0o022)

@@ -14,6 +14,7 @@ import docker
 from docker.errors import APIError, DockerException, NotFound
 
 from egress.errors import EgressError
+from egress.sandbox.commands import STDERR, STDOUT
 
 DEFAULT_HOST = "unix:///var/run/docker.sock"
 OLDEST_API = (1, 41)
@@ -21,7 +22,8 @@ OLDEST_API = (1, 41)
 PREFERRED_API = (1, 44)
 """Later ones reshape answers that we read."""
 NAME_LABEL = "egress.name"
-STDOUT, STDERR = 1, 2
+NO_DETACH_KEYS = ",".join(["ctrl-@", "ctrl-_", "ctrl-^", "ctrl-@"] * 4)
+"""With the engine's default, typing Ctrl-P Ctrl-Q would leave a process running unwatched."""
 _FRAME = struct.Struct(">B3xI")
 
 CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
@@ -189,13 +191,12 @@ class DockerEngine:
 
     def attach(self, container: str, *, terminal: bool = False) -> Streams:
         """To a container's main process. Do it before the start, so nothing is missed."""
-        # With the default keys, typing Ctrl-P Ctrl-Q would leave the workload running unwatched.
-        keys = ",".join(["ctrl-@", "ctrl-_", "ctrl-^", "ctrl-@"] * 4)
-        query = f"stream=1&stdin=1&stdout=1&stderr=1&detachKeys={keys}"
+        query = f"stream=1&stdin=1&stdout=1&stderr=1&detachKeys={NO_DETACH_KEYS}"
         return Streams(self._hijack(f"/containers/{container}/attach?{query}"), terminal=terminal)
 
-    def start_exec(self, job: str) -> Streams:
-        return Streams(self._hijack(f"/exec/{job}/start", {"Detach": False}))
+    def start_exec(self, job: str, *, terminal: bool = False) -> Streams:
+        connection = self._hijack(f"/exec/{job}/start", {"Detach": False, "Tty": terminal})
+        return Streams(connection, terminal=terminal)
 
     def _hijack(self, path: str, body: dict[str, Any] | None = None) -> socket.socket:
         """A two-way stream to a process. The SDK's can lose the first bytes in its own buffer."""

@@ -5,10 +5,10 @@ import socket
 import pytest
 
 from egress import Sandbox
-from egress.backends.docker import commands
 from egress.backends.docker.gateway_containers import GATEWAY_MEMORY
 from egress.backends.docker.networks import MAX_SPARES
 from egress.in_container.tripwire import packets
+from egress.sandbox import commands
 from tests.backends.docker.support import inspect
 from tests.backends.docker.test_tripwire import ipv4
 

@@ -1,0 +1,144 @@
+"""Following the processes that the engine has started in a running container."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from egress.backends.docker import helper
+from egress.backends.docker.engine import DockerEngine, Streams, explained
+from egress.backends.docker.single_container import NOT_FOUND, NOT_RUNNABLE, cannot_run
+from egress.errors import EgressError
+from egress.sandbox.commands import STDERR, Exit
+
+TIMED_OUT = 124
+NOT_STARTED = b"OCI runtime exec failed"
+"""The engine reports a command that it could not start as if the command had printed this."""
+
+
+class Execs:
+    """It holds the streams that are open into the sandbox: the engine may never close them."""
+
+    def __init__(self, engine: DockerEngine) -> None:
+        self.engine = engine
+        self._open: set[Streams] = set()
+        self._gone = threading.Event()
+
+    def abandon(self) -> None:
+        self._gone.set()
+        for streams in self._open.copy():
+            streams.close()
+
+    @contextmanager
+    def holding(self, streams: Streams) -> Iterator[None]:
+        self._open.add(streams)
+        try:
+            if self._gone.is_set():
+                streams.close()
+            yield
+        finally:
+            self._open.discard(streams)
+
+    def await_status(self, job: str) -> int:
+        return int(self.await_state(job, _has_ended)["ExitCode"])
+
+    def await_state(self, job: str, wanted: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+        pause = 0.001
+        while not self._gone.is_set():
+            with explained("ask how a command ended"):
+                state: dict[str, Any] = self.engine.api.exec_inspect(job)
+            if wanted(state):
+                return state
+            time.sleep(pause := min(pause * 2, 0.25))
+        raise EgressError("the sandbox ended first")
+
+
+class RunningCommand:
+    """A `Process`. The helper knows it and its children by their `marker`."""
+
+    def __init__(self, execs: Execs, job: str, streams: Streams, helper: str, marker: str) -> None:
+        self._execs, self._job, self._streams = execs, job, streams
+        self._helper, self._marker = helper, marker
+        self._expired = self._cancelled = False
+        self._exit: Exit | None = None
+        self._killing = threading.Lock()
+        self.write, self.end_input = streams.write, streams.end_input
+
+    @contextmanager
+    def followed(self, timeout: float | None) -> Iterator[None]:
+        """Kills it after `timeout`, or if the block raises."""
+        timer = threading.Timer(timeout, self._expire) if timeout is not None else None
+        try:
+            with self._execs.holding(self._streams):
+                if timer:
+                    timer.start()
+                yield
+        except BaseException:
+            if not self._cancelled:
+                self._kill()
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+                timer.join()
+            with self._killing:
+                self._streams.close()
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        pieces = iter(self._streams)
+        for stream, piece in pieces:
+            if piece.startswith(NOT_STARTED) and self._did_not_start():
+                said = (piece + b"".join(rest for _, rest in pieces)).decode(errors="replace")
+                failure = cannot_run(said)
+                self._exit = Exit(failure.status) if failure else None
+                stream, piece = STDERR, f"{failure or said.strip()}\n".encode()
+            yield stream, piece
+            break
+        yield from pieces
+
+    def resize(self, columns: int, rows: int) -> None:
+        with suppress(OSError, EgressError):
+            self._await_start()
+            self._execs.engine.api.exec_resize(self._job, height=rows, width=columns)
+
+    def cancel(self) -> None:
+        if not self._exit:
+            self._cancelled = True
+            self._kill()
+
+    def wait(self) -> Exit:
+        """A command may close its output and go on."""
+        if self._exit is None:
+            state = self._execs.await_state(
+                self._job, lambda state: self._expired or self._cancelled or _has_ended(state)
+            )
+            if self._cancelled:
+                raise EgressError("it was killed, as its caller had left")
+            self._exit = Exit(TIMED_OUT, True) if self._expired else Exit(state["ExitCode"])
+        return self._exit
+
+    def _did_not_start(self) -> bool:
+        state = self._await_start()
+        return not state["Pid"] and state["ExitCode"] in (NOT_RUNNABLE, NOT_FOUND)
+
+    def _await_start(self) -> dict[str, Any]:
+        """The engine hands over the streams before there is a process."""
+        return self._execs.await_state(self._job, lambda state: state["Pid"] or _has_ended(state))
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._kill()
+
+    def _kill(self) -> None:
+        with self._killing:
+            try:
+                with suppress(EgressError):
+                    self._await_start()
+                    helper.stop(self._execs.engine, self._helper, self._marker)
+            finally:
+                self._streams.close()
+
+
+def _has_ended(state: dict[str, Any]) -> bool:
+    return not state["Running"] and state["ExitCode"] is not None
