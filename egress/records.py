@@ -135,12 +135,20 @@ class GivenMount(TypedDict, total=False):
     writable: bool
 
 
+class GivenPort(TypedDict, total=False):
+    """A port of the workload, and the port on the host's loopback that led to it."""
+
+    host_port: int
+    port: int
+
+
 class Given(TypedDict, total=False):
     """What the workload was given. Variables and credentials are only named."""
 
     workspace: Text
     mounts: list[GivenMount | Cut]
     host_ports: list[int | Cut]
+    publish: list[GivenPort | Cut]
     env: list[str]
     credentials: list[str]
 
@@ -365,10 +373,11 @@ class PushRecord(_Tagged, frozen=True):
 
 
 class GrantRecord(_Tagged, frozen=True, kw_only=True):
-    """The policy changed live."""
+    """The policy changed live, or a port was published."""
 
-    action: Annotated[str, doc("What was done to the rule.", enum=["approve", "revoke"])] = ""
-    rule: str = ""
+    id: Annotated[int | None, doc("Of a `publish`.", optional=True, minimum=0)] = None
+    action: Annotated[str, doc("What was done.", enum=["approve", "revoke", "publish"])] = ""
+    rule: Annotated[str, doc("For `publish`, the ports as `[HOST_PORT:]PORT`.")] = ""
     user: Annotated[str, doc("Who did it.")] = ""
     until: Annotated[Text, doc("RFC 3339; null is the rest of the run.")] = None
 
@@ -416,7 +425,7 @@ class EndRecord(_Tagged, frozen=True, kw_only=True):
     message: Annotated[Text, doc("Why it was stopped or failed.")] = None
 
 
-HostRecord = ExecRecord | ExitRecord | FileRecord
+HostRecord = ExecRecord | ExitRecord | FileRecord | GrantRecord
 """What the host does in a live sandbox."""
 SignedRecord = StartRecord | CheckpointRecord | EndRecord
 KnownRecord = (
@@ -428,7 +437,6 @@ KnownRecord = (
     | ResponseRecord
     | PackageRecord
     | PushRecord
-    | GrantRecord
     | HostRecord
 )
 

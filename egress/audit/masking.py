@@ -13,6 +13,7 @@ from egress.records import (
     Given,
     GivenLimits,
     GivenMount,
+    GivenPort,
     GivenRegistry,
     Totals,
 )
@@ -24,7 +25,8 @@ MOST_FINDINGS = 100
 _OURS = frozenset({"event", "id", "decision", "reason", "rule", "source", "protocol"})
 # What never holds the workload's text. Any other field is masked, so a new one is safe by default.
 _NEVER_MASKED = {
-    "start": frozenset({"event", "mode", "image", "policy_sha256", "version", "key"}),
+    "start": frozenset({"event", "mode", "image", "policy_sha256", "version", "key"})
+    | {"previous", "previous_sha256", "setup_runs"},
     "request": _OURS | {"by", "address", "credentials"},
     "connection": _OURS,
     "response": _OURS,
@@ -36,7 +38,7 @@ _NEVER_MASKED = {
 _EVENT_ALONE = frozenset({"event"})
 # Unlike a key that is data, such as a host, these are never masked: the record would lose its type.
 _FIELD_NAMES = frozenset(Totals.__struct_fields__).union(
-    *(part.__annotations__ for part in (Given, GivenMount, GivenLimits, GivenRegistry))
+    *(part.__annotations__ for part in (Given, GivenMount, GivenPort, GivenLimits, GivenRegistry))
 )
 _COMMON_WORDS = frozenset({"", "/", "GET", "POST", "PUT", "HEAD", "A", "AAAA"})
 
