@@ -19,7 +19,13 @@ WORKSPACE_NOTE = "workspace-of"
 def copying_in(run_lock: RunLock, folder: RunFolder) -> Iterator[None]:
     """Half a copy is of no use, and may hold secrets yet. It goes at once if we are killed."""
     (run_lock.path / WORKSPACE_NOTE).symlink_to(folder.path)
-    remover = start_detached("/bin/sh", "-c", 'read -r x || rm -rf "$0"', Store(folder).path)
+    with removed_if_killed(Store(folder).path):
+        yield
+
+
+@contextmanager
+def removed_if_killed(path: Path) -> Iterator[None]:
+    remover = start_detached("/bin/sh", "-c", 'read -r x || rm -rf "$0"', path)
     try:
         yield
     finally:

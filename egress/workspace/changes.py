@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 import msgspec
 from msgspec import Meta, Struct
@@ -94,16 +94,26 @@ def counts(changes: Iterable[Change]) -> str:
     return ", ".join(f"{actions.count(kind):,} {kind}" for kind in kinds if kind in actions)
 
 
-class Store:
-    """The workspace's part of a run folder. Only `copy` is ever visible to the workload."""
+class Home(Protocol):
+    """A run folder, or a named sandbox."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    @property
+    def path(self) -> Path: ...
+
+
+class Store:
+    """The workspace's part of its home. Only `copy` is ever visible to the workload."""
+
+    def __init__(self, folder: Home) -> None:
         self.path = folder.path.absolute() / "workspace"
         self.copy = self.path / "copy"
         self.baseline = self.path / "baseline.json"
         self.changes = self.path / "changes.json"
         self.contents = self.path / "contents"
         """Each file's content before and after, named by its SHA-256."""
+        self.settings = self.path / "settings.json"
+        self.set_aside = self.path / "set-aside"
+        """The workload's files that a later start of a named sandbox may not show it."""
 
     def is_unfinished(self) -> bool:
         """Whether it is being copied, worked in or collected, or was when its run died."""
@@ -182,6 +192,8 @@ class Baseline(Struct, kw_only=True):
     states: dict[str, FileState] = {}
     stamps: dict[str, Stamp] = {}
     """A file that still has its stamp is unchanged, and need not be read."""
+    source_stamps: dict[str, Stamp] = {}
+    """For a named sandbox: the stamps of the user's own files, as they were copied."""
     left_out: list[str] = []
     guarded: dict[str, str] = {}
     """Folded paths that the host obeys later, each with the reason."""

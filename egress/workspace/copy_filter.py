@@ -172,6 +172,12 @@ class CopyFilter:
         return samples
 
 
+def looks_secret(path: str, start: bytes) -> bool:
+    """By its name, that of a folder above it or its first bytes, with no thought of samples."""
+    is_named = any(map(_has_secret_name, (path, *ancestors(path))))
+    return is_named or bool(not _PACKAGES.search(path) and _secret_in(path, start))
+
+
 def _has_secret_name(path: str) -> bool:
     is_named = _SECRET_NAME.search(name := folded(path)) and not _TEMPLATE.search(name)
     return bool(is_named) and not _PACKAGES.search(path)

@@ -82,20 +82,25 @@ class Credentials:
         packs = [pack for pack, note in notes.items() if not note.exists()]
         if not self or not (loose or packs):
             return {}
-        found = {}
         with temporary_repository(git_dir) as scratch:
             for path in (*loose, *packs, *(pack.with_suffix(".idx") for pack in packs)):
                 (scratch.path / path.relative_to(git_dir)).symlink_to(path.absolute())
-            everything = ("cat-file", "--batch", "--batch-all-objects", "--unordered", "--buffer")
-            with scratch.output_of(*everything) as output:
-                while header := output.readline().split():
-                    size = int(header[2]) + 1 if header[2:] else 0  # A damaged one has no size.
-                    if name := self.in_stream(output, size):
-                        found[header[0].decode()] = name
+            found = self.in_repository(scratch)
         for pack in () if found else packs:
             with suppress(OSError):  # Then it is searched again next time.
                 notes[pack].parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 notes[pack].touch()
+        return found
+
+    def in_repository(self, scratch: ScratchRepository) -> dict[str, str]:
+        """For each object in a scratch repository that holds one, by its id."""
+        found = {}
+        everything = ("cat-file", "--batch", "--batch-all-objects", "--unordered", "--buffer")
+        with scratch.output_of(*everything) as output:
+            while header := output.readline().split():
+                size = int(header[2]) + 1 if header[2:] else 0  # A damaged one has no size.
+                if name := self.in_stream(output, size):
+                    found[header[0].decode()] = name
         return found
 
     def _note(self, pack: Path) -> Path:

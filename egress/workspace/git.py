@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
@@ -32,9 +32,10 @@ class GitTimedOut(GitFailed):
 class ScratchRepository:
     """An empty bare repository, into which only data is linked: refs and objects."""
 
-    def __init__(self, path: Path, like: Path) -> None:
+    def __init__(self, path: Path, like: Path, *, leaves_no_trace: bool = False) -> None:
+        """`leaves_no_trace` makes no hard link, and serves only while the other cannot change."""
         self.path = path
-        self._like = like
+        self._like, self._leaves_no_trace = like, leaves_no_trace
         for folder in ("objects/pack", "refs"):
             (path / folder).mkdir(parents=True)
         config = read_text(like / "config").lower()
@@ -52,11 +53,15 @@ class ScratchRepository:
         for name in names:
             target = self.path / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(self._like / name, target, follow_symlinks=False)
-            except OSError:
-                with open_file(self._like / name) as file, target.open("xb") as copy:
-                    shutil.copyfileobj(file, copy)
+            if not self._leaves_no_trace:
+                with suppress(OSError):
+                    os.link(self._like / name, target, follow_symlinks=False)
+                    continue
+            elif name.startswith("objects/"):
+                target.symlink_to((self._like / name).absolute())
+                continue
+            with open_file(self._like / name) as file, target.open("xb") as copy:
+                shutil.copyfileobj(file, copy)
 
     def use_objects_of(self, objects: Path) -> None:
         """Reads another repository's objects where they are. Never those of a workload."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from egress.audit.folder import RunFolder, runs_directory
+from egress.audit.folder import RunFolder, runs_directory, sandboxes_directory
 from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
@@ -28,6 +28,7 @@ from egress.workspace.copy_filter import (
     Suspicion,
     is_run,
 )
+from egress.workspace.copy_settings import policy_files
 from egress.workspace.credential_search import Credentials
 from egress.workspace.ignored import cache_of
 from egress.workspace.repositories import Repositories
@@ -37,8 +38,9 @@ from egress.workspace.work_tree import WorkTree
 MAX_NOTICES = 20
 _OVERLAP = 64 * 1024
 _ALTERNATES = "/objects/info/alternates"
-_GIT_OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w-]+\.pack)\Z")
+GIT_OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w-]+\.pack)\Z")
 _CLOCK_TICK = 0.02
+_COARSEST_TICK = 2
 _GIT_SETTING = re.compile(rb"(?im)^\s*(hookspath|path|fsmonitor)\s*=\s*\"?([^\"\r\n]+)")
 
 
@@ -56,11 +58,13 @@ def snapshot(
     owner: tuple[int, int],
     policy: Policy,
     secrets: Mapping[str, Secret],
+    lasts: bool = False,
 ) -> Snapshot:
+    """`lasts` is for a named sandbox, into which the user's later edits may be brought."""
     source, store = source.resolve(), Store(folder)
     if not source.is_dir():
         raise EgressError(f"The workspace {source} is not a folder. Give --workspace a folder.")
-    private = [path.resolve() for path in (folder.path, runs_directory(), key_directory())]
+    private = private_folders(folder.path)
     if any(source.is_relative_to(path) for path in private) or is_run(source):
         raise EgressError(
             f"The workspace {source} is among Egress's own run folders or keys. "
@@ -72,13 +76,16 @@ def snapshot(
     try:
         copier = _Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
         copier.run()
+        if not lasts:
+            copier.baseline.source_stamps = {}
         write_json(store.baseline, copier.baseline)
     except BaseException as error:
         remove(store.path)
         if isinstance(error, OSError):
+            elsewhere = "set XDG_STATE_HOME to a folder" if lasts else "use --run-dir"
             raise EgressError(
                 f"Cannot copy the workspace to {store.copy}: {error.strerror or error}. "
-                "Free some space there, or use --run-dir on another disk."
+                f"Free some space there, or {elsewhere} on another disk."
             ) from None
         raise
     # So that no later change can fall in the tick of the file system's clock that a stamp has.
@@ -92,6 +99,12 @@ def snapshot(
             "To copy a file that only looks like a secret, list it in sandbox.files.keep."
         )
     return Snapshot(store.copy, [*notices, *copier.git_notices])
+
+
+def private_folders(own: Path) -> list[Path]:
+    """Egress's own, which are never part of a copy."""
+    folders = (own, runs_directory(), sandboxes_directory(), key_directory())
+    return [path.resolve() for path in folders]
 
 
 @dataclass(frozen=True)
@@ -135,9 +148,8 @@ class _Copier:
         """The config files of repositories that lay outside the workspace."""
         self._from_elsewhere: dict[str, dict[str, str]] = {}
         """For a folder, the entries that come from elsewhere than its own."""
-        for path in (*policy.files, *(f for each in policy.registries for f in each.lockfiles)):
-            if path:
-                self._guard(Path(path), hazards.POLICY)
+        for path in policy_files(policy):
+            self._guard(Path(path), hazards.POLICY)
 
     def run(self) -> None:
         self._store.path.mkdir(mode=0o700)
@@ -231,6 +243,9 @@ class _Copier:
                     raise LeftOut(f"a file in it holds the credential {name}")
                 self._filter.by_content(path, start, file, folder.tree, suspicion)
                 state = self._copy_file(file, start, path, info)
+            # A later edit in the same tick of the file system's clock would keep the stamp.
+            if time.time() - info.st_ctime > _COARSEST_TICK:
+                self.baseline.source_stamps[path] = stamp(info)
         else:
             state = FileState("folder", permissions(info))
             target.mkdir()
@@ -262,7 +277,7 @@ class _Copier:
     def _check_for_credentials(self, path: str, data: bytes) -> None:
         # Git's objects are searched once they are all there: leaving one out would break the rest.
         name = self._credentials.in_bytes(data)
-        if name and not (in_git(path) and _GIT_OBJECT.search(path)):
+        if name and not (in_git(path) and GIT_OBJECT.search(path)):
             raise LeftOut(f"it holds the credential {name}")
 
     def _copy_file(

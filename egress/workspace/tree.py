@@ -91,6 +91,25 @@ def files_below(root: Path) -> Iterator[str]:
                     yield prefix + entry.name
 
 
+def walk(root: Path) -> tuple[dict[str, os.stat_result], list[str]]:
+    """Every path below `root`, and the folders that cannot be listed. Nothing may be writing."""
+    found: dict[str, os.stat_result] = {}
+    pending, unreadable = [""], []
+    while pending:
+        prefix = pending.pop()
+        try:
+            with os.scandir(root / prefix) as entries:
+                listed = {prefix + each.name: each.stat(follow_symlinks=False) for each in entries}
+        except OSError:
+            if not prefix:
+                raise
+            unreadable.append(prefix.rstrip("/"))
+            continue
+        found |= listed
+        pending += [f"{path}/" for path, info in listed.items() if stat.S_ISDIR(info.st_mode)]
+    return found, unreadable
+
+
 def state_at(root: Path, path: str) -> FileState | None:
     """None if nothing is there, or only by way of a link."""
     try:

@@ -7,24 +7,28 @@ from egress.backends.docker import ownership
 from egress.backends.docker.account import Account
 from egress.sandbox.resources import Resources
 from egress.sandbox.run_folders import copying_in
+from egress.workspace.changes import Store
 
 
 def make_copy(run: Resources, account: Account) -> tuple[Path, list[ownership.Handover]]:
     """Gives the copy, and what must change hands before the workload starts."""
-    from egress.workspace.snapshot import snapshot
+    prepared, named = run.prepared, run.plan.named
+    policy, secrets, folder = prepared.policy, prepared.secrets, prepared.folder
+    owner = (os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid)
+    if named:
+        from egress.sandbox.named_copy import provide_copy
 
-    prepared = run.prepared
-    with copying_in(run.run_lock, prepared.folder):
-        copy = snapshot(
-            Path(prepared.policy.sandbox.workspace or ""),
-            prepared.folder,
-            owner=(os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid),
-            policy=prepared.policy,
-            secrets=prepared.secrets,
-        )
-    for notice in copy.left_out:
+        notices = provide_copy(named, owner, policy, secrets)
+    else:
+        from egress.workspace.snapshot import snapshot
+
+        source = Path(policy.sandbox.workspace or "")
+        with copying_in(run.run_lock, folder):
+            notices = snapshot(source, folder, owner=owner, policy=policy, secrets=secrets).left_out
+    for notice in notices:
         run.plan.notify(notice)
-    path = copy.path.resolve()
-    if account.uid == os.getuid():
+    path = Store(named or folder).copy.resolve()
+    # Root reads a named sandbox's files whoever owns them, so they stay the workload's.
+    if account.uid == os.getuid() or (named and os.getuid() == 0):
         return path, []
     return path, [ownership.Handover(str(path), account.uid, os.getuid() != 0, whole=True)]

@@ -1,0 +1,76 @@
+"""A named sandbox's copy of its workspace: made at the first start, and used again after that."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from egress.audit.folder import RunFolder
+from egress.credentials.secret import Secret
+from egress.errors import EgressError
+from egress.in_container.usage import tree_size
+from egress.policy.model import Policy
+from egress.sandbox.named import NamedSandbox
+from egress.sandbox.run_folders import removed_if_killed
+from egress.workspace.changes import Store, write_json
+from egress.workspace.copy_settings import CopySettings, read_settings, settings_for
+
+_UNFINISHED = "copying-"
+
+
+def provide_copy(
+    named: NamedSandbox, owner: tuple[int, int], policy: Policy, secrets: Mapping[str, Secret]
+) -> list[str]:
+    """Gives notices. While the policy is no stricter, a resume reads one small file."""
+    store = Store(named)
+    try:
+        if not store.path.exists():
+            return _first_copy(named, owner, policy, secrets)
+        before, notices = read_settings(store), []
+        now = settings_for(before.source, owner, policy, secrets, before)
+        if _is_stricter(now, before):
+            from egress.workspace.refilter import refilter
+
+            notices = refilter(store, before, now, secrets)
+        if now != before:
+            write_json(store.settings, now)
+    except OSError as error:
+        raise EgressError(
+            f"Cannot prepare the workspace in {store.path}: {error.strerror or error}. "
+            "Mend that, and start the sandbox again."
+        ) from None
+    return notices
+
+
+def first_size(named: NamedSandbox) -> int:
+    """What the copy took up when it was made, so that a start need not measure it."""
+    return read_settings(Store(named)).size
+
+
+def _is_stricter(now: CopySettings, before: CopySettings) -> bool:
+    is_searched = now.searched.items() <= before.searched.items()
+    return not (is_searched and {*now.hide} <= {*before.hide} and {*now.keep} >= {*before.keep})
+
+
+def _first_copy(
+    named: NamedSandbox, owner: tuple[int, int], policy: Policy, secrets: Mapping[str, Secret]
+) -> list[str]:
+    """It gets its real name only once it is whole."""
+    from tempfile import mkdtemp
+
+    from egress.workspace.snapshot import snapshot
+    from egress.workspace.tree import remove
+
+    for stale in named.path.glob(f"{_UNFINISHED}*"):
+        remove(stale)
+    source = Path(policy.sandbox.workspace or "").resolve()
+    draft = RunFolder(Path(mkdtemp(prefix=_UNFINISHED, dir=named.path)))
+    try:
+        with removed_if_killed(draft.path):
+            made = snapshot(source, draft, owner=owner, policy=policy, secrets=secrets, lasts=True)
+            settings = settings_for(str(source), owner, policy, secrets)
+            write_json(Store(draft).settings, replace(settings, size=tree_size(str(made.path))))
+            Store(draft).path.rename(Store(named).path)
+    finally:
+        remove(draft.path)
+    return made.left_out
