@@ -3,22 +3,36 @@
 from egress.errors import EgressError
 from egress.version import __version__ as __version__
 
-__all__ = ["EgressError", "Ending", "Record", "Result", "Sandbox", "SandboxEnded"]
+__all__ = [
+    "AsyncSandbox",
+    "EgressError",
+    "Ending",
+    "FileError",
+    "Record",
+    "Result",
+    "Sandbox",
+    "SandboxEnded",
+    "UnknownUser",
+]
 
 # Loaded on first use: every command, and the gateway, imports this package.
 _HOMES = {
+    "AsyncSandbox": "egress.api.async_sandbox",
     "Ending": "egress.sandbox.run",
+    "FileError": "egress.sandbox.commands",
     "Record": "egress.records",
     "Result": "egress.sandbox.commands",
-    "Sandbox": "egress.api",
-    "SandboxEnded": "egress.api",
+    "Sandbox": "egress.api.sandbox",
+    "SandboxEnded": "egress.sandbox.commands",
+    "UnknownUser": "egress.sandbox.commands",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from egress.api import Sandbox, SandboxEnded
+    from egress.api.async_sandbox import AsyncSandbox
+    from egress.api.sandbox import Sandbox
     from egress.records import AnyRecord as Record
-    from egress.sandbox.commands import Result
+    from egress.sandbox.commands import FileError, Result, SandboxEnded, UnknownUser
     from egress.sandbox.run import Ending
 else:
 

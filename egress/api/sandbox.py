@@ -1,8 +1,9 @@
-"""The Python API."""
+"""A sandbox that a Python program holds."""
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Self, cast
 
@@ -13,12 +14,14 @@ from egress.backends.docker.gateway_containers import KILLED
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import EgressError
 from egress.notices import say
-from egress.records import AnyRecord
-from egress.sandbox.commands import STDERR, STDOUT, Command, Result
-from egress.sandbox.commands import SandboxEnded as SandboxEnded
+from egress.records import AnyRecord, EndRecord
+from egress.sandbox.commands import STDERR, STDOUT, Cancel, Command, Result, SandboxEnded
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Ending, Run
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
+
+BATCH = 200
+"""How many records are read at a time: enough to be worth a thread, in the async form."""
 
 
 class Sandbox:
@@ -120,6 +123,7 @@ class Sandbox:
         input: bytes | str | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
+        user: str | None = None,
         timeout: float | None = None,
         on_stdout: Callable[[bytes], object] | None = None,
         on_stderr: Callable[[bytes], object] | None = None,
@@ -129,27 +133,11 @@ class Sandbox:
         The listeners get output as it comes. After `timeout` seconds the command and all that it
         started are killed, and the sandbox lives on.
         """
-        words = ["sh", "-c", command] if isinstance(command, str) else [*map(os.fspath, command)]
-        if not words:
-            raise EgressError("exec needs a command.")
-        data = input.encode() if isinstance(input, str) else input
-        listeners = {STDOUT: on_stdout, STDERR: on_stderr}
-        variables = {name: str(value) for name, value in (env or {}).items()}
-        asked = Command(
-            words=tuple(words),
-            env=variables,
-            folder=cwd,
-            timeout=timeout,
-            has_input=data is not None,
-        )
-        result = self._while_alive(lambda: self._commands.run(asked, data, listeners))
-        if result.status == KILLED:
-            self._started.check_gateway_and_tripwire()
-        if result.status == KILLED or self._started.ran_out_of_time():
-            self._check_alive()
-        return result
+        return self._exec(command, input, env, cwd, user, timeout, on_stdout, on_stderr)
 
-    def write_file(self, path: str, content: bytes | str, *, mode: int | None = None) -> None:
+    def write_file(
+        self, path: str, content: bytes | str, *, mode: int | None = None, user: str | None = None
+    ) -> None:
         """Writes as the workload would, through links, and makes any folders above the file.
 
         Without `mode`, a file that exists keeps its own and a new one has 0o644.
@@ -157,19 +145,52 @@ class Sandbox:
         if mode is not None and mode not in range(0o10000):
             raise EgressError(f"mode is a number up to 0o7777, such as 0o755, not {mode!r}.")
         data = content.encode() if isinstance(content, str) else content
-        self._while_alive(lambda: self._commands.write(path, data, mode))
+        self._while_alive(lambda: self._commands.write(path, data, mode, user=user))
 
-    def read_file(self, path: str, *, limit: int = 256 * 2**20) -> bytes:
+    def read_file(self, path: str, *, limit: int = 256 * 2**20, user: str | None = None) -> bytes:
         """Reads what the workload may read."""
-        return self._while_alive(lambda: self._commands.read(path, limit))
+        return self._while_alive(lambda: self._commands.read(path, limit, user=user))
 
     def events(self, *, follow: bool = False) -> Iterator[AnyRecord]:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
-        log = RunFolder(self.run_dir).log
+        return chain.from_iterable(self._event_batches(follow))
+
+    def _exec(
+        self,
+        command: str | Sequence[str],
+        input: bytes | str | None,
+        env: Mapping[str, str] | None,
+        cwd: str | None,
+        user: str | None,
+        timeout: float | None,
+        on_stdout: Callable[[bytes], object] | None,
+        on_stderr: Callable[[bytes], object] | None,
+        cancel: Cancel | None = None,
+    ) -> Result:
+        words = ["sh", "-c", command] if isinstance(command, str) else [*map(os.fspath, command)]
+        if not words:
+            raise EgressError("exec needs a command.")
+        data = input.encode() if isinstance(input, str) else input
+        listeners = {STDOUT: on_stdout, STDERR: on_stderr}
+        asked = Command(
+            words=tuple(words),
+            env={name: str(value) for name, value in (env or {}).items()},
+            folder=cwd,
+            user=user,
+            timeout=timeout,
+            has_input=data is not None,
+        )
+        result = self._while_alive(lambda: self._commands.run(asked, data, listeners, cancel))
+        if result.status == KILLED:
+            self._started.check_gateway_and_tripwire()
+        if result.status == KILLED or self._started.ran_out_of_time():
+            self._check_alive()
+        return result
+
+    def _event_batches(self, follow: bool) -> Generator[list[AnyRecord], None, None]:
         if not self.ending:
             self._started.resources.flush_tripwire()
-        records = reader.follow(log, self._closed) if follow else reader.read_records(log)
-        return cast(Iterator[AnyRecord], records)
+        return _batches(RunFolder(self.run_dir).log, self._closed if follow else None)
 
     @property
     def _started(self) -> Run[SingleContainer]:
@@ -205,3 +226,17 @@ def _is_failure(error: BaseException | None) -> bool:
     if isinstance(error, SystemExit):
         return bool(error.code)
     return error is not None and not isinstance(error, GeneratorExit)
+
+
+def _batches(log: Path, until: threading.Event | None) -> Generator[list[AnyRecord], None, None]:
+    """While it follows a quiet log, it gives empty ones, so that a reader can stop."""
+    batch: list[AnyRecord] = []
+    for line in reader.follow_lines(log, until) if until else reader.read_lines(log):
+        if line is not None:
+            batch.append(cast(AnyRecord, record := reader.parse(line)))
+            if until and isinstance(record, EndRecord):
+                break
+        if line is None or len(batch) == BATCH:
+            yield batch
+            batch = []
+    yield batch
