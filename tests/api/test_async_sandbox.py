@@ -122,10 +122,11 @@ async def test_a_command_is_killed_whenever_anyio_cancels_it(box, seconds):
 
 @asynchronous
 async def test_following_a_quiet_log_can_be_cancelled(box):
+    async def follow():
+        return [event async for event in box.events(follow=True)]
+
     with pytest.raises(TimeoutError):
-        async with asyncio.timeout(0.3):
-            async for _ in box.events(follow=True):
-                pass
+        await asyncio.wait_for(follow(), 0.3)
 
 
 @asynchronous
