@@ -105,13 +105,19 @@ def end_record(path: Path) -> EndRecord | None:
 
 
 def last_record(path: Path) -> Record | None:
+    line = last_line(path)
+    return None if line is None else parse(line)
+
+
+def last_line(path: Path) -> bytes | None:
+    """The last whole one, without its newline."""
     with path.open("rb") as file:
         size = file.seek(0, 2)
         for length in (_BLOCK, LONGEST_LINE):
             file.seek(max(0, size - length))
             lines = file.read(length).split(b"\n")[:-1]
             if len(lines) > 1 or (lines and length >= size):
-                return parse(lines[-1])
+                return lines[-1]
     return None
 
 

@@ -11,8 +11,18 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
+from egress.audit.published import published_by
 from egress.audit.reader import DAMAGED, Lines, is_live, parsed, read_records
-from egress.records import FIRST_PREV, SIGNATURE_MARK, EndRecord, Record, SignedRecord, StartRecord
+from egress.policy.model import PublishedPort
+from egress.records import (
+    FIRST_PREV,
+    SIGNATURE_MARK,
+    EndRecord,
+    GrantRecord,
+    Record,
+    SignedRecord,
+    StartRecord,
+)
 
 Status = Literal["intact", "cut-short", "running", "altered", "untrusted"]
 
@@ -54,6 +64,7 @@ CAUSES: dict[str, tuple[Status, str]] = {
 }
 
 _SIGNATURES_HELD = 1024
+_PORTS_HELD = 1024
 _TEXT_AFTER_SIGNATURE = re.compile(re.escape(SIGNATURE_MARK) + rb'[^"]{88}"\}.', re.DOTALL)
 
 
@@ -71,6 +82,8 @@ class Verdict(Struct, frozen=True):
     proves_containment: bool
     key: str | None
     """The fingerprint of the trusted key; of several, the one that vouched for the run."""
+    published: tuple[PublishedPort, ...] = ()
+    """What passed through these is not in the log."""
 
     def __str__(self) -> str:
         return f"{self.status.replace('-', ' ')}: {self.message}"
@@ -99,6 +112,7 @@ class Verification:
         self._signer = trusted[0] if len(trusted) == 1 else None
         self._unchecked: list[tuple[int, bytes]] = []
         self._signed = 0
+        self._published: deque[PublishedPort] = deque(maxlen=_PORTS_HELD)
         self._distrust: str | None = None
         """Why the signer is not trusted. The log is still held to the key that it names."""
 
@@ -112,6 +126,8 @@ class Verification:
                 for line, record in remaining:
                     yield line, record
                     number += 1
+                    if isinstance(record, (StartRecord, GrantRecord)):
+                        self._published += published_by(record)
                     if number == 1:
                         self._check_start(line, record)
                     elif sealed or record.prev != prev or record.seq != number - 1:
@@ -232,6 +248,7 @@ class Verification:
             mode=self._start.mode or None,
             proves_containment=ok and _was_isolated(self._start),
             key=fingerprint(self._signer) if self._signer else None,
+            published=tuple(dict.fromkeys(self._published)),
         )
 
 

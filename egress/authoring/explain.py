@@ -86,6 +86,13 @@ def explain(
     allowed = result.decision == "allow"
     if policy.addons:
         unfound.append(_SCRIPTED)
+    if request.host in ("localhost", "127.0.0.1", "::1"):
+        unfound += [
+            f"On the host, this leads to the workload's port {each.port} (sandbox.publish), "
+            "and no rule applies. The decision is on a request from the workload to the gateway."
+            for each in policy.sandbox.publish
+            if each.host_port == request.port
+        ]
     return replace(
         result,
         method=request.method,

@@ -84,8 +84,12 @@ def _refusals(digest: Digest) -> AuditAnswer:
 
 def _data(digest: Digest) -> AuditAnswer:
     question, hosts = "Where did data go?", digest.hosts()
+    published = any(run.verdict.published for run in digest.runs)
+    uncounted = ". What passed a published port is not counted" if published else ""
     if not hosts:
-        return AuditAnswer("hosts", question, "Nowhere", "plain", "Nothing passed the gateway.")
+        headline = "To no host" if published else "Nowhere"
+        note = f"Nothing passed the gateway{uncounted}."
+        return AuditAnswer("hosts", question, headline, "plain", note)
     where = plural(len(hosts), "host")
     if any(host.host == OTHER_HOSTS for host in hosts):
         where = f"{len(hosts) - 1:,} hosts or more"
@@ -95,7 +99,7 @@ def _data(digest: Digest) -> AuditAnswer:
     if unfinished := sum(host.unfinished for host in hosts):
         note += f"; {unfinished:,} never ended, so their bytes are not known"
     items = tuple((host.host, format_size(host.bytes_up)) for host in hosts)
-    return AuditAnswer("hosts", question, f"{sent} to {where}", "plain", note, items)
+    return AuditAnswer("hosts", question, f"{sent} to {where}", "plain", note + uncounted, items)
 
 
 def _credentials(digest: Digest) -> AuditAnswer:
@@ -149,17 +153,22 @@ def _integrity(digest: Digest) -> AuditAnswer:
         headline = f"No: {failed.total()} of {len(verdicts)} fail" if failed else "Yes, all do"
         note = ", ".join(f"{count} {status}" for status, count in failed.items())
         note = note or "Every line is signed, and each policy.yaml is the one enforced."
+    if broken := [run.link for run in digest.runs if run.link and run.link.status == "broken"]:
+        headline = headline if failed else "No: an earlier log has changed"
+        which = "It" if len(verdicts) == 1 else "One"
+        tone, note = "bad", f"{note.removesuffix('.')}. {which} {broken[0]}."
     return AuditAnswer("runs", "Does the log verify?", headline, tone, note)
 
 
 def _containment(digest: Digest) -> AuditAnswer:
     verdicts = [run.verdict for run in digest.runs]
     unproven = [verdict for verdict in verdicts if not verdict.proves_containment]
-    headline = "No" if unproven else "Yes"
+    published = any(verdict.published for verdict in verdicts)
+    headline = "No" if unproven else "Yes, but for published ports" if published else "Yes"
     if 0 < len(unproven) < len(verdicts):
         headline = f"Not for {len(unproven)} of {len(verdicts)} runs"
     reasons = "; ".join(dict.fromkeys(map(containment, unproven or verdicts)))
-    tone: Tone = "warn" if unproven else "good"
+    tone: Tone = "warn" if unproven or published else "good"
     return AuditAnswer("access", "Does it prove containment?", headline, tone, _sentence(reasons))
 
 

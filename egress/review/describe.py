@@ -2,7 +2,9 @@
 
 import shlex
 
+from egress.audit.published import published_by
 from egress.audit.verify import Verdict
+from egress.policy.model import PublishedPort
 from egress.policy.units import format_size
 from egress.records import (
     AddonScript,
@@ -59,7 +61,7 @@ def subject(entry: Entry, *, query: bool = True) -> str:
         case PushRecord():
             return f"{record.repo} {record.ref}"
         case GrantRecord():
-            return f"{record.action} {record.rule}"
+            return f"{record.action} {granted(record)}"
         case EndRecord():
             return ending(record)
         case UnknownRecord():
@@ -72,7 +74,28 @@ def subject(entry: Entry, *, query: bool = True) -> str:
 def workload(start: StartRecord) -> str:
     if start.command:
         return shlex.join(start.command)
-    return "commands from the Python API" if start.mode == "sandbox" else "the gateway alone"
+    if start.mode != "sandbox":
+        return "the gateway alone"
+    if start.command is not None:
+        return "the image's own command"
+    return "commands from exec or the Python API" if start.name else "commands from the Python API"
+
+
+def history(start: StartRecord) -> list[str]:
+    """Where the files that it started with came from, beyond its image and its workspace."""
+    return [
+        *([f"in the sandbox {start.name}"] if start.name else []),
+        *([f"after run {start.previous}"] if start.previous else []),
+        *(f"set up by run {run}" for run in start.setup_runs),
+    ]
+
+
+def port(published: PublishedPort) -> str:
+    return f"port {published.port} at localhost:{published.host_port}"
+
+
+def granted(grant: GrantRecord) -> str:
+    return next(map(port, published_by(grant)), grant.rule)
 
 
 def addon(script: AddonScript | Cut) -> str:
@@ -114,21 +137,27 @@ def _outcome(entry: Entry) -> str:
         case StartRecord():
             task = [f"task {record.task}"] if record.task else []
             addons = [f"addon {addon(script)}" for script in record.addons]
-            return ", ".join([f"{record.mode} run {record.run}", *task, *addons])
+            ports = [f"publish {port(each)}" for each in published_by(record)]
+            run = f"{record.mode} run {record.run}"
+            return ", ".join([run, *history(record), *task, *addons, *ports])
         case PackageRecord():
             return record.file
         case PushRecord():
             return "accepted" if record.accepted else "not accepted"
         case GrantRecord():
-            return f"by {record.user}, {span(record)}".removesuffix(", ")
+            return grantor(record)
         case EndRecord():
             return record.message or ""
     return ""
 
 
+def grantor(grant: GrantRecord) -> str:
+    return f"by {grant.user}, {span(grant)}".removesuffix(", ")
+
+
 def span(grant: GrantRecord) -> str:
-    """How long an approval holds."""
-    if grant.action != "approve":
+    """How long an approval or a published port holds."""
+    if grant.action not in ("approve", "publish"):
         return ""
     if grant.until is None:
         return "for the rest of the run"
@@ -143,7 +172,13 @@ def ending(end: EndRecord) -> str:
 def containment(verdict: Verdict) -> str:
     """Whether a log accounts for all of a workload's traffic, in a sentence."""
     if verdict.proves_containment:
-        return "the workload ran in a sandbox whose isolation was checked before it started"
+        checked = "the workload ran in a sandbox whose isolation was checked before it started"
+        ports = text.shorten(", ".join(map(port, verdict.published)), 200)
+        return (
+            f"{checked}, but what passed its published {ports} is not on record"
+            if ports
+            else checked
+        )
     if verdict.mode in _NOT_CONTAINED:
         return _NOT_CONTAINED[verdict.mode]
     if not verdict.ok:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import Keys
+from egress.audit.links import Link, check_link
 from egress.audit.verify import Verdict, Verification
 from egress.records import (
     OTHER_HOSTS,
@@ -147,6 +148,8 @@ class DigestedRun(Struct):
     end: EndRecord | None
     refusals: int
     leaks: int
+    link: Link | None = None
+    """To the named sandbox's run before."""
 
 
 class Digest:
@@ -178,6 +181,10 @@ class Digest:
         for folder in folders:
             self._read(folder, trusted)
         self.packages = distinct(self._downloads)
+        given = {run.start.run: run.folder for run in self.runs}
+        for run in self.runs:
+            if run.verdict.status != "altered":
+                run.link = check_link(run.folder, run.start, trusted, given)
 
     def hosts(self) -> list[HostTraffic]:
         return sorted(self._hosts.values(), key=lambda host: (-host.bytes_up, host.host))

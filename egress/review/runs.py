@@ -14,6 +14,9 @@ from egress.review.entries import entries, join, leak_attempts
 from egress.review.filters import LogFilter
 from egress.review.text import safe, shorten
 
+LONGEST_NAME = 63
+"""No sandbox's name is cut, so that each can be copied into a command."""
+
 
 class Row(Struct, frozen=True):
     run: str
@@ -30,6 +33,9 @@ class Row(Struct, frozen=True):
     leaks: int
     leaks_seen: int
     """Repeats of one leak attempt included."""
+    name: str | None
+    previous: str | None
+    setup_runs: tuple[str, ...]
 
 
 def search(
@@ -72,6 +78,9 @@ def row(folder: RunFolder) -> Row:
         refusals=totals.refusals,
         leaks=leak_attempts(folder, totals),
         leaks_seen=totals.leaks,
+        name=start.name,
+        previous=start.previous,
+        setup_runs=start.setup_runs,
     )
 
 
@@ -80,7 +89,9 @@ def is_cut_short(folder: RunFolder) -> bool:
 
 
 def table(rows: Sequence[Row]) -> list[str]:
-    cells = [("RUN", "STARTED (UTC)", "TASK", "OUTCOME", "REQUESTS", "REFUSED", "LEAKS", "COMMAND")]
+    cells: list[tuple[str, ...]] = [
+        ("RUN", "STARTED (UTC)", "TASK", "OUTCOME", "REQUESTS", "REFUSED", "LEAKS", "COMMAND")
+    ]
     cells += [
         (
             safe(row.run),
@@ -94,18 +105,26 @@ def table(rows: Sequence[Row]) -> list[str]:
         )
         for row in rows
     ]
+    sides = "<<<<>>><"
+    if any(row.name for row in rows):
+        names = ["NAME", *(shorten(safe(row.name or "-"), LONGEST_NAME) for row in rows)]
+        cells = [(run, name, *rest) for name, (run, *rest) in zip(names, cells, strict=True)]
+        sides = "<" + sides
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
         "  ".join(
-            f"{cell:{side}{width}}"
-            for cell, side, width in zip(line, "<<<<>>><", widths, strict=True)
+            f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)
         ).rstrip()
         for line in cells
     ]
 
 
 def _without_command(row: Row) -> str:
-    return "(Python API)" if row.mode == "sandbox" else f"({row.mode})"
+    if row.mode != "sandbox":
+        return f"({row.mode})"
+    if row.command is not None:
+        return "(the image's own)"
+    return "(exec or Python API)" if row.name else "(Python API)"
 
 
 def _counted(folder: RunFolder) -> Totals:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.audit.keys import own_keys
+from egress.audit.published import published_by
 from egress.policy.units import format_size
 from egress.records import uncut
 from egress.review.answers import answers
-from egress.review.describe import ending, workload
+from egress.review.describe import ending, granted, grantor, history, port, workload
 from egress.review.digest import LONGEST_DETAIL, Digest
 from egress.review.output import output
 from egress.review.text import safe, shorten
@@ -27,6 +28,7 @@ def write_summary(folder: RunFolder, path: Path) -> None:
 def _lines(digest: Digest) -> Iterator[str]:
     run, answered = digest.runs[0], answers(digest)
     facts = [_code(workload(run.start))]
+    facts += map(_code, history(run.start))
     facts += [f"task {_code(run.start.task)}"] if run.start.task else []
     facts.append(_code(ending(run.end)) if run.end else "no end recorded")
     yield from ("", f"## Egress run {_code(run.verdict.run)}", "", ", ".join(facts), "")
@@ -46,6 +48,9 @@ def _lines(digest: Digest) -> Iterator[str]:
     yield from _table("Installed and pushed", ("What", "Kind"), answered["supply"].items)
     commands = [(g.subject, g.detail) for g in digest.groups("exec", "file")]
     yield from _table("Commands and files", ("What", "Result"), commands)
+    grants = [(f"publish {port(each)}", "at the start") for each in published_by(run.start)]
+    grants += [(f"{each.action} {granted(each)}", grantor(each)) for each in digest.approvals]
+    yield from _table("Granted", ("What", "How"), grants)
     addons = [(script.path, script.sha256) for script in uncut(run.start.addons)]
     yield from _table("Addons", ("Script", "SHA-256"), addons)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Self
 import click
 
 from egress.audit.folder import RunFolder
+from egress.audit.published import published_by
 from egress.audit.reader import follow, last_record
 from egress.notices import say
 from egress.policy.units import format_size
@@ -21,13 +23,16 @@ from egress.records import (
     DecisionRecord,
     DnsRecord,
     EndRecord,
+    ExecRecord,
     FindingRecord,
+    GrantRecord,
     Record,
     ResponseRecord,
     StartRecord,
     uncut,
 )
 from egress.review import text
+from egress.review.describe import history
 from egress.review.entries import leak_attempts, leak_identity
 from egress.review.text import plural, safe, shorten
 from egress.terminal.hidden_versions import HiddenVersions
@@ -38,7 +43,7 @@ SECONDS_A_MESSAGE = 5
 
 _REMEMBERED = 4096
 _LONGEST_TARGET, _LONGEST_MESSAGE = 160, 400
-_COLOURS = {"leak": "red", "refusal": "yellow", "notice": "cyan"}
+_COLOURS = {"leak": "red", "refusal": "yellow", "notice": "cyan", "command": "cyan"}
 
 
 class Watch:
@@ -51,6 +56,8 @@ class Watch:
         self._open: dict[int, DecisionRecord] = {}
         self._shown: set[tuple[object, ...]] = set()
         self._hidden: Counter[str] = Counter()
+        self._commands = 0
+        """Those that were not shown."""
         self._flooded: set[str] = set()
         self._free_at: dict[str, float] = {}
         self._hidden_versions = HiddenVersions(
@@ -71,6 +78,9 @@ class Watch:
             for record in follow(self._folder.log, self._stop):
                 self._see(record)
             self._hidden_versions.close()
+            if self._commands:
+                commands = plural(self._commands, "command")
+                self._print("notice", "exec", [f"{commands} not shown here; see `egress log`"])
             if self._hidden:
                 counts = [plural(count, f"more {kind}") for kind, count in self._hidden.items()]
                 self._print("notice", "not shown", [f"{', '.join(counts)} (repeats, or too many)"])
@@ -83,6 +93,11 @@ class Watch:
         elif isinstance(record, StartRecord):
             for line in _announcements(record):
                 say(safe(line))
+        elif isinstance(record, GrantRecord):
+            for line in _published(record):
+                say(safe(f"{line}, published by {record.user}"))
+        elif isinstance(record, ExecRecord):
+            self._tell_command(record)
         elif isinstance(record, DecisionRecord) and record.decision == "deny":
             self._tell("refusal", "refused", record, attempt, record.message)
         elif (
@@ -104,6 +119,15 @@ class Watch:
                 del self._open[next(iter(self._open))]
             self._open[record.id] = record
         return record if isinstance(record, AttemptRecord) else None
+
+    def _tell_command(self, record: ExecRecord) -> None:
+        """A terminal is the workload's to draw on, so there they are only counted."""
+        if sys.stderr.isatty() or not self._has_room("command", "command"):
+            self._commands += 1
+        else:
+            self._print(
+                "notice", "exec", [shorten(safe(shlex.join(record.command)), _LONGEST_TARGET)]
+            )
 
     def _tell_leak(self, record: Record, attempt: AttemptRecord | None) -> None:
         """Once, however often it is resent, and each finding under its own outcome."""
@@ -168,11 +192,18 @@ def _announcements(start: StartRecord) -> list[str]:
     grants = start.grants or {}
     mounts, ports = uncut(grants.get("mounts", ())), uncut(grants.get("host_ports", ()))
     writable = [mount.get("source", MASK) for mount in mounts if mount.get("writable")]
+    came_from = history(start)
     return [
+        *([", ".join([f"run {start.run}", *came_from])] if came_from else []),
         *(f"{each['ecosystem']} registry: {each['url']}" for each in uncut(start.registries)),
         *(f"the workload can write to {source}" for source in writable),
         *(f"the workload can reach this machine's port {port}" for port in ports),
+        *_published(start),
     ]
+
+
+def _published(record: Record) -> list[str]:
+    return [f"the workload's port {each.port} is at {each.url}" for each in published_by(record)]
 
 
 def print_summary(folder: RunFolder) -> None:

@@ -32,6 +32,11 @@ class Story:
     commands: list = field(default_factory=list)
     files: list = field(default_factory=list)
     plain_downloads: bool = False
+    name: str | None = None
+    earlier: set = field(default_factory=set)
+    """The ids of the run before, and of those that set the image up."""
+    published: set = field(default_factory=set)
+    """Each as (the workload's port, the host's)."""
 
     @property
     def leaked(self):
@@ -43,6 +48,14 @@ def recorded(folder):
     for record in read_records(folder.path):
         if record["event"] == "package":
             story.installed.add((record["name"], record["version"]))
+        elif record["event"] == "start":
+            story.name = record.get("name")
+            story.earlier = {record.get("previous"), *record.get("setup_runs", ())} - {None}
+            given = (record["grants"] or {}).get("publish", ())
+            story.published |= {(each["port"], each["host_port"]) for each in given}
+        elif record["event"] == "grant" and record["action"] == "publish":
+            ports = record["rule"].split(":")
+            story.published.add((int(ports[-1]), int(ports[0])))
         elif record["event"] == "file":
             story.files.append(record["path"])
         else:
@@ -107,7 +120,17 @@ def _check_leak_count(story, words):
     assert (_number(r"seen (\d+) times", words) or story.leaks) == story.leaks_seen
 
 
+def _check_sandbox(story, text):
+    """Its name, the runs that made its files, and its published ports."""
+    assert set(re.findall(r"in the sandbox ([\w-]+-box)", text)) == {story.name} - {None}
+    assert set(re.findall(r"(?:after|set up by) run (\w+)", text)) == story.earlier
+    ports = re.findall(r"port (\d+) (?:at |is at http://)localhost:(\d+)", text)
+    assert {(int(port), int(host_port)) for port, host_port in ports} == story.published
+
+
 def _check_terminal(story, text):
+    _check_sandbox(story, text)
+    assert re.findall(r"egress: exec: (.*)", text) == [command for command, _ in story.commands]
     told = re.findall(rf"LEAK (\w+): .*?{_HOST}.*\n +It carried (.*)", text)
     said = {(host, name, fate) for fate, host, what in told for name in re.findall(_NAME, what)}
     assert said == story.leaked, text
@@ -127,6 +150,7 @@ def _check_log(story, folder):
     denied = _shown("log", folder.path, "--denied").splitlines()
     assert sum(_number(r"\((\d+) times\)", line) or 1 for line in denied) == story.refused
     text = "\n".join(lines)
+    _check_sandbox(story, text)
     assert set(re.findall(r"package +pypi (\S+) (\S+)", text)) == story.installed
     commands = re.findall(r"exec +(.*)  exited (\d+)", text)
     assert [(command, int(status)) for command, status in commands] == story.commands
@@ -142,6 +166,10 @@ def _check_runs(story, folder):
         return [row for row in listed if row["folder"] == str(folder.path)]
 
     (row,) = rows()
+    assert row["name"] == story.name
+    assert {row["previous"], *row["setup_runs"]} - {None} == story.earlier
+    (listed,) = (line for line in _shown("runs").splitlines() if line.startswith(row["run"]))
+    assert (listed.split()[1] == story.name) == bool(story.name)
     counts = [row[name] for name in ("requests", "refusals", "leaks", "leaks_seen")]
     assert counts == [story.requests, story.refused, story.leaks, story.leaks_seen]
     assert bool(rows("--leaks")) == bool(story.leaks)
@@ -172,6 +200,9 @@ def _check_report(story, folder):
         chart = re.search(rf'(?s)<svg class="{name}".*?</svg>', page)
         return sum(map(int, re.findall(r": (\d+)</title>", chart[0] if chart else "")))
 
+    _check_sandbox(story, "\n".join(rows("events")))
+    _check_sandbox(story, re.search(r'(?s)id="access".*?</section>', page)[0] + rows("runs")[1])
+    assert ("published ports" in headline("access")) == bool(story.published)
     _check_answers(story, *map(headline, ("leaks", "refusals", "supply")))
     assert _findings_in(rows("events")) == story.findings
     assert story.leaked <= _findings_in(rows("leaks")) <= story.findings
@@ -185,6 +216,7 @@ def _check_report(story, folder):
 
 
 def _check_summary(story, text):
+    _check_sandbox(story, text)
     questions = ("try to leak", "was refused", "installed and pushed")
     _check_answers(story, *(re.search(rf"{q}\? \| \*\*(.*?)\*\*", text)[1] for q in questions))
     assert story.leaked <= _findings_in(text.splitlines()) <= story.findings
@@ -195,6 +227,8 @@ def _check_summary(story, text):
 def _check_csv(story, folder):
     rows = list(csv.DictReader(io.StringIO(_shown("export", folder.path, "--format", "csv"))))
     assert _findings_in(f"{row['subject']} {row['detail']}" for row in rows) == story.findings
+    _check_sandbox(story, "\n".join(f"{row['subject']} {row['detail']}" for row in rows))
+    assert {row["sandbox"] for row in rows} - {""} == {story.name} - {None}
     said, sent = set(), Counter()
     for row in rows:
         labelled = {(name, outcome) for outcome, name in _LABELLED.findall(row["findings"])}
@@ -224,6 +258,8 @@ def _check_ocsf(story, folder):
         for name in re.findall(_NAME, event["finding_info"]["desc"])
     }
     assert said == story.leaked
+    _check_sandbox(story, "\n".join(event["message"] for event in events))
+    assert events[0]["unmapped"].get("name") == story.name
     assert _findings_in(event["message"] for event in events) == story.findings
     assert sum(e["count"] for e in of(4001, 4002) if e["action_id"] == 2) == story.refused
     assert sum(e["traffic"]["bytes_out"] for e in events if "traffic" in e) == story.sent.total()
@@ -238,3 +274,6 @@ def _check_sbom(story, folder):
     sbom = json.loads(_shown("export", folder.path, "--format", "cyclonedx"))
     assert {(each["name"], each["version"]) for each in sbom["components"]} == story.installed
     assert (sbom.get("compositions") == [{"aggregate": "incomplete"}]) == story.plain_downloads
+    facts = [(each["name"], each["value"]) for each in sbom["metadata"]["properties"]]
+    assert {value for name, value in facts if name.endswith("-run")} == story.earlier
+    assert dict(facts).get("egress:sandbox") == story.name

@@ -28,7 +28,7 @@ def findings(chance, outcomes):
 def add_something(run, chance):
     host, path = chance.choice(["api.test", "notes.test"]), f"/{chance.randrange(3)}"
     post = {"method": "POST", "has_body": True}
-    match chance.randrange(9):
+    match chance.randrange(10):
         case 0:
             run.allowed(host, path, response={"bytes_up": chance.randrange(10**6)})
         case 1:
@@ -57,11 +57,28 @@ def add_something(run, chance):
             run.log.write("file", path=f"/out{path}", direction=direction, sha256="1" * 64)
         case 8:
             run.asked("attacker.test", findings(chance, ["blocked"]))
+        case 9:
+            ports = chance.choice(["5173", "8080:80"])
+            run.log.write("grant", id=next(run.ids), action="publish", rule=ports, user="ada")
+
+
+def some_start(chance):
+    start = {}
+    if chance.randrange(2):
+        start["name"] = "shop-box"
+        if chance.randrange(2):
+            start |= {"previous": chance.randbytes(6).hex(), "previous_sha256": "2" * 64}
+    if chance.randrange(2):
+        start["setup_runs"] = [chance.randbytes(6).hex() for _ in range(chance.randint(1, 2))]
+    if chance.randrange(2):
+        start["grants"] = {"publish": [{"host_port": 3001, "port": 3000}]}
+    return start
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_of_records_of_every_kind(seed, capsys, tmp_path):
-    chance, run = random.Random(seed), Recording()
+    chance = random.Random(seed)
+    run = Recording(start=some_start(chance))
     for _ in range(chance.randrange(12)):
         add_something(run, chance)
     run.log.tick()

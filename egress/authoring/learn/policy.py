@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import structs
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import start_record
+from egress.audit.published import published_by
+from egress.audit.reader import read_records, start_record
 from egress.authoring.learn.allow import Allow
 from egress.authoring.learn.git import advice_on_pushes
 from egress.authoring.learn.includes import Includes, included_files, load_included
@@ -20,7 +21,7 @@ from egress.policy.model import Origin, Policy, Registry, Rule
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import policy_from
 from egress.policyfile.unsafe import refuse_unsafe
-from egress.records import MASK
+from egress.records import MASK, GrantRecord
 from egress.registries import ecosystem_of
 from egress.review.run_policy import run_policy
 
@@ -37,6 +38,8 @@ def learn(folder: RunFolder, place: Path | None = None) -> str:
     if files and not proposal.loads():
         proposal = _Proposal(observed, policy, ())
     keys = with_short_paths(proposal.keys, place)
+    grants = (record for record in read_records(folder.log) if isinstance(record, GrantRecord))
+    published = Counter(str(port) for grant in grants for port in published_by(grant))
     lines = [
         comment(f"Learned from run {start.run}. Read it before you use it:"),
         comment("it allows what the workload chose to do, wisely or not."),
@@ -44,6 +47,7 @@ def learn(folder: RunFolder, place: Path | None = None) -> str:
         *(["", "allow:", *proposal.allow.lines] if proposal.allow.lines else []),
         *(line for key in keys if key not in _HEAD for line in ("", *block(key, keys[key]))),
         *(["", *map(comment, proposal.advice)] if proposal.advice else []),
+        *_notes("Published while it ran. Add any that you want to sandbox.publish.", published),
         *_notes("Never proposed: these attempts had a finding.", observed.leaks),
         *_notes("Nor these, which may have carried a secret's first pieces.", observed.suspects),
         *_notes("Refused in the run, and still refused. Add any that you want.", observed.refusals),

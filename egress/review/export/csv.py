@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import TextIO
 
-from egress.records import ResponseRecord
+from egress.records import ResponseRecord, StartRecord
 from egress.review import describe, text
 from egress.review.entries import Decided, Entry
 
@@ -34,6 +34,8 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "detail": describe.detail,
     **_fields("record", "sha256"),
     "unused": lambda entry: "true" if isinstance(entry, Decided) and entry.unused else None,
+    "sandbox": lambda e: e.record.name if isinstance(e.record, StartRecord) else None,
+    **_fields("record", "previous", "previous_sha256"),
 }
 
 

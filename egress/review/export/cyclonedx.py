@@ -57,6 +57,7 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             "tools": {"components": [tool]},
             "properties": [
                 *(_property("run", run) for run in runs),
+                *(_property(name, value) for name, value in _history(runs.values())),
                 *(_property("addon", addon(script)) for script in addons),
                 *(_property("unidentified-downloads-from", host) for host in unidentified),
             ],
@@ -66,6 +67,20 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
     if unidentified or runs.keys() - ended:
         document["compositions"] = [{"aggregate": "incomplete"}]
     file.write(json.dumps(document, indent=2) + "\n")
+
+
+def _history(starts: Iterable[StartRecord]) -> dict[tuple[str, str], None]:
+    """It names the runs whose downloads were already there, and so are not listed here."""
+    return dict.fromkeys(
+        (name, value)
+        for start in starts
+        for name, value in (
+            ("sandbox", start.name),
+            ("previous-run", start.previous),
+            *(("setup-run", run) for run in start.setup_runs),
+        )
+        if value
+    )
 
 
 def _component(

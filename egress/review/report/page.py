@@ -61,6 +61,8 @@ def write_report(digest: Digest, file: TextIO) -> None:
         "shorten": text.shorten,
         "number": "{:,}".format,
         "workload": describe.workload,
+        "history": describe.history,
+        "granted": describe.granted,
         "span": describe.span,
         "ending": describe.ending,
         "moment": lambda time: time[:19].replace("T", " "),
@@ -122,11 +124,21 @@ def _access(run: DigestedRun) -> Access:
         reach = _reach(run_policy(run.folder))
     except EgressError:
         reach = ["Not known: the run's policy.yaml is missing, changed or unreadable."]
+    reach += [
+        f"Whatever connects to its {describe.port(port)}, unread. A page served there runs in the "
+        "browser, outside the gateway"
+        for port in run.verdict.published
+    ]
     grants, addons = start.grants, tuple(map(describe.addon, start.addons))
     if grants is None or start.mode != "sandbox":
         return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "", addons)
     read = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
     write, keep = ["Its own container, which is then deleted"], ["Its standard output and error"]
+    read += [f"What run {setup} added to the image" for setup in start.setup_runs]
+    if start.name:
+        read += [f"What earlier runs left in the sandbox {start.name}"] if start.previous else []
+        write = ["Its own container"]
+        keep.append(f"Its files, for later runs of the sandbox {start.name}")
     if workspace := grants.get("workspace"):
         read.append(f"A copy of {workspace}")
         write.append("Its copy of the workspace")
