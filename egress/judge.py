@@ -18,6 +18,7 @@ class Judge:
         self.allow: tuple[Rule, ...] = ()
         self._withdrawn: list[Rule] = []
         self._deny = policy.deny
+        self._ecosystems = set(policy.by_ecosystem())
         self._sections = sections_for(policy)
         self.origins = frozenset(
             (origin.host, origin.port) for section in self._sections for origin in section.origins()
@@ -59,9 +60,13 @@ class Judge:
             from egress.git.routes import route_by_rule  # Few runs need git's modules.
 
             return route_by_rule(request, decision)
-        for section in () if decision.allowed else self._sections:
+        if decision.allowed:
+            return Route(decision)
+        for section in self._sections:
             decision = section.advised(request, decision)
-        return Route(decision)
+        from egress.registries.advice import with_registry_advice  # Only a refusal needs it.
+
+        return Route(with_registry_advice(decision, request, self._ecosystems))
 
     def by_allow_rules(self, request: Request) -> Decision:
         """What a request that waits on a lookup gets if its host is not the registry's."""

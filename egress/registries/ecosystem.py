@@ -76,6 +76,10 @@ class Ecosystem:
     name_in_file_path: ClassVar[str | None] = None
     """A file of the package in the group `name`, on any host."""
 
+    # A refusal's advice.
+    user_agents: ClassVar[tuple[bytes, ...]] = ()
+    """How those of its clients begin whose first request fits `registry_path`."""
+
     # The live feed.
     resolves_before_downloading: ClassVar[bool] = False
     """If so, a download shows that its client missed none of the versions hidden so far."""

@@ -33,5 +33,7 @@ class PyPI(Ecosystem):
     name_below_registry = r"(?P<name>[^/]+)/?"
     name_in_file_path = r".*/(?P<name>[^/-]+)-\d[^/]*\.whl"
 
+    user_agents = (b"pip/", b"uv/")
+
     def purl(self, package: str, file: str, url: str) -> Purl:
         return Purl(self.name, package.lower().replace("_", "-"), {})
