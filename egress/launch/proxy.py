@@ -18,6 +18,7 @@ from egress.gateway.messages import Halted
 from egress.launch.clients import client_env, client_files, java_proxy_options, java_word
 from egress.launch.gateway_client import GatewayClient
 from egress.launch.prepare import prepare
+from egress.notices import say
 from egress.policy.hosts import bracketed
 from egress.policy.model import Policy
 
@@ -52,6 +53,9 @@ class Proxy:
                 "keeps them from the credentials and the network. Use `egress run`. Or remove the "
                 'key, and give scripts that you trust to mitmdump -s "$(egress addon)" -s SCRIPT.'
             )
+        for key in ("publish", "setup"):
+            if getattr(policy.sandbox, key):
+                say(f"sandbox.{key} has no effect here: a proxy starts no sandbox")
         self._host, self.port = _parse_listen(listen)
         self._front = front
         self._public_host = front.host if front else self._host

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from egress.gateway.control import socket_address
+from egress.sandbox.relay import accepted, hang_up, relay
 
 
 class HostPort:
@@ -19,18 +20,11 @@ class HostPort:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
+        hang_up(self._listener)
         self._listener.close()
 
     def _accept(self) -> None:
-        pause = threading.Event()
-        while self._listener.fileno() >= 0:
-            try:
-                gateway, _ = self._listener.accept()
-            except OSError:
-                pause.wait(0.1)  # Closed, or out of descriptors for now.
-                continue
+        for gateway in accepted(self._listener):
             threading.Thread(target=self._relay, args=(gateway,), daemon=True).start()
 
     def _relay(self, gateway: socket.socket) -> None:
@@ -39,19 +33,4 @@ class HostPort:
             suppress(OSError),
             socket.create_connection(("localhost", self.port)) as server,
         ):
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            upward = threading.Thread(target=_copy, args=(gateway, server), daemon=True)
-            upward.start()
-            _copy(server, gateway)
-            upward.join()
-
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    how = socket.SHUT_WR
-    try:
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    except OSError:
-        how = socket.SHUT_RDWR
-    with suppress(OSError):
-        sink.shutdown(how)
+            relay(gateway, server)
