@@ -153,6 +153,8 @@ class Attempt:
         run.record(record)
         self._state = once_recorded
         self._count(findings)
+        if record.let_out:
+            run.use_up(decision)
         if decision.allowed:
             for name in credentials:
                 run.totals.add_use(name, asked.host or "")

@@ -177,6 +177,7 @@ class Exchange:
         if run.judge.withdrew(route.decision):
             if not self._decide().decision.allowed:
                 raise Refused(self._route.decision)
+            run.use_up(self._route.decision)
             self._route = route
         self._let_through += self._body.take_findings()
         attempt.decided(route.decision, self._let_through, target, credentials)

@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
 from egress.errors import EgressError
-from egress.gateway.messages import Answer, Grant, Question, Withdrawn
+from egress.gateway.messages import Answer, Approval, Grant, Question, Withdrawn
 from egress.gateway.run_state import RunState
 from egress.policy.conflicts import check_protocols
 from egress.policy.decision import Refused
@@ -23,6 +24,16 @@ from egress.records import GrantRecord
 MAX_WAITING = 64
 MAX_DECLINED = 1000
 LONGEST_SECONDS = 365 * 86400
+_APPROVED_BY = "approved by "
+
+
+@dataclass(frozen=True)
+class _Asked:
+    question: Question
+    request: Request
+    deadline: float
+    route: asyncio.Future[Route | None]
+    """What the answer opens, or a grant that has settled the question."""
 
 
 class Grants:
@@ -32,10 +43,9 @@ class Grants:
         self._run = run
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._numbers = itertools.count(1)
-        self._asked: dict[int, tuple[Request, asyncio.Future[Answer | None]]] = {}
-        """The open question, if any. None in place of its answer: a grant has settled it."""
+        self._asked: _Asked | None = None
         self._one_at_a_time = asyncio.Lock()
-        self._waiting = 0
+        self.waiting = 0
         self._declined: set[str] = set()
 
     def apply(self, grant: Grant) -> str | None:
@@ -43,80 +53,129 @@ class Grants:
         if self._run.halted:
             raise EgressError(f"the run has ended: {self._run.halted.message}")
         if grant.action == "revoke":
-            return self._revoke(grant.rule, grant.user)
+            text = grant.rule if isinstance(grant.rule, str) else grant.rule.text
+            return self._revoke(text, grant.user)
+        if grant.once and grant.seconds is not None:
+            raise EgressError("a grant is for one request or for a time. Give --once or --for.")
         if grant.seconds is not None and not 0 < grant.seconds <= LONGEST_SECONDS:
             raise EgressError(
                 "--for is above zero and at most 365d. Leave it out for the whole run."
             )
         rule = _approved_rule(grant.rule, grant.user)
         note = self._check_budgets(rule)
-        self._approve(rule, grant.user, grant.seconds)
-        for request, waiting in self._asked.values():
-            if self._run.judge.route(request).decision.allowed and not waiting.done():
-                waiting.set_result(None)
+        self._approve(rule, grant.user, 0 if grant.once else grant.seconds)
+        if (asked := self._open) and (route := self._allowing(asked.request)):
+            asked.route.set_result(route)
+            self._run.notify(Withdrawn(asked.question.id))
         return note
+
+    def approvals(self) -> list[Approval]:
+        now = asyncio.get_running_loop().time()
+        left = {text: max(0, timer.when() - now) for text, timer in self._timers.items()}
+        return [
+            Approval(rule.text, rule.source, rule in self._run.once, left.get(rule.text))
+            for rule in self._run.judge.allow
+            if rule.source.startswith(_APPROVED_BY)
+        ]
 
     async def ask(self, request: Request) -> Route | None:
         """The route that a person's answer opens, if any."""
         seconds = self._run.launch.ask_seconds
-        if seconds is None or self._waiting >= MAX_WAITING:
+        if seconds is None or self.waiting >= MAX_WAITING:
             return None
-        self._waiting += 1
+        self.waiting += 1
+        deadline = asyncio.get_running_loop().time() + seconds
         try:
             with suppress(TimeoutError, EgressError):
-                async with asyncio.timeout(seconds), self._one_at_a_time:
-                    return await self._ask(request)
+                async with asyncio.timeout_at(deadline), self._one_at_a_time:
+                    return await self._ask(request, deadline)
         finally:
-            self._waiting -= 1
+            self.waiting -= 1
         return None
 
-    def answer(self, answer: Answer) -> None:
-        if (asked := self._asked.get(answer.question)) and not asked[1].done():
-            asked[1].set_result(answer)
+    def open_question(self) -> tuple[Question | None, float]:
+        """With the seconds that are left to answer it."""
+        if not (asked := self._open):
+            return None, 0
+        return asked.question, max(0, asked.deadline - asyncio.get_running_loop().time())
 
-    async def _ask(self, request: Request) -> Route | None:
+    def answer(self, answer: Answer) -> None:
+        """From the run's own terminal. One that comes second, or too late, does nothing."""
+        with suppress(EgressError):
+            self._take(answer)
+
+    def answer_from_elsewhere(self, answer: Answer) -> None:
+        self._take(answer)
+        self._run.notify(Withdrawn(answer.question, answer.choice))
+
+    @property
+    def _open(self) -> _Asked | None:
+        return self._asked if self._asked and not self._asked.route.done() else None
+
+    def _allowing(self, request: Request) -> Route | None:
+        route = self._run.judge.route(request)
+        return route if route.decision.allowed else None
+
+    async def _ask(self, request: Request, deadline: float) -> Route | None:
         run = self._run
-        if (route := run.judge.route(request)).decision.allowed:
+        if route := self._allowing(request):
             return route  # An answer given while this one waited its turn covers it.
         text = request.authority if request.tls else f"http://{request.authority}"
         would_help = run.judge.route(request, only=parse_rule(text, "--ask")).decision.allowed
         if text in self._declined or not would_help:
             return None
-        number, answer = next(self._numbers), None
-        self._asked[number] = (request, asyncio.get_running_loop().create_future())
-        run.notify(Question(number, f"{request.method} {request.url}", text))
+        question = Question(next(self._numbers), f"{request.method} {request.url}", text)
+        opened = asyncio.get_running_loop().create_future()
+        self._asked = asked = _Asked(question, request, deadline, opened)
+        run.notify(question)
         try:
-            answer = await self._asked[number][1]
+            return await asked.route
         finally:
-            del self._asked[number]
-            if answer is None:
-                run.notify(Withdrawn(number))
-        if answer is None:
-            return run.judge.route(request)
+            self._asked = None
+            if asked.route.cancelled():
+                run.notify(Withdrawn(question.id))
+
+    def _take(self, answer: Answer) -> None:
+        if not (asked := self._open) or asked.question.id != answer.question:
+            raise EgressError("that question is no longer open: it was answered, or it timed out")
+        text = asked.question.rule
         if answer.choice == "no":
             if len(self._declined) < MAX_DECLINED:
                 self._declined.add(text)
-            return None
+            asked.route.set_result(None)
+            return
         rule = _approved_rule(text, answer.user)
-        if answer.choice == "run":
-            self._approve(rule, answer.user, None)
-        else:
-            self._record("approve", rule.text, answer.user, 0)
-        return run.judge.route(request, only=rule)
+        try:
+            if answer.choice == "run":
+                self._approve(rule, answer.user, None)
+            else:
+                self._record("approve", rule.text, answer.user, 0)
+        except EgressError:
+            asked.route.set_result(None)
+            self._run.notify(Withdrawn(answer.question))
+            raise
+        asked.route.set_result(self._run.judge.route(asked.request, only=rule))
 
     def _approve(self, rule: Rule, user: str, seconds: float | None) -> None:
-        judge = self._run.judge
+        """For `seconds`. None is the rest of the run, and 0 is one request, as in the log."""
+        judge, once = self._run.judge, self._run.once
         self._check_not_denied(rule)
         same = self._same_as(rule)
-        if any(each.text not in self._timers for each in same):
+        if any(each.text not in self._timers and each not in once for each in same):
             raise EgressError(f"{rule.text} is already allowed for the whole run")
+        if same and seconds == 0:
+            span = "one request" if same[0] in once else "a time"
+            raise EgressError(f"{rule.text} is already allowed for {span}")
         # A `tls` grant under a wider `https` rule would turn scanning off for its host.
         check_protocols([*judge.allow, rule])
         self._record("approve", rule.text, user, seconds)
         for each in same:
             self._cancel_timer(each.text)
+        once.difference_update(same)
         judge.enforce([*(each for each in judge.allow if each not in same), rule])
-        if seconds is not None:
+        if seconds == 0:
+            once.add(rule)
+        elif seconds is not None:
             loop = asyncio.get_running_loop()
             self._timers[rule.text] = loop.call_later(seconds, self._withdraw, rule.text)
 
@@ -152,7 +211,8 @@ class Grants:
     def _revoke(self, text: str, user: str) -> str | None:
         allow = self._run.judge.allow
         rules = [rule for rule in allow if rule.text == text]
-        rules = self._same_as(rules[0] if rules else parse_rule(text, "revoke"))
+        if rules or not text.startswith("{"):
+            rules = self._same_as(rules[0] if rules else parse_rule(text, "revoke"))
         if not rules:
             listed = ", ".join(rule.text for rule in allow[-10:]) or "none"
             raise EgressError(f"this run has no allow rule {text}. Its latest are: {listed}")
@@ -175,6 +235,7 @@ class Grants:
     def _withdraw(self, text: str) -> None:
         self._cancel_timer(text)
         judge = self._run.judge
+        self._run.once -= {rule for rule in judge.allow if rule.text == text}
         judge.enforce([rule for rule in judge.allow if rule.text != text])
         left = {rule.text for rule in judge.allow}
         self._run.cut(
@@ -207,5 +268,6 @@ def _covers(wide: Rule, narrow: Rule) -> bool:
     )
 
 
-def _approved_rule(text: str, user: str) -> Rule:
-    return structs.replace(parse_rule(text, "approve"), source=f"approved by {user}")
+def _approved_rule(given: str | Rule, user: str) -> Rule:
+    rule = parse_rule(given, "approve") if isinstance(given, str) else given
+    return structs.replace(rule, source=_APPROVED_BY + user)

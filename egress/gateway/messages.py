@@ -3,6 +3,8 @@
 The host writes a Launch and then Commands to the gateway's standard input, and reads Notices from
 its standard output, so secrets are only ever in memory. When the input closes without a
 Finish, nobody knows how the workload ended: the gateway signs what it has, and leaves it unsealed.
+
+The user's other commands reach the gateway by its control socket, with one Control a connection.
 """
 
 import base64
@@ -12,7 +14,7 @@ import msgspec
 from msgspec import Struct, field
 
 from egress.credentials.secret import Secret
-from egress.policy.model import Policy
+from egress.policy.model import Policy, Rule
 from egress.records import HostRecord, RunOutcome, StartRecord
 
 
@@ -76,9 +78,12 @@ class Refresh(Struct, frozen=True, tag=True):
     secret: Secret
 
 
+Choice = Literal["once", "run", "no"]
+
+
 class Answer(Struct, frozen=True, tag=True):
     question: int
-    choice: Literal["once", "run", "no"]
+    choice: Choice
     user: str
 
 
@@ -107,6 +112,8 @@ class Withdrawn(Struct, frozen=True, tag=True):
     """A question needs no answer: it timed out, a grant settled it, or its client has gone."""
 
     question: int
+    answered: Choice | None = None
+    """Or it was answered through the control socket."""
 
 
 class Noted(Struct, frozen=True, tag=True):
@@ -125,16 +132,66 @@ class Halted(Struct, frozen=True, tag=True):
 Notice = Ready | Question | Withdrawn | Noted | Halted
 
 
-class Grant(Struct, frozen=True):
+class Grant(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A gateway may be older than the command, and must not skip a field that narrows a grant."""
+
     action: Literal["approve", "revoke"]
-    rule: str
+    rule: str | Rule
+    """A host or a URL, as `--allow` takes it. A rule with methods or paths comes ready read."""
     user: str
     seconds: float | None = None
+    once: bool = False
+    """It holds until one request or connection has been allowed under it."""
 
 
-class Granted(Struct, frozen=True):
+class GetStatus(Struct, frozen=True, tag=True):
+    """Asks for a Status, and changes nothing."""
+
+
+Control = Grant | Answer | GetStatus
+
+
+class Budget(Struct, frozen=True):
+    """How much is used of a rule's `max_upload` in bytes, or of its `max_rate` in requests."""
+
+    host: str
+    source: str
+    used: int
+    limit: int
+    seconds: float | None = None
+    """The period of a `max_rate`."""
+
+    @property
+    def share(self) -> float:
+        return min(1, self.used / self.limit) if self.limit else 1
+
+
+class Approval(Struct, frozen=True):
+    """A grant that is in force."""
+
+    rule: str
+    source: str
+    once: bool
+    seconds_left: float | None
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """What only the gateway knows of a live run, since the log does not hold it."""
+
+    question: Question | None = None
+    seconds_to_answer: float = 0
+    waiting: int = 0
+    """The requests that wait for a person, the question's own included."""
+    budgets: tuple[Budget, ...] = ()
+    approvals: tuple[Approval, ...] = ()
+    policy_files: tuple[str, ...] = ()
+
+
+class ControlReply(Struct, frozen=True):
     error: str | None = None
     note: str | None = None
+    status: Status | None = None
+    """The reply to a GetStatus."""
 
 
 class Packet(Struct, frozen=True):

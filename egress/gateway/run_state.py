@@ -15,7 +15,7 @@ from egress.gateway.resolver import UpstreamResolver
 from egress.judge import Judge
 from egress.leaks.inspector import Budgets, Inspector, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
-from egress.policy.model import Action
+from egress.policy.model import Action, Rule
 from egress.records import DecisionRecord, DnsRecord, Finding, Record, Totals
 
 MAX_BLOCKED_LEAKS = 200
@@ -42,6 +42,8 @@ class RunState:
         """The tasks that serve a client, each with the decision that let it out."""
         self.file_hosts: dict[tuple[str | None, int | None], Decision] = {}
         """Each host and port to which a registry's entry has let a request out."""
+        self.once: set[Rule] = set()
+        """The `allow` rules that were granted for one request, and have not been used."""
         self.log = AuditLog(
             Path(launch.run_dir, "audit.jsonl"),
             run=launch.run,
@@ -100,6 +102,12 @@ class RunState:
         """Charges a new attempt and its first bytes to the budgets. Raises Refused."""
         self.check_open()
         self.budgets.admit(decision.matched, size)
+
+    def use_up(self, decision: Decision) -> None:
+        """An attempt is allowed. Any that is still on its way then finds the rule withdrawn."""
+        if self.once and (used := self.once.intersection(decision.matched)):
+            self.once -= used
+            self.judge.enforce([rule for rule in self.judge.allow if rule not in used])
 
     def halt(self, outcome: Literal["stopped", "failed"], message: str) -> None:
         if self.halted is None:

@@ -21,9 +21,11 @@ from egress.gateway.gateway import Gateway
 from egress.gateway.messages import (
     Answer,
     Command,
+    Control,
+    ControlReply,
     Finish,
+    GetStatus,
     Grant,
-    Granted,
     Halted,
     Launch,
     Note,
@@ -36,10 +38,13 @@ from egress.gateway.messages import (
     encode,
 )
 from egress.gateway.run_state import as_refusal
+from egress.gateway.status import status_of
 from egress.policy.decision import Refused
 from egress.records import EndRecord, ExecRecord, ExitRecord, HostRecord
 
 TICK_SECONDS = 1
+CONTROL_SECONDS = 10
+"""A caller of the control socket that is stuck keeps its connection no longer than this."""
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -75,7 +80,7 @@ class _Service:
         self._loop.add_signal_handler(signal.SIGTERM, self._end, Finish("exited"))
         threading.Thread(target=self._read_commands, args=(commands,), daemon=True).start()
         try:
-            await self._listen(Path(launch.run_dir, CONTROL_SOCKET), self._take_grant)
+            await self._listen(Path(launch.run_dir, CONTROL_SOCKET), self._take_control)
             if launch.network and launch.network.tripwire_socket:
                 await self._listen(Path(launch.network.tripwire_socket), self._take_packets)
             if launch.addons_socket and (addons := self._gateway.addons):
@@ -174,13 +179,32 @@ class _Service:
             listener.bind(address)
         self._sockets[path] = await asyncio.start_unix_server(handler, sock=listener)
 
-    async def _take_grant(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _take_control(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         try:
-            note = self._gateway.grants.apply(decode(await reader.readline(), Grant))
-            writer.write(encode(Granted(note=note)))
+            async with asyncio.timeout(CONTROL_SECONDS):
+                writer.write(encode(self._reply_to(await reader.readline())))
+                writer.close()
+                await writer.wait_closed()
+        except (OSError, ValueError, RuntimeError, asyncio.CancelledError):
+            writer.transport.abort()
+
+    def _reply_to(self, line: bytes) -> ControlReply:
+        grants = self._gateway.grants
+        try:
+            match message := decode(line, Control):
+                case Grant():
+                    return ControlReply(note=grants.apply(message))
+                case Answer():
+                    grants.answer_from_elsewhere(message)
+                case GetStatus():
+                    return ControlReply(status=status_of(self._run, grants))
+        except DecodeError:
+            return ControlReply("the run was started by another version of Egress. Use that one.")
         except Exception as error:
-            writer.write(encode(Granted(_explain(error))))
-        writer.close()
+            return ControlReply(_explain(error))
+        return ControlReply()
 
     async def _take_packets(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

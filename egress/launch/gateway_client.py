@@ -7,13 +7,14 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from egress.errors import EgressError
 from egress.gateway.messages import (
     Answer,
+    Choice,
     Finish,
     Halted,
     Launch,
@@ -39,15 +40,13 @@ REFRESH_AT = 0.8
 """The share of a `ttl` after which a credential is read again, so that it never runs out."""
 RETRY_SECONDS = 10
 
-Choice = Literal["once", "run", "no"]
-
 
 class Asker(Protocol):
     """Puts the gateway's questions, which come one at a time, to a person. Neither call waits."""
 
     def ask(self, question: Question, answer: Callable[[Choice], None]) -> None: ...
 
-    def withdraw(self, question: int) -> None: ...
+    def withdraw(self, question: int, answered: Choice | None = None) -> None: ...
 
 
 def user_name() -> str:
@@ -135,7 +134,7 @@ class GatewayClient:
                     case Question() if self._asker:
                         self._asker.ask(notice, partial(self._answer, notice.id))
                     case Withdrawn() if self._asker:
-                        self._asker.withdraw(notice.question)
+                        self._asker.withdraw(notice.question, notice.answered)
                     case Noted():
                         with self._news:
                             self._noted[notice.number] = notice

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
@@ -52,6 +53,13 @@ class Budgets:
             except Refused as refused:
                 return refused.decision.message
             return self._too_large.get(rule)
+
+    def used(self, rule: Rule) -> tuple[int, int]:
+        """The bytes sent under this rule, and the requests in its max_rate's present period."""
+        with self._lock:
+            times = self._times.get(rule, ())
+            since = self._clock() - (rule.max_rate.seconds if rule.max_rate else 0)
+            return self._sent.get(rule, 0), len(times) - bisect_right(times, since)
 
     def _check_rates(self, rules: list[Rule], now: float) -> None:
         reached = []

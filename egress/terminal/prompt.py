@@ -14,17 +14,14 @@ import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egress.errors import EgressError
-from egress.gateway.messages import Question
+from egress.gateway.messages import Choice, Question
 from egress.review.text import safe, shorten
 
-if TYPE_CHECKING:  # It imports what reads keys and credentials, which a run's start does later.
-    from egress.launch.gateway_client import Choice
-
 OPEN_KEY = b"\x1d"
-CHOICES: dict[bytes, "Choice"] = {b"o": "once", b"r": "run", b"n": "no"}
+CHOICES: dict[bytes, Choice] = {b"o": "once", b"r": "run", b"n": "no"}
 SAID = {"once": "allowed once", "run": "allowed for this run", "no": "refused"}
 
 # A workload may have switched on kitty's or xterm's own spelling of keys.
@@ -82,7 +79,7 @@ class Screen:
 @dataclass
 class _Waiting:
     question: Question
-    answer: Callable[["Choice"], None]
+    answer: Callable[[Choice], None]
     in_title: bool
     """Announced in the window's title, and not by a line."""
     held: bytes = b""
@@ -101,7 +98,7 @@ class Prompt:
         except OSError:
             raise EgressError(
                 "--ask needs a terminal, and there is none. "
-                "From elsewhere, `egress approve RUN RULE` changes a live run."
+                "From elsewhere, `egress watch` or `egress approve RUN RULE` changes a live run."
             ) from None
         self.run = "RUN"
         self.redraw: Callable[[], None] = lambda: None
@@ -112,7 +109,7 @@ class Prompt:
         self._line_settings: list[Any] | None = None
         """The terminal's own, while we have changed those of one that reads whole lines."""
 
-    def ask(self, question: Question, answer: Callable[["Choice"], None]) -> None:
+    def ask(self, question: Question, answer: Callable[[Choice], None]) -> None:
         with self._turn:
             self._finish("withdrawn")
             self._waiting = _Waiting(question, answer, self._screen.is_drawn)
@@ -127,10 +124,10 @@ class Prompt:
                 )
             self._turn.notify_all()
 
-    def withdraw(self, question: int) -> None:
+    def withdraw(self, question: int, answered: Choice | None = None) -> None:
         with self._turn:
             if self._waiting and self._waiting.question.id == question:
-                self._finish("withdrawn")
+                self._finish(f"answered elsewhere: {SAID[answered]}" if answered else "withdrawn")
 
     def close(self) -> None:
         with self._turn:

@@ -3,6 +3,7 @@ import secrets
 
 import pytest
 
+from egress.errors import EgressError
 from egress.gateway.messages import Answer, Grant, Question, Withdrawn
 
 
@@ -70,3 +71,28 @@ def test_findings_and_deny_rules_are_never_put_to_a_person(rig, monkeypatch):
     assert answering(gateway, "run", parts=[gateway.prepared.dummies["TOKEN"].encode()]).refusal
     assert gateway.notices == gateway.dials == []
     assert answering(gateway, "run").refusal is None
+
+
+@pytest.mark.parametrize("first", ["terminal", "elsewhere"])
+def test_the_first_answer_wins_and_the_other_side_is_told(rig, first):
+    gateway = rig({}, ask_seconds=60)
+    grants, client = gateway.gateway.grants, gateway.client("docs.test")
+
+    async def story():
+        task = asyncio.create_task(gateway.gateway.serve(client))
+        while not gateway.notices:
+            await asyncio.sleep(0.001)
+        assert grants.open_question()[0] == gateway.notices[0]
+        if first == "terminal":
+            grants.answer(Answer(1, "no", "ada"))
+            with pytest.raises(EgressError, match="no longer open"):
+                grants.answer_from_elsewhere(Answer(1, "run", "bob"))
+        else:
+            grants.answer_from_elsewhere(Answer(1, "no", "bob"))
+            grants.answer(Answer(1, "run", "ada"))
+        assert grants.open_question() == (None, 0)
+        await task
+
+    gateway.run(story())
+    assert (client.refusal, gateway.dials, gateway.records("grant")) == ("host-not-allowed", [], [])
+    assert gateway.notices[1:] == [Withdrawn(1, "no")] * (first == "elsewhere")
