@@ -1,4 +1,4 @@
-# For GitHub Actions: copy it to .github/workflows/.
+# For GitHub Actions: copy it to .github/workflows/, and name Egress's repository and a commit of it.
 name: build
 on: push
 permissions: {contents: read}
@@ -8,23 +8,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
-      - name: Install Egress
-        run: pipx install "$EGRESS_SOURCE"
-        env:
-          EGRESS_SOURCE: ${{ vars.EGRESS_SOURCE }}  # a wheel's URL, or git+https://...@COMMIT
       - name: Build
-        run: |
-          egress run --policy egress.yaml --fail-on deny --summary "$GITHUB_STEP_SUMMARY" -- sh build.sh
-          egress apply --yes
-      - name: Collect the evidence
-        if: always()
-        run: |
-          mkdir evidence
-          egress report -o evidence/report.html
-          egress export --format cyclonedx -o evidence/sbom.json
-      - uses: actions/upload-artifact@v4
-        if: always()
+        uses: OWNER/egress@COMMIT
         with:
-          path: |
-            dist
-            evidence
+          run: sh build.sh
+          policy: egress.yaml
+          apply: true
+          apply-only: dist
+          signing-key: ${{ secrets.EGRESS_SIGNING_KEY }}  # optional
+      - uses: actions/upload-artifact@v4
+        with: {name: dist, path: dist}
