@@ -25,7 +25,8 @@ LIFETIME = timedelta(days=365)
 class Authority:
     _key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
-    def __init__(self, run: str, given: Secret | None = None) -> None:
+    def __init__(self, run: str, given: Secret | None = None, sandbox: str | None = None) -> None:
+        """All starts of a named sandbox have one subject, so that each CA replaces the last."""
         if given:
             # mitmproxy has checked the key, and checking an RSA key again is slow.
             key = serialization.load_pem_private_key(
@@ -36,7 +37,9 @@ class Authority:
             self._name = self._certificate.subject
         else:
             self._key = ec.generate_private_key(ec.SECP256R1())
-            self._name = _name(f"Egress run {run}"[:64])
+            self._name = _name(
+                (f"Egress sandbox {sandbox}" if sandbox else f"Egress run {run}")[:64]
+            )
             self._certificate = (
                 self._draft(self._name, self._key, authority=True)
                 .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)

@@ -26,7 +26,7 @@ class Listeners:
         launch = gateway.launch
         self._gateway = gateway
         self._guard = Guard(gateway)
-        self._authority = Authority(launch.run, launch.authority)
+        self._authority = Authority(launch.run, launch.authority, launch.start.name)
         spare = launch.network.spare_addresses if launch.network else ()
         self._addresses = (launch.listen_host, *spare)
         self._bound: set[tuple[str, int]] = set()

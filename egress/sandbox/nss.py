@@ -5,7 +5,7 @@ SQLite table of PKCS #11 objects, with a column for each attribute.
 """
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -30,14 +30,43 @@ _COLUMNS = (
     *range(0xCE536351, 0xCE536361),
     *(_SHA1, _MD5),
 )
+_OURS = b"Egress"
+_MOST_STEPS = 10**6
+"""Of SQLite's machine, in a database that a workload may have written."""
 
 
 def database(ca: x509.Certificate) -> bytes:
+    names = ", ".join(f"a{n:x}" for n in _COLUMNS)
+    with closing(sqlite3.connect(":memory:", autocommit=True)) as db:
+        db.execute(f"CREATE TABLE nssPublic (id PRIMARY KEY UNIQUE ON CONFLICT ABORT, {names})")
+        _insert(db, ca, 1)
+        return db.serialize()
+
+
+def renewed(content: bytes, ca: x509.Certificate) -> bytes | None:
+    """With `ca` in the place of an earlier one of ours. None if it has none, or is damaged."""
+    with closing(sqlite3.connect(":memory:", autocommit=True)) as db:
+        db.setconfig(sqlite3.SQLITE_DBCONFIG_DEFENSIVE, True)
+        db.setconfig(sqlite3.SQLITE_DBCONFIG_TRUSTED_SCHEMA, False)
+        db.setconfig(sqlite3.SQLITE_DBCONFIG_ENABLE_TRIGGER, False)
+        db.setconfig(sqlite3.SQLITE_DBCONFIG_ENABLE_VIEW, False)
+        db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 2**20)
+        db.set_progress_handler(lambda: True, _MOST_STEPS)
+        with suppress(sqlite3.Error, UnicodeError, TypeError, OverflowError):
+            db.deserialize(content)
+            if db.execute(f"DELETE FROM nssPublic WHERE a{_LABEL:x} = ?", (_OURS,)).rowcount:
+                (last,) = db.execute("SELECT max(id) FROM nssPublic").fetchone()
+                _insert(db, ca, (last or 0) + 1)
+                return db.serialize()
+    return None
+
+
+def _insert(db: sqlite3.Connection, ca: x509.Certificate, first_id: int) -> None:
     size = ca.serial_number.bit_length() // 8 + 1
     shared = {
         _TOKEN: b"\1",
         _PRIVATE: b"\0",
-        _LABEL: b"Egress",
+        _LABEL: _OURS,
         _ISSUER: ca.issuer.public_bytes(),
         _SERIAL_NUMBER: bytes([2, size]) + ca.serial_number.to_bytes(size),
     }
@@ -56,10 +85,8 @@ def database(ca: x509.Certificate) -> bytes:
         _SHA1: ca.fingerprint(hashes.SHA1()),
         _MD5: ca.fingerprint(hashes.MD5()),
     }
-    names, marks = ", ".join(f"a{n:x}" for n in _COLUMNS), ", ?" * len(_COLUMNS)
-    with closing(sqlite3.connect(":memory:", autocommit=True)) as db:
-        db.execute(f"CREATE TABLE nssPublic (id PRIMARY KEY UNIQUE ON CONFLICT ABORT, {names})")
-        for number, own in enumerate((certificate, trust), 1):
-            values = map((shared | own).get, _COLUMNS)
-            db.execute(f"INSERT INTO nssPublic VALUES (?{marks})", (number, *values))
-        return db.serialize()
+    for number, own in enumerate((certificate, trust), first_id):
+        values = shared | own
+        names, marks = ", ".join(f"a{n:x}" for n in values), ", ?" * len(values)
+        insert = f"INSERT INTO nssPublic (id, {names}) VALUES (?{marks})"
+        db.execute(insert, (number, *values.values()))

@@ -6,8 +6,9 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from egress.backends.docker.images.builder import SETTINGS, only_builder, recipe
+from egress.backends.docker.images.builder import SETTINGS, recipe
 from egress.backends.docker.images.host_settings import write_settings
+from egress.backends.docker.turns import turn
 from tests.support.cli import execute
 from tests.support.docker import LABEL, docker
 
@@ -19,7 +20,7 @@ INSTALL = f"sh {SETTINGS}/install-clients.sh && {{ command -v pnpm || npm instal
 def clients_image(base):
     digest = hashlib.sha256(b"".join([base.encode(), *map(Path.read_bytes, RECIPE)]))
     tag = f"test-clients:{digest.hexdigest()[:12]}"
-    with only_builder(tag, lambda: print(f"waiting for {tag}")):
+    with turn(tag, lambda: print(f"waiting for {tag}")):
         if not docker("images", "-q", tag):
             with tempfile.TemporaryDirectory() as folder:
                 _build(base, tag, Path(folder))

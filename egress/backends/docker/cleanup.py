@@ -1,15 +1,20 @@
 """Removing what a run made in the engine: at its end, or later if it was killed."""
 
+import hashlib
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from docker.errors import NotFound
 
 from egress.audit.folder import RunFolder
 from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
+from egress.backends.docker.turns import turn
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
@@ -18,11 +23,28 @@ from egress.sandbox.run_folders import (
     locks_by_folder,
     unfinished,
 )
-from egress.sandbox.run_lock import LABEL, RunLock, locked, run_locks_directory
+from egress.sandbox.run_lock import (
+    LABEL,
+    RunLock,
+    is_held,
+    locked,
+    run_locks_directory,
+    start_detached,
+)
+
+if TYPE_CHECKING:
+    from egress.sandbox.named import NamedSandbox
+
+
+class _LeftToAnother(Exception):
+    """Another process is cleaning up after that run."""
 
 
 def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
-    """By label, so that whatever a failed start had got as far as making goes too."""
+    """By label, so that whatever a failed start had got as far as making goes too.
+
+    A named sandbox's container is made an image first. If that fails, it alone stays: `NotKept`.
+    """
     label = f"{LABEL}={lock_path}"
 
     def remove_network(network: str) -> None:
@@ -30,21 +52,64 @@ def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
             engine.api.remove_network(network)
 
     with explained("clean up after a run"), ThreadPoolExecutor(4) as pool:
-        list(pool.map(engine.remove, [found["Id"] for found in engine.created(label)]))
+        containers = engine.created(label)
+        named = list(filter(kept.key_of, containers))
+        for container in named:
+            kept.stop(engine, container["Id"])
+        keeping = [pool.submit(kept.keep_and_remove, engine, each) for each in named]
+        list(pool.map(engine.remove, [each["Id"] for each in containers if each not in named]))
         networks = engine.api.networks(filters={"label": label})
         list(pool.map(remove_network, [found["Id"] for found in networks]))
+        for each in keeping:
+            each.result()
 
 
-def remove_dead_runs(engine: DockerEngine) -> list[str]:
-    """Removes what dead runs left, and gives their names. Live runs are never touched."""
+def remove_and_restore(engine: DockerEngine, run_lock: RunLock) -> None:
+    """Once the workload is dead, the user's files are theirs again."""
+    try:
+        remove_objects(engine, run_lock.path)
+    except kept.NotKept:
+        restore(engine, run_lock)
+        raise
+    restore(engine, run_lock)
+
+
+def finish_dead_start(named: "NamedSandbox") -> None:
+    """Cleans up after its dead run, if it has one, or waits for whoever does. Its files last."""
+    if path := named.run_lock:
+        with closing(DockerEngine()) as engine:
+            _remove_if_dead(engine, path, own=True)
+
+
+def remove_files(named: "NamedSandbox") -> None:
+    """Its images and volumes, and all that a dead run of it left. For whoever has claimed it."""
+    from egress.backends.docker.kept_files import KeptFiles
+
+    with closing(DockerEngine()) as engine:
+        KeptFiles(engine, named).remove()
+    finish_dead_start(named)
+
+
+def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[str]:
+    """Removes what dead runs left, and gives their names. Live runs are never touched.
+
+    `in_passing` is for a run that has its own work: it leaves what is slow to another process.
+    """
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
     own = set(run_locks_directory().resolve().glob("[!.]*"))
+    paths = own | {Path(entry["Labels"][LABEL]) for entry in found}
+    if in_passing:
+        named = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
+        paths -= named
+        if not all(map(is_held, named)):
+            _clean_in_the_background()
     removed, problems = [], []
-    for path in sorted(own | {Path(entry["Labels"][LABEL]) for entry in found}):
+    for path in sorted(paths):
         try:
-            if _remove_if_dead(engine, path, path in own):
-                removed.append(path.name)
+            with suppress(_LeftToAnother):
+                if _remove_if_dead(engine, path, path in own, wait=not in_passing):
+                    removed.append(path.name)
         except (EgressError, OSError) as error:
             problems.append(f"{path}: {error}")  # One stubborn run must not shield the rest.
     for folder in unfinished():
@@ -58,7 +123,29 @@ def remove_dead_runs(engine: DockerEngine) -> list[str]:
     return removed
 
 
-def _remove_if_dead(engine: DockerEngine, path: Path, own: bool) -> bool:
+def _clean_in_the_background() -> None:
+    # By a shell that returns at once, so that there is no child to wait for.
+    # -P: the current folder may be one that a workload can write modules in.
+    clean = (sys.executable, "-P", "-m", "egress", "clean")
+    start_detached("/bin/sh", "-c", '"$@" &', "sh", *clean).communicate()
+
+
+def _remove_if_dead(engine: DockerEngine, path: Path, own: bool, *, wait: bool = True) -> bool:
+    def on_wait() -> None:
+        if not wait:
+            raise _LeftToAnother
+
+    with turn(f"egress-cleanup-{hashlib.sha256(bytes(path)).hexdigest()[:16]}", on_wait):
+        if is_held(path):
+            return False
+        # Before its lock is taken, under which the sandbox would seem to be running.
+        with explained("clean up after a run"), suppress(kept.NotKept):
+            for container in filter(kept.key_of, engine.created(f"{LABEL}={path}")):
+                kept.keep_and_remove(engine, container)
+        return _remove_with_lock(engine, path, own)
+
+
+def _remove_with_lock(engine: DockerEngine, path: Path, own: bool) -> bool:
     try:
         run_lock = RunLock.if_dead(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -67,10 +154,11 @@ def _remove_if_dead(engine: DockerEngine, path: Path, own: bool) -> bool:
     if run_lock is None:
         return False
     try:
-        remove_objects(engine, path)
         # Anyone with the engine can write a label, so only our own folders are acted on.
-        if own:
-            restore(engine, run_lock)
+        if not own:
+            remove_objects(engine, path)
+        else:
+            remove_and_restore(engine, run_lock)
             if (note := path / WORKSPACE_NOTE).exists():
                 collect_changes(RunFolder(note.resolve()))
             shutil.rmtree(path, ignore_errors=True)

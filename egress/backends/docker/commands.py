@@ -14,7 +14,7 @@ from egress.backends.docker.account import Account, choose_account
 from egress.backends.docker.engine import NO_DETACH_KEYS, Streams, explained
 from egress.backends.docker.execs import Execs, RunningCommand
 from egress.backends.docker.files import ImageContent
-from egress.backends.docker.single_container import SingleContainer
+from egress.backends.docker.workload import Workload
 from egress.errors import EgressError
 from egress.in_container.processes import MARKER
 from egress.policy.model import SandboxSettings
@@ -35,7 +35,7 @@ WHY = {
 class DockerCommands(Commands):
     """For the process that holds the sandbox."""
 
-    def __init__(self, workload: SingleContainer) -> None:
+    def __init__(self, workload: Workload) -> None:
         self._workload, self._engine = workload, workload.engine
         self._execs = Execs(workload.engine)
         self.starting = threading.Lock()

@@ -8,7 +8,7 @@ from typing import Any
 
 from egress.backends.docker import helper
 from egress.backends.docker.engine import DockerEngine, Streams, explained
-from egress.backends.docker.single_container import NOT_FOUND, NOT_RUNNABLE, cannot_run
+from egress.backends.docker.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
 from egress.errors import EgressError
 from egress.sandbox.commands import STDERR, Exit
 

@@ -104,14 +104,19 @@ class ImageContent:
     """An image's files and variables, read from a container that is never started."""
 
     def __init__(
-        self, engine: DockerEngine, image: Mapping[str, Any], labels: dict[str, str]
+        self,
+        engine: DockerEngine,
+        image: Mapping[str, Any],
+        labels: dict[str, str],
+        *,
+        used_once: bool = False,
     ) -> None:
         self.config: Mapping[str, Any] = image.get("Config") or {}
         env = self.config.get("Env") or ()
-        self.env: Mapping[str, str] = dict(line.partition("=")[::2] for line in env)
+        self.env: Mapping[str, str] = dict(line.split("=", 1) for line in env if "=" in line)
         self._engine = engine
         self.id = str(image["Id"])
-        self._labels = labels
+        self._labels, self._used_once = labels, used_once
         self._container: str | None = None
 
     def read(self, path: str) -> dict[str, bytes]:
@@ -125,6 +130,8 @@ class ImageContent:
 
     def remembered[T](self, kind: str, key: str, type: type[T], find: Callable[[], T]) -> T:
         """Kept by the image's id, as reading an image costs as much as starting it."""
+        if self._used_once:
+            return find()
         name = f"{self.id.partition(':')[2]}-{key.encode().hex()}.json"
         memo = user_directory("XDG_CACHE_HOME", ".cache") / kind / name
         with suppress(OSError, msgspec.DecodeError):

@@ -144,7 +144,7 @@ class AddonsContainer(Attached):
             self.streams.write(encode(scripts))
         try:
             if not self._loaded.get(timeout=ANSWER_SECONDS):
-                raise EgressError(_printable(self.last_error) or "the addons' process died.")
+                raise EgressError(printable(self.last_error) or "the addons' process died.")
         except queue.Empty:
             raise EgressError(f"the addons did not load within {ANSWER_SECONDS} seconds.") from None
 
@@ -160,12 +160,12 @@ class AddonsContainer(Attached):
                 self._loaded.put(True)
             elif text:
                 with suppress(Exception):  # A script that prints must never wait for a reader.
-                    notify(f"addon: {_printable(text)}")
+                    notify(f"addon: {printable(text)}")
         self._loaded.put(False)
 
 
-def _printable(text: str) -> str:
-    """A script may print what the workload sent, which must not steer the terminal."""
+def printable(text: str) -> str:
+    """What a script or a command prints must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_PRINTED])
 
 

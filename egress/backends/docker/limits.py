@@ -8,18 +8,20 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
 from msgspec import Struct
 
-from egress.backends.docker import helper
+from egress.backends.docker import helper, loopback
 from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import python
 from egress.errors import EgressError
 from egress.in_container.usage import tree_size
 from egress.policy.units import format_duration, format_size
 from egress.records import RunOutcome
+from egress.sandbox.run_lock import ROLE_LABEL
 
 GRACE_SECONDS = 10
 """From SIGTERM to SIGKILL, as with `docker stop`."""
@@ -47,6 +49,12 @@ class Watched(Struct, frozen=True, kw_only=True):
     volumes: dict[str, int]
     disk: int
     timeout: float
+    earlier: int = 0
+    """What counts against `disk` from the start, as a named sandbox's image holds it."""
+    spare: int = 0
+    """What is allowed beyond `disk`, so that a full sandbox can be started to clean it up."""
+    growth_note: str | None = None
+    """A file for the growth of the folders and volumes at the latest look."""
     deadline: float = 0
     """On the monotonic clock, which a machine's processes share."""
 
@@ -61,6 +69,7 @@ class Containers:
         with explained("list the workload's containers"):
             found = self._engine.api.containers(all=True, filters={"label": self._watched.label})
         inside = f"container:{self._watched.tripwire}"
+        found = [each for each in found if each["Labels"].get(ROLE_LABEL) != loopback.ROLE]
         return [each for each in found if each["HostConfig"]["NetworkMode"] == inside]
 
     def running(self) -> list[str]:
@@ -202,8 +211,9 @@ class LimitWatch:
 
     def _await_excess(self, at_once: bool) -> int | None:
         """The disk use that passed the limit. None if the run was over first."""
-        limit = self._watched.disk
-        used, cost, failures = limit if at_once else 0, 0.0, 0
+        watched = self._watched
+        limit, cost, failures = watched.disk + watched.spare, 0.0, 0
+        used = limit if at_once else min(watched.earlier + noted_growth(watched), limit)
         while used <= limit:
             pause = min((limit - used) / FASTEST_WRITE, LONGEST_PAUSE)
             if self._over.wait(max(0 if failures else pause, SHORTEST_PAUSE, cost)):
@@ -221,11 +231,21 @@ class LimitWatch:
         """The containers' layers, and the growth of their volumes and writable folders."""
         watched = self._watched
         grown = sum(max(tree_size(folder) - size, 0) for folder, size in watched.folders.items())
-        if grown > watched.disk or not (ids := [each["Id"] for each in self._containers.all()]):
-            return grown
-        with explained("measure the workload's files"):
-            found = self._engine.api.containers(all=True, size=True, filters={"id": [*ids]})
-        grown += sum(max(each.get("SizeRw", 0), 0) for each in found)
+        found = []
+        has_room = grown <= watched.disk + watched.spare
+        if has_room and (ids := [each["Id"] for each in self._containers.all()]):
+            with explained("measure the workload's files"):
+                found = self._engine.api.containers(all=True, size=True, filters={"id": [*ids]})
         names = {m["Name"] for each in found for m in each["Mounts"] if m["Type"] == "volume"}
         sizes = self.sizes.of(names).items()
-        return grown + sum(max(size - watched.volumes.get(name, 0), 0) for name, size in sizes)
+        grown += sum(max(size - watched.volumes.get(name, 0), 0) for name, size in sizes)
+        if watched.growth_note:
+            with suppress(OSError):
+                Path(watched.growth_note).write_text(str(grown))
+        return watched.earlier + grown + sum(max(each.get("SizeRw", 0), 0) for each in found)
+
+
+def noted_growth(watched: Watched) -> int:
+    with suppress(OSError, ValueError):
+        return int(Path(watched.growth_note).read_text()) if watched.growth_note else 0
+    return 0

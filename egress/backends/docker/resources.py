@@ -11,7 +11,7 @@ from typing import IO
 import msgspec
 from msgspec.structs import replace
 
-from egress.backends.docker import cleanup, networks, ownership, watchdog
+from egress.backends.docker import cleanup, networks, watchdog
 from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.files import FileEntry, ImageContent
 from egress.backends.docker.gateway_containers import (
@@ -28,12 +28,14 @@ from egress.backends.docker.gateway_containers import (
     TripwireContainer,
 )
 from egress.backends.docker.limits import LimitWatch, VolumeSizes, Watched
+from egress.backends.docker.loopback import LoopbackContainer
 from egress.backends.docker.networks import InternalNetwork
 from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network
 from egress.in_container.addresses import following
 from egress.in_container.usage import tree_size
 from egress.policy.hosts import is_wildcard
+from egress.registries.machines import ImageFiles
 from egress.registries.sections import rewritten_files
 from egress.sandbox.host_ports import HostPort
 from egress.sandbox.mounts import CLIENT_FILES
@@ -76,6 +78,9 @@ class DockerResources(Resources):
         threading.Thread(target=_keep_beating, args=(process.stdin,), daemon=True).start()
         limits.start()
 
+    def reach_workload(self) -> LoopbackContainer:
+        return LoopbackContainer(self.own, self.tripwire.id)
+
     def flush_tripwire(self) -> bool:
         return self.tripwire.flush()
 
@@ -98,8 +103,7 @@ class DockerResources(Resources):
         try:
             for close in self._closers:
                 close()
-            cleanup.remove_objects(self.engine, self.run_lock.path)
-            ownership.restore(self.engine, self.run_lock)
+            cleanup.remove_and_restore(self.engine, self.run_lock)
             self._free_unused_folder()
         except BaseException:
             self.run_lock.abandon()
@@ -158,28 +162,25 @@ class DockerResources(Resources):
         self._closers.append(self.tripwire.streams.close)
         self._vital.append(self.tripwire)
 
-    def _measure(
-        self,
-        label: str,
-        folders: Iterable[str],
-        volumes: Iterable[str] = (),
-        helper: str | None = None,
-    ) -> None:
+    def _size_before(self, folder: str) -> int:
+        return tree_size(folder)
+
+    def _measure(self, label: str, folders: Iterable[str], volumes: Iterable[str] = ()) -> None:
         """Notes what the limits apply to: the containers with that label, and what they write."""
         limits, usage_labels = self.plan.policy.sandbox.limits, self.run_lock.labels("usage")
         self.watched = Watched(
             label=label,
             tripwire=self.tripwire.id,
-            helper=helper,
+            helper=None,
             own_image=self.own.image,
             usage_labels=usage_labels,
-            folders={folder: tree_size(folder) for folder in folders},
+            folders={folder: self._size_before(folder) for folder in folders},
             volumes=VolumeSizes(self.engine, usage_labels, self.own.image).of(volumes),
             disk=limits.disk,
             timeout=limits.timeout,
         )
 
-    def _rewritten_files(self, content: ImageContent) -> dict[str, FileEntry]:
+    def _rewritten_files(self, content: ImageFiles) -> dict[str, FileEntry]:
         """They are written, not mounted, so that a workload can still edit its own sources."""
         lists, notices = rewritten_files(self.plan.policy, content)
         for notice in notices:
@@ -229,7 +230,7 @@ class DockerResources(Resources):
 
     def _remove_dead_runs(self) -> None:
         with suppress(EgressError, OSError):  # `egress clean` would say what went wrong.
-            cleanup.remove_dead_runs(self.engine)
+            cleanup.remove_dead_runs(self.engine, in_passing=True)
 
 
 def _keep_beating(watchdogs_input: IO[bytes]) -> None:

@@ -1,263 +1,131 @@
-"""A run whose workload is one container: what that is given, and what it is denied."""
+"""The container of `egress run` and the API: set up by its policy, and lasting if it is named."""
 
-import os
-import posixpath
-import signal
 import threading
-from collections.abc import Callable
-from contextlib import closing, suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from docker.errors import APIError
+import msgspec
 
-from egress.backends.docker import ownership
-from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, choose_account
-from egress.backends.docker.engine import CONFINED, bind, explained
-from egress.backends.docker.files import FileEntry, ImageContent, outside, put
-from egress.backends.docker.gateway_containers import OwnContainers
-from egress.backends.docker.helper import Helper
+from egress.backends.docker.account import Account
+from egress.backends.docker.files import FileEntry, ImageContent
+from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import Images
-from egress.backends.docker.resources import DockerResources, defaults_for
-from egress.backends.docker.workspace_copy import make_copy
-from egress.errors import EgressError
-from egress.gateway.messages import Halted
-from egress.in_container.processes import PAUSE_PROGRAM
-from egress.registries.sections import client_mounts
-from egress.sandbox.mounts import (
-    CLIENT_FILES,
-    WORKSPACE,
-    check_for_credentials,
-    check_mounts,
-    unreadable,
-)
-from egress.sandbox.pause_program import pause_program
-from egress.sandbox.resources import RunPlan, provide
-from egress.sandbox.run import CannotRun
-from egress.sandbox.run_lock import LABEL
+from egress.backends.docker.limits import VolumeSizes, noted_growth
+from egress.backends.docker.workload import Workload
+from egress.in_container.usage import tree_size
+from egress.policy.units import format_size
+from egress.registries.machines import ImageFiles
+from egress.sandbox.resources import RunPlan
 
 if TYPE_CHECKING:
-    from egress.backends.docker.system_files import TrustStores
+    from egress.backends.docker.kept_files import KeptFiles
 
-NOT_FOUND, NOT_RUNNABLE = 127, 126
-
-
-def cannot_run(explanation: str) -> CannotRun | None:
-    """From the runtime's long message, which has the only sign of which it was."""
-    _, marker, why = explanation.partition("exec: ")
-    if not marker:
-        return None
-    missing = "not found" in why or "no such file" in why
-    why = why.strip().removesuffix(": unknown")
-    if missing:
-        return CannotRun(f"cannot run {why}. If the image lacks it, see --image.", NOT_FOUND)
-    return CannotRun(f"cannot run {why}", NOT_RUNNABLE)
+LEAST_ROOM, MOST_ROOM = 2 * 10**6, 100 * 10**6
+"""A start may always write a tenth of its disk limit, within these bounds, so as to clean up."""
+SILENT_SECONDS = 5
+"""A stop that takes longer says why."""
 
 
-class SingleContainer(DockerResources):
-    """With no command in its plan the container only waits, for commands to be run beside it."""
-
+class SingleContainer(Workload):
     def __init__(self, plan: RunPlan) -> None:
         super().__init__(plan)
-        self._ended = False
-        self._helper: Helper | None = None
-        self._helping = threading.Lock()
-
-    def build(self, on_halt: Callable[[Halted], None]) -> None:
-        plan, engine, later = self.plan, self.engine, self._pool.submit
-        settings = plan.policy.sandbox
-        check_mounts(plan.policy, engine.socket, plan.run_dir)
-        self._begin_networks()
-        images = Images(engine, notify=plan.notify)
-        found = images.fetch(settings.image or images.workload())
-        self.own = OwnContainers(engine, self.run_lock, images.gateway())
-        image = ImageContent(engine, found, self.run_lock.labels("image"))
-        if plan.command == [] and not (image.config.get("Cmd") or image.config.get("Entrypoint")):
-            raise EgressError("the image has no command of its own. Give one after `--`.")
-        self.account = later(choose_account, settings, image).result()
-        self._prepare(image)
-        check_for_credentials(settings.mounts, self.prepared.secrets)
-        rewritten = self._rewritten_files(image)
-        reading = later(self._read_trust_stores, image)
-        self._begin_gateway_and_tripwire()
-        granting = later(self._grant_files)
-        later(self.tripwire.start).result()
-        starting_helper = later(lambda: self.helper.id) if plan.command is None else None
-
-        def create_workload() -> None:
-            # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
-            granting.result()
-            self._create_workload(image)
-            if rewritten:
-                put(engine, self.id, rewritten)
-            folders = [mount.source for mount in settings.mounts if mount.writable]
-            folders += [str(self.workspace)] if self.workspace else []
-            helper = starting_helper.result() if starting_helper else None
-            self._measure(f"{LABEL}={self.run_lock.path}", folders, helper=helper)
-
-        # Only now: it has all the time that the gateway's imports take, and would slow the starts.
-        creating = later(create_workload)
-        self._connect(image.id, on_halt)
-        creating.result()
-        adding = later(self._add_system_files, reading.result())
-        provide(self.run_lock.folder("clients"), self._client_files())
-        self.prepared.publish(self._ca_pem, self._client_env())
-        self.tripwire.await_armed(self._check_not_killed)
-        adding.result()
-        later(self._remove_dead_runs)
+        self._kept: KeptFiles | None = None
 
     def start(self) -> None:
-        with explained("start the workload"):
-            try:
-                self.engine.api.start(self.id)
-            except APIError as error:
-                raise (cannot_run(str(error.explanation)) or error) from None
-
-    def kill(self) -> None:
-        self.signal(signal.SIGKILL)
-
-    def signal(self, number: int) -> None:
-        # It may have just ended; and if the engine is gone, waiting for it says so.
-        if not self._ended:
-            with suppress(OSError):
-                self.engine.api.kill(self.id, int(number))
-
-    def resize(self, columns: int, rows: int) -> None:
-        with suppress(OSError):
-            self.engine.api.resize(self.id, height=rows, width=columns)
-
-    def wait(self) -> int:
-        with explained("wait for the workload"):
-            status = int(self.engine.api.wait(self.id, timeout=None)["StatusCode"])
-        self._ended = True
-        return status
-
-    def ran_out_of_memory(self) -> bool:
-        with explained("ask how the workload ended"):
-            return bool(self.engine.api.inspect_container(self.id)["State"]["OOMKilled"])
-
-    def with_dummies(self, text: str, variable: str = "") -> str:
-        """A word of a command, or a variable's value, as the workload may have it."""
-        from egress.sandbox.real_values import with_dummies  # Slow to import, like `prepare`.
-
-        safe = with_dummies(text, self.prepared.secrets, self.prepared.dummies, variable=variable)
-        if safe != text:
-            self.plan.notify(
-                f"{variable or 'the command'} held a credential's real value. "
-                "The workload gets the dummy in its place."
-            )
-        return safe
-
-    @property
-    def helper(self) -> Helper:
-        """Started when it is first needed, as most runs have no second command."""
-        with self._helping:
-            if self._helper is None:
-                if self._ended:
-                    raise EgressError("the sandbox has ended.")
-                helper = Helper(self.own, self.tripwire.id)
-                self._closers.append(helper.streams.close)
-                helper.start()
-                self._helper = helper
-            return self._helper
+        super().start()
+        if self._kept:
+            self._kept.note_start()
 
     def remove(self) -> None:
-        with self._helping:
-            self._ended = True
-        super().remove()
+        if not (named := self.plan.named):
+            return super().remove()
+        words = f"keeping the files of {named.name}"
+        telling = threading.Timer(SILENT_SECONDS, self.plan.notify, [words])
+        telling.daemon = True
+        telling.start()
+        try:
+            return super().remove()
+        finally:
+            telling.cancel()
 
-    def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
-        """The last that is read of the image. The import is slow, so while the gateway starts."""
-        from egress.backends.docker.system_files import trust_stores
+    def _find_image(self, images: Images) -> ImageContent:
+        plan, found = self.plan, None
+        steps = plan.policy.sandbox.setup
+        if plan.named:
+            from egress.backends.docker.kept_files import KeptFiles
 
-        with closing(image):
-            return trust_stores(image, self.account)
+            self._kept = KeptFiles(self.engine, plan.named)
+            if found := self._kept.image(plan.notify):
+                self._resumed, self._default_image = True, False
+                if new := labels.steps_not_run(found["Config"], steps):
+                    from egress.backends.docker.setup_image import run_setup
 
-    def _grant_files(self) -> None:
-        settings, account = self.plan.policy.sandbox, self.account
-        due: list[ownership.Handover] = []
-        if settings.workspace:
-            self.workspace, due = make_copy(self, account)
-        due += ownership.for_mounts(settings.mounts, account.uid)
-        ownership.hand_over(self.engine, self.run_lock, due)
-        for notice in unreadable(settings.mounts, account.uid, account.gid):
-            self.plan.notify(notice)
+                    run_setup(self.engine, plan, new, found, self._kept.next_tag)
+                    found = self._kept.image(plan.notify)
+        if not found and steps:
+            from egress.backends.docker.setup_image import build_setup_image
 
-    def _create_workload(self, image: ImageContent) -> None:
-        plan, settings, account = self.plan, self.plan.policy.sandbox, self.account
-        env = account.env
-        if image.config.get("User") and not settings.user and account.passwd is None:
-            # The image was made for this user, and knows best.
-            env = {name: image.env.get(name, value) for name, value in env.items()}
-        env = defaults_for(image) | env | self._client_env() | settings.env | self.prepared.dummies
-        folder = (image.config.get("WorkingDir") or "/") if settings.image else account.home
-        self.working_folder: str = WORKSPACE if self.workspace else folder
-        clients = self.run_lock.folder("clients")
-        clients.chmod(0o755)
-        self._mounts = self._bind_mounts(clients)
-        words = list(map(self.with_dummies, plan.command or ()))
-        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": not plan.detached}
-        if plan.command is None:
-            provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
-            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
-        self.id = self.engine.create(
-            self.run_lock.name("workload"),
-            image=image.id,
-            Labels=self.run_lock.labels("workload"),
-            User=account.ids,
-            Env=[f"{name}={value}" for name, value in env.items()],
-            WorkingDir=self.working_folder,
-            Tty=plan.terminal,
-            host=self._confinement() | {"Mounts": self._mounts},
-            **process,
-        )
+            made = build_setup_image(plan.policy, steps, uplink=plan.uplink, notify=plan.notify)
+            found = images.fetch(made.name)
+        self._found = found or images.fetch(plan.policy.sandbox.image or images.workload())
+        image = self._content_of(self._found)
+        runs = dict.fromkeys([*labels.setup_runs(image.config), *plan.setup_runs])
+        self.plan = replace(plan, setup_runs=tuple(runs))
+        return image
 
-    def _bind_mounts(self, clients: Path) -> list[dict[str, Any]]:
-        given = self.plan.policy.sandbox.mounts
-        mounts = [bind(clients, CLIENT_FILES)]
-        mounts += [bind(self.workspace, WORKSPACE, writable=True)] if self.workspace else []
-        mounts += [bind(Path(m.source).resolve(), m.target, writable=m.writable) for m in given]
-        # Some client files must also appear at a path of their own.
-        placed = dict(client_mounts(self.prepared.policy))
-        for target in placed.keys() - {mount.target for mount in given}:
-            provide(clients, {placed[target]: b""})  # Its content comes later, into the same file.
-            mounts.append(bind(clients / placed[target], target))
+    def _choose_account(self, image: ImageContent) -> Account:
+        account = (self._kept and self._kept.account) or super()._choose_account(image)
+        if self._kept:
+            self._kept.begin(self._found, account)
+        return account
+
+    def _settings_in(self, image: ImageContent) -> ImageFiles:
+        return self._kept.before_rewriting(image) if self._kept else image
+
+    def _rewritten_files(self, content: ImageFiles) -> dict[str, FileEntry]:
+        files = super()._rewritten_files(content)
+        return self._kept.note_rewritten(files) if self._kept else files
+
+    def _mounts_of_workload(self) -> list[dict[str, Any]]:
+        mounts = super()._mounts_of_workload()
+        if self._kept:
+            return mounts + self._kept.volume_mounts(mount["Target"] for mount in mounts)
         return mounts
 
-    def _confinement(self) -> dict[str, Any]:
-        plan, limits = self.plan, self.plan.policy.sandbox.limits
-        # Only a process that the engine starts as root gets them, so `exec --user root` works.
-        may_be_root = self.account.uid == 0 or plan.named or plan.command is None
-        return CONFINED | {
-            "CapAdd": list(ROOT_CAPABILITIES) if may_be_root else [],
-            "NetworkMode": f"container:{self.tripwire.id}",
-            # The kernel kills the workload when the tripwire ends, whatever became of us.
-            "PidMode": f"container:{self.tripwire.id}",
-            "IpcMode": "private",
-            # The engine takes no more than exist, the kernel no less than 0.01, and 0 is no limit.
-            "NanoCpus": int(min(max(limits.cpus, 0.01), os.cpu_count() or 1) * 10**9),
-            "Memory": limits.memory,
-            "MemorySwap": limits.memory,
-            "PidsLimit": limits.pids,
-        }
+    def _size_before(self, folder: str) -> int:
+        if self.plan.named and folder == str(self.workspace):
+            from egress.sandbox.named_copy import first_size
 
-    def _add_system_files(self, image: "TrustStores") -> None:
-        """As far as the image and the mounts let us. In one step, as each takes 0.1 s."""
-        from egress.backends.docker.system_files import additions, bundles, home_files
+            return first_size(self.plan.named)
+        return super()._size_before(folder)
 
-        account, ca_pem, entries = self.account, self._ca_pem, {}
-        if account.home == HOME:
-            entries[HOME] = FileEntry(None, 0o755, account.uid, account.gid)
-        if account.passwd:
-            entries["/etc/passwd"] = FileEntry(account.passwd.encode(), 0o644)
-        entries |= additions(image, ca_pem) | bundles(image, ca_pem)
-        entries |= home_files(image, ca_pem, account)
-        entries = outside((mount["Target"] for mount in self._mounts), entries)
-        try:
-            if entries:
-                put(self.engine, self.id, entries)
-        except EgressError:
-            # /home or /etc is a link to nowhere, say. The image still runs, as under docker.
-            for path, entry in entries.items():
-                with suppress(EgressError):
-                    put(self.engine, self.id, {path: entry})
+    def _note_limits(self) -> None:
+        """What earlier starts wrote counts too."""
+        super()._note_limits()
+        if not (kept := self._kept):
+            return
+        watched = msgspec.structs.replace(
+            self.watched, earlier=kept.layers_size, growth_note=str(kept.growth_note)
+        )
+        room = min(max(watched.disk // 10, LEAST_ROOM), MOST_ROOM)
+        used = watched.earlier + noted_growth(watched)
+        if self._resumed and used + room > watched.disk:
+            # The note is of the last look, and the user may have cleaned up since.
+            volumes = VolumeSizes(self.engine, watched.usage_labels, watched.own_image)
+            used = watched.earlier + sum(volumes.of(kept.volumes).values())
+            if copy := self.workspace:
+                used += max(tree_size(str(copy)) - watched.folders[str(copy)], 0)
+        if self._resumed and used + room > watched.disk:
+            watched = msgspec.structs.replace(watched, spare=used + room - watched.disk)
+            self.plan.notify(
+                f"the sandbox holds {format_size(used)}, and its disk limit is "
+                f"{format_size(watched.disk)}. This start may write {format_size(room)}: "
+                "delete files and stop it, or start it with a higher --disk."
+            )
+        self.watched = watched
+
+    def _labels(self, image: ImageContent) -> dict[str, str]:
+        own = super()._labels(image)
+        if not self._kept:
+            return own
+        return own | self._kept.labels(self.watched.disk, full=self.watched.spare > 0)

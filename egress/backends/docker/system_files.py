@@ -5,9 +5,12 @@ Chromium.
 """
 
 import base64
+import binascii
 import hashlib
 import json
 import posixpath
+import re
+from contextlib import suppress
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -28,6 +31,8 @@ CODEX_DEFAULTS = b"""\
 # Codex's own sandbox needs user namespaces, which Egress's withholds.
 sandbox_mode = "danger-full-access"
 """
+NSS_DATABASE = ".pki/nssdb/cert9.db"
+_CERTIFICATE = re.compile(rb"\n?-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----\n?")
 
 
 class TrustStores(Struct, frozen=True):
@@ -38,10 +43,14 @@ class TrustStores(Struct, frozen=True):
     anchors: str
     has_codex_settings: bool
     has_nss_database: bool
+    nss_database: bytes = b""
+    """Read only from a named sandbox's own image, where an earlier start may have put it."""
 
 
-def trust_stores(image: ImageContent, account: Account) -> TrustStores:
+def trust_stores(image: ImageContent, account: Account, *, resumed: bool = False) -> TrustStores:
     def read() -> TrustStores:
+        path = f"{account.home}/{NSS_DATABASE}"
+        database = image.read(path).get(path, b"") if resumed else b""
         certificates = image.resolve(CERTIFICATES) or CERTIFICATES
         found = filter(None, dict.fromkeys(map(image.resolve, BUNDLES)))
         bundles = {path: text for path in found if (text := image.read(path).get(path))}
@@ -50,7 +59,9 @@ def trust_stores(image: ImageContent, account: Account) -> TrustStores:
             certificates=certificates,
             anchors=image.resolve(RED_HAT_ANCHORS) or DEBIAN_ANCHORS,
             has_codex_settings=image.has(CODEX_SETTINGS),
-            has_nss_database=any(
+            nss_database=database,
+            has_nss_database=bool(database)
+            or any(
                 image.has(f"{account.home}/{folder}") for folder in (".pki", ".local/share/pki")
             ),
         )
@@ -72,21 +83,41 @@ def additions(image: TrustStores, ca_pem: str) -> dict[str, FileEntry]:
 
 def bundles(image: TrustStores, ca_pem: str) -> dict[str, FileEntry]:
     """The image's own with the CA, and the file that keeps it there when they are made anew."""
-    files = {path: b"\n".join([text, ca_pem.encode()]) for path, text in image.bundles.items()}
+    files = {path: with_ca(text, ca_pem) for path, text in image.bundles.items()}
     files[f"{image.anchors}/egress.crt"] = ca_pem.encode()
     return {path: FileEntry(content, 0o644) for path, content in files.items()}
 
 
+def with_ca(bundle: bytes, ca_pem: str) -> bytes:
+    return b"\n".join([without_ca(bundle, ca_pem), ca_pem.encode()])
+
+
+def without_ca(bundle: bytes, ca_pem: str) -> bytes:
+    """Nor any CA of the same name, as those of a named sandbox's earlier starts have."""
+    name = x509.load_pem_x509_certificate(ca_pem.encode()).subject.public_bytes()
+
+    def unless_named(certificate: re.Match[bytes]) -> bytes:
+        with suppress(binascii.Error):
+            if name in base64.b64decode(certificate[1]):
+                followed = certificate.end() < len(bundle)
+                return b"\n" if followed and certificate[0].startswith(b"\n") else b""
+        return certificate[0]
+
+    return _CERTIFICATE.sub(unless_named, bundle)
+
+
 def home_files(image: TrustStores, ca_pem: str, account: Account) -> dict[str, FileEntry]:
     """For the builds of Chromium that read no policy, such as Playwright's headless shell."""
+    ca = x509.load_pem_x509_certificate(ca_pem.encode())
+    owner, path = (account.uid, account.gid), f"{account.home}/{NSS_DATABASE}"
     if image.has_nss_database:
-        return {}
-    owner, folder = (account.uid, account.gid), f"{account.home}/.pki/nssdb"
-    database = nss.database(x509.load_pem_x509_certificate(ca_pem.encode()))
+        renewed = image.nss_database and nss.renewed(image.nss_database, ca)
+        return {path: FileEntry(renewed, 0o600, *owner)} if renewed else {}
+    folder = posixpath.dirname(path)
     return {
         posixpath.dirname(folder): FileEntry(None, 0o700, *owner),
         folder: FileEntry(None, 0o700, *owner),
-        f"{folder}/cert9.db": FileEntry(database, 0o600, *owner),
+        path: FileEntry(nss.database(ca), 0o600, *owner),
     }
 
 

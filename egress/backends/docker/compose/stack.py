@@ -59,7 +59,7 @@ class Stack(DockerResources):
     """`plan.command` is what Compose is told to do, such as `up --detach`."""
 
     def __init__(self, plan: RunPlan, compose: Compose) -> None:
-        for key in ("image", "workspace"):
+        for key in ("image", "workspace", "setup"):
             if getattr(plan.policy.sandbox, key):
                 raise EgressError(
                     f"sandbox.{key} is for `egress run`. Under Compose, leave it out of the policy."

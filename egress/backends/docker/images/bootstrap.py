@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.images.commit import DEFAULT_PATH
 from egress.backends.docker.images.host_settings import debian_mirror
 from egress.errors import EgressError
 
 SUITE = "trixie"
 PACKAGES = "python3,python3-venv,ca-certificates"
 LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/info/*", "/usr/share/locale/*")
-PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 FIX = (
     "Install mmdebstrap (`sudo apt-get install mmdebstrap debian-archive-keyring`), or load an "
     "image that has Python 3.12 or newer and run `egress setup --base-image IMAGE`."
@@ -37,7 +37,7 @@ def bootstrap(engine: DockerEngine, tag: str, progress: Callable[[str], None]) -
         repository, _, version = tag.partition(":")
         with explained("import the base image"):
             engine.api.import_image_from_file(
-                str(archive), repository, version, changes=[f"ENV PATH={PATH}"]
+                str(archive), repository, version, changes=[f"ENV PATH={DEFAULT_PATH}"]
             )
 
 

@@ -1,15 +1,13 @@
 """The two ways in which an image is made: by a script that installs, and by a Dockerfile."""
 
-import fcntl
 import io
 import json
-import os
 import re
 import tarfile
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
@@ -26,23 +24,6 @@ def recipe(name: str) -> bytes:
 
 def without_passwords(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
-
-
-@contextmanager
-def only_builder(tag: str, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Runs that start together build an image once."""
-    path = Path(tempfile.gettempdir()) / f"{tag.replace(':', '-')}.{os.getuid()}.lock"
-    lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-        path.unlink(missing_ok=True)
-    finally:
-        os.close(lock)
 
 
 def install(

@@ -23,15 +23,16 @@ from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images.builder import (
     build,
     install,
-    only_builder,
     recipe,
     without_passwords,
 )
+from egress.backends.docker.turns import turn
 from egress.errors import EgressError
 from egress.notices import say
 
 OFFICIAL_BASE = "python:3.13-slim"
 OWN_BASE = "egress-base:1"
+SETUP_REPOSITORY = "egress-setup"
 DEFAULT_BASE = "default"
 PYTHON = "/opt/egress/bin/python"
 HOST_ONLY = ("textual",)
@@ -183,7 +184,7 @@ class Images:
 
     def _ensure(self, tag: str, make: Callable[[str], None]) -> str:
         if not self._engine.image(tag):
-            with only_builder(tag, lambda: self._notify(f"waiting for another build of {tag}")):
+            with turn(tag, lambda: self._notify(f"waiting for another build of {tag}")):
                 if not self._engine.image(tag):
                     self._notify(f"building {tag} (only this once)")
                     make(tag)

@@ -1,0 +1,305 @@
+"""A run whose workload is one container: what that is given, and what it is denied."""
+
+import os
+import posixpath
+import signal
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from docker.errors import APIError
+from msgspec.structs import replace
+
+from egress.backends.docker import ownership
+from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, Account, choose_account
+from egress.backends.docker.engine import CONFINED, bind, explained
+from egress.backends.docker.files import FileEntry, ImageContent, outside, put
+from egress.backends.docker.gateway_containers import OwnContainers
+from egress.backends.docker.helper import Helper
+from egress.backends.docker.images import kept, labels
+from egress.backends.docker.images.catalog import Images
+from egress.backends.docker.images.commit import NO_USER
+from egress.backends.docker.resources import DockerResources, defaults_for
+from egress.backends.docker.workspace_copy import make_copy
+from egress.errors import EgressError
+from egress.gateway.messages import Halted
+from egress.in_container.processes import PAUSE_PROGRAM
+from egress.registries.machines import ImageFiles
+from egress.registries.sections import client_mounts
+from egress.sandbox.mounts import (
+    CLIENT_FILES,
+    WORKSPACE,
+    check_for_credentials,
+    check_mounts,
+    unreadable,
+)
+from egress.sandbox.pause_program import pause_program
+from egress.sandbox.resources import RunPlan, provide
+from egress.sandbox.run import CannotRun
+from egress.sandbox.run_lock import LABEL
+
+if TYPE_CHECKING:
+    from egress.backends.docker.system_files import TrustStores
+
+NOT_FOUND, NOT_RUNNABLE = 127, 126
+
+
+def cannot_run(explanation: str) -> CannotRun | None:
+    """From the runtime's long message, which has the only sign of which it was."""
+    _, marker, why = explanation.partition("exec: ")
+    if not marker:
+        return None
+    missing = "not found" in why or "no such file" in why
+    why = why.strip().removesuffix(": unknown")
+    if missing:
+        return CannotRun(f"cannot run {why}. If the image lacks it, see --image.", NOT_FOUND)
+    return CannotRun(f"cannot run {why}", NOT_RUNNABLE)
+
+
+class Workload(DockerResources):
+    """With no command in its plan the container only waits, for commands to be run beside it."""
+
+    def __init__(self, plan: RunPlan) -> None:
+        super().__init__(plan)
+        self._ended = False
+        self._default_image = not plan.policy.sandbox.image
+        self._resumed = False
+        """Whether the image is an earlier start's container, and so has its user and home."""
+        self._helper: Helper | None = None
+        self._helping = threading.Lock()
+
+    def build(self, on_halt: Callable[[Halted], None]) -> None:
+        plan, engine, later = self.plan, self.engine, self._pool.submit
+        settings = plan.policy.sandbox
+        check_mounts(plan.policy, engine.socket, plan.run_dir)
+        self._begin_networks()
+        images = Images(engine, notify=plan.notify)
+        image = self._find_image(images)
+        self.own = OwnContainers(engine, self.run_lock, images.gateway())
+        own_command = [*(image.config.get("Entrypoint") or ()), *(image.config.get("Cmd") or ())]
+        if plan.command == [] and not any(own_command):
+            raise EgressError("the image has no command of its own. Give one after `--`.")
+        self.account = later(self._choose_account, image).result()
+        self._prepare(files := self._settings_in(image))
+        check_for_credentials(settings.mounts, self.prepared.secrets)
+        rewritten = self._rewritten_files(files)
+        reading = later(self._read_trust_stores, image)
+        self._begin_gateway_and_tripwire()
+        granting = later(self._grant_files)
+        later(self.tripwire.start).result()
+        starting_helper = later(lambda: self.helper.id) if plan.command is None else None
+
+        def create_workload() -> None:
+            # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
+            granting.result()
+            self._mounts = self._mounts_of_workload()
+            self._note_limits()
+            self._create_workload(image)
+            if rewritten:
+                put(engine, self.id, rewritten)
+            if starting_helper:
+                self.watched = replace(self.watched, helper=starting_helper.result())
+
+        # Only now: it has all the time that the gateway's imports take, and would slow the starts.
+        creating = later(create_workload)
+        self._connect(image.id, on_halt)
+        creating.result()
+        adding = later(self._add_system_files, reading.result())
+        provide(self.run_lock.folder("clients"), self._client_files())
+        self.prepared.publish(self._ca_pem, self._client_env())
+        self.tripwire.await_armed(self._check_not_killed)
+        adding.result()
+        later(self._remove_dead_runs)
+
+    def start(self) -> None:
+        with explained("start the workload"):
+            try:
+                self.engine.api.start(self.id)
+            except APIError as error:
+                raise (cannot_run(str(error.explanation)) or error) from None
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+    def signal(self, number: int) -> None:
+        # It may have just ended; and if the engine is gone, waiting for it says so.
+        if not self._ended:
+            with suppress(OSError):
+                self.engine.api.kill(self.id, int(number))
+
+    def resize(self, columns: int, rows: int) -> None:
+        with suppress(OSError):
+            self.engine.api.resize(self.id, height=rows, width=columns)
+
+    def wait(self) -> int:
+        with explained("wait for the workload"):
+            status = int(self.engine.api.wait(self.id, timeout=None)["StatusCode"])
+        self._ended = True
+        return status
+
+    def ran_out_of_memory(self) -> bool:
+        with explained("ask how the workload ended"):
+            return bool(self.engine.api.inspect_container(self.id)["State"]["OOMKilled"])
+
+    def with_dummies(self, text: str, variable: str = "") -> str:
+        """A word of a command, or a variable's value, as the workload may have it."""
+        from egress.sandbox.real_values import with_dummies  # Slow to import, like `prepare`.
+
+        safe = with_dummies(text, self.prepared.secrets, self.prepared.dummies, variable=variable)
+        if safe != text:
+            self.plan.notify(
+                f"{variable or 'the command'} held a credential's real value. "
+                "The workload gets the dummy in its place."
+            )
+        return safe
+
+    @property
+    def helper(self) -> Helper:
+        """Started when it is first needed, as most runs have no second command."""
+        with self._helping:
+            if self._helper is None:
+                if self._ended:
+                    raise EgressError("the sandbox has ended.")
+                helper = Helper(self.own, self.tripwire.id)
+                self._closers.append(helper.streams.close)
+                helper.start()
+                self._helper = helper
+            return self._helper
+
+    def remove(self) -> None:
+        with self._helping:
+            self._ended = True
+        super().remove()
+
+    @abstractmethod
+    def _find_image(self, images: Images) -> ImageContent: ...
+
+    def _content_of(self, image: Mapping[str, Any]) -> ImageContent:
+        own = self.run_lock.labels("image")
+        return ImageContent(self.engine, image, own, used_once=self._resumed)
+
+    def _choose_account(self, image: ImageContent) -> Account:
+        return choose_account(self.plan.policy.sandbox, image)
+
+    def _settings_in(self, image: ImageContent) -> ImageFiles:
+        """Where its package clients' settings are read."""
+        return image
+
+    def _note_limits(self) -> None:
+        folders = [mount.source for mount in self.plan.policy.sandbox.mounts if mount.writable]
+        folders += [str(self.workspace)] if self.workspace else []
+        self._measure(f"{LABEL}={self.run_lock.path}", folders)
+
+    def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
+        """The last that is read of the image. The import is slow, so while the gateway starts."""
+        from egress.backends.docker.system_files import trust_stores
+
+        with closing(image):
+            return trust_stores(image, self.account, resumed=self._resumed)
+
+    def _grant_files(self) -> None:
+        settings, account = self.plan.policy.sandbox, self.account
+        due: list[ownership.Handover] = []
+        if settings.workspace:
+            self.workspace, due = make_copy(self, account)
+        due += ownership.for_mounts(settings.mounts, account.uid)
+        ownership.hand_over(self.engine, self.run_lock, due)
+        for notice in unreadable(settings.mounts, account.uid, account.gid):
+            self.plan.notify(notice)
+
+    def _environment(self, image: ImageContent) -> dict[str, str]:
+        settings, account = self.plan.policy.sandbox, self.account
+        env, has_user = account.env, (image.config.get("User") or NO_USER) != NO_USER
+        if has_user and not settings.user and account.passwd is None:
+            # The image was made for this user, and knows best.
+            env = {name: image.env.get(name, value) for name, value in env.items()}
+        return defaults_for(image) | env | self._client_env() | settings.env | self.prepared.dummies
+
+    def _folder_without_workspace(self, image: ImageContent) -> str:
+        if self._default_image or labels.starts_at_home(image.config):
+            return self.account.home
+        return image.config.get("WorkingDir") or "/"
+
+    def _labels(self, image: ImageContent) -> dict[str, str]:
+        # An image that a user has committed from a named sandbox would pass that one's label on.
+        own = self.run_lock.labels("workload") | {kept.KEEP_AS: ""}
+        return own | labels.at_home(image.config) if self._default_image else own
+
+    def _create_workload(self, image: ImageContent) -> None:
+        plan, account, env = self.plan, self.account, self._environment(image)
+        folder = self._folder_without_workspace(image)
+        self.working_folder: str = WORKSPACE if self.workspace else folder
+        clients = self.run_lock.folder("clients")
+        clients.chmod(0o755)
+        words = list(map(self.with_dummies, plan.command or ()))
+        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": not plan.detached}
+        if plan.command is None:
+            provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
+            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
+        self.id = self.engine.create(
+            self.run_lock.name("workload"),
+            image=image.id,
+            Labels=self._labels(image),
+            User=account.ids,
+            Env=[f"{name}={value}" for name, value in env.items()],
+            WorkingDir=self.working_folder,
+            Tty=plan.terminal,
+            host=self._confinement() | {"Mounts": self._mounts},
+            **process,
+        )
+
+    def _mounts_of_workload(self) -> list[dict[str, Any]]:
+        given, clients = self.plan.policy.sandbox.mounts, self.run_lock.folder("clients")
+        mounts = [bind(clients, CLIENT_FILES)]
+        mounts += [bind(self.workspace, WORKSPACE, writable=True)] if self.workspace else []
+        mounts += [bind(Path(m.source).resolve(), m.target, writable=m.writable) for m in given]
+        # Some client files must also appear at a path of their own.
+        placed = dict(client_mounts(self.prepared.policy))
+        for target in placed.keys() - {mount.target for mount in given}:
+            provide(clients, {placed[target]: b""})  # Its content comes later, into the same file.
+            mounts.append(bind(clients / placed[target], target))
+        return mounts
+
+    def _confinement(self) -> dict[str, Any]:
+        plan, limits = self.plan, self.plan.policy.sandbox.limits
+        # Only a process that the engine starts as root gets them, so `exec --user root` works.
+        may_be_root = self.account.uid == 0 or plan.named or plan.command is None
+        return CONFINED | {
+            "CapAdd": list(ROOT_CAPABILITIES) if may_be_root else [],
+            "NetworkMode": f"container:{self.tripwire.id}",
+            # The kernel kills the workload when the tripwire ends, whatever became of us.
+            "PidMode": f"container:{self.tripwire.id}",
+            "IpcMode": "private",
+            # The engine takes no more than exist, the kernel no less than 0.01, and 0 is no limit.
+            "NanoCpus": int(min(max(limits.cpus, 0.01), os.cpu_count() or 1) * 10**9),
+            "Memory": limits.memory,
+            "MemorySwap": limits.memory,
+            "PidsLimit": limits.pids,
+        }
+
+    def _system_files(self, image: "TrustStores") -> dict[str, FileEntry]:
+        from egress.backends.docker.system_files import additions, bundles, home_files
+
+        account, ca_pem, entries = self.account, self._ca_pem, {}
+        if account.home == HOME and not self._resumed:
+            entries[HOME] = FileEntry(None, 0o755, account.uid, account.gid)
+        if account.passwd and not self._resumed:
+            entries["/etc/passwd"] = FileEntry(account.passwd.encode(), 0o644)
+        entries |= additions(image, ca_pem) | bundles(image, ca_pem)
+        return entries | home_files(image, ca_pem, account)
+
+    def _add_system_files(self, image: "TrustStores") -> None:
+        """As far as the image and the mounts let us. In one step, as each takes 0.1 s."""
+        binds = (mount["Target"] for mount in self._mounts if mount["Type"] == "bind")
+        entries = outside(binds, self._system_files(image))
+        try:
+            if entries:
+                put(self.engine, self.id, entries)
+        except EgressError:
+            # /home or /etc is a link to nowhere, say. The image still runs, as under docker.
+            for path, entry in entries.items():
+                with suppress(EgressError):
+                    put(self.engine, self.id, {path: entry})
