@@ -10,13 +10,14 @@ from egress.review.text import plural
 
 @click.command()
 @click.option("--older-than", metavar="TIME", help="Also delete run folders this old, such as 30d.")
-@click.option("--images", is_flag=True, help="Also remove other versions' images of ours.")
+@click.option("--images", is_flag=True, help="Also remove old images of ours, and unused set-ups.")
 @click.option("--json", "as_json", is_flag=True, help="Print what was removed as JSON.")
 def command(older_than: str | None, images: bool, as_json: bool) -> None:
     """Remove the containers and networks that dead runs left.
 
-    Their workspaces' changes are collected. Live runs are never touched. Logs are kept unless
-    --older-than is given, and a folder that was named with --run-dir is only taken off the list.
+    Their workspaces' changes are collected. Live runs and the files of named sandboxes are never
+    touched. Logs are kept unless --older-than is given, and a folder that was named with --run-dir
+    is only taken off the list.
 
     \b
     Examples:
@@ -26,6 +27,7 @@ def command(older_than: str | None, images: bool, as_json: bool) -> None:
     from egress.backends.docker.cleanup import remove_dead_runs
     from egress.backends.docker.engine import DockerEngine
     from egress.backends.docker.images.catalog import Images
+    from egress.backends.docker.images.unused import remove_memos, remove_setup_images
     from egress.sandbox.run_folders import remove_old_runs
     from egress.sandbox.run_lock import locked, run_locks_directory
 
@@ -37,8 +39,9 @@ def command(older_than: str | None, images: bool, as_json: bool) -> None:
     removed = {
         "dead_runs": dead_runs,
         "run_folders": [] if age is None else remove_old_runs(age),
-        "images": Images(engine).remove_others() if images else [],
+        "images": [*remove_setup_images(engine), *Images(engine).remove_others()] if images else [],
     }
+    remove_memos(engine)
     names = {"dead_runs": "dead run", "run_folders": "old run folder", "images": "old image"}
     counts = [plural(len(found), names[kind]) for kind, found in removed.items() if found]
     words = f"Cleaned up {', '.join(counts)}." if counts else "Nothing to clean."

@@ -14,7 +14,7 @@ from egress.audit.folder import RunFolder
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
-from egress.backends.docker.turns import turn
+from egress.backends.docker.turns import Taken, give_up, turn
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
@@ -34,10 +34,6 @@ from egress.sandbox.run_lock import (
 
 if TYPE_CHECKING:
     from egress.sandbox.named import NamedSandbox
-
-
-class _LeftToAnother(Exception):
-    """Another process is cleaning up after that run."""
 
 
 def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
@@ -107,7 +103,7 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     removed, problems = [], []
     for path in sorted(paths):
         try:
-            with suppress(_LeftToAnother):
+            with suppress(Taken):
                 if _remove_if_dead(engine, path, path in own, wait=not in_passing):
                     removed.append(path.name)
         except (EgressError, OSError) as error:
@@ -131,11 +127,8 @@ def _clean_in_the_background() -> None:
 
 
 def _remove_if_dead(engine: DockerEngine, path: Path, own: bool, *, wait: bool = True) -> bool:
-    def on_wait() -> None:
-        if not wait:
-            raise _LeftToAnother
-
-    with turn(f"egress-cleanup-{hashlib.sha256(bytes(path)).hexdigest()[:16]}", on_wait):
+    name = f"egress-cleanup-{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
+    with turn(name) if wait else turn(name, give_up):
         if is_held(path):
             return False
         # Before its lock is taken, under which the sandbox would seem to be running.

@@ -8,7 +8,7 @@ import tarfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
@@ -100,6 +100,16 @@ def get(
     return found
 
 
+def memos() -> list[tuple[str, Path]]:
+    """The files of `ImageContent.remembered`, each with its image's id."""
+    found = _cache().glob(f"*/{'[0-9a-f]' * 64}-*.json")
+    return [(memo.name.partition("-")[0], memo) for memo in found]
+
+
+def _cache() -> Path:
+    return user_directory("XDG_CACHE_HOME", ".cache")
+
+
 class ImageContent:
     """An image's files and variables, read from a container that is never started."""
 
@@ -133,7 +143,7 @@ class ImageContent:
         if self._used_once:
             return find()
         name = f"{self.id.partition(':')[2]}-{key.encode().hex()}.json"
-        memo = user_directory("XDG_CACHE_HOME", ".cache") / kind / name
+        memo = _cache() / kind / name
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(memo.read_bytes(), type=type)
         found = find()

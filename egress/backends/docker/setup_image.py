@@ -122,13 +122,14 @@ def run_setup(
             run.start()
             if not (failure := _run_steps(run, steps)):
                 container.keep_as(draft, steps)
-        ending = run.close(message=failure and failure.what)
+        ending = run.close(message=failure.what if failure else None)
         if failure or ending.outcome != "exited":
             raise EgressError(_report(run, failure))
         if shared and any(isinstance(record, GrantRecord) for record in read_records(log)):
             tag = f"{tag}-{run_id}"
         with explained(f"tag {tag}"):
-            engine.api.tag(draft, *tag.split(":"))
+            repository, _, version = tag.partition(":")
+            engine.api.tag(draft, repository, version)
     finally:
         with suppress(APIError, OSError):
             engine.api.remove_image(draft)
@@ -154,7 +155,7 @@ class _SetupContainer(Workload):
                 f"setup: what is in {ROOTS_PROGRAMS} is out of reach of a workload that is not "
                 "root. Have the step install into /usr/local/bin."
             )
-        undone = {}
+        undone: dict[str, FileEntry] = {}
         for path, (written, original) in self._undo.items():
             if (now := get(engine, self.id, path).get(path)) is not None:
                 before = original if now == written else without_ca(now, self._ca_pem)

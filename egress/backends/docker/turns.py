@@ -8,9 +8,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
+class Taken(Exception):
+    """Another process has the turn."""
+
+
+def give_up() -> None:
+    """An `on_wait` for whoever will not wait."""
+    raise Taken
+
+
 @contextmanager
 def turn(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """`on_wait` is called if another has the turn. It may raise, so as not to wait."""
+    """`on_wait` is called if another has the turn."""
     path = Path(tempfile.gettempdir()) / f"{name.replace(':', '-')}.{os.getuid()}.lock"
     while True:
         lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
