@@ -9,15 +9,14 @@ from typing import Self, cast
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
-from egress.backends.docker.commands import DockerCommands
+from egress.backends.docker.container_run import ContainerRun
 from egress.backends.docker.gateway_containers import KILLED
-from egress.backends.docker.single_container import SingleContainer
 from egress.errors import EgressError
 from egress.notices import say
 from egress.records import AnyRecord, EndRecord
 from egress.sandbox.commands import STDERR, STDOUT, Cancel, Command, Result, SandboxEnded
 from egress.sandbox.resources import RunPlan
-from egress.sandbox.run import Ending, Run
+from egress.sandbox.run import Ending
 from egress.sandbox.settings import PolicySource, StrPath, policy_for
 
 BATCH = 200
@@ -68,7 +67,7 @@ class Sandbox:
             uplink=uplink,
             notify=notify,
         )
-        self._run: Run[SingleContainer] | None = None
+        self._run: ContainerRun | None = None
         self._starting = threading.Lock()
         self._closed = threading.Event()
 
@@ -86,12 +85,11 @@ class Sandbox:
         with self._starting:
             if self._run:
                 raise EgressError("a Sandbox starts once. Make a new one.")
-            run = Run(SingleContainer(self._plan))
+            run = ContainerRun(self._plan)
             with run.closed_on_error():
                 run.start()
-            self._commands = DockerCommands(run.resources)
+            self._commands = run.commands
             self._run = run
-            threading.Thread(target=self._await_workload, args=(run,), daemon=True).start()
         return self
 
     def close(self) -> None:
@@ -193,19 +191,10 @@ class Sandbox:
         return _batches(RunFolder(self.run_dir).log, self._closed if follow else None)
 
     @property
-    def _started(self) -> Run[SingleContainer]:
+    def _started(self) -> ContainerRun:
         if self._run is None:
             raise EgressError("the sandbox has not started. Use `with Sandbox(...) as box:`.")
         return self._run
-
-    def _await_workload(self, run: Run[SingleContainer]) -> None:
-        try:
-            run.resources.wait()
-            run.note_death()
-        except EgressError as error:
-            run.halt("failed", str(error))
-        finally:
-            self._commands.abandon()
 
     def _check_alive(self) -> None:
         if ending := self.ending:

@@ -48,6 +48,16 @@ class RunFolder:
         """Holds the path of the folder from which the run was started."""
         return self.path / "started-in"
 
+    @property
+    def notices(self) -> Path:
+        """Of a detached run: what Egress would have said on the terminal."""
+        return self.path / "notices.txt"
+
+    @property
+    def output(self) -> Path:
+        """Of a detached run that has ended: the last of what its command printed."""
+        return self.path / "output.txt"
+
     def located(self, message: str) -> str:
         """A gateway's message, with the log's path on this machine."""
         if not message.startswith(f"{UNWRITABLE}:"):

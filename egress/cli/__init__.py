@@ -14,11 +14,13 @@ from egress.version import __version__
 
 SECTIONS = {
     "Run": ("run", "compose", "proxy", "addon", "approve", "revoke", "diff", "apply"),
+    "Use a sandbox that lasts": ("ps", "exec", "attach", "stop", "rm"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
     "Audit": ("runs", "log", "verify", "key", "report", "export"),
     "Look after this machine": ("setup", "doctor", "clean"),
 }
 BAD_INPUT = 2
+_PASS_ON_A_STATUS = ("run", "compose", "exec", "attach")
 
 
 class _Commands(click.Group):
@@ -95,7 +97,7 @@ def _explained(error: EgressError | OSError) -> str:
 
 def _failure_status(ctx: click.Context) -> int:
     # For `run`, a 2 could be taken for the workload's own status.
-    return STATUS["failed"] if ctx.invoked_subcommand in ("run", "compose") else BAD_INPUT
+    return STATUS["failed"] if ctx.invoked_subcommand in _PASS_ON_A_STATUS else BAD_INPUT
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

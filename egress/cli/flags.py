@@ -1,6 +1,6 @@
 """The flags that several commands share. Imports wait, as every command loads this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from egress.errors import EgressError
+from egress.notices import say
 from egress.policy.units import parse_duration
 
 
@@ -19,6 +20,14 @@ def complete_run(_: click.Context, __: click.Parameter, typed: str) -> list[Comp
         if ids := [run for run in reversed(run_ids()) if run.startswith(typed)]:
             return [CompletionItem(run) for run in ids]
     return [CompletionItem(typed, type="dir")]
+
+
+def complete_sandbox(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from egress.sandbox.named import NamedSandbox
+
+    with suppress(OSError):
+        return [each.name for each in NamedSandbox.all() if each.name.startswith(typed)]
+    return []
 
 
 def complete_preset(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
@@ -67,6 +76,17 @@ key = click.option(
     help="A file of public keys to trust. Default: your own key.",
 )
 
+env = click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable.")
+tty = click.option(
+    "--tty/--no-tty", "-t/-T", default=None, help="A terminal.  [default: if we have one]"
+)
+# Input is always passed on. The flag is taken because `-it` is a habit.
+interactive = click.option("-i", "--interactive", is_flag=True, hidden=True, expose_value=False)
+
+sandbox = click.argument("name", shell_complete=complete_sandbox)
+sandboxes = click.argument(
+    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=complete_sandbox
+)
 live_run = click.argument("run", shell_complete=complete_run)
 run = click.argument("run", required=False, shell_complete=complete_run)
 runs = click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=complete_run)
@@ -85,6 +105,21 @@ since = click.option("--since", metavar="WHEN", help="All runs since a time ago 
 def output[Command: Callable[..., object]](help: str) -> Callable[[Command], Command]:
     kind = click.Path(dir_okay=False, path_type=Path)
     return click.option("--output", "-o", "path", type=kind, help=help)
+
+
+def for_each(names: Iterable[str], action: Callable[[str], None]) -> None:
+    """As with Docker, it prints each name that is done, and a failure does not spare the rest."""
+    failed = False
+    for name in dict.fromkeys(names):
+        try:
+            action(name)
+        except EgressError as error:
+            say(str(error))
+            failed = True
+        else:
+            click.echo(name)
+    if failed:
+        raise SystemExit(2)
 
 
 def seconds(flag: str, text: str) -> float:

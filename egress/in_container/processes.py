@@ -1,6 +1,7 @@
 """The workload's processes, as the helper sees them in the namespace that they share."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 PAUSE_PROGRAM = "/etc/egress/pause"
 MARKER = "EGRESS_COMMAND"
 """A variable with a value of its own for each command, which its children inherit."""
+_SHELL = re.compile(r"(.*/|-)?(ba|da|a|k|z|fi)?sh\0(-[il]+\0)?")
 
 
 class Process(NamedTuple):
@@ -17,6 +19,8 @@ class Process(NamedTuple):
     session: int
     marker: str | None
     is_pause_program: bool
+    is_at_a_prompt: bool
+    """Whether it is a shell with no arguments that is in the foreground of its terminal."""
 
 
 def processes() -> Iterator[Process]:
@@ -29,8 +33,11 @@ def processes() -> Iterator[Process]:
 
 
 def _read(folder: Path) -> Process:
-    _, parent, _, session = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+    status = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+    _, parent, group, session, _, foreground = status[:6]
     variables = os.fsdecode((folder / "environ").read_bytes()).split("\0")
     marker = next((each for each in variables if each.startswith(f"{MARKER}=")), None)
-    is_pause_program = (folder / "cmdline").read_bytes() == f"{PAUSE_PROGRAM}\0".encode()
-    return Process(int(folder.name), int(parent), int(session), marker, is_pause_program)
+    command = os.fsdecode((folder / "cmdline").read_bytes())
+    at_prompt = group == foreground and bool(_SHELL.fullmatch(command))
+    is_pause_program = command == f"{PAUSE_PROGRAM}\0"
+    return Process(int(folder.name), int(parent), int(session), marker, is_pause_program, at_prompt)

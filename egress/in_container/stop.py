@@ -28,6 +28,8 @@ def kill_command(marker: str) -> None:
 def terminate_all(seconds: float) -> None:
     deadline = time.monotonic() + seconds
     _signal(_commands(), signal.SIGTERM)
+    # A shell that waits at its prompt ignores SIGTERM, and ends when its terminal hangs up.
+    _signal({p.pid for p in processes() if p.is_at_a_prompt}, signal.SIGHUP)
     while _commands() and time.monotonic() < deadline:
         time.sleep(0.05)
 

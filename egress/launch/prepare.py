@@ -12,7 +12,7 @@ from msgspec import convert, structs
 
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
-from egress.credentials.dummies import make_dummy
+from egress.credentials.dummies import make_dummy, public_prefix
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.messages import Launch, Script
@@ -75,7 +75,11 @@ class Prepared:
 
 
 def prepare(
-    policy: Policy, *, run_dir: Path | None, image_registries: ImageFiles | None = None
+    policy: Policy,
+    *,
+    run_dir: Path | None,
+    image_registries: ImageFiles | None = None,
+    earlier_dummies: Mapping[str, str] | None = None,
 ) -> Prepared:
     scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
@@ -100,10 +104,19 @@ def prepare(
         version=__version__,
         key=convert(key, RunKey),
     )
-    dummies = {name: make_dummy(secret) for name, secret in secrets.items()}
+    dummies = {n: _dummy(s, (earlier_dummies or {}).get(n)) for n, s in secrets.items()}
     return Prepared(
         run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start, scripts
     )
+
+
+def _dummy(secret: Secret, earlier: str | None) -> str:
+    """The earlier one, unless the credential is now of another kind: clients go by the prefix."""
+    new = make_dummy(secret)
+    if earlier is None or earlier.encode() == secret.reveal():
+        return new
+    kinds = {dummy[: public_prefix(dummy.encode())] for dummy in (earlier, new)}
+    return earlier if len(kinds) == 1 else new
 
 
 def read_script(path: str) -> Script:

@@ -24,17 +24,39 @@ _POLICY_SUFFIXES = (".yaml", ".yml", ".json")
 _HOST_LINE = values.shorthand(allow=True)
 
 
+Inline = tuple[Mapping[str, object], Path]
+"""A policy that is no file, and the folder that its paths start at."""
+
+
+class PolicyTexts:
+    """Texts that stand in for the user's files, by absolute path. Any other file is read."""
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        self.given = given
+        self.used: dict[str, str] = {}
+        """Of each of the user's files that the policy needed."""
+
+
 def load_policy(
     path: Path | Sequence[Path] | None,
     *,
     allow: Sequence[str] = (),
     credentials: Sequence[str] = (),
     include: Sequence[str] = (),
+    mapping: Inline | None = None,
+    base: Inline | None = None,
+    texts: PolicyTexts | None = None,
 ) -> Policy:
-    """With no file and no flags, nothing is allowed. Several files join as includes do."""
-    layers = _Layers()
-    if not path:
-        layers.add(node_from({}, Document("policy", Path.cwd())))
+    """With no file and no flags, nothing is allowed. Several files join as includes do.
+
+    `mapping` stands in the place of a file, and all the rest includes `base`.
+    """
+    layers = _Layers(texts)
+    if base:
+        layers.add_base(node_from(base[0], Document("agent", base[1])))
+    if mapping or not path:
+        content, folder = mapping or ({}, Path.cwd())
+        layers.add(node_from(content, Document("policy", folder)))
     paths = [path] if isinstance(path, Path) else list(path or ())
     layers.includes += (str(each.absolute()) for each in paths[:-1])
     for each in paths:
@@ -95,7 +117,9 @@ class _Layer(Struct, eq=False):
 class _Layers:
     """The files and flags of one policy, each read once, and how their settings merge."""
 
-    def __init__(self) -> None:
+    def __init__(self, texts: PolicyTexts | None = None) -> None:
+        self._texts = texts or PolicyTexts({})
+        self._base: set[_Layer] = set()
         self.files: list[str] = []
         self.includes: list[str] = []
         """The files that the outermost file names."""
@@ -110,11 +134,17 @@ class _Layers:
         document = Document(str(path), path.absolute().parent)
         self._file(path, document, None, hosts=path.suffix.lower() == ".txt")
 
+    def add_base(self, node: Node) -> None:
+        layer = self.add(node)
+        self._base = {layer, *layer.includes}
+
     def add(self, node: Node) -> _Layer:
         if isinstance(node.value, dict) and "version" in node.value:
             # Before the keys: a later version's would only be called unknown.
             values.VERSION.read(node.value["version"], "version")
-        layer = _Layer(POLICY.read(node, "the policy"), set())
+        layer = _Layer(
+            POLICY.read(node, "the policy"), set() if node.document.preset else {*self._base}
+        )
         self._layers.append(layer)
         if not node.document.preset:
             self.named.update(layer.settings.get("credentials", ()))
@@ -161,9 +191,11 @@ class _Layers:
         if len(self._open) > MAX_INCLUDE_DEPTH:
             raise EgressError(f"{where}includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
         if real not in self._by_path:
-            text = decode_text(
-                self._read(path, f"{where}cannot read {document.name}"), document.name
-            )
+            if (text := self._texts.given.get(key := str(path.absolute()))) is None:
+                data = self._read(path, f"{where}cannot read {document.name}")
+                text = decode_text(data, document.name)
+            if not document.preset:
+                self._texts.used[key] = text
             self._open[real] = document.name
             read = self._hosts(text, document) if hosts else self.add(parse_yaml(text, document))
             self._by_path[real] = read

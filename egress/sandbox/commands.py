@@ -1,8 +1,9 @@
 """Commands and files in a live sandbox, whether this process holds it or another does."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -148,6 +149,20 @@ class Commands(ABC):
             end = process.wait()
         stdout, stderr = bytes(kept[STDOUT]), bytes(kept[STDERR])
         return Result(end.status, stdout, stderr, end.timed_out, truncated)
+
+
+def variables(flags: Sequence[str]) -> dict[str, str]:
+    """`NAME=value`, or `NAME` for the host's value, as with docker."""
+    found: dict[str, str] = {}
+    for name, given, value in (flag.partition("=") for flag in flags):
+        if not given and name not in os.environ:
+            raise EgressError(
+                "--env: a NAME with no =VALUE must be set on the host, and one is not."
+            )
+        value = value if given else os.environ[name]
+        if found.setdefault(name, value) != value:
+            raise EgressError("--env: a variable is given twice, with two values. Keep one.")
+    return found
 
 
 def _feed(process: Process, data: bytes) -> None:

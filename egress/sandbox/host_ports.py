@@ -5,8 +5,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from egress.gateway.control import socket_address
 from egress.sandbox.relay import accepted, hang_up, relay
+from egress.unix_sockets import socket_address
 
 
 class HostPort:

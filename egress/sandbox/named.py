@@ -1,10 +1,10 @@
 """A named sandbox's folder: what it remembers between starts, and who may start it."""
 
 import fcntl
+import hashlib
 import json
 import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -15,23 +15,27 @@ import msgspec
 from msgspec import Struct
 
 from egress.audit.folder import LAST_RUN, RunFolder, sandboxes_directory, writing_state
+from egress.audit.reader import last_line, start_record
 from egress.errors import EgressError
 from egress.sandbox.run_lock import is_held, locked
-from egress.workspace.changes import write_json
 
 VERSION = 1
 LONGEST_NAME = 63
+_LAST_ID = "last-run-id"
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{LONGEST_NAME - 1}}}")
 _RUN_ID = re.compile(r"[0-9a-f]{12}")
 
 
 class Choices(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What the user asked for, in the words of the flags. Paths are absolute."""
+    """What the user asked for, in the words of the flags."""
 
     policy: tuple[str, ...] = ()
     mapping: dict[str, Any] | None = None
-    """A policy that is no file. The files include it, so their single values win."""
+    """A policy that is no file, as the Python API takes it."""
     mapping_folder: str = "/"
+    base: dict[str, Any] | None = None
+    """An agent's part. The user's policy includes it, so the user's single values win."""
+    base_folder: str = "/"
     allow: tuple[str, ...] = ()
     credentials: tuple[str, ...] = ()
     image: str | None = None
@@ -110,6 +114,8 @@ class NamedSandbox:
             ) from None
 
     def remember(self, remembered: Remembered) -> None:
+        from egress.workspace.changes import write_json  # `egress exec` does without it.
+
         with writing_state():
             write_json(self._record, remembered)
 
@@ -132,8 +138,20 @@ class NamedSandbox:
     def note_run_lock(self, path: Path) -> None:
         _link(self._run_lock, path)
 
-    def note_run(self, folder: RunFolder) -> None:
+    def note_run(self, run: str, folder: RunFolder) -> None:
+        _link(self.path / _LAST_ID, Path(run))
         _link(self.path / LAST_RUN, folder.path)
+
+    def link_to_last_log(self) -> dict[str, str]:
+        """The next start record's `previous` fields. Only the id, if that log has been deleted."""
+        if not (folder := self.last_run):
+            return {}
+        link = {"previous": str((self.path / _LAST_ID).readlink())}
+        with suppress(OSError):
+            # A folder that was named with --run-dir may since have been given to another run.
+            if start_record(folder.log).run == link["previous"] and (line := last_line(folder.log)):
+                link["previous_sha256"] = hashlib.sha256(line).hexdigest()
+        return link
 
     def claim(self) -> None:
         """The right to start or remove it, until `release` or the end of this process."""
@@ -154,36 +172,24 @@ class NamedSandbox:
         self._claim = claim
 
     def release(self) -> None:
-        """A first start that failed before there was anything to remember leaves no folder."""
+        """A first start that was refused leaves no folder."""
         if self._claim is not None:
-            try:
-                if not self.exists():
-                    self.delete()
-            finally:
+            with locked(sandboxes_directory()):
+                with suppress(OSError):
+                    self.path.rmdir()
                 os.close(self._claim)
-                self._claim = None
-
-    def await_release(self) -> None:
-        with suppress(FileNotFoundError):
-            while True:
-                with locked(sandboxes_directory()):
-                    probe = os.open(self.path, os.O_RDONLY)
-                    try:
-                        with suppress(BlockingIOError):
-                            return fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    finally:
-                        os.close(probe)
-                if self.is_running():
-                    return None  # It has been started again.
-                time.sleep(0.02)
+            self._claim = None
 
     def delete(self) -> None:
-        """With the claim. The name is free at once, even if deleting is interrupted."""
+        """It needs the claim, and ends it. The name is free at once, even if we are killed."""
         from egress.workspace.tree import remove
 
         doomed = self.path.with_name(f".{self.name}.{os.urandom(4).hex()}")
         with locked(sandboxes_directory()), suppress(FileNotFoundError):
             self.path.rename(doomed)
+        if self._claim is not None:
+            os.close(self._claim)
+            self._claim = None
         if doomed.exists() and not remove(doomed):
             raise EgressError(f"cannot remove {doomed}. Check who owns its files.")
 

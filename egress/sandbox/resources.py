@@ -23,7 +23,7 @@ from egress.sandbox.run_lock import RunLock
 if TYPE_CHECKING:
     from egress.launch.gateway_client import Asker, GatewayClient
     from egress.registries.machines import ImageFiles
-    from egress.sandbox.named import NamedSandbox
+    from egress.sandbox.named import NamedSandbox, Remembered
 
 Decide = Callable[[RunOutcome, str], bool]
 """It is told why the run ends, and says whether that is the first reason given."""
@@ -44,8 +44,10 @@ class RunPlan:
     ask_seconds: float | None = None
     named: "NamedSandbox | None" = None
     """Where its files last. It is claimed, and the run releases it."""
+    remembered: "Remembered | None" = None
+    """What the named sandbox is to remember, once this start has proved possible."""
     detached: bool = False
-    """Whether the command's input stays open, for whoever attaches later."""
+    """Whether the process that holds the run leaves its terminal."""
     setup_runs: tuple[str, ...] = ()
 
 
@@ -68,6 +70,8 @@ class Resources(ABC):
     def __init__(self, plan: RunPlan) -> None:
         self.plan = plan
         self.run_lock = RunLock.new()
+        if plan.named:
+            plan.named.note_run_lock(self.run_lock.path)
         self.verdict = self.run_lock.path / "verdict"
         """A link to `OUTCOME MESSAGE`, if a limit ended the run while we were suspended."""
         self.workspace: Path | None = None
@@ -105,11 +109,27 @@ class Resources(ABC):
         assert self.gateway_client
         return self.gateway_client.record(record)
 
+    def remember(self) -> None:
+        """After `build`, and before the workload sees a dummy."""
+        if (named := self.plan.named) and (remembered := self.plan.remembered):
+            dummies = remembered.dummies | self.prepared.dummies
+            named.remember(msgspec.structs.replace(remembered, dummies=dummies))
+
+    def note_log(self) -> None:
+        """If the gateway has begun one, the sandbox's next log is linked to it."""
+        if self.plan.named and self._folder and self._folder.log.exists():
+            self.plan.named.note_run(self.prepared.run, self.prepared.folder)
+
     def _prepare(self, image: "ImageFiles") -> None:
         from egress.launch.prepare import prepare
 
         plan = self.plan
-        self.prepared = prepare(plan.policy, run_dir=plan.run_dir, image_registries=image)
+        self.prepared = prepare(
+            plan.policy,
+            run_dir=plan.run_dir,
+            image_registries=image,
+            earlier_dummies=plan.remembered.dummies if plan.remembered else None,
+        )
         self.run_lock.run, self._folder = self.prepared.run, self.prepared.folder
 
     def _describe(self, image: str, self_check: dict[str, bool]) -> StartRecord:
@@ -117,12 +137,18 @@ class Resources(ABC):
         return msgspec.structs.replace(
             self.prepared.start,
             mode="sandbox",
+            **self._name_and_previous(),
             command=None if plan.command is None else tuple(plan.command),
             image=image,
             grants=self._given(),
             limits=msgspec.to_builtins(settings.limits),
             self_check=self_check,
         )
+
+    def _name_and_previous(self) -> dict[str, str]:
+        if not (named := self.plan.named):
+            return {}
+        return {"name": named.name} | named.link_to_last_log()
 
     def _given(self) -> Given:
         settings = self.plan.policy.sandbox

@@ -20,33 +20,48 @@ def policy_for(
     *,
     allow: Sequence[str] = (),
     credentials: Sequence[str] = (),
+    **flags: Any,
+) -> Policy:
+    """`flags` are those of `with_flags`."""
+    return with_flags(_load(source, _listed(allow), _listed(credentials)), **flags)
+
+
+def with_flags(
+    policy: Policy,
+    *,
     image: str | None = None,
     user: str | None = None,
     workspace: StrPath | None = None,
     mounts: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     host_ports: Sequence[int | str] = (),
+    publish: Sequence[int | str] = (),
     limits: Mapping[str, str | float] | None = None,
 ) -> Policy:
     """Single values replace the policy's, and lists join it."""
-    policy = _load(source, _listed(allow), _listed(credentials))
     settings = policy.sandbox
     singles = {"image": image, "user": user, "workspace": workspace and os.fspath(workspace)}
     for key, value in singles.items():
         if value is not None:
-            settings = replace(settings, **{key: getattr(_read(key, {key: value}), key)})
+            settings = replace(settings, **{key: getattr(read_flag(key, {key: value}), key)})
     for key, amount in (limits or {}).items():
-        read = getattr(_read(key, {"limits": {key: amount}}).limits, key)
+        read = getattr(read_flag(key, {"limits": {key: amount}}).limits, key)
         settings = replace(settings, limits=replace(settings.limits, **{key: read}))
     if mounts:
-        added = _read("mount", {"mounts": _listed(mounts)}).mounts
+        added = read_flag("mount", {"mounts": _listed(mounts)}).mounts
         kept = [m for m in settings.mounts if m.target not in {new.target for new in added}]
         settings = replace(settings, mounts=(*kept, *added))
     if host_ports:
-        ports = _read("host-port", {"host_ports": list(host_ports)}).host_ports
+        ports = read_flag("host-port", {"host_ports": list(host_ports)}).host_ports
         settings = replace(settings, host_ports=tuple(dict.fromkeys(settings.host_ports + ports)))
+    if publish:
+        shown = read_flag("publish", {"publish": list(publish)}).publish
+        others = [
+            p for p in settings.publish if p.host_port not in {new.host_port for new in shown}
+        ]
+        settings = replace(settings, publish=(*others, *shown))
     if env:
-        settings = replace(settings, env=settings.env | _read("env", {"env": dict(env)}).env)
+        settings = replace(settings, env=settings.env | read_flag("env", {"env": dict(env)}).env)
     for binding in policy.credentials:
         if binding.name in settings.env:
             raise EgressError(
@@ -54,20 +69,6 @@ def policy_for(
                 "name. Leave it out."
             )
     return replace(policy, sandbox=settings)
-
-
-def variables(flags: Sequence[str]) -> dict[str, str]:
-    """`NAME=value`, or `NAME` for the host's value, as with docker."""
-    found: dict[str, str] = {}
-    for name, given, value in (flag.partition("=") for flag in flags):
-        if not given and name not in os.environ:
-            raise EgressError(
-                "--env: a NAME with no =VALUE must be set on the host, and one is not."
-            )
-        value = value if given else os.environ[name]
-        if found.setdefault(name, value) != value:
-            raise EgressError("--env: a variable is given twice, with two values. Keep one.")
-    return found
 
 
 def _load(source: PolicySource, allow: list[str], credentials: list[str]) -> Policy:
@@ -83,7 +84,7 @@ def _listed(values: Sequence[str]) -> list[str]:
     return [values] if isinstance(values, str) else list(values)
 
 
-def _read(flag: str, section: dict[str, object]) -> SandboxSettings:
+def read_flag(flag: str, section: dict[str, object]) -> SandboxSettings:
     """Through the policy's own reader, so that a flag takes just what its key takes."""
     try:
         return policy_from({"sandbox": section}, Path.cwd()).sandbox

@@ -2,20 +2,19 @@
 
 import os
 import signal
-import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from egress.audit.folder import find_run
 from egress.backends.docker.compose.program import Compose
 from egress.backends.docker.compose.stack import Stack
-from egress.errors import STATUS, EgressError
+from egress.errors import EgressError
 from egress.notices import say
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Run
-from egress.terminal.console import ENDING_SIGNALS, exiting_on_signals
+from egress.terminal.background import ENDING_SIGNALS, fork_to_background
+from egress.terminal.console import exiting_on_signals
 from egress.terminal.feed import Watch, print_summary
 from egress.terminal.run import check_summary, conclude
 
@@ -25,7 +24,7 @@ def up(
 ) -> int:
     """Stays with the project until its services have stopped. Gives the status to exit with."""
     check_summary(summary)
-    leave = _fork_to_background() if detach else None
+    leave = fork_to_background() if detach else None
     with exiting_on_signals():
         run = Run(stack := Stack(plan, compose))
         with Watch(stack.prepared.folder):
@@ -37,7 +36,7 @@ def up(
                 if leave and status == 0:
                     watch = f"egress log --follow {stack.prepared.run}"
                     say(f"up behind the gateway. To watch: {watch}")
-                    leave()
+                    leave(None)
                     stack.await_end()
             ending = run.close(status if status >= 0 else 128 - status)
     return conclude(run, ending, fail_on=fail_on, summary=summary)
@@ -62,31 +61,3 @@ def _pass_signals_on(stack: Stack) -> None:
     for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, pass_on)
-
-
-def _fork_to_background() -> Callable[[], None]:
-    """Forks, so call it before any thread starts. Only the child returns.
-
-    The parent exits when the child calls what this gives, or else with the child's status.
-    """
-    told, tell = os.pipe()
-    if child := os.fork():
-        os.close(tell)
-        for number in ENDING_SIGNALS:
-            signal.signal(number, lambda number, _: os.kill(child, number))
-        if os.read(told, 1):
-            raise SystemExit(0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        raise SystemExit(status if status >= 0 else STATUS["failed"])
-    os.close(told)
-
-    def detach() -> None:
-        sys.stderr.flush()
-        os.setsid()
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for descriptor in (0, 1, 2):
-            os.dup2(nowhere, descriptor)
-        with suppress(BrokenPipeError):
-            os.write(tell, b"!")
-
-    return detach

@@ -1,27 +1,27 @@
 """Joins a workload to our own standard streams and signals, as `docker run -i` does."""
 
 import os
-import select
 import signal
-import termios
 import threading
-import time
-import tty
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from types import FrameType
 
+from egress.backends.docker.container_run import ContainerRun
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.gateway_containers import KILLED
 from egress.backends.docker.limits import GRACE_SECONDS
+from egress.backends.docker.main_command import MainCommand
 from egress.backends.docker.single_container import SingleContainer
 from egress.notices import say
-from egress.sandbox.run import CannotRun, Ending, Run
-from egress.terminal.prompt import Prompt, in_foreground
+from egress.sandbox.run import CannotRun, Ending
+from egress.terminal import tty
+from egress.terminal.background import ENDING_SIGNALS
+from egress.terminal.prompt import Prompt
+from egress.terminal.tty import in_background
 
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-REDRAW_SECONDS = 0.1
+KEPT_OUTPUT = 2**16
 
 
 class Interrupted(KeyboardInterrupt):
@@ -30,10 +30,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(f"interrupted by {signal.Signals(number).name} before the workload began")
         self.status = 128 + number
-
-
-def has_terminal() -> bool:
-    return all(map(os.isatty, (0, 1, 2))) and in_foreground(0)
 
 
 @contextmanager
@@ -52,27 +48,58 @@ def exiting_on_signals() -> Iterator[None]:
         raise SystemExit(interruption.status) from None
 
 
-def run_attached(run: Run[SingleContainer], prompt: Prompt | None) -> Ending:
+def run_attached(run: ContainerRun, prompt: Prompt | None) -> Ending:
     """Starts the workload, stays with it until it ends, and closes the run."""
-    workload, terminal, message = run.resources, run.resources.plan.terminal, None
+    terminal = run.resources.plan.terminal
+
+    def stay(main: MainCommand) -> None:
+        with tty.raw(terminal):
+            _start(run)
+            if terminal:
+                _follow_size(run.resources, prompt)
+            in_background(_pass_input, main.streams, prompt)
+            with closing(prompt) if prompt else nullcontext():
+                _pass_output(main, run, prompt)
+
+    return _to_its_end(run, stay)
+
+
+def run_detached(run: ContainerRun, leave: Callable[[], None]) -> Ending:
+    """Calls `leave` once the workload has started. The end of its output is kept in a file."""
+
+    def stay(main: MainCommand) -> None:
+        _start(run)
+        if run.resources.plan.terminal:
+            tty.pass_size(run.resources.resize)
+        leave()
+        kept = bytearray()
+        for _, piece in main:
+            kept += piece
+            del kept[:-KEPT_OUTPUT]
+        with suppress(OSError):
+            run.resources.prepared.folder.output.write_bytes(kept)
+
+    return _to_its_end(run, stay)
+
+
+def _to_its_end(run: ContainerRun, stay: Callable[[MainCommand], None]) -> Ending:
+    assert run.main
+    workload, message = run.resources, None
     with run.closed_on_error():
         try:
-            streams = workload.engine.attach(workload.id, terminal=terminal)
-            with closing(streams), _raw(terminal):
-                signals = _note_signals()
-                run.start()
-                _in_background(_pass_signals, signals, workload)
-                if terminal:
-                    _follow_size(workload, prompt)
-                _in_background(_pass_input, streams, prompt)
-                with closing(prompt) if prompt else nullcontext():
-                    _pass_output(streams, run, prompt)
+            stay(run.main)
             status = workload.wait()
             if status == KILLED and workload.ran_out_of_memory():
                 say("the workload ran out of memory (see --memory)")
         except CannotRun as error:
             status, message = error.status, str(error)
     return run.close(status, message)
+
+
+def _start(run: ContainerRun) -> None:
+    signals = _note_signals()
+    run.start()
+    in_background(_pass_signals, signals, run.resources)
 
 
 def _note_signals() -> int:
@@ -107,65 +134,33 @@ def _handle(
             signal.signal(number, handler)
 
 
-@contextmanager
-def _raw(terminal: bool) -> Iterator[None]:
-    if not (terminal and os.isatty(0)):
-        yield
-        return
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-def _in_background(job: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=job, args=arguments, daemon=True).start()
-
-
 def _follow_size(workload: SingleContainer, prompt: Prompt | None) -> None:
-    def resize(fewer_rows: int = 0) -> None:
-        with suppress(OSError):
-            columns, rows = os.get_terminal_size(1)
-            workload.resize(columns, max(rows - fewer_rows, 0))
-
-    def redraw() -> None:
-        """A full-screen program draws everything anew only when its size has really changed."""
-        resize(fewer_rows=1)
-        time.sleep(REDRAW_SECONDS)
-        resize()
-
-    resize()
-    signal.signal(signal.SIGWINCH, lambda *_: _in_background(resize))
+    tty.pass_size(workload.resize)
+    signal.signal(signal.SIGWINCH, lambda *_: in_background(tty.pass_size, workload.resize))
     if prompt:
-        prompt.redraw = lambda: _in_background(redraw)
+        prompt.redraw = lambda: in_background(tty.redraw, workload.resize)
 
 
 def _pass_input(streams: Streams, prompt: Prompt | None) -> None:
     typed = os.isatty(0)
     if prompt and not typed:
-        _in_background(prompt.listen)
+        in_background(prompt.listen)
     with suppress(OSError):
-        while not typed or in_foreground(0):
-            select.select([0], [], [])
-            if not (data := os.read(0, 65536)):
-                break
+        for data in tty.input_pieces():
             streams.write(prompt.filter_keys(data) if prompt and typed else data)
     streams.end_input()
     if prompt and typed:
         prompt.listen()
 
 
-def _pass_output(streams: Streams, run: Run[SingleContainer], prompt: Prompt | None) -> None:
+def _pass_output(main: MainCommand, run: ContainerRun, prompt: Prompt | None) -> None:
     closed = set()
-    for descriptor, piece in streams:
+    for descriptor, piece in main:
         if descriptor in closed:
             continue
         try:
             with prompt.showing(piece) if prompt and os.isatty(descriptor) else nullcontext():
-                _write_all(descriptor, piece)
+                tty.write_all(descriptor, piece)
         except BrokenPipeError:
             # The reader has left, as `head` does.
             closed.add(descriptor)
@@ -174,11 +169,3 @@ def _pass_output(streams: Streams, run: Run[SingleContainer], prompt: Prompt | N
         except OSError as error:
             closed.add(descriptor)
             run.halt("failed", f"cannot write the workload's output: {error.strerror}")
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])

@@ -7,28 +7,52 @@ from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import end_record
-from egress.backends.docker.single_container import SingleContainer
+from egress.backends.docker.container_run import ContainerRun
 from egress.errors import STATUS, EgressError
 from egress.notices import say
 from egress.review.text import safe
 from egress.sandbox.resources import Resources, RunPlan
 from egress.sandbox.run import Ending, Run
-from egress.terminal.console import exiting_on_signals, run_attached
+from egress.terminal.background import fork_to_background
+from egress.terminal.console import exiting_on_signals, run_attached, run_detached
 from egress.terminal.feed import Watch, print_summary
 from egress.terminal.prompt import Prompt
+from egress.terminal.tty import in_background
 
 
 def run_in_terminal(plan: RunPlan, *, fail_on: str | None, summary: Path | None) -> int:
     """Gives the status to exit with."""
     check_summary(summary)
+    if plan.detached:
+        return _run_in_background(plan, summary)
     prompt = Prompt() if plan.ask_seconds else None
     with exiting_on_signals(), closing(prompt) if prompt else nullcontext():
-        run = Run(SingleContainer(replace(plan, asker=prompt)))
+        run = ContainerRun(replace(plan, asker=prompt))
         if prompt:
             prompt.run = run.resources.prepared.run
         with Watch(run.resources.prepared.folder):
             ending = run_attached(run, prompt)
     return conclude(run, ending, fail_on=fail_on, summary=summary)
+
+
+def _run_in_background(plan: RunPlan, summary: Path | None) -> int:
+    detach = fork_to_background()
+    with exiting_on_signals():
+        run = ContainerRun(plan)
+        prepared = run.resources.prepared
+
+        def leave() -> None:
+            name = plan.named.name if plan.named else prepared.run
+            with Watch(prepared.folder):
+                pass  # It tells what the log holds so far.
+            say(f"{name} runs in the background. See `egress watch {name}` and `egress ps`")
+            print(prepared.run)
+            detach(prepared.folder.notices)
+            # Now, so that the first `egress exec` need not wait for it.
+            in_background(run.expect_commands)
+
+        ending = run_detached(run, leave)
+    return conclude(run, ending, fail_on=None, summary=summary)
 
 
 def check_summary(summary: Path | None) -> None:
@@ -46,6 +70,9 @@ def conclude[Kind: Resources](
         print_summary(folder)
     if run.changes:
         say(run.changes)
+    if named := run.resources.plan.named:
+        kept = f"{named.name} keeps its files"
+        say(f"{kept}. Review with `egress diff {named.name}`" if run.resources.workspace else kept)
     if ending.message:
         say(safe(ending.message))
     if summary:

@@ -1,0 +1,168 @@
+"""A run of one container that can be used while it lives, from this process and from others."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
+
+from egress.backends.docker import cleanup, helper
+from egress.backends.docker.commands import DockerCommands
+from egress.backends.docker.engine import explained
+from egress.backends.docker.main_command import MainCommand
+from egress.backends.docker.single_container import SingleContainer
+from egress.errors import STATUS, EgressError
+from egress.policy.model import PublishedPort
+from egress.sandbox.commands import Process, SandboxEnded
+from egress.sandbox.resources import RunPlan
+from egress.sandbox.run import Ending, Run
+from egress.sandbox.run_server import RunServer
+from egress.sandbox.run_socket import About
+
+
+class ContainerRun(Run[SingleContainer]):
+    """With a command in its plan, the caller reads `main` to its end and then closes the run."""
+
+    def __init__(self, plan: RunPlan) -> None:
+        self.closed = threading.Event()
+        self.main: MainCommand | None = None
+        self._server: RunServer | None = None
+        self._is_new = False
+        """Whether this start made the named sandbox, and has not yet proved possible."""
+        self._stopped: str | None = None
+        self._failure: EgressError | None = None
+        self._starting, self._releasing = ExitStack(), threading.RLock()
+        try:
+            if named := plan.named:
+                self._starting.enter_context(named.files_locked())
+                cleanup.finish_dead_start(named)
+                # Before there are any files, so that a kill leaves none that nothing describes.
+                if plan.remembered and not named.exists():
+                    self._is_new = True
+                    named.remember(plan.remembered)
+            super().__init__(SingleContainer(plan))
+            with self.closed_on_error():
+                self.resources.note_log()
+                self.resources.remember()
+                self._is_new = False
+                self.main = None if plan.command is None else MainCommand(self.resources)
+        except BaseException:
+            self._release(plan)
+            raise
+
+    @cached_property
+    def commands(self) -> DockerCommands:
+        return DockerCommands(self.resources)
+
+    def start(self) -> None:
+        super().start()
+        self.commands  # noqa: B018 - made before other threads ask for it
+        self._server = RunServer(self, self.resources.run_lock.path)
+        self._starting.close()
+        if not self.main:
+            threading.Thread(target=self._await_pause_program, daemon=True).start()
+
+    def close(self, status: int = 0, message: str | None = None) -> Ending:
+        with self._releasing:
+            if self.closed.is_set():
+                return super().close(status, message)
+            try:
+                return super().close(status, message or self._stopped)
+            except EgressError as error:
+                self._failure = error
+                raise
+            finally:
+                with suppress(EgressError):
+                    self.resources.note_log()
+                self.commands.abandon()
+                if self.main:
+                    self.main.close()
+                self._release(self.resources.plan)
+
+    def expect_commands(self) -> None:
+        with suppress(EgressError):
+            self.resources.helper  # noqa: B018 - asking for it starts it
+
+    def about(self) -> About:
+        plan, prepared = self.resources.plan, self.resources.prepared
+        return About(
+            run=prepared.run,
+            folder=str(prepared.folder.path),
+            name=plan.named.name if plan.named else None,
+            pid=os.getpid(),
+            terminal=plan.terminal,
+            detached=plan.detached,
+        )
+
+    def check_alive(self) -> None:
+        if ending := self.ending:
+            how = f"its command exited with {ending.status}" if self.main else "it was closed"
+            raise SandboxEnded(f"the sandbox has ended: {ending.message or how}")
+
+    def attach(self) -> AbstractContextManager[Process]:
+        if not self.main:
+            raise EgressError("this sandbox has no command of its own. Use `egress exec`.")
+        return self.main.attached(self._await_status)
+
+    def interrupt(self) -> None:
+        self.resources.signal(signal.SIGINT)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        api, container = self.resources.engine.api, self.resources.id
+        with self.commands.starting:
+            with explained("pause the workload"):
+                api.pause(container)
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # It has been killed meanwhile.
+                    api.unpause(container)
+
+    def publish(self, port: PublishedPort, user: str) -> None:
+        raise EgressError("not yet")
+
+    def stop(self, user: str, seconds: float) -> None:
+        """Every process gets SIGTERM, and is killed after `seconds`. Returns once it is closed."""
+        workload = self.resources
+        self._stopped = self._stopped or f"{user} ended it with `egress stop`"
+        # Not in the middle of a pause, in which its files are being read or written.
+        with self.commands.starting, suppress(EgressError):
+            if not self.ending:
+                helper.stop(workload.engine, workload.helper.id, "--all", seconds)
+        if self.main:
+            workload.kill()
+            self.closed.wait()
+        else:
+            self.close()
+        if self._failure:
+            raise self._failure
+
+    def _await_status(self) -> int:
+        self.closed.wait()
+        return self.ending.status if self.ending else STATUS["failed"]
+
+    def _await_pause_program(self) -> None:
+        try:
+            self.resources.wait()
+            self.note_death()
+        except EgressError as error:
+            self.halt("failed", str(error))
+        finally:
+            self.commands.abandon()
+
+    def _release(self, plan: RunPlan) -> None:
+        if self.closed.is_set():
+            return
+        try:
+            self._starting.close()
+            if plan.named and self._is_new:
+                cleanup.remove_files(plan.named)
+                plan.named.delete()
+        finally:
+            if plan.named:
+                plan.named.release()
+            self.closed.set()
+            if self._server:
+                self._server.close()
