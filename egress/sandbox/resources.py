@@ -14,9 +14,10 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.notices import say
-from egress.policy.model import Policy
-from egress.records import Given, HostRecord, RunOutcome, StartRecord
+from egress.policy.model import Policy, PublishedPort
+from egress.records import Given, GrantRecord, HostRecord, RunOutcome, StartRecord
 from egress.sandbox.mounts import CLIENT_FILES
+from egress.sandbox.published_ports import PublishedPorts, WorkloadLoopback
 from egress.sandbox.run_lock import RunLock
 
 # What reads keys and credentials is imported later, while the back end is at work.
@@ -76,6 +77,7 @@ class Resources(ABC):
         """A link to `OUTCOME MESSAGE`, if a limit ended the run while we were suspended."""
         self.workspace: Path | None = None
         self.gateway_client: GatewayClient | None = None
+        self.published = PublishedPorts(self.reach_workload)
         self._folder: RunFolder | None = None
 
     @abstractmethod
@@ -97,6 +99,10 @@ class Resources(ABC):
         """Has it report what it still holds. False if it is dead."""
 
     @abstractmethod
+    def reach_workload(self) -> WorkloadLoopback:
+        """Called after `build`, when the first port is published."""
+
+    @abstractmethod
     def cause_of(self, error: EgressError) -> EgressError:
         """When the engine goes or a container is killed, the step that fails is any at all."""
 
@@ -108,6 +114,10 @@ class Resources(ABC):
         """Returns once the record is in the log, with the id that it has there."""
         assert self.gateway_client
         return self.gateway_client.record(record)
+
+    def publish(self, port: PublishedPort, user: str) -> None:
+        grant = GrantRecord(action="publish", rule=str(port), user=user)
+        self.published.add(port, lambda: self.record(grant))
 
     def remember(self) -> None:
         """After `build`, and before the workload sees a dummy."""
@@ -152,13 +162,16 @@ class Resources(ABC):
 
     def _given(self) -> Given:
         settings = self.plan.policy.sandbox
-        return Given(
+        given = Given(
             workspace=settings.workspace,
             mounts=msgspec.to_builtins(list(settings.mounts)),
             host_ports=list(settings.host_ports),
             env=list(settings.env),
             credentials=list(self.prepared.dummies),
         )
+        if settings.publish:
+            given["publish"] = msgspec.to_builtins(list(settings.publish))
+        return given
 
     def _client_files(self) -> dict[str, bytes]:
         from egress.launch.clients import client_files

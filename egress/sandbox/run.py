@@ -44,10 +44,12 @@ class Run[Kind: Resources]:
         self.changes: str | None = None
         self.resources = resources
         with self.closed_on_error(), self._diagnosed():
+            resources.published.reserve(resources.plan.policy.sandbox.publish)
             resources.build(lambda halted: self.halt(halted.outcome, halted.message))
 
     def start(self) -> None:
         with self._diagnosed():
+            self.resources.published.open_reserved()
             self.resources.start()
         self._started = True
         if self.ending:
@@ -94,6 +96,7 @@ class Run[Kind: Resources]:
                 try:
                     self._seal(Ending("exited", status, message))
                 finally:
+                    self.resources.published.close()
                     self.resources.remove()
                 if self.resources.workspace and not self.resources.plan.named:
                     from egress.workspace.collect import collect

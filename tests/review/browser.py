@@ -9,10 +9,10 @@ import subprocess
 
 FLAGS = [
     "--headless",
-    "--no-sandbox",  # CI runs as root. It opens only our own files.
+    "--no-sandbox",  # CI runs as root. It opens only our own pages.
     "--disable-gpu",
     "--disable-background-networking",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
     "--remote-debugging-pipe",
 ]
 
@@ -44,11 +44,12 @@ class Browser:
         assert "error" not in answer, answer
         return answer["result"]
 
-    def open(self, path, width=1366, height=768):
+    def open(self, page, width=1366, height=768):
+        """`page` is a file's path, or a URL on localhost."""
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=page if isinstance(page, str) else page.as_uri())
         while not self.seen("Page.loadEventFired"):
             self._next()
 
@@ -59,6 +60,10 @@ class Browser:
         result = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in result, result
         return result["result"].get("value")
+
+    def title(self):
+        """Unlike `value`, it can be asked while a page reloads."""
+        return self.call("Target.getTargetInfo")["targetInfo"]["title"]
 
     def each(self, selector, expression="e.innerText"):
         return self.value(f"[...document.querySelectorAll({selector!r})].map(e => {expression})")

@@ -93,6 +93,7 @@ class ContainerRun(Run[SingleContainer]):
             pid=os.getpid(),
             terminal=plan.terminal,
             detached=plan.detached,
+            ports=tuple((each.host_port, each.port) for each in self.resources.published.ports),
         )
 
     def check_alive(self) -> None:
@@ -121,7 +122,7 @@ class ContainerRun(Run[SingleContainer]):
                     api.unpause(container)
 
     def publish(self, port: PublishedPort, user: str) -> None:
-        raise EgressError("not yet")
+        self.resources.publish(port, user)
 
     def stop(self, user: str, seconds: float) -> None:
         """Every process gets SIGTERM, and is killed after `seconds`. Returns once it is closed."""

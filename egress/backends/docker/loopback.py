@@ -11,8 +11,8 @@ from egress.backends.docker.engine import bind
 from egress.backends.docker.gateway_containers import Attached, OwnContainers
 from egress.backends.docker.images.catalog import python
 from egress.errors import EgressError
-from egress.gateway.control import socket_address
 from egress.in_container.loopback import FAMILIES
+from egress.unix_sockets import socket_address
 
 ROLE = "loopback"
 FOLDER, SOCKET = "/egress/loopback", "sockets.sock"

@@ -12,13 +12,14 @@ import pytest
 from egress.audit.keys import key_directory
 from egress.sandbox.run_lock import run_locks_directory
 from tests.backends.docker.support import container, copy_of, remains
-from tests.support.cli import EGRESS, egress, environment, read_env, read_records
+from tests.support.cli import EGRESS, egress, environment, execute, read_env, read_records
 from tests.support.contents import PARTS, places_of
 from tests.support.docker import docker
-from tests.support.waiting import wait_for
+from tests.support.waiting import free_port, wait_for
 
 pytestmark = pytest.mark.docker
 POLICY = {"allow": ["api.test"]}
+CURL_CANNOT_CONNECT = 7
 WAITS = {"image": "egress-workload", "command": "sleep 600", "stop_signal": "SIGKILL"}
 
 
@@ -250,3 +251,15 @@ def test_a_service_has_a_name_and_its_apt_is_pointed_at_the_policys_mirror(proje
     run = project.up({"registries": {"apt": {"url": "http://mirror.test/debian"}}})
     assert "user=egress" in run.stdout, run.stderr
     assert "http://mirror.test/debian" in run.stdout
+
+
+def test_a_services_port_is_published_by_the_policy(project):
+    port = free_port()
+    project.write({"web": WAITS | {"command": "python3 -m http.server 8000"}})
+    start = started(project, {"sandbox": {"publish": f"{port}:8000"}})
+    assert start["grants"]["publish"] == [{"host_port": port, "port": 8000}]
+    fetch = ["curl", "-fsS", "--noproxy", "*", f"http://localhost:{port}/"]
+    wait_for(lambda: execute(fetch).status == 0, "the server")
+    assert project.compose("down").status == 0
+    assert ending(project)["outcome"] == "exited"
+    wait_for(lambda: execute(fetch).status == CURL_CANNOT_CONNECT, "the port to close")
