@@ -95,17 +95,17 @@ def test_one_host_port_leads_to_one_port(published, port):
 
 def test_a_connection_past_the_bound_waits_its_turn(published, port, server):
     published.add(port, lambda: None)
-    with connect(port) as first, server.accept()[0] as first_served:
-        with connect(port), server.accept()[0], connect(port) as third:
-            third.sendall(b"third")
-            server.settimeout(0.3)
-            with pytest.raises(TimeoutError):
-                server.accept()
-            first.close()
-            first_served.close()
-            server.settimeout(30)
-            with server.accept()[0] as served:
-                assert served.recv(10) == b"third"
+    first, first_served = connect(port), server.accept()[0]
+    with first, first_served, connect(port), server.accept()[0], connect(port) as third:
+        third.sendall(b"third")
+        server.settimeout(0.3)
+        with pytest.raises(TimeoutError):
+            server.accept()
+        first.close()
+        first_served.close()
+        server.settimeout(30)
+        with server.accept()[0] as served:
+            assert served.recv(10) == b"third"
 
 
 def test_closing_ends_the_port_and_its_connections(published, port, server):

@@ -36,7 +36,7 @@ _NAMES = "only the gateway answers names. For a fixed address, use upstream.host
 REASONS = {
     "networks": f"{_NETWORK}. Services reach each other by name without it",
     "network_mode": f"{_NETWORK}. Only `none` is taken",
-    "ports": f"a published port carries data both ways, so {_NETWORK}",
+    "ports": f"{_NETWORK}. For a recorded port on loopback, use the policy's sandbox.publish",
     "external_links": _NETWORK,
     "links": "services reach each other by name without it",
     "logging": "a driver other than json-file, local or none sends the output elsewhere",
