@@ -17,6 +17,7 @@ class Process(NamedTuple):
     pid: int
     parent: int
     session: int
+    started: int
     marker: str | None
     is_pause_program: bool
     is_at_a_prompt: bool
@@ -40,4 +41,5 @@ def _read(folder: Path) -> Process:
     command = os.fsdecode((folder / "cmdline").read_bytes())
     at_prompt = group == foreground and bool(_SHELL.fullmatch(command))
     is_pause_program = command == f"{PAUSE_PROGRAM}\0"
-    return Process(int(folder.name), int(parent), int(session), marker, is_pause_program, at_prompt)
+    numbers = int(folder.name), int(parent), int(session), int(status[19])
+    return Process(*numbers, marker, is_pause_program, at_prompt)

@@ -2,9 +2,11 @@
 
 usage: python -m egress.in_container.stop NAME=VALUE
        python -m egress.in_container.stop --all SECONDS
+       python -m egress.in_container.stop --first SIGNAL
 
 The first kills the command that has that variable, with all that it started. Children that cleared
 it are found by parent or session. The second sends SIGTERM to all, and waits until they have ended.
+The third signals the command that the engine started first, and not its children.
 """
 
 import os
@@ -34,6 +36,11 @@ def terminate_all(seconds: float) -> None:
         time.sleep(0.05)
 
 
+def signal_first(number: int) -> None:
+    started = [(p.started, p.pid) for p in processes() if not p.parent and not p.is_pause_program]
+    _signal({pid for _, pid in sorted(started)[:1]}, number)
+
+
 def _family(marker: str, known: set[int]) -> set[int]:
     return {p.pid for p in processes() if p.marker == marker or {p.parent, p.session} & known}
 
@@ -51,5 +58,7 @@ def _signal(pids: set[int], number: int) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "--all":
         terminate_all(float(sys.argv[2]))
+    elif sys.argv[1] == "--first":
+        signal_first(int(sys.argv[2]))
     else:
         kill_command(sys.argv[1])

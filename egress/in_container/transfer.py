@@ -23,7 +23,7 @@ PIECE = 2**20
 
 def enter(uid: int, gid: int) -> None:
     # All of the workload's processes have the same root. The oldest is least likely to end now.
-    oldest = min(processes(), key=lambda process: (not process.is_pause_program, process.pid))
+    oldest = min(processes(), key=lambda process: process.started)
     sys.meta_path.clear()  # From here on, an import would find the workload's files.
     os.chdir(f"/proc/{oldest.pid}/root")
     os.chroot(".")

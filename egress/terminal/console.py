@@ -8,11 +8,10 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from types import FrameType
 
 from egress.backends.docker.container_run import ContainerRun
-from egress.backends.docker.engine import Streams
 from egress.backends.docker.gateway_containers import KILLED
 from egress.backends.docker.limits import GRACE_SECONDS
 from egress.backends.docker.main_command import MainCommand
-from egress.backends.docker.single_container import SingleContainer
+from egress.backends.docker.workload import Workload
 from egress.notices import say
 from egress.sandbox.run import CannotRun, Ending
 from egress.terminal import tty
@@ -54,10 +53,10 @@ def run_attached(run: ContainerRun, prompt: Prompt | None) -> Ending:
 
     def stay(main: MainCommand) -> None:
         with tty.raw(terminal):
-            _start(run)
+            _start(run, main)
             if terminal:
-                _follow_size(run.resources, prompt)
-            in_background(_pass_input, main.streams, prompt)
+                _follow_size(main, prompt)
+            in_background(_pass_input, main, prompt)
             with closing(prompt) if prompt else nullcontext():
                 _pass_output(main, run, prompt)
 
@@ -68,9 +67,9 @@ def run_detached(run: ContainerRun, leave: Callable[[], None]) -> Ending:
     """Calls `leave` once the workload has started. The end of its output is kept in a file."""
 
     def stay(main: MainCommand) -> None:
-        _start(run)
+        _start(run, main)
         if run.resources.plan.terminal:
-            tty.pass_size(run.resources.resize)
+            tty.pass_size(main.resize)
         leave()
         kept = bytearray()
         for _, piece in main:
@@ -88,7 +87,7 @@ def _to_its_end(run: ContainerRun, stay: Callable[[MainCommand], None]) -> Endin
     with run.closed_on_error():
         try:
             stay(run.main)
-            status = workload.wait()
+            status = run.main.wait()
             if status == KILLED and workload.ran_out_of_memory():
                 say("the workload ran out of memory (see --memory)")
         except CannotRun as error:
@@ -96,10 +95,10 @@ def _to_its_end(run: ContainerRun, stay: Callable[[MainCommand], None]) -> Endin
     return run.close(status, message)
 
 
-def _start(run: ContainerRun) -> None:
+def _start(run: ContainerRun, main: MainCommand) -> None:
     signals = _note_signals()
     run.start()
-    in_background(_pass_signals, signals, run.resources)
+    in_background(_pass_signals, signals, main)
 
 
 def _note_signals() -> int:
@@ -109,18 +108,21 @@ def _note_signals() -> int:
     return noted
 
 
-def _pass_signals(noted: int, workload: SingleContainer) -> None:
+def _pass_signals(noted: int, main: MainCommand) -> None:
     """A second Ctrl-C, or ten seconds after a request to end, kills."""
     interrupted = False
     while True:
         (number,) = os.read(noted, 1)
-        workload.signal(signal.SIGKILL if number == signal.SIGINT and interrupted else number)
+        if number == signal.SIGINT and interrupted:
+            main.workload.kill()
+        else:
+            main.signal(number)
         interrupted |= number == signal.SIGINT
         if number in (signal.SIGTERM, signal.SIGHUP):
-            _kill_after_grace(workload)
+            _kill_after_grace(main.workload)
 
 
-def _kill_after_grace(workload: SingleContainer) -> None:
+def _kill_after_grace(workload: Workload) -> None:
     timer = threading.Timer(GRACE_SECONDS, workload.kill)
     timer.daemon = True
     timer.start()
@@ -134,21 +136,21 @@ def _handle(
             signal.signal(number, handler)
 
 
-def _follow_size(workload: SingleContainer, prompt: Prompt | None) -> None:
-    tty.pass_size(workload.resize)
-    signal.signal(signal.SIGWINCH, lambda *_: in_background(tty.pass_size, workload.resize))
+def _follow_size(main: MainCommand, prompt: Prompt | None) -> None:
+    tty.pass_size(main.resize)
+    signal.signal(signal.SIGWINCH, lambda *_: in_background(tty.pass_size, main.resize))
     if prompt:
-        prompt.redraw = lambda: in_background(tty.redraw, workload.resize)
+        prompt.redraw = lambda: in_background(tty.redraw, main.resize)
 
 
-def _pass_input(streams: Streams, prompt: Prompt | None) -> None:
+def _pass_input(main: MainCommand, prompt: Prompt | None) -> None:
     typed = os.isatty(0)
     if prompt and not typed:
         in_background(prompt.listen)
     with suppress(OSError):
         for data in tty.input_pieces():
-            streams.write(prompt.filter_keys(data) if prompt and typed else data)
-    streams.end_input()
+            main.write(prompt.filter_keys(data) if prompt and typed else data)
+    main.end_input()
     if prompt and typed:
         prompt.listen()
 
@@ -164,7 +166,7 @@ def _pass_output(main: MainCommand, run: ContainerRun, prompt: Prompt | None) ->
         except BrokenPipeError:
             # The reader has left, as `head` does.
             closed.add(descriptor)
-            run.resources.signal(signal.SIGPIPE)
+            main.signal(signal.SIGPIPE)
             _kill_after_grace(run.resources)
         except OSError as error:
             closed.add(descriptor)

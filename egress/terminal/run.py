@@ -17,7 +17,6 @@ from egress.terminal.background import fork_to_background
 from egress.terminal.console import exiting_on_signals, run_attached, run_detached
 from egress.terminal.feed import Watch, print_summary
 from egress.terminal.prompt import Prompt
-from egress.terminal.tty import in_background
 
 
 def run_in_terminal(plan: RunPlan, *, fail_on: str | None, summary: Path | None) -> int:
@@ -48,8 +47,6 @@ def _run_in_background(plan: RunPlan, summary: Path | None) -> int:
             say(f"{name} runs in the background. See `egress watch {name}` and `egress ps`")
             print(prepared.run)
             detach(prepared.folder.notices)
-            # Now, so that the first `egress exec` need not wait for it.
-            in_background(run.expect_commands)
 
         ending = run_detached(run, leave)
     return conclude(run, ending, fail_on=None, summary=summary)

@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
+from msgspec.structs import replace
+
 from egress.backends.docker import helper
 from egress.backends.docker.account import Account, choose_account
-from egress.backends.docker.engine import NO_DETACH_KEYS, Streams, explained
+from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import Execs, RunningCommand
 from egress.backends.docker.files import ImageContent
 from egress.backends.docker.workload import Workload
@@ -37,13 +39,13 @@ class DockerCommands(Commands):
 
     def __init__(self, workload: Workload) -> None:
         self._workload, self._engine = workload, workload.engine
-        self._execs = Execs(workload.engine)
+        self.execs = Execs(workload.engine)
         self.starting = threading.Lock()
         """Whoever pauses the container holds it, as the engine would refuse a command then."""
 
     def abandon(self) -> None:
         """The container has ended."""
-        self._execs.abandon()
+        self.execs.abandon()
 
     @contextmanager
     def start(self, command: Command) -> Iterator[Process]:
@@ -65,19 +67,11 @@ class DockerCommands(Commands):
 
         beside.tell(f"begin {marker}")
         try:
-            with self.starting, explained("start a command"):
-                job = self._engine.api.exec_create(
-                    workload.id,
-                    words,
-                    stdin=command.has_input,
-                    tty=command.terminal,
-                    user=account.ids,
-                    environment=[*(f"{name}={value}" for name, value in env.items()), marker],
-                    workdir=folder,
-                    detach_keys=NO_DETACH_KEYS,
-                )["Id"]
-                streams = self._engine.start_exec(job, terminal=command.terminal)
-            running = RunningCommand(self._execs, job, streams, beside.id, marker)
+            env[MARKER] = marker.partition("=")[2]
+            asked = replace(command, words=words, env=env, folder=folder)
+            with self.starting:
+                job, streams = self.execs.start(workload.id, asked, account.ids)
+            running = RunningCommand(self.execs, job, streams, beside.id, marker)
             with running.followed(command.timeout):
                 yield running
                 end = running.wait()
@@ -145,11 +139,11 @@ class DockerCommands(Commands):
                 else:
                     errors.extend(piece)
 
-        with closing(streams), self._execs.holding(streams):
+        with closing(streams), self.execs.holding(streams):
             yield streams, (output := standard_output())
             for _ in output:
                 pass
-            status = self._execs.await_status(job)
+            status = self.execs.await_status(job)
         if status:
             said = errors.decode(errors="replace").strip()
             raise FileError(_why(said, status, *more), int(said) if said.isdigit() else None)

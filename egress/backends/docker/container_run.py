@@ -10,7 +10,7 @@ from functools import cached_property
 from egress.backends.docker import cleanup, helper
 from egress.backends.docker.commands import DockerCommands
 from egress.backends.docker.engine import explained
-from egress.backends.docker.main_command import MainCommand
+from egress.backends.docker.main_command import ContainersProcess, FirstCommand, MainCommand
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import STATUS, EgressError
 from egress.policy.model import PublishedPort
@@ -46,7 +46,7 @@ class ContainerRun(Run[SingleContainer]):
                 self.resources.note_log()
                 self.resources.remember()
                 self._is_new = False
-                self.main = None if plan.command is None else MainCommand(self.resources)
+                self.main = self._main_command()
         except BaseException:
             self._release(plan)
             raise
@@ -58,10 +58,12 @@ class ContainerRun(Run[SingleContainer]):
     def start(self) -> None:
         super().start()
         self.commands  # noqa: B018 - made before other threads ask for it
+        if self.resources.only_waits:
+            threading.Thread(target=self._await_pause_program, daemon=True).start()
+        if self.main:
+            self.main.start()
         self._server = RunServer(self, self.resources.run_lock.path)
         self._starting.close()
-        if not self.main:
-            threading.Thread(target=self._await_pause_program, daemon=True).start()
 
     def close(self, status: int = 0, message: str | None = None) -> Ending:
         with self._releasing:
@@ -79,10 +81,6 @@ class ContainerRun(Run[SingleContainer]):
                 if self.main:
                     self.main.close()
                 self._release(self.resources.plan)
-
-    def expect_commands(self) -> None:
-        with suppress(EgressError):
-            self.resources.helper  # noqa: B018 - asking for it starts it
 
     def about(self) -> About:
         plan, prepared = self.resources.plan, self.resources.prepared
@@ -107,7 +105,8 @@ class ContainerRun(Run[SingleContainer]):
         return self.main.attached(self._await_status)
 
     def interrupt(self) -> None:
-        self.resources.signal(signal.SIGINT)
+        if self.main:
+            self.main.signal(signal.SIGINT)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -140,6 +139,14 @@ class ContainerRun(Run[SingleContainer]):
         if self._failure:
             raise self._failure
 
+    def _main_command(self) -> MainCommand | None:
+        workload = self.resources
+        if workload.plan.command is None:
+            return None
+        if workload.only_waits:
+            return FirstCommand(workload, self.commands.execs)
+        return ContainersProcess(workload)
+
     def _await_status(self) -> int:
         self.closed.wait()
         return self.ending.status if self.ending else STATUS["failed"]
@@ -147,7 +154,8 @@ class ContainerRun(Run[SingleContainer]):
     def _await_pause_program(self) -> None:
         try:
             self.resources.wait()
-            self.note_death()
+            if not self.resources.was_killed:
+                self.note_death()
         except EgressError as error:
             self.halt("failed", str(error))
         finally:

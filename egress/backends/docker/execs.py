@@ -7,14 +7,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from egress.backends.docker import helper
-from egress.backends.docker.engine import DockerEngine, Streams, explained
+from egress.backends.docker.engine import NO_DETACH_KEYS, DockerEngine, Streams, explained
 from egress.backends.docker.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
 from egress.errors import EgressError
-from egress.sandbox.commands import STDERR, Exit
+from egress.sandbox.commands import STDERR, Command, Exit
 
 TIMED_OUT = 124
 NOT_STARTED = b"OCI runtime exec failed"
 """The engine reports a command that it could not start as if the command had printed this."""
+
+
+class ContainerEnded(EgressError):
+    """The engine may never say how its commands ended."""
 
 
 class Execs:
@@ -30,12 +34,43 @@ class Execs:
         for streams in self._open.copy():
             streams.close()
 
+    def start(self, container: str, command: Command, ids: str) -> tuple[str, Streams]:
+        """Gives the engine's id for it, and its streams."""
+        with explained("start a command"):
+            job = self.engine.api.exec_create(
+                container,
+                command.words,
+                stdin=command.has_input,
+                tty=command.terminal,
+                user=ids,
+                environment=command.env,
+                workdir=command.folder,
+                detach_keys=NO_DETACH_KEYS,
+            )["Id"]
+        return job, self.engine.start_exec(job, terminal=command.terminal)
+
+    def await_start(self, job: str) -> dict[str, Any]:
+        """The engine hands over the streams before there is a process."""
+        return self.await_state(job, lambda state: state["Pid"] or _has_ended(state))
+
+    def did_not_start(self, job: str) -> bool:
+        state = self.await_start(job)
+        return not state["Pid"] and state["ExitCode"] in (NOT_RUNNABLE, NOT_FOUND)
+
+    def resize(self, job: str, columns: int, rows: int) -> None:
+        with suppress(OSError, EgressError):
+            self.await_start(job)
+            self.engine.api.exec_resize(job, height=rows, width=columns)
+
+    def hold(self, streams: Streams) -> None:
+        self._open.add(streams)
+        if self._gone.is_set():
+            streams.close()
+
     @contextmanager
     def holding(self, streams: Streams) -> Iterator[None]:
-        self._open.add(streams)
         try:
-            if self._gone.is_set():
-                streams.close()
+            self.hold(streams)
             yield
         finally:
             self._open.discard(streams)
@@ -51,7 +86,7 @@ class Execs:
             if wanted(state):
                 return state
             time.sleep(pause := min(pause * 2, 0.25))
-        raise EgressError("the sandbox ended first")
+        raise ContainerEnded("the sandbox ended first")
 
 
 class RunningCommand:
@@ -88,7 +123,7 @@ class RunningCommand:
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         pieces = iter(self._streams)
         for stream, piece in pieces:
-            if piece.startswith(NOT_STARTED) and self._did_not_start():
+            if piece.startswith(NOT_STARTED) and self._execs.did_not_start(self._job):
                 said = (piece + b"".join(rest for _, rest in pieces)).decode(errors="replace")
                 failure = cannot_run(said)
                 self._exit = Exit(failure.status) if failure else None
@@ -98,9 +133,7 @@ class RunningCommand:
         yield from pieces
 
     def resize(self, columns: int, rows: int) -> None:
-        with suppress(OSError, EgressError):
-            self._await_start()
-            self._execs.engine.api.exec_resize(self._job, height=rows, width=columns)
+        self._execs.resize(self._job, columns, rows)
 
     def cancel(self) -> None:
         if not self._exit:
@@ -118,14 +151,6 @@ class RunningCommand:
             self._exit = Exit(TIMED_OUT, True) if self._expired else Exit(state["ExitCode"])
         return self._exit
 
-    def _did_not_start(self) -> bool:
-        state = self._await_start()
-        return not state["Pid"] and state["ExitCode"] in (NOT_RUNNABLE, NOT_FOUND)
-
-    def _await_start(self) -> dict[str, Any]:
-        """The engine hands over the streams before there is a process."""
-        return self._execs.await_state(self._job, lambda state: state["Pid"] or _has_ended(state))
-
     def _expire(self) -> None:
         self._expired = True
         self._kill()
@@ -134,7 +159,7 @@ class RunningCommand:
         with self._killing:
             try:
                 with suppress(EgressError):
-                    self._await_start()
+                    self._execs.await_start(self._job)
                     helper.stop(self._execs.engine, self._helper, self._marker)
             finally:
                 self._streams.close()

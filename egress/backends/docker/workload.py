@@ -60,11 +60,16 @@ def cannot_run(explanation: str) -> CannotRun | None:
 
 
 class Workload(DockerResources):
-    """With no command in its plan the container only waits, for commands to be run beside it."""
+    """The container of a named sandbox, or of one with no command, only waits.
+
+    Its commands are run beside the pause program, each as its own user. The container's user is
+    then root, as the engine gives a command that is root no more capabilities than that one has.
+    """
 
     def __init__(self, plan: RunPlan) -> None:
         super().__init__(plan)
-        self._ended = False
+        self.only_waits = plan.command is None or plan.named is not None
+        self.was_killed = self._ended = False
         self._default_image = not plan.policy.sandbox.image
         self._resumed = False
         """Whether the image is an earlier start's container, and so has its user and home."""
@@ -79,8 +84,9 @@ class Workload(DockerResources):
         images = Images(engine, notify=plan.notify)
         image = self._find_image(images)
         self.own = OwnContainers(engine, self.run_lock, images.gateway())
-        own_command = [*(image.config.get("Entrypoint") or ()), *(image.config.get("Cmd") or ())]
-        if plan.command == [] and not any(own_command):
+        self.entry_point = list(filter(None, image.config.get("Entrypoint") or ()))
+        self.images_command = list(image.config.get("Cmd") or ())
+        if plan.command == [] and not any([*self.entry_point, *self.images_command]):
             raise EgressError("the image has no command of its own. Give one after `--`.")
         self.account = later(self._choose_account, image).result()
         self._prepare(files := self._settings_in(image))
@@ -90,7 +96,7 @@ class Workload(DockerResources):
         self._begin_gateway_and_tripwire()
         granting = later(self._grant_files)
         later(self.tripwire.start).result()
-        starting_helper = later(lambda: self.helper.id) if plan.command is None else None
+        starting_helper = later(lambda: self.helper.id) if self.only_waits else None
 
         def create_workload() -> None:
             # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
@@ -122,6 +128,7 @@ class Workload(DockerResources):
                 raise (cannot_run(str(error.explanation)) or error) from None
 
     def kill(self) -> None:
+        self.was_killed = True
         self.signal(signal.SIGKILL)
 
     def signal(self, number: int) -> None:
@@ -129,10 +136,6 @@ class Workload(DockerResources):
         if not self._ended:
             with suppress(OSError):
                 self.engine.api.kill(self.id, int(number))
-
-    def resize(self, columns: int, rows: int) -> None:
-        with suppress(OSError):
-            self.engine.api.resize(self.id, height=rows, width=columns)
 
     def wait(self) -> int:
         with explained("wait for the workload"):
@@ -234,19 +237,18 @@ class Workload(DockerResources):
         self.working_folder: str = WORKSPACE if self.workspace else folder
         clients = self.run_lock.folder("clients")
         clients.chmod(0o755)
-        words = list(map(self.with_dummies, plan.command or ()))
-        process: dict[str, Any] = {"Cmd": words, "OpenStdin": True, "StdinOnce": not plan.detached}
-        if plan.command is None:
+        self.words = list(map(self.with_dummies, plan.command or ()))
+        process: dict[str, Any] = {"Cmd": self.words, "User": account.ids, "Tty": plan.terminal}
+        process |= {"OpenStdin": True, "StdinOnce": True}
+        if self.only_waits:
             provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
-            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": []}
+            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": [], "User": "0:0"}
         self.id = self.engine.create(
             self.run_lock.name("workload"),
             image=image.id,
             Labels=self._labels(image),
-            User=account.ids,
             Env=[f"{name}={value}" for name, value in env.items()],
             WorkingDir=self.working_folder,
-            Tty=plan.terminal,
             host=self._confinement() | {"Mounts": self._mounts},
             **process,
         )
@@ -264,11 +266,9 @@ class Workload(DockerResources):
         return mounts
 
     def _confinement(self) -> dict[str, Any]:
-        plan, limits = self.plan, self.plan.policy.sandbox.limits
-        # Only a process that the engine starts as root gets them, so `exec --user root` works.
-        may_be_root = self.account.uid == 0 or plan.named or plan.command is None
+        limits = self.plan.policy.sandbox.limits
         return CONFINED | {
-            "CapAdd": list(ROOT_CAPABILITIES) if may_be_root else [],
+            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 or self.only_waits else [],
             "NetworkMode": f"container:{self.tripwire.id}",
             # The kernel kills the workload when the tripwire ends, whatever became of us.
             "PidMode": f"container:{self.tripwire.id}",

@@ -195,3 +195,21 @@ def test_attach_shares_the_commands_streams_and_gives_its_status():
     second = egress("attach", "box", input="two\nend\n")
     assert (second.status, second.stdout) == (9, "got two\n")
     assert await_end()["status"] == 9
+
+
+def test_its_command_has_the_streams_signals_and_user_of_any_run(tmp_path):
+    script = "trap 'id -u; grep CapEff /proc/self/status; exit 4' USR1; echo up; read x; echo $x"
+    with running(tmp_path / "run", f"{script}; sleep 600 & wait", "--name", "box") as process:
+        print("typed", file=process.stdin, flush=True)
+        assert process.stdout.readline() == "typed\n"
+        assert egress("exec", "-d", "box", "sleep", "600").status == 0
+        process.send_signal(signal.SIGUSR1)
+        user, _, capabilities = process.stdout.read().split()
+        assert (process.wait(60), user != "0", capabilities) == (4, True, "0" * 16)
+    assert egress("run", "--name", "box", "cat", input="piped").stdout == "piped"
+
+
+def test_running_out_of_memory_is_said():
+    run = egress("run", "--name", "box", "--memory", "50MB", "python3", "-c", "b'x' * 10**9")
+    assert run.status == 137
+    assert "ran out of memory" in run.stderr
