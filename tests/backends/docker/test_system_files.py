@@ -1,6 +1,8 @@
 """The CA at the places where clients look that read no variable."""
 
 import ssl
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,18 +10,28 @@ from cryptography import x509
 
 from egress.addons.engine.authority import Authority
 from egress.backends.docker.files import FileEntry, outside
-from egress.backends.docker.system_files import CODEX_SETTINGS, TrustStores, additions, bundles
+from egress.backends.docker.system_files import (
+    CODEX_SETTINGS,
+    TrustStores,
+    additions,
+    bundles,
+    with_ca,
+)
 from egress.sandbox import nss
 from tests.support.cli import execute
 
 IMAGE = TrustStores({"/certs/all.pem": b"its own"}, "/certs", "/anchors", True, False)
 
 
+@pytest.mark.parametrize("renewed", [False, True])
 @pytest.mark.parametrize("trusted", [True, False])
-def test_chromium_trusts_what_the_database_holds(ca, origin, tmp_path, trusted):
-    pem = Path(ca.path).read_text() if trusted else Authority("other").pem
+def test_chromium_trusts_what_the_database_holds(ca, origin, tmp_path, trusted, renewed):
+    pems = [Path(ca.path).read_text(), Authority("other").pem][:: 1 if trusted else -1]
+    now, before = (x509.load_pem_x509_certificate(pem.encode()) for pem in pems)
     (folder := tmp_path / ".pki/nssdb").mkdir(parents=True)
-    (folder / "cert9.db").write_bytes(nss.database(x509.load_pem_x509_certificate(pem.encode())))
+    (folder / "cert9.db").write_bytes(
+        nss.renewed(nss.database(before), now) if renewed else nss.database(now)
+    )
     only_ours = "--host-resolver-rules=MAP api.test 127.0.0.1, MAP * ~NOTFOUND"
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", only_ours]
     command = ["chromium", *flags, "--dump-dom", origin.url("api.test")]
@@ -50,3 +62,45 @@ def test_nothing_is_written_into_a_mount():
         ("/etc/ssl/certs/a.0", "/etc/ssl2/b", "/etc/passwd"), FileEntry(b"", 0o644)
     )
     assert list(outside(["/etc/ssl/", "/etc/passwd"], entries)) == ["/etc/ssl2/b"]
+
+
+def test_a_sandboxs_new_ca_takes_the_place_of_its_last_and_of_no_other():
+    first, second = (Authority(run, sandbox="shop").pem for run in ("1", "2"))
+    own, added = (Authority(run).pem.encode() for run in ("own", "added"))
+    assert with_ca(with_ca(own, first), second) == with_ca(own, second)
+    bundle = with_ca(with_ca(own, first) + added, second)
+    assert bundle == with_ca(own + b"\n" + added, second)
+
+
+def changed(database, *statements):
+    with closing(sqlite3.connect(":memory:", autocommit=True)) as db:
+        db.deserialize(database)
+        for statement in statements:
+            db.execute(statement)
+        return db.serialize()
+
+
+def test_renewing_a_database_keeps_the_users_entries_and_runs_none_of_its_code():
+    old, new = (x509.load_pem_x509_certificate(Authority(run).pem.encode()) for run in "12")
+    used = changed(
+        nss.database(old),
+        "INSERT INTO nssPublic (id, a3) VALUES (7, 'mine')",
+        "CREATE TRIGGER t AFTER INSERT ON nssPublic BEGIN DELETE FROM nssPublic; END",
+    )
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.deserialize(nss.renewed(used, new))
+        rows = db.execute("SELECT a3, a81 FROM nssPublic ORDER BY id").fetchall()
+    assert rows == [("mine", None), *[(b"Egress", new.issuer.public_bytes())] * 2]
+
+
+def test_a_database_that_is_damaged_or_not_ours_is_left_alone():
+    ca = x509.load_pem_x509_certificate(Authority("1").pem.encode())
+    ours = nss.database(ca)
+    for database in (
+        b"not a database" * 100,
+        ours[:5000],
+        changed(ours, "UPDATE nssPublic SET a3 = 'mine'"),
+        changed(ours, "INSERT INTO nssPublic (id) VALUES ('no number')"),
+        changed(ours, "DROP TABLE nssPublic", "CREATE VIEW nssPublic AS SELECT 1 AS a3"),
+    ):
+        assert nss.renewed(database, ca) is None

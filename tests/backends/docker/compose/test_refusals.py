@@ -127,5 +127,6 @@ def test_bad_input_names_its_cause(project):
     project.write({"agent": {"image": "no-such-image.test/none"}})
     assert "service agent: the image" in refusal(project)
     assert "sandbox.workspace" in refusal(project, {"sandbox": {"workspace": "."}})
+    assert "sandbox.setup is for" in refusal(project, {"sandbox": {"setup": ["true"]}})
     project.env["PATH"] = str(project.path)
     assert "Install Docker Compose" in refusal(project)
