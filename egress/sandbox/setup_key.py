@@ -15,8 +15,6 @@ _PLACES = ("source", "lockfiles")
 
 def setup_key(policy: Policy, steps: Sequence[str], base: str) -> str:
     """Of all that could decide what the steps install. A new part of a policy counts by default."""
-    from egress.launch.prepare import read_script  # Slow to import.
-
     given = policy.sandbox
     sandbox = SandboxSettings(host_ports=given.host_ports)
     rules = replace(policy, task=None, files=(), includes=(), addons=(), sandbox=sandbox)
@@ -26,9 +24,15 @@ def setup_key(policy: Policy, steps: Sequence[str], base: str) -> str:
         list(steps),
         given.env,
         _without_places(msgspec.to_builtins(rules)),
-        [hashlib.sha256(read_script(path).source).hexdigest() for path in policy.addons],
+        list(map(_digest_of_script, policy.addons)),
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _digest_of_script(path: str) -> str:
+    from egress.launch.prepare import read_script  # Slow to import, and seldom needed.
+
+    return hashlib.sha256(read_script(path).source).hexdigest()
 
 
 def _without_places(value: object) -> object:

@@ -43,7 +43,7 @@ def test_the_content_of_a_lock_file_and_of_a_script_counts(tmp_path):
     policy = {"registries": {"pypi": PYPI | {"lockfile": str(lock)}}, "addons": [str(script)]}
     keys = set()
     for pin, source in (("uv==1", ""), ("uv==2", ""), ("uv==2", "x = 1")):
-        lock.write_text(pin)
+        lock.write_text(f"{pin} --hash=sha256:{bytes(32).hex()}")
         script.write_text(source)
         keys.add(key(policy))
     assert len(keys) == 3

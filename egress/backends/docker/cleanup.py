@@ -1,4 +1,7 @@
-"""Removing what a run made in the engine: at its end, or later if it was killed."""
+"""Removing what a run made in the engine: at its end, or later if it was killed.
+
+usage: python -m egress.backends.docker.cleanup RUN_LOCK...
+"""
 
 import hashlib
 import shutil
@@ -98,8 +101,8 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     if in_passing:
         named = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
         paths -= named
-        if not all(map(is_held, named)):
-            _clean_in_the_background()
+        if dead := [path for path in named if not is_held(path)]:
+            _remove_in_the_background(dead)
     removed, problems = [], []
     for path in sorted(paths):
         try:
@@ -119,10 +122,10 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     return removed
 
 
-def _clean_in_the_background() -> None:
+def _remove_in_the_background(paths: list[Path]) -> None:
     # By a shell that returns at once, so that there is no child to wait for.
     # -P: the current folder may be one that a workload can write modules in.
-    clean = (sys.executable, "-P", "-m", "egress", "clean")
+    clean = (sys.executable, "-P", "-m", __name__, *paths)
     start_detached("/bin/sh", "-c", '"$@" &', "sh", *clean).communicate()
 
 
@@ -170,3 +173,15 @@ def collect_if_dead(folder: RunFolder) -> None:
     with closing(DockerEngine()) as engine, locked(run_locks_directory().parent):
         if path := locks_by_folder().get(folder.path.resolve()):
             _remove_if_dead(engine, path, own=True)
+
+
+def main(*run_locks: str) -> None:
+    with closing(DockerEngine()) as engine:
+        for path in map(Path, run_locks):
+            with suppress(EgressError, OSError, Taken):  # `egress clean` would say what went wrong.
+                own = path.parent == run_locks_directory().resolve()
+                _remove_if_dead(engine, path, own, wait=False)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from egress.backends.docker.account import Account
 from egress.backends.docker.files import FileEntry, ImageContent
+from egress.errors import EgressError
 from egress.launch.prepare import SYSTEM_BUNDLES
 from egress.sandbox import nss
 
@@ -48,12 +49,19 @@ class TrustStores(Struct, frozen=True):
 
 
 def trust_stores(image: ImageContent, account: Account, *, resumed: bool = False) -> TrustStores:
+    def content(path: str) -> bytes:
+        try:
+            return image.read(path).get(path, b"")
+        except EgressError:
+            if resumed:  # Whatever a workload has put there must not keep it from starting again.
+                return b""
+            raise
+
     def read() -> TrustStores:
-        path = f"{account.home}/{NSS_DATABASE}"
-        database = image.read(path).get(path, b"") if resumed else b""
+        database = content(f"{account.home}/{NSS_DATABASE}") if resumed else b""
         certificates = image.resolve(CERTIFICATES) or CERTIFICATES
         found = filter(None, dict.fromkeys(map(image.resolve, BUNDLES)))
-        bundles = {path: text for path in found if (text := image.read(path).get(path))}
+        bundles = {path: text for path in found if (text := content(path))}
         return TrustStores(
             bundles=bundles or {f"{certificates}/ca-certificates.crt": b""},
             certificates=certificates,

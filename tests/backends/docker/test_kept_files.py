@@ -18,7 +18,7 @@ from egress.errors import EgressError
 from egress.sandbox.named import Choices, NamedSandbox
 from egress.sandbox.named_plan import plan_named
 from egress.sandbox.run import Run
-from tests.backends.docker.support import container, remains, running
+from tests.backends.docker.support import remains, running
 from tests.support.cli import egress, execute
 from tests.support.docker import docker
 from tests.support.waiting import wait_for
@@ -77,7 +77,6 @@ def killed(name, tmp_path, script):
     with running(tmp_path / "killed", f"{script}; echo up; sleep 600", "--name", name) as holder:
         holder.kill()
         holder.wait()
-    return container(holder.run_id, "workload")
 
 
 REPORT = """
@@ -133,6 +132,12 @@ def test_a_stranger_to_the_sandbox_keeps_a_killed_starts_files(name, tmp_path):
     assert len(tags(name)) == 1 and not remains()
     assert egress("clean", "--older-than", "1s").status == 0
     assert start(name, "pwd; cat mine; stat -c %a .").stdout == "/home/egress\nkept\n700\n"
+
+
+def test_another_run_has_a_killed_starts_files_kept_in_passing(name, tmp_path):
+    killed(name, tmp_path, "true")
+    assert egress("run", "--", "true").status == 0
+    wait_for(lambda: tags(name) and not remains())
 
 
 def test_a_container_stays_until_its_files_are_kept_and_a_start_waits_for_that(name, monkeypatch):
