@@ -150,6 +150,7 @@ class Resources(ABC):
             **self._name_and_previous(),
             command=None if plan.command is None else tuple(plan.command),
             image=image,
+            setup_runs=plan.setup_runs,
             grants=self._given(),
             limits=msgspec.to_builtins(settings.limits),
             self_check=self_check,

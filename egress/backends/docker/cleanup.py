@@ -125,7 +125,7 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
 def _remove_in_the_background(paths: list[Path]) -> None:
     # By a shell that returns at once, so that there is no child to wait for.
     # -P: the current folder may be one that a workload can write modules in.
-    clean = (sys.executable, "-P", "-m", __name__, *paths)
+    clean = (sys.executable, "-P", "-m", __name__, *map(str, paths))
     start_detached("/bin/sh", "-c", '"$@" &', "sh", *clean).communicate()
 
 

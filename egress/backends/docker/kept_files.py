@@ -176,11 +176,6 @@ class KeptFiles:
                 with suppress(NotFound):
                     engine.api.remove_volume(volume["Name"])
 
-    def remove_if_forgotten(self) -> None:
-        """A first start that fails leaves no folder, so nobody could find its volumes later."""
-        if self.volumes and not self.resumes and not self._sandbox.exists():
-            self.remove()
-
     def _save(self) -> None:
         with writing_state():
             write_json(self._file, self._notes)

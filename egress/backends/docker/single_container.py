@@ -55,7 +55,6 @@ class SingleContainer(Workload):
             from egress.backends.docker.kept_files import KeptFiles
 
             self._kept = KeptFiles(self.engine, plan.named)
-            self._closers.append(self._kept.remove_if_forgotten)
             if found := self._kept.image(plan.notify):
                 self._resumed, self._default_image = True, False
                 if new := labels.steps_not_run(found["Config"], steps):

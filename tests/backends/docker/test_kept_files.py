@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from egress.backends.docker import cleanup, kept_files
+from egress.backends.docker.container_run import ContainerRun
 from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.files import FileEntry
 from egress.backends.docker.images import commit, kept
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import EgressError
+from egress.sandbox.commands import Command
 from egress.sandbox.named import Choices, NamedSandbox
 from egress.sandbox.named_plan import plan_named
-from egress.sandbox.run import Run
 from tests.backends.docker.support import remains, running
 from tests.support.cli import egress, execute
 from tests.support.docker import docker
@@ -48,7 +49,9 @@ def name(default_image):
     yield (name := f"Kept_{uuid.uuid4().hex[:8]}")
     if NamedSandbox.find(name):
         assert egress("rm", "--force", name).status == 0
-    assert not tags(name) and not volumes(name) and not remains()
+    assert not tags(name)
+    assert not volumes(name)
+    assert not remains()
 
 
 def tags(name):
@@ -66,11 +69,12 @@ def start(name, script, *flags):
 
 
 def in_this_process(name, script, **choices):
-    run = Run(SingleContainer(plan_named(name, Choices(**choices), command=["sh", "-c", script])))
+    run = ContainerRun(plan_named(name, Choices(**choices)))
     with run.closed_on_error():
         run.start()
-        status = run.resources.wait()
-    return run.close(status).status
+        status = run.commands.run(Command(words=("sh", "-c", script))).status
+    run.close()
+    return status
 
 
 def killed(name, tmp_path, script):
@@ -103,7 +107,8 @@ def test_files_last_and_the_settings_of_a_start_do_not(name, image, tmp_path):
     assert first.stdout.splitlines()[:7] == [
         *("/app", 'a "quoted" $word red 1', "shipped", "volume", "home", "750", "x")
     ], first.stderr
-    assert first.stdout.count(": OK") == 2 and first.stdout.endswith("True\n")
+    assert first.stdout.count(": OK") == 2
+    assert first.stdout.endswith("True\n")
 
     second = egress("run", "--name", name, "--policy", tmp_path / "second")
     assert second.stdout == first.stdout.replace("red 1", "blue unset"), second.stderr
@@ -111,7 +116,8 @@ def test_files_last_and_the_settings_of_a_start_do_not(name, image, tmp_path):
 
     docker("volume", "rm", *volumes(name))
     refused = start(name, "true")
-    assert refused.status == 125 and "kept its files in the volume" in refused.stderr
+    assert refused.status == 125
+    assert "kept its files in the volume" in refused.stderr
 
 
 def test_a_first_start_that_fails_leaves_no_volume(name, image, monkeypatch):
@@ -129,7 +135,8 @@ def test_a_stranger_to_the_sandbox_keeps_a_killed_starts_files(name, tmp_path):
     killed(name, tmp_path, "echo kept > mine; chmod 700 .")
     shutil.rmtree(NamedSandbox(name).run_lock)
     assert egress("clean", env={"XDG_STATE_HOME": tmp_path / "other"}).status == 0
-    assert len(tags(name)) == 1 and not remains()
+    assert len(tags(name)) == 1
+    assert not remains()
     assert egress("clean", "--older-than", "1s").status == 0
     assert start(name, "pwd; cat mine; stat -c %a .").stdout == "/home/egress\nkept\n700\n"
 
@@ -183,7 +190,8 @@ def test_many_layers_become_one_and_a_pruned_image_is_an_error(name, image, monk
     docker("rmi", *tags(name))
     for _ in range(2):
         refused = start(name, "true")
-        assert refused.status == 125 and "kept its files in the image" in refused.stderr
+        assert refused.status == 125
+        assert "kept its files in the image" in refused.stderr
     marker = NamedSandbox(name).path / "container-expected.json"
     assert f"delete {marker} to go on" in refused.stderr
     marker.unlink()
@@ -204,9 +212,11 @@ def test_the_disk_limit_counts_earlier_starts_and_a_full_sandbox_can_be_emptied(
     stopped = start(name, f"{write} ~/third; sleep 100")
     assert "past its disk limit of 70" in stopped.stderr
     emptied = start(name, "sleep 4; rm ~/first ~/third second")
-    assert emptied.status == 0 and "This start may write 7" in emptied.stderr, emptied.stderr
+    assert emptied.status == 0, emptied.stderr
+    assert "This start may write 7" in emptied.stderr
     again = start(name, "true")
-    assert again.status == 0 and "may write" not in again.stderr, again.stderr
+    assert again.status == 0, again.stderr
+    assert "may write" not in again.stderr
 
 
 def test_an_image_that_the_user_made_of_a_sandbox_does_not_become_that_sandbox(name, default_image):

@@ -1,7 +1,7 @@
 """The CA at the places where clients look that read no variable."""
 
-import ssl
 import sqlite3
+import ssl
 from contextlib import closing
 from pathlib import Path
 
