@@ -17,36 +17,36 @@ def measure(quick: bool) -> list[Row]:
     image = default_image()
     # The runs are not the user's, so they stay off the user's list.
     with tempfile.TemporaryDirectory() as state, mock.patch.dict(os.environ, XDG_STATE_HOME=state):
-        starts = _interleave(
+        starts = interleave(
             1 if quick else 5,
             {
-                "egress run": lambda: _run(sys.executable, "-m", "egress", "run", "--", "true"),
-                "docker run": lambda: _run("docker", "run", "--rm", image, "true"),
+                "egress run": lambda: run(sys.executable, "-m", "egress", "run", "--", "true"),
+                "docker run": lambda: run("docker", "run", "--rm", image, "true"),
             },
         )
         with Sandbox() as box:
             container = f"egress-{box.run_id}-workload"
-            commands = _interleave(
+            commands = interleave(
                 3 if quick else 15,
                 {
                     "Sandbox.exec": lambda: box.exec(["true"]),
-                    "docker exec": lambda: _run("docker", "exec", container, "true"),
+                    "docker exec": lambda: run("docker", "exec", container, "true"),
                 },
             )
     return [
-        _row("`egress run -- true`", starts, at_most=5),
-        _row("a second command in a sandbox", commands, at_most=1.5),
+        compared("`egress run -- true`", starts, at_most=5),
+        compared("a second command in a sandbox", commands, at_most=1.5),
     ]
 
 
-def _row(work: str, samples: dict[str, list[float]], at_most: float) -> Row:
+def compared(work: str, samples: dict[str, list[float]], at_most: float) -> Row:
     subject, baseline = samples
     return Row(
         work=work, unit="ms", samples=samples, subject=subject, baseline=baseline, at_most=at_most
     )
 
 
-def _interleave(repeats: int, jobs: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
+def interleave(repeats: int, jobs: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(repeats + 1):
         for name, job in jobs.items():
@@ -57,5 +57,6 @@ def _interleave(repeats: int, jobs: dict[str, Callable[[], object]]) -> dict[str
     return {name: times[1:] for name, times in samples.items()}
 
 
-def _run(*command: str) -> None:
-    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+def run(*command: str) -> str:
+    done = subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    return done.stdout.decode().strip()
