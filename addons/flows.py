@@ -24,13 +24,13 @@ from msgspec import structs
 from wsproto.frame_protocol import CloseReason, Opcode
 
 from egress.gateway.addon_pipe import BROKEN, AddonPipe, Data, End, Part, RequestHead, Stopped
-from egress.gateway.control import socket_address
 from egress.gateway.side_work import both
 from egress.gateway.wire import Close, Message, Ping, Response
 from egress.policy.headers import Headers, header
 from egress.policy.hosts import bracketed
 from egress.policy.normalise import normalise
 from egress.policy.request import RawRequest
+from egress.unix_sockets import socket_address
 
 MAX_HELD = 8 * 2**20
 """Of one body, or of one WebSocket's messages. The gateway scans as much in one piece."""

@@ -13,7 +13,7 @@ from egress.notices import say
 from egress.version import __version__
 
 SECTIONS = {
-    "Run": ("run", "compose", "proxy", "addon", "approve", "revoke", "diff", "apply"),
+    "Run": ("run", "compose", "proxy", "addon", "watch", "approve", "revoke", "diff", "apply"),
     "Use a sandbox that lasts": ("ps", "exec", "attach", "publish", "stop", "rm"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
     "Audit": ("runs", "log", "verify", "key", "report", "export"),

@@ -1,9 +1,6 @@
 """The socket in a run's folder through which `approve`, `revoke` and `watch` reach the gateway."""
 
-import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from egress.errors import EgressError
@@ -17,23 +14,10 @@ from egress.gateway.messages import (
     decode,
     encode,
 )
+from egress.unix_sockets import socket_address
 
 CONTROL_SOCKET = "control.sock"
-MAX_SOCKET_PATH = 100
 ANSWER_SECONDS = 30
-
-
-@contextmanager
-def socket_address(path: Path) -> Iterator[str]:
-    """A name for a Unix socket that fits the kernel's limit, however deep its folder is."""
-    if len(bytes(path)) <= MAX_SOCKET_PATH:
-        yield str(path)
-        return
-    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
 
 
 def send_grant(run_folder: Path, grant: Grant, seconds: float = ANSWER_SECONDS) -> str | None:

@@ -16,7 +16,7 @@ from msgspec import DecodeError, structs
 
 from egress.audit.writer import LogUnwritable
 from egress.errors import EgressError
-from egress.gateway.control import CONTROL_SOCKET, socket_address
+from egress.gateway.control import CONTROL_SOCKET
 from egress.gateway.gateway import Gateway
 from egress.gateway.messages import (
     Answer,
@@ -41,6 +41,7 @@ from egress.gateway.run_state import as_refusal
 from egress.gateway.status import status_of
 from egress.policy.decision import Refused
 from egress.records import EndRecord, ExecRecord, ExitRecord, HostRecord
+from egress.unix_sockets import socket_address
 
 TICK_SECONDS = 1
 CONTROL_SECONDS = 10

@@ -19,6 +19,7 @@ from typing import Any
 from egress.errors import EgressError
 from egress.gateway.messages import Choice, Question
 from egress.review.text import safe, shorten
+from egress.terminal.tty import in_foreground
 
 OPEN_KEY = b"\x1d"
 CHOICES: dict[bytes, Choice] = {b"o": "once", b"r": "run", b"n": "no"}
@@ -235,13 +236,6 @@ class Prompt:
     def _say(self, text: str) -> None:
         with suppress(OSError):
             os.write(self._terminal, text.encode())
-
-
-def in_foreground(terminal: int) -> bool:
-    try:
-        return os.tcgetpgrp(terminal) == os.getpgrp()
-    except OSError:
-        return True  # Not our controlling terminal, so using it cannot suspend us.
 
 
 def _wish(question: Question) -> str:
