@@ -237,6 +237,7 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     setup_runs: Annotated[
         tuple[str, ...], doc("The runs that made the image, by `sandbox.setup`.", optional=True)
     ] = ()
+    is_setup: Annotated[bool, doc("It runs setup steps, to make an image.", optional=True)] = False
     command: tuple[str, ...] | None = None
     image: Annotated[Text, doc("Its id. Under Compose, each image's, with spaces between.")] = None
     grants: Given | None = None

@@ -164,7 +164,7 @@ def _containment(digest: Digest) -> AuditAnswer:
     verdicts = [run.verdict for run in digest.runs]
     unproven = [verdict for verdict in verdicts if not verdict.proves_containment]
     published = any(verdict.published for verdict in verdicts)
-    headline = "No" if unproven else "Yes, but for published ports" if published else "Yes"
+    headline = "No" if unproven else "Yes, except for published ports" if published else "Yes"
     if 0 < len(unproven) < len(verdicts):
         headline = f"Not for {len(unproven)} of {len(verdicts)} runs"
     reasons = "; ".join(dict.fromkeys(map(containment, unproven or verdicts)))

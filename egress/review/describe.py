@@ -76,6 +76,8 @@ def workload(start: StartRecord) -> str:
         return shlex.join(start.command)
     if start.mode != "sandbox":
         return "the gateway alone"
+    if start.is_setup:
+        return "the steps of a setup"
     if start.command is not None:
         return "the image's own command"
     return "commands from exec or the Python API" if start.name else "commands from the Python API"
@@ -173,12 +175,10 @@ def containment(verdict: Verdict) -> str:
     """Whether a log accounts for all of a workload's traffic, in a sentence."""
     if verdict.proves_containment:
         checked = "the workload ran in a sandbox whose isolation was checked before it started"
-        ports = text.shorten(", ".join(map(port, verdict.published)), 200)
-        return (
-            f"{checked}, but what passed its published {ports} is not on record"
-            if ports
-            else checked
-        )
+        if not verdict.published:
+            return checked
+        ports = ", ".join(f"localhost:{each.host_port}" for each in verdict.published)
+        return f"{checked}, but what it served at {text.shorten(ports, 200)} is not on record"
     if verdict.mode in _NOT_CONTAINED:
         return _NOT_CONTAINED[verdict.mode]
     if not verdict.ok:

@@ -36,6 +36,7 @@ class Row(Struct, frozen=True):
     name: str | None
     previous: str | None
     setup_runs: tuple[str, ...]
+    is_setup: bool
 
 
 def search(
@@ -81,6 +82,7 @@ def row(folder: RunFolder) -> Row:
         name=start.name,
         previous=start.previous,
         setup_runs=start.setup_runs,
+        is_setup=start.is_setup,
     )
 
 
@@ -122,6 +124,8 @@ def table(rows: Sequence[Row]) -> list[str]:
 def _without_command(row: Row) -> str:
     if row.mode != "sandbox":
         return f"({row.mode})"
+    if row.is_setup:
+        return "(setup)"
     if row.command is not None:
         return "(the image's own)"
     return "(exec or Python API)" if row.name else "(Python API)"

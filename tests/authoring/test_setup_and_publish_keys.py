@@ -31,3 +31,8 @@ def test_explain_tells_a_published_port_from_a_way_out(tmp_path):
     assert explained.decision == "deny"
     assert "leads to the workload's port 80" in explained.notes[0]
     assert explain(policy, "GET", "http://localhost:80/").notes == ()
+
+
+def test_a_proxy_says_that_it_ignores_both(proxy):
+    gateway = proxy({"sandbox": SANDBOX}).stop()
+    assert all(f"sandbox.{key} has no effect" in gateway.stderr for key in SANDBOX)

@@ -169,3 +169,15 @@ def test_an_approval_says_how_long_it_holds():
     run.seal()
     spans = [line.partition("by ann, ")[2] for line in egress("log").stdout.splitlines()[1:-1]]
     assert spans == ["for the rest of the run", "for one request", "until 2999-01-01T00:00:00Z"]
+
+
+def test_a_run_with_no_command_says_what_it_ran():
+    starts = {
+        "the steps of a setup": {"command": None, "is_setup": True},
+        "the image's own command": {"command": []},
+        "commands from exec or the Python API": {"command": None, "name": "shop"},
+        "commands from the Python API": {"command": None},
+    }
+    for words, start in starts.items():
+        assert f"start    {words}  " in egress("log", Recording(start=start).seal().path).stdout
+    assert "(setup)" in egress("runs").stdout

@@ -135,6 +135,9 @@ def _access(run: DigestedRun) -> Access:
     read = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
     write, keep = ["Its own container, which is then deleted"], ["Its standard output and error"]
     read += [f"What run {setup} added to the image" for setup in start.setup_runs]
+    if start.is_setup:
+        write = ["Its own container"]
+        keep.append("Its files, as an image for later runs")
     if start.name:
         read += [f"What earlier runs left in the sandbox {start.name}"] if start.previous else []
         write = ["Its own container"]
