@@ -406,7 +406,7 @@ class FileRecord(_Tagged, frozen=True, kw_only=True):
 
     id: Id = 0
     path: Annotated[str, doc("In the sandbox.")] = ""
-    direction: Annotated[str, doc("read or write.")] = ""
+    direction: Annotated[str, doc("read, write or delete.")] = ""
     sha256: Annotated[Text, doc("Of its content.", pattern=_SHA256)] = None
     size: Annotated[Amount | None, doc("In bytes.")] = None
     user: Account = None

@@ -4,13 +4,16 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from egress.backends.docker.workspace_access import Home, apply_changes, current_changes
 from egress.cli import flags, selecting
 from egress.review.text import plural, safe
-from egress.terminal.diff import callouts, grouped, listing
-from egress.workspace.apply import Plan, apply, plan, undo_interrupted
-from egress.workspace.changes import Change, Changes, counts
-
-MAX_LISTED = 40
+from egress.sandbox.find_workspace import find_workspace
+from egress.sandbox.named import NamedSandbox
+from egress.terminal.diff import callouts, grouped, short_listing
+from egress.workspace.apply import Plan, plan, undo_interrupted
+from egress.workspace.changes import Change, Changes, Store, counts
+from egress.workspace.look import not_as_shown
+from egress.workspace.selection import Selection
 
 
 @click.command()
@@ -18,32 +21,36 @@ MAX_LISTED = 40
 @selecting.options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def command(run: str | None, yes: bool, **selection: Any) -> None:
-    """Take a run's changes into the folder that was its workspace.
+    """Take a run's or a named sandbox's changes into your folder.
 
     If one of the same files has changed here since, nothing is applied and the status is 1. It is
-    also 1 if an edit had to be left out. RUN is a run's id, a prefix of it or its folder. The
-    default is the latest run of the current folder.
+    also 1 if an edit had to be left out. RUN is a sandbox's name, or a run's id, a prefix of it
+    or its folder. The default is the latest run of the current folder. If it is still running,
+    the files are taken as they were when the list was printed.
 
     \b
     Examples:
       egress diff && egress apply
       egress apply 3f9a --yes --exclude '*.lock'
     """
-    folder, changes = selecting.read(run, **selection)
+    folder = find_workspace(run)
+    changes = current_changes(folder, Selection(**selection))
     where = safe(changes.source)
     if undo_interrupted(changes):
         _print(f"An earlier apply to {where} stopped halfway, and has been undone.")
-    steps = _without_conflicts(plan(changes), changes)
-    lines = list(listing(steps))
-    _print(*lines[:MAX_LISTED])
-    if len(lines) > MAX_LISTED:
-        _print(f"and {len(lines) - MAX_LISTED:,} more, which `egress diff --stat` lists")
-    _print(*callouts(folder, changes))
+        changes = current_changes(folder, Selection(**selection))  # It had some of them.
+    steps = _without_conflicts(plan(changes), changes, folder)
+    _print(*short_listing(steps), *callouts(folder, changes))
+    if unread := not_as_shown(Store(folder), steps):
+        title = "These changed after your last `egress diff`, or it did not show them:"
+        _print(click.style(title, fg="yellow", bold=True))
+        _print(*(f"  {line}" for line in short_listing(unread, "")))
     if not steps:
+        apply_changes(folder, changes)  # It still notes what both sides now have.
         click.echo(f"Nothing to apply to {where}.")
     else:
         agreed = changes if yes else _agreed(changes, steps)
-        done = _without_conflicts(apply(folder, agreed), changes)
+        done = _without_conflicts(apply_changes(folder, agreed), changes, folder)
         click.echo(f"Applied to {where}: {counts(done) or 'nothing'}.")
     if left := changes.work_not_applied():
         more = f" and {plural(len(left) - 1, 'other path')}" if left[1:] else ""
@@ -51,14 +58,20 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
         raise SystemExit(1)
 
 
-def _without_conflicts(found: Plan, changes: Changes) -> Sequence[Change]:
+def _without_conflicts(found: Plan, changes: Changes, home: Home) -> Sequence[Change]:
     if not found.conflicts:
         return found.steps
     ignored = {change.path for change in changes.changes if change.ignored}
     flag = "--no-ignored" if all(path in ignored for path, _ in found.conflicts) else "--exclude"
     _print(f"Nothing was changed, because of conflicts in {safe(changes.source)}:")
     _print(*grouped(found.conflicts))
-    _print(f"Move or undo your own changes to these paths, or leave them out with {flag}.")
+    if isinstance(home, NamedSandbox):
+        _print(
+            f"To keep both sides, run `egress sync {home.name} --merge` and apply again. "
+            f"Or leave these paths out with {flag}."
+        )
+    else:
+        _print(f"Move or undo your own changes to these paths, or leave them out with {flag}.")
     raise SystemExit(1)
 
 

@@ -1,17 +1,12 @@
-"""What `diff` and `apply` share: which run, and which of its changes."""
+"""What `diff`, `apply` and `sync` share: which paths."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import click
 
-from egress.audit.folder import RunFolder, find_own_run
-from egress.workspace.changes import Changes, Store, read_changes
-from egress.workspace.selection import select
 
-
-def options[Command: Callable[..., object]](command: Command) -> Command:
+def paths[Command: Callable[..., object]](command: Command) -> Command:
     for option in (
-        click.option("--no-ignored", is_flag=True, help="Leave out what git ignores."),
         click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out these paths."),
         click.option("--only", multiple=True, metavar="GLOB", help="Take only these paths."),
     ):
@@ -19,12 +14,13 @@ def options[Command: Callable[..., object]](command: Command) -> Command:
     return command
 
 
-def read(
-    run: str | None, only: Sequence[str], exclude: Sequence[str], no_ignored: bool
-) -> tuple[RunFolder, Changes]:
-    folder = find_own_run(run, with_workspace=True)
-    if Store(folder).is_unfinished():
-        from egress.backends.docker.cleanup import collect_if_dead  # It imports Docker's client.
-
-        collect_if_dead(folder)
-    return folder, select(read_changes(folder), only, exclude, ignored=not no_ignored)
+def options[Command: Callable[..., object]](command: Command) -> Command:
+    """They give the fields of a `Selection`."""
+    flag = click.option(
+        "--no-ignored",
+        "ignored",
+        is_flag=True,
+        callback=lambda _context, _option, given: not given,
+        help="Leave out what git ignores.",
+    )
+    return paths(flag(command))

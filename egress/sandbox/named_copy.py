@@ -9,11 +9,11 @@ from egress.audit.folder import RunFolder
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.in_container.usage import tree_size
-from egress.policy.model import Policy
+from egress.policy.model import Policy, Registry
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import removed_if_killed
 from egress.workspace.changes import Store, write_json
-from egress.workspace.copy_settings import CopySettings, read_settings, settings_for
+from egress.workspace.copy_settings import CopySettings, fingerprints, read_settings, settings_for
 
 _UNFINISHED = "copying-"
 
@@ -45,6 +45,32 @@ def provide_copy(
 def first_size(named: NamedSandbox) -> int:
     """What the copy took up when it was made, so that a start need not measure it."""
     return read_settings(Store(named)).size
+
+
+def credentials_for_sync(named: NamedSandbox, settings: CopySettings) -> dict[str, Secret]:
+    """Those of its latest start, read again: what `sync` brings in is searched for them."""
+    from egress.launch.sources import read_secret
+    from egress.registries.discovery import find_registries
+
+    registries = tuple(Registry(ecosystem=each) for each in set(settings.logins.values()))
+    secrets = find_registries(Policy(registries=registries), None)[1] if registries else {}
+    try:
+        for name in settings.origins.keys() - secrets.keys():
+            secrets[name] = read_secret(settings.origins[name], name)
+    except EgressError as error:
+        raise EgressError(f"{error} `sync` needs it, to keep it out of the sandbox.") from None
+    searched = dict(settings.searched.items() & fingerprints(secrets, settings.salt).items())
+    for name in sorted(settings.searched.keys() - searched.keys()):
+        # The gateway follows a file or a command to its new value, but not a variable.
+        if settings.origins[name].kind == "env" and named.is_running():
+            raise EgressError(
+                f"The credential {name} has another value here than {named.name} was started "
+                "with, so `sync` could not keep that one out. Sync from where you started the "
+                "sandbox, or stop it first."
+            )
+    if searched != settings.searched:  # The next start searches the copy for the others.
+        write_json(Store(named).settings, replace(settings, searched=searched))
+    return secrets
 
 
 def _is_stricter(now: CopySettings, before: CopySettings) -> bool:

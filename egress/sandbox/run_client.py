@@ -3,12 +3,13 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.errors import EgressError
+from egress.records import FileRecord
 from egress.sandbox import run_socket as says
 from egress.sandbox.commands import (
     Command,
@@ -115,6 +116,9 @@ class RunClient(Commands):
                 channel.end_input()
                 with suppress(SandboxEnded):
                     _expect_done(channel)
+
+    def record_files(self, records: Iterable[FileRecord]) -> None:
+        self._call(says.RecordFiles(tuple(records)))
 
     def publish(self, host_port: int, port: int, user: str) -> None:
         self._call(says.Publish(host_port, port, user))

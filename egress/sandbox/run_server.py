@@ -3,13 +3,14 @@
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Protocol
 
 from egress.errors import EgressError
 from egress.policy.model import PublishedPort
+from egress.records import FileRecord
 from egress.sandbox import run_socket as says
 from egress.sandbox.commands import (
     STDOUT,
@@ -39,6 +40,8 @@ class Held(Protocol):
     def interrupt(self) -> None: ...
 
     def paused(self) -> AbstractContextManager[None]: ...
+
+    def record_files(self, records: Iterable[FileRecord]) -> None: ...
 
     def publish(self, port: PublishedPort, user: str) -> None: ...
 
@@ -117,6 +120,8 @@ class RunServer:
                 with run.paused():
                     channel.send(says.Done())
                     _whole_input(channel)
+            case says.RecordFiles(records):
+                run.record_files(records)
             case says.Publish(host_port, port, user):
                 run.publish(PublishedPort(host_port, port), user)
         return says.Done()

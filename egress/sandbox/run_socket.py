@@ -16,6 +16,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from egress.records import FileRecord
 from egress.sandbox.commands import Command, Exit
 
 SOCKET = "run.sock"
@@ -66,6 +67,12 @@ class Pause(Struct, frozen=True, tag=True):
     """Until the end of input, or of the connection."""
 
 
+class RecordFiles(Struct, frozen=True, tag=True):
+    """What the client has itself written in the workspace's copy."""
+
+    records: tuple[FileRecord, ...]
+
+
 class Publish(Struct, frozen=True, tag=True):
     host_port: int
     port: int
@@ -77,7 +84,7 @@ class Stop(Struct, frozen=True, tag=True):
     seconds: float
 
 
-Request = Command | Background | Attach | Read | Write | Pause | Publish | Stop
+Request = Command | Background | Attach | Read | Write | Pause | RecordFiles | Publish | Stop
 
 
 class Resize(Struct, frozen=True, tag=True):

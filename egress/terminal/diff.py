@@ -10,14 +10,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from egress.audit.folder import RunFolder
 from egress.review.text import safe
 from egress.terminal.hunks import hunks
-from egress.workspace.changes import Bundle, Change, Changes, FileState, Store, counts
+from egress.workspace.changes import Bundle, Change, Changes, FileState, Home, Store, counts
 from egress.workspace.collect import MAX_COMPARED_BYTES, read_original
 from egress.workspace.tree import CHUNK, open_file
 
 MAX_NAMED = 10
+MAX_LISTED = 40
+_IN_JSON = ", which `egress diff --json` lists"
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _TYPE_BITS = {"file": 0o100000, "folder": 0o40000, "link": 0o120000}
@@ -45,7 +46,16 @@ def listing(changes: Iterable[Change]) -> Iterator[str]:
         yield f"{change.action:<9}{safe(change.path)}{slash}{note}"
 
 
-def patch(folder: RunFolder, changes: Changes) -> Iterator[str]:
+def short_listing(
+    changes: Iterable[Change], rest: str = ", which `egress diff --stat` lists"
+) -> Iterator[str]:
+    lines = list(listing(changes))
+    yield from lines[:MAX_LISTED]
+    if len(lines) > MAX_LISTED:
+        yield f"and {len(lines) - MAX_LISTED:,} more{rest}"
+
+
+def patch(folder: Home, changes: Changes) -> Iterator[str]:
     entries = _folded(changes.changes)
     for batch in _batches(entry for entry in entries if isinstance(entry, Change)):
         texts = [_texts(Store(folder), changes.source, change) for change in batch]
@@ -56,7 +66,7 @@ def patch(folder: RunFolder, changes: Changes) -> Iterator[str]:
     yield from (str(entry) for entry in entries if isinstance(entry, _IgnoredFolder))
 
 
-def callouts(folder: RunFolder, changes: Changes) -> Iterator[str]:
+def callouts(folder: Home, changes: Changes) -> Iterator[str]:
     """What to know before applying. It comes last, where a long diff cannot push it away."""
     groups = {
         "Warning: these could run on this machine later.": _noted(changes, lambda c: c.warning),
@@ -76,7 +86,7 @@ def callouts(folder: RunFolder, changes: Changes) -> Iterator[str]:
         yield f"  {safe(fetch_command(folder, changes, bundle))}"
 
 
-def grouped(entries: Iterable[tuple[str, str]]) -> Iterator[str]:
+def grouped(entries: Iterable[tuple[str, str]], rest: str = _IN_JSON) -> Iterator[str]:
     """A flood of one kind, such as an installed package's files, cannot hide another kind."""
     by_reason: dict[str, list[str]] = {}
     for path, why in entries:
@@ -85,17 +95,18 @@ def grouped(entries: Iterable[tuple[str, str]]) -> Iterator[str]:
         paths.sort(key=lambda path: path.count("/"))
         yield from (f"  {safe(path)}: {safe(why)}" for path in paths[:MAX_NAMED])
         if len(paths) > MAX_NAMED:
-            yield f"  and {len(paths) - MAX_NAMED:,} more like it, which `egress diff --json` lists"
+            yield f"  and {len(paths) - MAX_NAMED:,} more like it{rest}"
 
 
-def fetch_command(folder: RunFolder, changes: Changes, bundle: Bundle) -> str:
+def fetch_command(folder: Home, changes: Changes, bundle: Bundle) -> str:
     repository = Path(changes.source, bundle.repository)
     file = str(Store(folder).path / bundle.file)
     refs = ["+refs/heads/*:refs/remotes/egress/*" if bundle.commits else "refs/tags/*:refs/tags/*"]
     if any(ref.startswith("refs/notes/") for ref in bundle.refs):
         refs.append("+refs/notes/*:refs/notes/egress/*")
     # A submodule's new commits are in its own bundle, and not at its remote.
-    options = ("--no-tags", "--no-recurse-submodules")
+    # And a bundle holds only the branches that moved, so the others are not to be pruned.
+    options = ("--no-tags", "--no-recurse-submodules", "--no-prune")
     fetch = shlex.join(["git", "-C", str(repository), "fetch", *options, file, *refs])
     if bundle.lfs:
         objects = shlex.quote(str(Store(folder).path / bundle.lfs / "lfs"))
@@ -107,7 +118,7 @@ def fetch_command(folder: RunFolder, changes: Changes, bundle: Bundle) -> str:
     return f"{shlex.join(['git', 'init', '-q', str(repository)])} && {fetch}"
 
 
-def as_json(folder: RunFolder, changes: Changes) -> dict[str, object]:
+def as_json(folder: Home, changes: Changes) -> dict[str, object]:
     return {
         "source": changes.source,
         "changes": [

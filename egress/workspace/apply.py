@@ -15,13 +15,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.workspace.changes import (
     STAGE,
     Change,
     Changes,
     FileState,
+    Home,
     Store,
     is_folder,
     load_changes,
@@ -121,7 +121,7 @@ def undo_interrupted(changes: Changes) -> bool:
         return _undo_interrupted(root)
 
 
-def apply(folder: RunFolder, changes: Changes) -> Plan:
+def apply(folder: Home, changes: Changes) -> Plan:
     """Plans afresh, as the tree may have changed while the user read. A conflict stops it."""
     with locked(root := _root(changes)):
         _undo_interrupted(root)

@@ -112,6 +112,7 @@ class Store:
         self.contents = self.path / "contents"
         """Each file's content before and after, named by its SHA-256."""
         self.settings = self.path / "settings.json"
+        self.seen = self.path / "seen.json"
         self.set_aside = self.path / "set-aside"
         """The workload's files that a later start of a named sandbox may not show it."""
 
@@ -185,7 +186,10 @@ class IgnoreRules(Struct):
 
 
 class Baseline(Struct, kw_only=True):
-    """The copy as it was before the workload started. Kept until the changes are collected."""
+    """The copy as it was before the workload started. Kept until the changes are collected.
+
+    While the copy is in use, it moves for each path that is applied or brought in.
+    """
 
     source: str
     disk: int
@@ -199,6 +203,8 @@ class Baseline(Struct, kw_only=True):
     """Folded paths that the host obeys later, each with the reason."""
     tips: dict[str, list[str]] = {}
     """For each git directory, the objects that its refs pointed to."""
+    host_branches: dict[str, dict[str, str]] = {}
+    """For each git directory, the user's branches as `sync` last brought them in."""
     tracked: list[str] = []
     ignore_rules: dict[str, IgnoreRules] = {}
     """For each work tree, by its path and a slash. The workspace's own is under the empty one."""

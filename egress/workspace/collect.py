@@ -92,8 +92,9 @@ def collect(folder: RunFolder) -> ChangeSummary:
         with locked(store.path):
             if store.baseline.exists():
                 if not store.changes.exists():
-                    write_json(store.changes, _Collector(store, read_baseline(store)).run())
+                    write_json(store.changes, Collector(store, read_baseline(store)).run())
                 _store_contents(store, load_changes(store.changes))
+                store.seen.unlink(missing_ok=True)
                 store.baseline.unlink()
     except OSError as error:
         raise EgressError(
@@ -104,7 +105,7 @@ def collect(folder: RunFolder) -> ChangeSummary:
     return ChangeSummary(folder, read_changes(folder))
 
 
-class _Collector:
+class Collector:
     """Compares the copy with the baseline. Nothing in the copy is trusted."""
 
     def __init__(self, store: Store, baseline: Baseline) -> None:
@@ -160,7 +161,7 @@ class _Collector:
         while pending:
             folder = pending.pop()
             try:
-                _make_readable(self._store.copy / folder)
+                self._make_readable(self._store.copy / folder)
                 with os.scandir(self._store.copy / folder) as entries:
                     listed = {entry.name: entry.stat(follow_symlinks=False) for entry in entries}
             except OSError as error:
@@ -208,13 +209,15 @@ class _Collector:
             return None
         self._bytes_left -= info.st_size
         try:
-            _make_readable(at)
-            file = open_file(at)
+            self._make_readable(at)
+            return FileState("file", permissions(info), *self._content(path))
         except OSError as error:
             self._skipped[path] = f"{_UNREADABLE} ({error.strerror})"
             return None
-        with file:
-            return FileState("file", permissions(info), *transfer(file, None))
+
+    def _content(self, path: str) -> tuple[int, str]:
+        with open_file(self._store.copy / path) as file:
+            return transfer(file, None)
 
     def _change(
         self, path: str, before: FileState | None, after: FileState | None, ignored: str | None
@@ -254,8 +257,8 @@ class _Collector:
         before = self._baseline.states.get(path)
         if not before or before.size != self._size(path):
             return False
-        with suppress(OSError), open_file(self._store.copy / path) as file:
-            return transfer(file, None)[1] == before.sha256
+        with suppress(OSError):
+            return self._content(path)[1] == before.sha256
         return False
 
     def _work_tree(self, directory: str) -> str:
@@ -277,17 +280,10 @@ class _Collector:
         remove(place)
         try:
             for name in set(files) - same:
-                _make_readable(source / name)
-            scratch = ScratchRepository(place, source)
-            commits.fill(scratch, source, files, same)
-            new = [name for name in files if f"{directory}/{name}" not in self._baseline.states]
-            commits.take_lfs_objects(scratch, source, new)
-            worktrees = commits.detached_worktrees(scratch, source, set(files) - same)
-            old = self._baseline.tips.get(directory, [])
+                self._make_readable(source / name)
+            scratch, old = ScratchRepository(place, source), self._baseline.tips.get(directory, [])
             target = place.with_name(f"commits{tag}.bundle")
-            if made := commits.bundle(scratch, old, worktrees, self._work_tree(directory), target):
-                lfs = commits.keep_lfs_objects(scratch, target.with_suffix(".lfs"))
-                made = replace(made, lfs=lfs)
+            made = self._make_bundle(scratch, directory, files, same, old, target)
         except (GitFailed, OSError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -300,13 +296,30 @@ class _Collector:
             remove(place)
         return made
 
+    def _make_bundle(
+        self,
+        scratch: ScratchRepository,
+        directory: str,
+        files: list[str],
+        same: set[str],
+        old: list[str],
+        target: Path,
+    ) -> Bundle | None:
+        source = self._store.copy / directory
+        commits.fill(scratch, source, files, same)
+        new = [name for name in files if f"{directory}/{name}" not in self._baseline.states]
+        commits.take_lfs_objects(scratch, source, new)
+        worktrees = commits.detached_worktrees(scratch, source, set(files) - same)
+        if made := commits.bundle(scratch, old, worktrees, self._work_tree(directory), target):
+            return replace(made, lfs=commits.keep_lfs_objects(scratch, target.with_suffix(".lfs")))
+        return None
 
-def _make_readable(path: Path) -> None:
-    """The workload may have taken away its own right to read. `path` is never a link."""
-    info = path.lstat()
-    if permissions(info) != info.st_mode & 0o777:
-        with suppress(PermissionError):
-            path.chmod(permissions(info))
+    def _make_readable(self, path: Path) -> None:
+        """The workload may have taken away its own right to read. `path` is never a link."""
+        info = path.lstat()
+        if permissions(info) != info.st_mode & 0o777:
+            with suppress(PermissionError):
+                path.chmod(permissions(info))
 
 
 def _store_contents(store: Store, changes: Changes) -> None:

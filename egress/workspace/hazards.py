@@ -1,8 +1,10 @@
 """Changes that would run on the host later, without anyone meaning to run the workload's code."""
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from egress.workspace.changes import FileState
 from egress.workspace.tree import ancestors, folded, in_git
@@ -55,6 +57,13 @@ def warning(path: str, after: FileState | None, guarded: Mapping[str, str]) -> s
             return "a link out of the workspace or into .git: other programs will follow it"
         return link_warning(path)
     return _run_later(name)
+
+
+def guard(guarded: dict[str, str], source: Path, path: Path, why: str) -> None:
+    """Notes a file that the host obeys later, if it is in the workspace by either spelling."""
+    for spelling in (Path(os.path.normpath(path.absolute())), Path(os.path.realpath(path))):
+        if spelling.is_relative_to(source):
+            guarded.setdefault(folded(str(spelling.relative_to(source))), why)
 
 
 def link_warning(path: str) -> str | None:

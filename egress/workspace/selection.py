@@ -1,6 +1,7 @@
 """Which of a run's changes `diff` shows and `apply` takes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from os.path import lexists
 
@@ -13,17 +14,34 @@ from egress.workspace.patterns import Patterns, from_top
 from egress.workspace.tree import ancestors
 
 
+@dataclass(frozen=True)
+class Selection:
+    """The flags `--only`, `--exclude` and, if `ignored` is false, `--no-ignored`."""
+
+    only: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    ignored: bool = True
+
+    def of(self, changes: Changes) -> Changes:
+        return select(changes, self.only, self.exclude, ignored=self.ignored)
+
+    def patterns(self, source: str) -> tuple[tuple[str, ...], Patterns, Patterns]:
+        """`only` from the workspace's top, and then what is wanted and what is not."""
+        for text in (*self.only, *self.exclude):
+            if not text or ".." in text.split("/"):
+                raise EgressError(
+                    f"{text!r} is not a path in the workspace. "
+                    "Give one from its top, such as src/**."
+                )
+        only, exclude = from_top(self.only, source), from_top(self.exclude, source)
+        return only, Patterns(only), Patterns(exclude, names_anywhere=True)
+
+
 def select(
     changes: Changes, only: Sequence[str] = (), exclude: Sequence[str] = (), *, ignored: bool = True
 ) -> Changes:
     """An ignored folder or a virtual environment that `only` names counts as any other folder."""
-    for text in (*only, *exclude):
-        if not text or ".." in text.split("/"):
-            raise EgressError(
-                f"{text!r} is not a path in the workspace. Give one from its top, such as src/**."
-            )
-    only, exclude = from_top(only, changes.source), from_top(exclude, changes.source)
-    wanted, unwanted = Patterns(only), Patterns(exclude, names_anywhere=True)
+    only, wanted, unwanted = Selection(tuple(only), tuple(exclude)).patterns(changes.source)
     paths = [*(change.path for change in changes.changes), *(path for path, _ in changes.skipped)]
     for text in only:
         if not any(map(Patterns([text]).covers, paths)):

@@ -32,7 +32,7 @@ from egress.workspace.copy_settings import policy_files
 from egress.workspace.credential_search import Credentials
 from egress.workspace.ignored import cache_of
 from egress.workspace.repositories import Repositories
-from egress.workspace.tree import CHUNK, folded, in_git, open_file, permissions, remove
+from egress.workspace.tree import CHUNK, in_git, open_file, permissions, remove
 from egress.workspace.work_tree import WorkTree
 
 MAX_NOTICES = 20
@@ -74,7 +74,7 @@ def snapshot(
         raise EgressError(f"{folder.path} already holds a workspace. Use a new run folder.")
     copy_filter = CopyFilter(source, policy, folder.path.resolve(), set(map(str, private)))
     try:
-        copier = _Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
+        copier = Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
         copier.run()
         if not lasts:
             copier.baseline.source_stamps = {}
@@ -90,15 +90,7 @@ def snapshot(
         raise
     # So that no later change can fall in the tick of the file system's clock that a stamp has.
     time.sleep(_CLOCK_TICK)
-    notices = copier.notices
-    if len(notices) > MAX_NOTICES:
-        more = f"Left {len(notices) - MAX_NOTICES:,} more out of the workspace."
-        notices = [*notices[:MAX_NOTICES], more]
-    if copier.has_guessed:
-        notices.append(
-            "To copy a file that only looks like a secret, list it in sandbox.files.keep."
-        )
-    return Snapshot(store.copy, [*notices, *copier.git_notices])
+    return Snapshot(store.copy, copier.all_notices())
 
 
 def private_folders(own: Path) -> list[Path]:
@@ -108,7 +100,7 @@ def private_folders(own: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class _Folder:
+class Folder:
     """One that has been made in the copy, and is yet to be filled."""
 
     prefix: str
@@ -118,7 +110,7 @@ class _Folder:
     suspicion: Suspicion | None = None
 
 
-class _Copier:
+class Copier:
     """Copies what the filter lets through, and notes each path in the baseline."""
 
     def __init__(
@@ -152,6 +144,29 @@ class _Copier:
             self._guard(Path(path), hazards.POLICY)
 
     def run(self) -> None:
+        self.copy_files()
+        is_unwanted = self._filter.has_unwanted_name
+        repositories = Repositories(
+            self._store.copy, self.baseline, self._credentials, is_unwanted, self._chown
+        )
+        repositories.prepare(self._alternates)
+        self.git_notices += repositories.notices
+        # Last, since linking a file changes its stamp.
+        for path, state in self.baseline.states.items():
+            if state.kind == "file":
+                self.baseline.stamps[path] = stamp(os.lstat(f"{self._store.copy}/{path}"))
+
+    def all_notices(self) -> list[str]:
+        notices = self.notices[:MAX_NOTICES]
+        if more := len(self.notices[MAX_NOTICES:]):
+            notices.append(f"Left {more:,} more out of the workspace.")
+        if self.has_guessed:
+            notices.append(
+                "To copy a file that only looks like a secret, list it in sandbox.files.keep."
+            )
+        return [*notices, *self.git_notices]
+
+    def copy_files(self) -> None:
         self._store.path.mkdir(mode=0o700)
         self._store.copy.mkdir(mode=0o755)
         self._chown(self._store.copy)
@@ -177,16 +192,6 @@ class _Copier:
                 # A tool's cache is only made again, and that is no edit to something left out.
                 if not cache_of(path):
                     self._leave_out(path, why)
-        is_unwanted = self._filter.has_unwanted_name
-        repositories = Repositories(
-            self._store.copy, self.baseline, self._credentials, is_unwanted, self._chown
-        )
-        repositories.prepare(self._alternates)
-        self.git_notices += repositories.notices
-        # Last, since linking a file changes its stamp.
-        for path, state in self.baseline.states.items():
-            if state.kind == "file":
-                self.baseline.stamps[path] = stamp(os.lstat(f"{self._store.copy}/{path}"))
 
     def _leave_out(self, path: str, why: LeftOut) -> None:
         self.baseline.left_out.append(path)
@@ -200,16 +205,16 @@ class _Copier:
         entries: dict[str, str],
         tree: WorkTree | None,
         suspicion: Suspicion | None,
-    ) -> _Folder:
+    ) -> Folder:
         if not tree or ".git" in entries:
             tree = WorkTree(self._source, prefix)
             self.baseline.tracked += tree.tracked
             self.baseline.ignore_rules[prefix] = tree.rules
         if ".gitignore" in entries:
             tree.note_ignore_file(prefix)
-        return _Folder(prefix, entries | self._from_elsewhere.get(prefix, {}), tree, suspicion)
+        return Folder(prefix, entries | self._from_elsewhere.get(prefix, {}), tree, suspicion)
 
-    def _copy(self, path: str, real: str, folder: _Folder) -> _Folder | None:
+    def _copy(self, path: str, real: str, folder: Folder) -> Folder | None:
         target, entries = self._store.copy / path, None
         if path.endswith(_ALTERNATES) and in_git(path):
             self._alternates[path.removesuffix(_ALTERNATES)] = Path(real).parents[1]
@@ -243,9 +248,7 @@ class _Copier:
                     raise LeftOut(f"a file in it holds the credential {name}")
                 self._filter.by_content(path, start, file, folder.tree, suspicion)
                 state = self._copy_file(file, start, path, info)
-            # A later edit in the same tick of the file system's clock would keep the stamp.
-            if time.time() - info.st_ctime > _COARSEST_TICK:
-                self.baseline.source_stamps[path] = stamp(info)
+            self._note_stamp(path, info)
         else:
             state = FileState("folder", permissions(info))
             target.mkdir()
@@ -253,6 +256,11 @@ class _Copier:
         self._chown(target)
         self.baseline.states[path] = state
         return None if entries is None else self._enter(f"{path}/", entries, folder.tree, suspicion)
+
+    def _note_stamp(self, path: str, info: os.stat_result) -> None:
+        # A later edit in the same tick of the file system's clock would keep the stamp.
+        if time.time() - info.st_ctime > _COARSEST_TICK:
+            self.baseline.source_stamps[path] = stamp(info)
 
     def _bring_in(self, path: str, pointer: Path) -> bool:
         """A `.git` file that would point at nothing in the copy becomes a repository of its own."""
@@ -320,10 +328,7 @@ class _Copier:
         return cleaned
 
     def _guard(self, path: Path, why: str) -> None:
-        for spelling in (Path(os.path.normpath(path.absolute())), Path(os.path.realpath(path))):
-            if spelling.is_relative_to(self._source):
-                inside = folded(str(spelling.relative_to(self._source)))
-                self.baseline.guarded.setdefault(inside, why)
+        hazards.guard(self.baseline.guarded, self._source, path, why)
 
     def _chown(self, path: Path) -> None:
         if self._owner:

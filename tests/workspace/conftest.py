@@ -4,11 +4,15 @@ import subprocess
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from egress.audit.folder import create_run_folder
 from egress.cli import main
 from egress.credentials.secret import Secret
-from egress.policy.model import Policy
+from egress.policy.model import Binding, Origin, Policy
+from egress.sandbox.named import Choices, NamedSandbox, Remembered, now
+from egress.sandbox.named_copy import provide_copy
+from egress.workspace.changes import Store
 from egress.workspace.collect import collect
 from egress.workspace.snapshot import snapshot
 from tests.support.git_server import GIT_ENV
@@ -68,6 +72,42 @@ class Workspace:
         done = subprocess.run(["bash", "-ec", script], cwd=cwd, env=env, capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode()
+
+
+class NamedWorkspace(Workspace):
+    """The same for a named sandbox that is not running."""
+
+    def start(self, policy=None, **secrets):
+        """The first start, or a later one. Each credential is read from a variable."""
+        self.named = named = NamedSandbox("dev")
+        if not named.exists():
+            named.claim()
+            named.remember(Remembered(created=now(), choices=Choices()))
+            named.release()
+        policy = policy or Policy()
+        policy = replace(
+            policy,
+            credentials=tuple(Binding(name=name, origin=Origin("env", name)) for name in secrets),
+            sandbox=replace(policy.sandbox, workspace=str(self.source)),
+        )
+        real = {name: Secret(value.encode()) for name, value in secrets.items()}
+        self.copy, self.env = Store(named).copy, secrets
+        self.notices = "\n".join(provide_copy(named, (os.geteuid(), os.getegid()), policy, real))
+
+    def egress(self, command, *arguments, input=None):
+        arguments = [command, "dev", *arguments]
+        return CliRunner().invoke(
+            main, arguments, input=input, env=self.env, catch_exceptions=False
+        )
+
+    def changed(self):
+        return self.egress("diff", "--stat").stdout.partition("\n\n")[0].split()
+
+
+@pytest.fixture
+def box(space):
+    (space.top / "named").mkdir()
+    return NamedWorkspace(space.top / "named")
 
 
 @pytest.fixture

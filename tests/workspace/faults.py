@@ -18,12 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from egress.backends.docker import cleanup  # noqa: F401 - so that no child imports it again
+from egress.backends.docker.workspace_access import unapplied_work
+from egress.cli import sync  # noqa: F401 - likewise
 from egress.errors import EgressError
 from egress.workspace.apply import undo_interrupted
 from egress.workspace.changes import STAGE, read_changes
 from egress.workspace.collect import collect
 from egress.workspace.tree import remove
-from tests.workspace.conftest import Workspace
+from tests.workspace.conftest import NamedWorkspace, Workspace
 
 STEPS = {"os.rename", "os.link", "os.symlink", "os.mkdir", "os.remove", "os.rmdir", "os.chmod"}
 DONE, REFUSED, NO_SUCH_STEP, CRASHED = range(4)
@@ -36,12 +38,18 @@ WORK = """rm -r deleted gone becomes-* link; mkdir -p becomes-folder out; ln -s 
     do echo $name $NEW > $name; done
     chmod +x same; git switch -qc work; git commit -qam second"""
 
+BOTH = "seq 9 > merged; echo $OLD > clashes; git add merged; git commit -qm both"
+USERS_EDITS = "sed -i 1s/1/user/ merged; echo user > clashes"
+WORKLOADS_EDITS = "sed -i 9s/9/workload/ merged; echo workload > clashes; echo $NEW > own"
+
 
 class Trial:
-    def __init__(self, top, seed):
+    def __init__(self, top, seed, kind=Workspace):
         self.rng = random.Random(seed)
         self.saved = top / "saved"
-        self.space = space = Workspace(mount(top / "disk"))
+        self.space = space = kind(mount(top / "disk"))
+        if kind is NamedWorkspace:
+            os.environ["XDG_STATE_HOME"] = str(space.top / "state")
         self.disks = [space.top, mount(space.source / "other-disk")]
         space.user(PROJECT, OLD=self.text())
         self.before = space.tree()
@@ -197,6 +205,68 @@ def undoing(trial, fault):
     return trial.at_each_step(undo, fault, check)
 
 
+def named_copying(trial, fault):
+    space = trial.space
+    space.start()
+    remove(space.copy.parent)
+
+    def check(_):
+        space.start()
+        assert outside_git(space.tree(space.copy)) == outside_git(trial.before)
+        assert space.workload("git log --format=%s") == "first\n"
+        assert not list(space.named.path.glob("copying-*"))
+
+    return trial.at_each_step(space.start, fault, check)
+
+
+def named_applying(trial, fault):
+    """From the look at the copy to the move of the baseline."""
+    space = trial.space
+    space.start()
+    space.workload(WORK, NEW=trial.text())
+    left = space.tree(space.copy)
+
+    def check(_):
+        assert space.tree(space.copy) == left
+        trial.apply()
+        assert outside_git(space.tree()) == outside_git(left)
+        assert unapplied_work(space.named) == "1 commit"
+        fetch = space.egress("diff").stdout.splitlines()[-1]
+        assert space.user(f"{fetch}; git log --format=%s egress/work") == "second\nfirst\n"
+
+    return trial.at_each_step(trial.apply, fault, check)
+
+
+def named_syncing(trial, fault):
+    space = trial.space
+    space.user(BOTH, OLD=trial.text())
+    space.start()
+    space.workload(WORKLOADS_EDITS, NEW=trial.text())
+    space.user(f"{USERS_EDITS}; {WORK}", NEW=trial.text())
+    users, workloads = space.tree(), space.tree(space.copy)
+
+    def merge():
+        done = space.egress("sync", "--merge")
+        if done.exit_code:
+            raise EgressError(done.stderr)
+
+    def check(_):
+        assert space.tree() == users
+        now = outside_git(space.tree(space.copy))
+        for path in now.keys() - {"merged", "clashes.host"}:
+            assert now[path] in (users.get(path), workloads.get(path)), path
+        merge()
+        now = outside_git(space.tree(space.copy))
+        assert now.pop("merged")[1] == b"user\n2\n3\n4\n5\n6\n7\n8\nworkload\n"
+        expected = outside_git(users) | {"clashes.host": users["clashes"]}
+        expected |= {path: workloads[path] for path in ("clashes", "own")}
+        assert now == {path: found for path, found in expected.items() if path != "merged"}
+        history = space.workload("git fsck --no-dangling; git log --format=%s host/work")
+        assert history == "second\nboth\nfirst\n"
+
+    return trial.at_each_step(merge, fault, check)
+
+
 def output_larger_than_the_room(trial, _):
     """Committed too, so that neither the contents nor a bundle could be written."""
     space = trial.space
@@ -234,4 +304,5 @@ def outside_git(tree):
 
 if __name__ == "__main__":
     phase, fault, seed, top = sys.argv[1:]
-    print(globals()[phase](Trial(Path(top), int(seed)), fault))
+    kind = NamedWorkspace if phase.startswith("named_") else Workspace
+    print(globals()[phase](Trial(Path(top), int(seed), kind), fault))

@@ -32,6 +32,12 @@ def test_nothing_is_lost_at_any_step(tmp_path, phase, fault):
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("phase", ["named_copying", "named_applying", "named_syncing"])
+def test_nor_at_any_step_in_a_named_sandbox(tmp_path, phase, fault):
+    assert steps_tried(tmp_path, phase, fault) > 50
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
 def test_nor_at_any_step_of_undoing_a_killed_apply(tmp_path, fault):
     assert steps_tried(tmp_path, "undoing", fault) > 15
 

@@ -3,17 +3,18 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 
-from egress.backends.docker import cleanup, helper
+from egress.backends.docker import cleanup, helper, ownership
 from egress.backends.docker.commands import DockerCommands
 from egress.backends.docker.engine import explained
 from egress.backends.docker.main_command import ContainersProcess, FirstCommand, MainCommand
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import STATUS, EgressError
 from egress.policy.model import PublishedPort
+from egress.records import FileRecord
 from egress.sandbox.commands import Process, SandboxEnded
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Ending, Run
@@ -115,10 +116,15 @@ class ContainerRun(Run[SingleContainer]):
             with explained("pause the workload"):
                 api.pause(container)
             try:
-                yield
+                with ownership.copy_returned(self.resources.engine, self.resources.run_lock):
+                    yield
             finally:
                 with suppress(OSError):  # It has been killed meanwhile.
                     api.unpause(container)
+
+    def record_files(self, records: Iterable[FileRecord]) -> None:
+        for record in records:
+            self.resources.record(record)
 
     def publish(self, port: PublishedPort, user: str) -> None:
         self.resources.publish(port, user)

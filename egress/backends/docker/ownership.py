@@ -3,10 +3,12 @@
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from egress.audit.folder import writing_state
 from egress.backends.docker.account import STAND_IN
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import Images, python
@@ -14,6 +16,7 @@ from egress.errors import EgressError
 from egress.in_container.owner import UNCHANGED, change_owner
 from egress.policy.model import Mount
 from egress.sandbox.run_lock import RunLock, locked
+from egress.workspace.changes import write_json
 
 RECORD = "loans.json"
 
@@ -39,9 +42,7 @@ def for_mounts(mounts: Iterable[Mount], uid: int) -> list[Handover]:
 def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]) -> None:
     if not handovers:
         return
-    handovers = [
-        x if x.chown or x.whole else x._replace(since=int(time.time()) - 1) for x in handovers
-    ]
+    handovers = _dated(handovers)
     if any(each.chown and not each.whole for each in handovers):
         run_lock.clean_if_killed()
     with locked(run_lock.path.parent):
@@ -49,7 +50,38 @@ def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]
         (run_lock.path / RECORD).write_text(json.dumps(handovers))
         for each in handovers:
             if each.chown:
-                _change(engine, run_lock, each.path, os.getuid(), each.uid, UNCHANGED)
+                _give(engine, run_lock, each)
+
+
+def expect_user(run_lock: RunLock, uid: int, copy: Path | None, mounts: Iterable[Mount]) -> None:
+    """Before a command runs as someone other than the workload, so that its files come back too."""
+    if os.getuid() in (0, uid):
+        return
+    due = [Handover(str(copy), uid, chown=False, whole=True)] if copy else []
+    due += for_mounts(mounts, uid) if uid == 0 else []
+    record = run_lock.path / RECORD
+    with locked(run_lock.path.parent), writing_state():
+        noted = _read(record) if record.exists() else []
+        covered = {each.path for each in noted if each.whole or each.uid == uid}
+        if new := [each for each in due if each.path not in covered]:
+            write_json(record, [*noted, *_dated(new)])
+
+
+@contextmanager
+def copy_returned(engine: DockerEngine, run_lock: RunLock) -> Iterator[None]:
+    """While the workload is frozen: its copy of the workspace is the user's for the block."""
+    record, user, group = run_lock.path / RECORD, os.getuid(), os.getgid()
+    with locked(run_lock.path.parent):
+        copies = [each for each in _read(record) if each.whole] if user and record.exists() else []
+    try:
+        for each in copies:
+            _change(engine, run_lock, each.path, None, user, group)
+        yield
+    finally:
+        with locked(run_lock.path.parent):
+            for each in copies:
+                if each.chown and record.exists():  # Or the run has ended meanwhile.
+                    _give(engine, run_lock, each)
 
 
 def restore(engine: DockerEngine, run_lock: RunLock) -> None:
@@ -67,6 +99,16 @@ def restore(engine: DockerEngine, run_lock: RunLock) -> None:
                 owner = None if each.whole else each.uid
                 _change(engine, run_lock, each.path, owner, os.getuid(), os.getgid(), each.since)
         (run_lock.path / RECORD).unlink()
+
+
+def _dated(handovers: list[Handover]) -> list[Handover]:
+    return [x if x.chown or x.whole else x._replace(since=int(time.time()) - 1) for x in handovers]
+
+
+def _give(engine: DockerEngine, run_lock: RunLock, each: Handover) -> None:
+    # In a copy even a file with two names is given, since both are in the copy.
+    group = os.getgid() if each.whole else UNCHANGED
+    _change(engine, run_lock, each.path, os.getuid(), each.uid, group)
 
 
 def _read(record: Path) -> list[Handover]:

@@ -34,6 +34,11 @@ def remove(ref: str, *, stop_first: bool, confirm: Callable[[str, str], None] | 
         return
     named.claim()
     try:
+        if confirm:
+            from egress.backends.docker.workspace_access import unapplied_work  # Slow to import.
+
+            if work := unapplied_work(named):
+                confirm(named.name, work)
         with named.files_locked():
             cleanup.remove_files(named)
             named.delete()

@@ -35,7 +35,7 @@ BASE, DETECTION, NETWORK, HTTP, DNS, LIFECYCLE = 0, 2004, 4001, 4002, 4003, 6002
 FILE, PROCESS = 1001, 1007
 _OTHER = 99
 _LAUNCH = 1
-_FILE_ACTIVITIES = {"read": 2, "write": 3}
+_FILE_ACTIVITIES = {"read": 2, "write": 3, "delete": 4}
 _REGULAR_FILE, _SHA256 = 1, 3
 _METHODS = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
 _HTTP_ACTIVITIES = {method: number for number, method in enumerate(_METHODS, start=1)}
