@@ -14,7 +14,7 @@ from egress.version import __version__
 
 SECTIONS = {
     "Run": ("run", "compose", "proxy", "addon", "watch", "approve", "revoke", "diff", "apply"),
-    "Use a sandbox that lasts": ("ps", "exec", "attach", "publish", "stop", "rm"),
+    "Use a sandbox that lasts": ("ps", "exec", "attach", "sync", "publish", "stop", "rm"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
     "Audit": ("runs", "log", "verify", "key", "report", "export"),
     "Look after this machine": ("setup", "doctor", "clean"),

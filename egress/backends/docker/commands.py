@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
-from egress.backends.docker import helper
+from egress.backends.docker import helper, ownership
 from egress.backends.docker.account import Account, choose_account
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import Execs, RunningCommand
@@ -116,9 +116,12 @@ class DockerCommands(Commands):
             return b""
 
         try:
-            return choose_account(SandboxSettings(user=user), _LiveAccounts(read))
+            account = choose_account(SandboxSettings(user=user), _LiveAccounts(read))
         except EgressError as error:
             raise UnknownUser(str(error).replace("the image", "the sandbox")) from None
+        run, mounts = self._workload, self._workload.plan.policy.sandbox.mounts
+        ownership.expect_user(run.run_lock, account.uid, run.workspace, mounts)
+        return account
 
     def _read(self, path: str, limit: int, ids: str) -> bytes:
         with self._transfer(ids, "read", path, limit) as (_, output):

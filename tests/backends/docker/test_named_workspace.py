@@ -132,7 +132,7 @@ def test_a_live_run_with_no_name_can_be_applied_too(user, tmp_path):
     assert user.egress("diff", "--stat").stdout == "added    late\n"
 
 
-@pytest.mark.parametrize("flags", [("--user", "root")], ids=["root"])
+@pytest.mark.parametrize("flags", [(), ("--user", "root")], ids=["own", "root"])
 def test_a_user_who_is_not_root_gets_what_root_wrote(flags):
     with tempfile.TemporaryDirectory() as name:
         uid, home, prefix = os.getuid() or STRANGER, Path(name), ()
