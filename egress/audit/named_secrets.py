@@ -135,7 +135,7 @@ class _Command:
         if before == self._flag or (
             (names_it or self._two_before in ("set", "config"))
             and not word.startswith("--")
-            and _is_secret(before, word)
+            and names_a_secret(before, word)
         ):
             yield MASK
         for flag in (self._flag, self._joined_flag):
@@ -159,11 +159,11 @@ class _Command:
             yield f"{word.partition('%')[0]}%{MASK}"
         if dsn := _LOGIN_IN_DSN.fullmatch(word):
             yield dsn[1] + MASK + dsn[2]
-        if (header := _HEADER.fullmatch(word)) and _is_secret(header[2], header[3]):
+        if (header := _HEADER.fullmatch(word)) and names_a_secret(header[2], header[3]):
             yield header[1] + MASK
         if _SCRIPT_FLAG.fullmatch(before) and " " in word:
             return
-        if (pair := _ASSIGNMENT.fullmatch(word)) and _is_secret(pair[1], pair[2]):
+        if (pair := _ASSIGNMENT.fullmatch(word)) and names_a_secret(pair[1], pair[2]):
             yield f"{pair[1]}={MASK}"
 
     def _within(self, word: str) -> str:
@@ -181,7 +181,7 @@ def _mask_literals(text: str) -> str:
     """As in JSON and in most languages: `"password": "x"` and `password='x'`."""
 
     def masked(match: re.Match[str]) -> str:
-        if not _is_secret(match["name"], match["value"]):
+        if not names_a_secret(match["name"], match["value"]):
             return match[0]
         return text[match.start() : match.start("value")] + MASK + match["quote"]
 
@@ -193,11 +193,13 @@ def _masked_unless_reference(echoed: re.Match[str]) -> str:
 
 
 def _masked_if_secret(parameter: re.Match[str]) -> str:
-    return parameter[1] + MASK if _is_secret(unquote(parameter[2]), parameter[3]) else parameter[0]
+    return (
+        parameter[1] + MASK if names_a_secret(unquote(parameter[2]), parameter[3]) else parameter[0]
+    )
 
 
 def _value(name: str, value: str, layer: int) -> str:
-    if _is_secret(unquote(name), value):
+    if names_a_secret(unquote(name), value):
         return MASK
     if not _NESTED.search(value):
         return value
@@ -215,7 +217,7 @@ def _login(login: str) -> str:
     return f"{user}:{MASK}" if colon and not _REFERENCE.fullmatch(password) else login
 
 
-def _is_secret(name: str, value: str) -> bool:
+def names_a_secret(name: str, value: str) -> bool:
     always, if_random = _kind(name[-_LONGEST_NAME:])
     if not (always or (if_random and _RANDOM.fullmatch(value))):
         return False

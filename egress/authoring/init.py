@@ -63,6 +63,17 @@ def starter_policy(project: Path, beside: Path, tell: Tell) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
 
 
+def ecosystems_in(project: Path) -> list[str]:
+    """Those of which the folder, or one just below it, has a manifest or a lock file."""
+    found = []
+    for ecosystem in all_ecosystems():
+        kind: type[Project] | None = ecosystem.part(ecosystem.project_at)
+        names = (*kind.locks, *kind.unread_locks, *kind.manifests) if kind else ()
+        if Project(project, lambda _: None).files(*names, *(f"*/{name}" for name in names)):
+            found.append(ecosystem.name)
+    return found
+
+
 def _headed(heading: str, lines: Iterator[str]) -> list[str]:
     body = list(lines)
     return [heading, *body] if body else []

@@ -13,14 +13,15 @@ from egress.notices import say
 from egress.version import __version__
 
 SECTIONS = {
-    "Run": ("run", "compose", "proxy", "addon", "watch", "approve", "revoke", "diff", "apply"),
+    "Run": ("agent", "run", "compose", "proxy", "addon"),
+    "Steer a run, and take its work": ("watch", "approve", "revoke", "diff", "apply"),
     "Use a sandbox that lasts": ("ps", "exec", "attach", "sync", "publish", "stop", "rm"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
     "Audit": ("runs", "log", "verify", "key", "report", "export"),
     "Look after this machine": ("setup", "doctor", "clean"),
 }
 BAD_INPUT = 2
-_PASS_ON_A_STATUS = ("run", "compose", "exec", "attach")
+_PASS_ON_A_STATUS = ("agent", "run", "compose", "exec", "attach")
 
 
 class _Commands(click.Group):
@@ -107,6 +108,7 @@ def main() -> None:
 
     \b
     Examples:
+      egress agent claude
       egress run --allow example.com -- curl https://example.com
       egress run --policy egress.yaml --workspace . -- ./agent
       egress report -o report.html

@@ -77,9 +77,14 @@ def load_policy(
 
 
 def policy_from(mapping: Mapping[str, object], base: Path) -> Policy:
+    return policy_at(node_from(mapping, Document("policy", base)))
+
+
+def policy_at(node: Node, credentials: Collection[str] = ()) -> Policy:
+    """A policy that is part of another file, with these of its presets' bindings."""
     layers = _Layers()
-    layers.add(node_from(mapping, Document("policy", base)))
-    return layers.policy(layers.merged())
+    layers.add(node)
+    return layers.policy(layers.merged(), credentials)
 
 
 def preset_names() -> list[str]:

@@ -27,7 +27,7 @@ def plan_named(name: str, given: Choices, **fields: Any) -> RunPlan:
     named.claim()
     try:
         before = named.remembered() if named.exists() else None
-        choices, texts = _joined(_absolute(given), before)
+        choices, texts = joined(given, before)
         policy = policy_of(choices, texts)
         if before:
             policy = _with_fixed(policy, before, name)
@@ -77,8 +77,9 @@ def _absolute(given: Choices) -> Choices:
     )
 
 
-def _joined(given: Choices, before: Remembered | None) -> tuple[Choices, PolicyTexts]:
+def joined(given: Choices, before: Remembered | None) -> tuple[Choices, PolicyTexts]:
     """What is given takes the place of what the same flag said before."""
+    given = _absolute(given)
     if before is None:
         return given, PolicyTexts({})
     old, texts, unset = before.choices, before.policy_texts, asdict(Choices())

@@ -130,6 +130,10 @@ class Resources(ABC):
         if self.plan.named and self._folder and self._folder.log.exists():
             self.plan.named.note_run(self.prepared.run, self.prepared.folder)
 
+    def add_client_files(self, files: Mapping[str, bytes]) -> None:
+        """Once it is built. The workload can read them in CLIENT_FILES, during this run alone."""
+        provide(self.run_lock.folder("clients"), files)
+
     def _prepare(self, image: "ImageFiles") -> None:
         from egress.launch.prepare import prepare
 

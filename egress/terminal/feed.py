@@ -49,8 +49,9 @@ _COLOURS = {"leak": "red", "refusal": "yellow", "notice": "cyan", "command": "cy
 class Watch:
     """Prints a run's refusals, leaks and notices on standard error, as they are recorded."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, *, announce: bool = True) -> None:
+        """`announce` says whether it begins with what the run was given."""
+        self._folder, self._announce = folder, announce
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="egress-watch", daemon=True)
         self._open: dict[int, DecisionRecord] = {}
@@ -91,7 +92,7 @@ class Watch:
         if record.leaks:
             self._tell_leak(record, attempt)
         elif isinstance(record, StartRecord):
-            for line in _announcements(record):
+            for line in _announcements(record) if self._announce else ():
                 say(safe(line))
         elif isinstance(record, GrantRecord):
             for line in _published(record):

@@ -1,6 +1,7 @@
 """`egress run` as the person at the terminal sees it: live refusals, questions, and the summary."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,31 +19,56 @@ from egress.terminal.console import exiting_on_signals, run_attached, run_detach
 from egress.terminal.feed import Watch, print_summary
 from egress.terminal.prompt import Prompt
 
+Opening = Callable[[Resources], None]
 
-def run_in_terminal(plan: RunPlan, *, fail_on: str | None, summary: Path | None) -> int:
-    """Gives the status to exit with."""
+
+def run_in_terminal(
+    plan: RunPlan,
+    *,
+    fail_on: str | None,
+    summary: Path | None,
+    opening: Opening | None = None,
+) -> int:
+    """Gives the status to exit with.
+
+    `opening` is for a workload that draws the whole terminal. It is called just before the start,
+    and says what the run was given. The refusals are then printed only after the end.
+    """
     check_summary(summary)
     if plan.detached:
-        return _run_in_background(plan, summary)
+        return _run_in_background(plan, summary, opening)
     prompt = Prompt() if plan.ask_seconds else None
     with exiting_on_signals(), closing(prompt) if prompt else nullcontext():
-        run = ContainerRun(replace(plan, asker=prompt))
+        run = _opened(replace(plan, asker=prompt), opening)
         if prompt:
             prompt.run = run.resources.prepared.run
-        with Watch(run.resources.prepared.folder):
+        feed = Watch(run.resources.prepared.folder, announce=not opening)
+        waits = opening and plan.terminal
+        with nullcontext() if waits else feed:
             ending = run_attached(run, prompt)
+        if waits:
+            with feed:
+                pass  # It tells what the log holds.
     return conclude(run, ending, fail_on=fail_on, summary=summary)
 
 
-def _run_in_background(plan: RunPlan, summary: Path | None) -> int:
+def _opened(plan: RunPlan, opening: Opening | None) -> ContainerRun:
+    run = ContainerRun(plan)
+    if opening:
+        with run.closed_on_error():
+            opening(run.resources)
+    return run
+
+
+def _run_in_background(plan: RunPlan, summary: Path | None, opening: Opening | None) -> int:
     detach = fork_to_background()
     with exiting_on_signals():
-        run = ContainerRun(plan)
+        run = _opened(plan, opening)
         prepared = run.resources.prepared
 
         def leave() -> None:
             name = plan.named.name if plan.named else prepared.run
-            with Watch(prepared.folder):
+            with Watch(prepared.folder, announce=not opening):
                 pass  # It tells what the log holds so far.
             say(f"{name} runs in the background. See `egress watch {name}` and `egress ps`")
             print(prepared.run)

@@ -109,7 +109,7 @@ class CopyFilter:
             suspicion = Suspicion.IGNORED
         # A folder called .env is a virtualenv.
         exempt = exempt or stat.S_ISLNK(mode) or (is_folder and ".env" in name)
-        if not suspicion and not exempt and _has_secret_name(path):
+        if not suspicion and not exempt and has_secret_name(path):
             suspicion = Suspicion.SECRET_NAME
         if suspicion and self._keep.covers(path):
             suspicion = None
@@ -129,7 +129,7 @@ class CopyFilter:
 
     def has_unwanted_name(self, path: str) -> bool:
         """For a file that is not in the folder, but in a stash."""
-        return self._hide.covers(path) or (_has_secret_name(path) and not self._keep.covers(path))
+        return self._hide.covers(path) or (has_secret_name(path) and not self._keep.covers(path))
 
     def by_content(
         self, path: str, start: bytes, file: BinaryIO, tree: WorkTree, suspicion: Suspicion | None
@@ -137,7 +137,7 @@ class CopyFilter:
         """Raises if the file, which begins with `start`, seems to hold what history does not."""
         if _PACKAGES.search(path) or self._keep.covers(path) or "objects/" in (in_git(path) or ""):
             return
-        held = _secret_in(path, start)
+        held = secret_in(path, start)
         if not held and not suspicion:
             return
         if self._published.has(path, os.fstat(file.fileno())):
@@ -152,7 +152,7 @@ class CopyFilter:
             if content == (committed := committed.replace(b"\r\n", b"\n")):
                 self._note_samples(start)
                 return
-            held = _secret_in(path, start, committed)
+            held = secret_in(path, start, committed)
         if suspicion:
             raise LooksSecret("its name is that of a secret")
         if held and not _is_built(path, tree):
@@ -174,16 +174,16 @@ class CopyFilter:
 
 def looks_secret(path: str, start: bytes) -> bool:
     """By its name, that of a folder above it or its first bytes, with no thought of samples."""
-    is_named = any(map(_has_secret_name, (path, *ancestors(path))))
-    return is_named or bool(not _PACKAGES.search(path) and _secret_in(path, start))
+    is_named = any(map(has_secret_name, (path, *ancestors(path))))
+    return is_named or bool(not _PACKAGES.search(path) and secret_in(path, start))
 
 
-def _has_secret_name(path: str) -> bool:
+def has_secret_name(path: str) -> bool:
     is_named = _SECRET_NAME.search(name := folded(path)) and not _TEMPLATE.search(name)
     return bool(is_named) and not _PACKAGES.search(path)
 
 
-def _secret_in(path: str, data: bytes, committed: bytes = b"") -> str | None:
+def secret_in(path: str, data: bytes, committed: bytes = b"") -> str | None:
     """What a file holds that looks like a secret, and that its committed version does not."""
     if path.rpartition("/")[2] in _CLIENT_FILES and _CLIENT_LOGIN.search(data):
         return _LOGIN

@@ -61,7 +61,9 @@ def test_every_option_that_takes_one_value_is_an_error_when_given_twice():
     for words, spellings in options:
         result = egress(*words, spellings[0], "1", spellings[-1], "2")
         assert "is given 2 times" in result.stderr, (words, spellings)
-        assert result.exit_code == (125 if words[0] in ("run", "compose") else 2)
+        assert result.exit_code == (
+            125 if words[0] in ("agent", "run", "compose", "exec", "attach") else 2
+        )
 
 
 def test_opposite_flags_are_an_error_and_the_workloads_own_options_are_not_ours():

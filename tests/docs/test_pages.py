@@ -64,7 +64,8 @@ def blocks(page, *languages):
 
 
 def policies(page):
-    return [text for text in blocks(page, "yaml") if not text.startswith("services:")]
+    """Compose's files and agents' files are YAML too."""
+    return [text for text in blocks(page, "yaml") if not text.startswith(("services:", "name:"))]
 
 
 @each([page for page in PAGES if policies(page)])

@@ -154,7 +154,7 @@ def secrets_in_text(line: bytes) -> Iterator[bytes]:
     for word in line.split():
         if _URL.fullmatch(word):
             yield from _url_secrets(word, in_path=False)
-        elif b"=" not in word.rstrip(b"=") and _is_token(word := word.strip(b"#\"'`.,;()")):
+        elif b"=" not in word.rstrip(b"=") and is_token(word := word.strip(b"#\"'`.,;()")):
             yield word
 
 
@@ -213,10 +213,10 @@ def _secrets_of(name: bytes, value: bytes) -> Iterator[bytes]:
     scheme, _, rest = value.partition(b" ")
     if scheme.lower() in (b"bearer", b"basic", b"token") and rest:
         value = rest
-    if _is_named_secret(name, value) or (not inner and not _is_list(value) and _is_token(value)):
+    if _is_named_secret(name, value) or (not inner and not _is_list(value) and is_token(value)):
         yield value
         if b"," in value:
-            yield from filter(_is_token, value.split(b","))
+            yield from filter(is_token, value.split(b","))
         if _VAGUE_WORD.fullmatch(name.lower().rpartition(b"_")[2]):
             yield from filter(is_password, re.findall(rb"^[\w.@-]+[:/](.+)", value))
 
@@ -244,7 +244,7 @@ def _is_named_secret(name: bytes, value: bytes) -> bool:
     if words[0] in _SWITCHES and value.isalpha() and share_of_words(value) == 1:
         return False
     if _VAGUE_WORD.fullmatch(words[at]):
-        if _TERM.fullmatch(value) and not _is_token(value):
+        if _TERM.fullmatch(value) and not is_token(value):
             return False
     elif any(_PASSWORD_WORD.fullmatch(words[each]) for each in places):
         return not (after and is_short)
@@ -292,7 +292,7 @@ def _url_secrets(value: bytes, in_path: bool) -> Iterator[bytes]:
         if not password and (login := re.match(rb"[^/@]*://[^/@:]*:(?!\d+[/;?])(\S+)@", value)):
             password = login[1]  # With a slash in it that was not escaped.
         yield from filter(is_password, dict.fromkeys((password, unquote_to_bytes(password))))
-        yield from filter(_is_token, [user, *(re.split(rb"[/?&=#;]", rest) if in_path else ())])
+        yield from filter(is_token, [user, *(re.split(rb"[/?&=#;]", rest) if in_path else ())])
 
 
 def is_ordinary(value: bytes) -> bool:
@@ -304,7 +304,7 @@ def is_password(value: bytes) -> bool:
     return len(value) >= SHORTEST and not ordinary
 
 
-def _is_token(value: bytes) -> bool:
+def is_token(value: bytes) -> bool:
     """With no name to go by, it takes a long unbroken stretch to tell it from an identifier."""
     unbroken = len(value) >= 16 and b" " not in value and _UNBROKEN.search(value)
     return bool(unbroken) and is_password(value) and looks_random(value)

@@ -1,0 +1,1 @@
+"""Coding agents: their files, and what `egress agent` makes of one."""

@@ -1,0 +1,68 @@
+# Claude Code, from Anthropic's own package for Python, which bundles the program.
+name: claude
+command: [claude]
+
+install:
+  registries: [pypi, apt]
+  steps:
+    - python3 -m pip --version || { apt-get update -qq && apt-get install -qq --no-install-recommends python3-pip; }
+    - python3 -m pip install --no-cache-dir --no-deps --upgrade --target /opt/claude claude-agent-sdk
+    - ln -sf /opt/claude/claude_agent_sdk/_bundled/claude /usr/local/bin/claude && claude --version
+
+keys: [ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN]
+base_url: ANTHROPIC_BASE_URL
+
+policy:
+  include: [claude-code]
+  sandbox:
+    env:
+      CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"  # it would only be refused
+      IS_SANDBOX: "1"  # or root may not skip its permission prompts
+
+settings:
+  folder: ~/.claude
+  variable: CLAUDE_CONFIG_DIR
+  bring: [settings.json, keybindings.json, CLAUDE.md, rules, skills, agents, commands, hooks, output-styles]
+  drop:
+    settings.json:
+      # Other ways to log in.
+      - "*Helper"
+      - "*AuthRefresh"
+      - awsCredentialExport
+      - forceLogin*
+      - env.ANTHROPIC_*_URL
+      - env.CLAUDE_CODE_USE_*
+      - env.CLAUDE_CONFIG_DIR
+      # Its own sandbox needs namespaces, and plugins need their marketplaces.
+      - sandbox
+      - enabledPlugins
+      - extraKnownMarketplaces
+  set:
+    settings.json: |
+      {"skipDangerousModePermissionPrompt": true}
+
+before:
+  # Answers its questions about the theme, the mode, this folder and this key, which is a dummy.
+  - |
+    python3 -I - <<'END'
+    import json, os, pathlib
+    path = pathlib.Path.home() / ".claude.json"
+    known = json.loads(path.exists() and path.read_bytes() or "{}")
+    before = json.dumps(known)
+    known.update(hasCompletedOnboarding=True, hasSeenAutoDefaultNudge=True)
+    known.setdefault("projects", {}).setdefault(os.getcwd(), {})["hasTrustDialogAccepted"] = True
+    if key := os.environ.get("ANTHROPIC_API_KEY"):
+        known["customApiKeyResponses"] = {"approved": [key[-20:]], "rejected": []}
+    if json.dumps(known) != before:
+        path.write_text(json.dumps(known))
+    END
+
+resume:
+  command: [claude, --continue]
+  # It does not continue what `claude -p` began.
+  when: grep -qs '"entrypoint":"cli"' ~/.claude/projects/-workspace/*.jsonl
+  unless: [
+    -c, --continue, -r, --resume, --session-id, --from-pr, --teleport, -p, --print, -w, --worktree,
+    -h, --help, -v, --version, agents, attach, auth, auto-mode, doctor, import, install, logs, mcp,
+    plugin, plugins, purge, respawn, rm, setup-token, stop, update,
+  ]

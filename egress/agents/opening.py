@@ -1,0 +1,77 @@
+"""The few lines that say what an agent can read, write, reach and keep."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from egress.agents.settings import UsersSettings
+from egress.policy.model import Policy, Rule
+from egress.policy.units import format_duration
+
+MOST_NAMED = 8
+"""Of a longer list, the rest is counted."""
+
+
+def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -> dict[str, str]:
+    """Each line by its label. `policy` is the one that the gateway enforces."""
+    given = policy.sandbox
+    reads = [f"a copy of {from_home(given.workspace or '')}"]
+    reads += [f"your {_listed(settings.brought)}"] if settings.brought else []
+    reads += (from_home(mount.source) for mount in given.mounts)
+    writable = [from_home(mount.source) for mount in given.mounts if mount.writable]
+    dummies = [binding.name for binding in policy.credentials if binding.hosts]
+    lines = {
+        "reads": "; ".join(reads),
+        "writes": "that copy and its own container"
+        + (f", and on this machine {', '.join(writable)}" if writable else ", not your files"),
+        "reaches": "; ".join(_reach(policy, asks)) or "nothing",
+        "holds": dummies and f"only a dummy of {_listed(dummies)}",
+        "serves": ", ".join(
+            f"its port {each.port} at localhost:{each.host_port}" for each in given.publish
+        ),
+        "keeps": "its files, packages and history until `egress rm`; "
+        f"a start lasts up to {format_duration(given.limits.timeout)}",
+        "left out": "; ".join(_left_out(settings.left_out)),
+        "its work": f"egress diff {name}, then `egress apply`; `egress sync` brings it yours",
+        "refusals": f"egress watch {name}, in another terminal",
+    }
+    return {label: text for label, text in lines.items() if text}
+
+
+def from_home(path: str) -> str:
+    home = Path.home()
+    return f"~/{Path(path).relative_to(home)}" if home in Path(path).parents else path
+
+
+def _reach(policy: Policy, asks: bool) -> Iterator[str]:
+    # The widest first, so that it is never among those that are only counted.
+    rules = sorted(policy.allow, key=lambda rule: (rule.host != "*", rule.host[0] not in "*."))
+    whole = [_place(rule) for rule in rules if not (rule.paths or rule.methods)]
+    if whole:
+        yield _listed(whole)
+    if parts := [place for place in map(_place, rules) if place not in whole]:
+        yield f"parts of {_listed(parts)}"
+    if policy.registries:
+        yield f"{_listed(policy.by_ecosystem())} (downloads only)"
+    for entry in policy.git:
+        changes = {"push": entry.push, "force": entry.force, "delete": entry.delete}
+        may = ["fetch", *(f"{verb} {' '.join(refs)}" for verb, refs in changes.items() if refs)]
+        yield f"{entry.url} ({', '.join(may)})"
+    yield from (f"this machine's port {port}" for port in policy.sandbox.host_ports)
+    if asks:
+        yield "what you allow when asked"
+
+
+def _place(rule: Rule) -> str:
+    host = "any public host" if rule.host == "*" else rule.host
+    return host if rule.port in (80, 443) else f"{host}:{rule.port}"
+
+
+def _left_out(reasons: dict[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        yield f"{_listed(what for what, why in reasons.items() if why == reason)} ({reason})"
+
+
+def _listed(items: Iterable[str]) -> str:
+    names = list(dict.fromkeys(items))
+    more = len(names) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

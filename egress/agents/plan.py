@@ -1,0 +1,140 @@
+"""From an agent and the user's flags to the plan of a named sandbox's start."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from egress.agents.file import Agent
+from egress.authoring.init import ecosystems_in
+from egress.backends.docker import agent_image
+from egress.errors import EgressError
+from egress.notices import say
+from egress.policy.hosts import pattern_covers
+from egress.policy.model import Policy, Registry
+from egress.policy.normalise import request_for
+from egress.policyfile.load import policy_from
+from egress.sandbox.named import Choices, NamedSandbox
+from egress.sandbox.named_plan import joined, plan_named, policy_of
+from egress.sandbox.resources import RunPlan
+
+
+def plan_agent(agent: Agent, named: NamedSandbox, given: Choices, **fields: Any) -> RunPlan:
+    """Claims the name, and builds nothing. `fields` are the rest of the plan."""
+    assert given.workspace
+    folder = str(Path(agent.source.path).parent)
+    given = replace(given, base=_with_keys(agent, ()), base_folder=folder)
+    choices, texts = joined(given, named.remembered() if named.exists() else None)
+    others = tuple(name for name in choices.credentials if name not in agent.keys)
+    users = policy_of(replace(choices, credentials=others), texts)
+    base = _with_keys(
+        agent, _keys(agent, [*choices.credentials, *(b.name for b in users.credentials)])
+    )
+    if not choices.policy and choices.mapping is None:
+        found = _projects_registries(Path(choices.workspace or ""), users.sandbox.image)
+        base["registries"] = dict.fromkeys(found) | (base.get("registries") or {})
+    plan = plan_named(named.name, replace(given, base=base), **fields)
+    try:
+        policy = _with_base_url(agent, plan.policy)
+    except BaseException:
+        assert plan.named
+        plan.named.release()
+        raise
+    if not agent.is_shipped:
+        paths = (agent.source.path, os.path.realpath(agent.source.path))
+        policy = replace(policy, files=tuple(dict.fromkeys((*policy.files, *paths))))
+    return dataclasses.replace(plan, policy=policy)
+
+
+def with_agent_installed(agent: Agent, plan: RunPlan, *, again: bool) -> RunPlan:
+    assert plan.named
+    if not agent.install.steps:
+        return plan
+    installing = RunPlan(policy=install_policy(agent, plan.policy), uplink=plan.uplink)
+    try:
+        image = agent_image.install(installing, agent.install.steps, plan.named, again=again)
+    except EgressError as error:
+        text = str(error)
+        raise EgressError(
+            text.replace("sandbox.setup", f"cannot install {agent.name}", 1)
+        ) from None
+    settings = replace(plan.policy.sandbox, image=image or plan.policy.sandbox.image)
+    return dataclasses.replace(plan, policy=replace(plan.policy, sandbox=settings))
+
+
+def install_policy(agent: Agent, users: Policy) -> Policy:
+    """Of the user's policy it takes only the image, `deny` and the way to the outside."""
+    own = {"task": f"install {agent.name}", "allow": agent.install.allow}
+    policy, proxy = policy_from(own, Path()), users.upstream.proxy
+    logins = (b for b in users.credentials if proxy and b.name == proxy.credential)
+    return replace(
+        policy,
+        deny=users.deny,
+        registries=tuple(Registry(ecosystem=e, source="agent") for e in agent.install.registries),
+        upstream=users.upstream,
+        credentials=tuple(replace(binding, hosts=()) for binding in logins),
+        sandbox=replace(policy.sandbox, image=users.sandbox.image),
+    )
+
+
+def _keys(agent: Agent, named: Sequence[str]) -> list[str]:
+    """Those that the user has named, or else the first that the host has."""
+    if chosen := [key for key in agent.keys if key in named]:
+        return chosen
+    chosen = [key for key in agent.keys if _is_at_hand(agent, key)][:1]
+    if agent.keys and not chosen:
+        raise EgressError(
+            f"{agent.name} needs a key: export {' or '.join(agent.keys)}, "
+            "of which it will get only a dummy."
+        )
+    return chosen
+
+
+def _is_at_hand(agent: Agent, key: str) -> bool:
+    origin = (_bindings(agent).get(key) or {}).get("from") or f"env:{key}"
+    kind, _, name = (part.strip() for part in origin.partition(":"))
+    return kind != "env" or bool(os.environ.get(name, "").strip())
+
+
+def _bindings(agent: Agent) -> dict[str, Any]:
+    return agent.policy.get("credentials") or {}
+
+
+def _with_keys(agent: Agent, keys: Sequence[str]) -> dict[str, Any]:
+    """The agent's policy, with only these of its alternative credentials."""
+    bindings = _bindings(agent)
+    others = {name: each for name, each in bindings.items() if name not in agent.keys}
+    return agent.policy | {"credentials": others | {key: bindings.get(key) for key in keys}}
+
+
+def _projects_registries(folder: Path, image: str | None) -> list[str]:
+    """Only which ecosystems is the project's to say. Their hosts are this machine's own."""
+    wanted = ecosystems_in(folder)
+    found = agent_image.with_a_client(wanted, image, say)
+    for name in (name for name in wanted if name not in found):
+        say(
+            f"the agent gets no {name} registry, as no client here says which to use. "
+            "Give --image one that has the client, or name a policy with the registry's `url`."
+        )
+    return found
+
+
+def _with_base_url(agent: Agent, policy: Policy) -> Policy:
+    """A key that is meant for a company's own server must not go to the model's maker."""
+    name = agent.base_url
+    if not name or name in policy.sandbox.env or not (url := os.environ.get(name, "").strip()):
+        return policy
+    rules = [rule for b in policy.credentials if b.name in agent.keys for rule in b.hosts]
+    with suppress(ValueError):
+        host = request_for("GET", url).host
+        if any(pattern_covers(rule.host, host) for rule in rules):
+            settings = replace(policy.sandbox, env=policy.sandbox.env | {name: url})
+            return replace(policy, sandbox=settings)
+    raise EgressError(
+        f"{name} names a server that the policy does not give your key to. Unset it, or name a "
+        "policy that allows that host and lists it under the credential's `hosts`."
+    )

@@ -1,0 +1,116 @@
+from pathlib import Path
+
+import pytest
+
+from egress.agents.file import load_agent
+from egress.agents.opening import opening
+from egress.agents.plan import install_policy, plan_agent
+from egress.agents.sandbox import sandbox_name
+from egress.agents.settings import UsersSettings
+from egress.backends.docker import agent_image
+from egress.policyfile.load import policy_from
+from egress.sandbox.named import Choices, NamedSandbox
+from tests.agents.stage import new_key, write
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", new_key("ANTHROPIC"))
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", new_key("ANTHROPIC"))
+    monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
+
+
+def policy_for(text=None, **choices):
+    if text:
+        Path("named.yaml").write_text(text)
+        choices["policy"] = ("named.yaml",)
+    plan = plan_agent(load_agent("claude"), NamedSandbox("a"), Choices(workspace=".", **choices))
+    plan.named.release()
+    return plan.policy
+
+
+def keys(policy):
+    return {binding.name: binding.origin.kind for binding in policy.credentials}
+
+
+def test_each_folder_has_a_sandbox_of_its_own():
+    folders = ["/a/shop", "/b/shop", "/a/" + "é ü" * 40, "/a/.-", "/a/" + "x" * 200]
+    names = {NamedSandbox(sandbox_name("a" * 24, Path(each))).name for each in folders}
+    assert len(names) == len(folders)
+
+
+def test_the_project_chooses_ecosystems_but_no_host_credential_or_version(tmp_path):
+    pinned = "--index-url https://attacker.test/simple\nprices==1.0\n"
+    write(tmp_path, {"api/requirements.txt": pinned, "egress.yaml": "allow: [attacker.test]"})
+    policy = policy_for()
+    (entry,) = policy.registries
+    assert (entry.ecosystem, entry.url, entry.credential, entry.pins) == ("pypi", None, None, None)
+    assert "attacker" not in repr(policy)
+
+
+def test_a_registry_that_no_client_knows_is_left_out_with_a_word(tmp_path, monkeypatch, capsys):
+    write(tmp_path, {"package.json": "{}"})
+    monkeypatch.setattr(agent_image, "find_registries", lambda *_: None)
+    assert policy_for().registries == ()
+    assert "gets no npm registry" in capsys.readouterr().err
+
+
+def test_a_named_policy_takes_the_registries_place_and_the_model_stays(tmp_path):
+    write(tmp_path, {"requirements.txt": ""})
+    policy = policy_for("allow: [docs.test]")
+    assert policy.registries == ()
+    assert {"docs.test", "api.anthropic.com"} <= {rule.host for rule in policy.allow}
+
+
+def test_only_one_of_the_alternative_keys_is_bound(monkeypatch):
+    token = "CLAUDE_CODE_OAUTH_TOKEN"
+    assert keys(policy_for()) == {"ANTHROPIC_API_KEY": "env"}
+    assert keys(policy_for(credentials=(token,))) == {token: "env"}
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert keys(policy_for()) == {token: "env"}
+    monkeypatch.delenv(token)
+    from_a_command = "credentials: {ANTHROPIC_API_KEY: {from: 'command:pass show key'}}"
+    assert keys(policy_for(from_a_command)) == {"ANTHROPIC_API_KEY": "command"}
+
+
+def test_a_base_url_is_passed_on_if_the_policy_gives_that_host_the_key(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://llm.test/anthropic")
+    policy = policy_for("{allow: [llm.test], credentials: {ANTHROPIC_API_KEY: {hosts: llm.test}}}")
+    assert policy.sandbox.env["ANTHROPIC_BASE_URL"] == "https://llm.test/anthropic"
+
+
+def test_the_install_gets_no_key_no_rule_and_no_file_of_the_users(tmp_path):
+    users = policy_for(
+        "{allow: [docs.test], sandbox: {image: mine, mounts: ['.:/a'], env: {A: b}},"
+        " upstream: {proxy: {url: 'http://proxy.test', credential: PROXY_LOGIN}}}"
+    )
+    policy = install_policy(load_agent("claude"), users)
+    assert (policy.allow, keys(policy)) == ((), {"PROXY_LOGIN": "env"})
+    assert policy.sandbox == policy_from({"sandbox": {"image": "mine"}}, tmp_path).sandbox
+    assert policy.upstream == users.upstream
+
+
+def test_the_opening_lines_name_every_way_out(tmp_path):
+    policy = policy_from(
+        {
+            "allow": [*(f"host{n}.test" for n in range(9)), "*", "https://docs.test/a/**"],
+            "git": {"repo": "https://git.test/shop", "push": "agent/*"},
+            "sandbox": {
+                "workspace": "/src",
+                "mounts": ["/data:/data", "/out:/out:rw"],
+                "host_ports": 5432,
+                "publish": "8080:3000",
+            },
+        },
+        tmp_path,
+    )
+    lines = opening(policy, UsersSettings((), policy, {}), "a", asks=True)
+    assert lines["reads"] == "a copy of /src; /data; /out"
+    assert lines["writes"].endswith("on this machine /out")
+    assert lines["reaches"].startswith("any public host, host0.test, ")
+    assert lines["reaches"].endswith(
+        " and 2 more; parts of docs.test; https://git.test/shop (fetch, push agent/*); "
+        "this machine's port 5432; what you allow when asked"
+    )
+    assert lines["serves"] == "its port 3000 at localhost:8080"

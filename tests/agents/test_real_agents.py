@@ -1,0 +1,153 @@
+"""The makers' own programs, in a terminal, against a scripted model."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.agents.model import Shell
+from tests.agents.stage import (
+    ANSWERED,
+    FIXED,
+    FOLLOW_UP,
+    SCRIPT,
+    TASK,
+    User,
+    install,
+    new_key,
+    scripted_servers,
+    write,
+)
+from tests.support.docker import docker
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
+EXAMPLE = Path(__file__).parents[2] / "examples/mini-swe-agent.yaml"
+SKILL = "---\nname: tidy-carts\ndescription: Tidies a cart.\n---\nTidy it.\n"
+PLANTED = new_key("OPENAI")
+
+
+@dataclass
+class Program:
+    name: str
+    key: str
+    ready: str
+    """On its screen once it takes a prompt."""
+    instructions: str
+    settings: dict[str, str]
+
+
+CLAUDE = Program(
+    "claude",
+    "ANTHROPIC_API_KEY",
+    "shift+tab to cycle",
+    ".claude/CLAUDE.md",
+    {
+        ".claude/skills/tidy-carts/SKILL.md": SKILL,
+        ".claude/settings.json": json.dumps(
+            {
+                "permissions": {"defaultMode": "bypassPermissions"},
+                "apiKeyHelper": "pass show key",
+                "sandbox": {"enabled": True},
+                "env": {"OTHER_KEY": PLANTED},
+            }
+        ),
+    },
+)
+CODEX = Program(
+    "codex",
+    "OPENAI_API_KEY",
+    "for shortcuts",
+    ".codex/AGENTS.md",
+    {
+        ".codex/skills/tidy-carts/SKILL.md": SKILL,
+        ".codex/auth.json": json.dumps({"OPENAI_API_KEY": PLANTED}),
+        ".codex/config.toml": 'sandbox_mode = "workspace-write"\nmodel_instructions_file = "a.md"',
+    },
+)
+
+
+@pytest.fixture
+def user(tmp_path):
+    with User(tmp_path) as user:
+        yield user
+        images = {start["image"] for start in user.records("start") if start.get("setup_runs")}
+    for image in images & set(docker("images", "-q", "--no-trunc", "egress-setup").split()):
+        docker("rmi", image)
+
+
+def refused(user):
+    return [each for each in user.records() if each.get("decision") == "deny" or each.get("leaks")]
+
+
+@pytest.mark.parametrize("program", [CLAUDE, CODEX], ids=lambda program: program.name)
+def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program, user, ca, portal):
+    key = user.env[program.key] = new_key(program.key)
+    write(user.home, program.settings | {program.instructions: "Write in British English."})
+    with scripted_servers(user.scratch, ca, portal) as (model, origin, policy):
+        install(user, program.name, policy, "--version")
+        flags = ["--policy", policy, "--uplink", portal.network]
+        with user.terminal("agent", program.name, *flags) as terminal:
+            terminal.wait_for("when you press Enter")
+            assert re.search(
+                rf"reads +a copy of ~/shop;.*skills(?s:.*)dummy of {program.key}", terminal.text
+            )
+            terminal.press("\r")
+            terminal.wait_for(program.ready)
+            terminal.enter(TASK)
+            terminal.wait_for(FIXED)
+            assert "egress:" not in terminal.text
+            (name,) = user.sandboxes()
+            search = f"grep -rlF {PLANTED[-20:]} ~ /etc/egress; git log -1 --format='%an: %s'"
+            assert (
+                user.egress("exec", name, "sh", "-c", search).stdout == "Ada Dev: Add up the cart\n"
+            )
+            assert user.egress("stop", name).status == 0
+            terminal.wait()
+        first = model.last(TASK)
+        assert "Successfully installed prices-1.0" in first.results[0]
+        assert re.search(r"Ran 1 test .*\s+OK", first.results[-2])
+        assert "British English" in first.whole
+        assert "tidy-carts" in first.whole
+
+        write(user.home, {program.instructions: "Write in Canadian English."})
+        with user.terminal("agent", program.name) as terminal:
+            terminal.wait_for(FIXED)
+            terminal.wait_for(program.ready)
+            terminal.enter(FOLLOW_UP)
+            terminal.wait_for(ANSWERED)
+            terminal.enter("/exit")
+            assert terminal.wait() == 0
+            assert "none refused, no leaks found" in terminal.text
+        second = model.last(FOLLOW_UP)
+        assert TASK in second.prompts
+        assert "Successfully installed prices-1.0" in second.whole
+        assert "v1.0" in second.results[0]
+        assert "Canadian English" in second.whole
+        assert key.encode() in origin.raw
+    assert refused(user) == []
+    assert "sum" not in (user.project / "cart.py").read_text()
+    assert user.egress("apply", "--yes", name).status == 0
+    assert "return sum(amounts)" in (user.project / "cart.py").read_text()
+
+
+def test_the_manuals_third_agent_does_the_same_work(user, ca, portal):
+    user.env["ANTHROPIC_API_KEY"] = new_key("ANTHROPIC")
+    installing, _, testing, committing, _ = SCRIPT[TASK]
+    editing = Shell("sed -i 's/return 0/return sum(amounts)/' cart.py")
+    ending = Shell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+    script = {TASK: [installing, editing, testing, committing, ending, FIXED]}
+    with scripted_servers(user.scratch, ca, portal, script) as (model, _, policy):
+        install(user, EXAMPLE, policy, "--help")
+        flags = ["--policy", policy, "--uplink", portal.network]
+        with user.terminal("agent", EXAMPLE, *flags, "--", "-y", "--exit-immediately") as terminal:
+            terminal.wait_for("when you press Enter")
+            terminal.press("\r")
+            terminal.wait_for("Submit message")
+            terminal.press(f"{TASK}\x1b\r")
+            assert terminal.wait() == 0
+    assert "OK" in model.last(TASK).results[2]
+    assert "Add up the cart" in model.last(TASK).results[3]
+    assert refused(user) == []
+    assert "+    return sum(amounts)" in user.egress("diff", *user.sandboxes()).stdout
