@@ -24,6 +24,7 @@ from msgspec import structs
 from wsproto.frame_protocol import CloseReason, Opcode
 
 from egress.gateway.addon_pipe import BROKEN, AddonPipe, Data, End, Part, RequestHead, Stopped
+from egress.gateway.body_memory import BodyMemory
 from egress.gateway.side_work import both
 from egress.gateway.wire import Close, Message, Ping, Response
 from egress.policy.headers import Headers, header
@@ -60,6 +61,8 @@ Side = Literal["request", "response"]
 async def serve_flows(path: Path) -> bool:
     """Until the gateway goes. If this fails, the gateway sees it and stops the run."""
     spare, flows, garbage = asyncio.Semaphore(SPARE_PAIRS), set(), 0
+    # One for each side: a flow keeps its request's body while it waits for room for its response.
+    memory: dict[Side, BodyMemory] = {"request": BodyMemory(), "response": BodyMemory()}
 
     async def dial() -> AddonPipe:
         with socket_address(path) as address:
@@ -71,7 +74,7 @@ async def serve_flows(path: Path) -> bool:
             head = await up.receive()
             spare.release()
             if isinstance(head, RequestHead):
-                kept = await FlowDriver(head.request, up, down).run()
+                kept = await FlowDriver(head.request, up, down, memory).run()
                 garbage += kept
         if garbage > MAX_GARBAGE:
             garbage = 0
@@ -109,8 +112,12 @@ class Stop(Exception):
 class FlowDriver:
     """One flow, from its request's head until the gateway closes both pipes."""
 
-    def __init__(self, raw: RawRequest, up: AddonPipe, down: AddonPipe) -> None:
+    def __init__(
+        self, raw: RawRequest, up: AddonPipe, down: AddonPipe, memory: dict[Side, BodyMemory]
+    ) -> None:
         self._raw = raw
+        self._memory = memory
+        self._charged: dict[Side, int] = dict.fromkeys(memory, 0)
         self._pipes: dict[Side, AddonPipe] = {"request": up, "response": down}
         target, now = normalise(raw)[0], time.time()
         self._target = raw.tls, target.host, target.port
@@ -145,6 +152,8 @@ class FlowDriver:
                 await both(self._direction("request"), self._direction("response"))
         finally:
             it.live = it.intercepted = False
+            for side in self._memory:
+                self._give_back(side)
             if not (self._complete or it.error):
                 it.error = flow.Error((self._stopped or Stopped("it was broken off")).message)
             if it.websocket:
@@ -252,7 +261,10 @@ class FlowDriver:
         seconds = DOWNLOAD_SECONDS if side == "response" else None
         if bodiless or not (endless or unread or (known and int(length) > limit)):
             with suppress(TimeoutError):
-                async with asyncio.timeout(seconds if known else HOLD_SECONDS):
+                async with (
+                    asyncio.timeout(seconds),
+                    asyncio.timeout(None if known else HOLD_SECONDS) as dripping,
+                ):
                     while size <= limit:
                         if (data := await self._read(side)) is None:
                             message.raw_content, message.timestamp_end = b"".join(held), time.time()
@@ -260,12 +272,32 @@ class FlowDriver:
                         held.append(data)
                         size += len(data)
                         self._kept += len(data)
+                        await self._charge(side, size, int(length) if known else limit, dripping)
         message.stream = True
         return held
+
+    async def _charge(self, side: Side, size: int, whole: int, clock: asyncio.Timeout) -> None:
+        """Waits for room for `size` bytes of a body, with `clock` stopped: the sender is not slow.
+
+        Past MAX_HELD nothing counts, or a body under `stream_large_bodies` might never fit.
+        """
+        size, whole = min(size, MAX_HELD), min(max(size, whole), MAX_HELD)
+        deadline, began = clock.when(), asyncio.get_running_loop().time()
+        clock.reschedule(None)
+        await self._memory[side].take(self._target[1:], size - self._charged[side], whole - size)
+        self._charged[side] = size
+        clock.reschedule(deadline and deadline + asyncio.get_running_loop().time() - began)
+
+    def _give_back(self, side: Side) -> None:
+        if size := self._charged[side]:
+            self._charged[side] = 0
+            self._memory[side].give_back(self._target[1:], size)
 
     async def _stream(self, side: Side, held: list[bytes]) -> None:
         message, pipe = self._message(side), self._pipes[side]
         while True:
+            if not held:
+                self._give_back(side)
             data = held.pop(0) if held else await self._read(side)
             pieces = [data or b""]
             if callable(callback := message.stream):

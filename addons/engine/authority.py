@@ -6,8 +6,8 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 
+from cachetools import TTLCache
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -20,6 +20,9 @@ from .limits import MAX_CERTIFICATES
 
 CLOCK_SKEW = timedelta(days=1)
 LIFETIME = timedelta(days=365)
+"""Of a host's certificate. Some clients refuse one that lasts much longer."""
+AUTHORITY_LIFETIME = timedelta(days=20 * 365)
+"""A workload cannot be given a new CA while it runs. Its key ends with the run in any case."""
 
 
 class Authority:
@@ -47,7 +50,15 @@ class Authority:
             )
         self.pem = self._certificate.public_bytes(serialization.Encoding.PEM).decode()
         self._leaf_key = ec.generate_private_key(ec.SECP256R1())
-        self.context_for = lru_cache(MAX_CERTIFICATES)(self._context_for)
+        self._contexts: TTLCache[Host, ssl.SSLContext] = TTLCache(
+            MAX_CERTIFICATES, LIFETIME.total_seconds() / 2, timer=lambda: _now().timestamp()
+        )
+
+    def context_for(self, host: Host) -> ssl.SSLContext:
+        """A certificate is made anew long before it runs out."""
+        if (context := self._contexts.get(host)) is None:
+            context = self._contexts[host] = self._context_for(host)
+        return context
 
     def _context_for(self, host: Host) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -86,7 +97,7 @@ class Authority:
     def _draft(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, authority: bool
     ) -> x509.CertificateBuilder:
-        now = datetime.now(UTC)
+        now = _now()
         # Python 3.13's strict checks want a key usage and key identifiers.
         usage = x509.KeyUsage(
             digital_signature=True,
@@ -107,10 +118,14 @@ class Authority:
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - CLOCK_SKEW)
-            .not_valid_after(now + LIFETIME)
+            .not_valid_after(now + (AUTHORITY_LIFETIME if authority else LIFETIME))
             .add_extension(usage, critical=True)
             .add_extension(identifier, critical=False)
         )
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
 def _name(common_name: str) -> x509.Name:

@@ -1,4 +1,4 @@
-"""A bound on the memory that request bodies take up while the gateway holds them."""
+"""A bound on the memory that bodies take up while the gateway, or a script, holds them."""
 
 import asyncio
 from collections import Counter

@@ -5,6 +5,7 @@ import re
 import secrets
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.client import IncompleteRead
 from pathlib import Path
 
@@ -386,3 +387,39 @@ def test_many_requests_at_once_each_get_their_own_answer(gateway, far):
     url = far.url("api.test", "/echo?n=[1-200]")
     said = gateway.curl("--parallel", "--parallel-max", 100, "-w", "\n", url).stdout
     assert sorted(map(int, re.findall(r"n=(\d+)", said))) == list(range(1, 201))
+
+
+HOLDING = """
+import asyncio
+
+holding = {"request": 0, "response": 0}
+
+async def hold(side, message):
+    holding[side] += len(message.raw_content)
+    print("holding", side, holding[side])
+    await asyncio.sleep(0.5)
+    holding[side] -= len(message.raw_content)
+
+async def request(flow):
+    await hold("request", flow.request)
+
+async def response(flow):
+    await hold("response", flow.response)
+"""
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_many_large_bodies_take_turns_in_the_scripts_memory(stock, sink, chunked):
+    little = "from egress.gateway import body_memory\nbody_memory.MAX_HELD_FOR_ONE_ORIGIN = 9 << 20"
+    gateway = stock({"allow": [f"api.test:{sink.port}"]}, script=little + HOLDING)
+    body = b"a " * (3 * MIB // 2)
+    sink.routes["/both"] = lambda request: Reply(bytes(request.body))
+
+    def exchange(_):
+        sent = iter([body]) if chunked else body
+        return gateway.request("POST", sink.url("api.test", "/both"), body=sent).body == body
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(exchange, range(8))) == [True] * 8
+    held = re.findall(r"holding \w+ (\d+)", gateway.stderr)
+    assert (len(held), max(map(int, held)) <= 9 * MIB) == (16, True)

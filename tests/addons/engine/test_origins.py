@@ -2,6 +2,7 @@ import asyncio
 import socket
 import ssl
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
@@ -42,8 +43,23 @@ def test_certificates_are_kept_in_bounded_number():
     authority = Authority("test")
     for number in range(MAX_CERTIFICATES + 5):
         authority.context_for(f"{number}.test")
-    assert authority.context_for.cache_info().currsize == MAX_CERTIFICATES
+    assert len(authority._contexts) == MAX_CERTIFICATES
     assert "PRIVATE" not in authority.pem
+
+
+def test_no_certificate_runs_out_in_a_run_of_years(monkeypatch):
+    authority, issued, start = Authority("test"), [], datetime.now(UTC)
+    issue = authority._issue
+    monkeypatch.setattr(authority, "_issue", lambda host: issued.append(issue(host)) or issued[-1])
+    for days in range(0, 3000, 30):
+        now = start + timedelta(days=days)
+        monkeypatch.setattr("egress.addons.engine.authority._now", lambda now=now: now)
+        authority.context_for("api.test")
+        for pem in (issued[-1], authority.pem.encode()):
+            assert x509.load_pem_x509_certificate(pem).not_valid_after_utc > now + timedelta(
+                days=30
+            )
+    assert len(issued) < 20
 
 
 @pytest.mark.parametrize("flaw", [{"name": "other.test"}, {"authority": Authority("stranger")}])
