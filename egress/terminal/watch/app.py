@@ -1,6 +1,7 @@
 """The view itself: its layout, its keys, and the loops that keep it up to date."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,12 +57,12 @@ class WatchApp(App[None]):
     TITLE = "egress watch"
     ENABLE_COMMAND_PALETTE = False
     CSS = """
-    Screen { background: #0d1117; color: #e6edf3; overflow: hidden; }
+    Screen { background: #121212; color: #e4e4e4; overflow: hidden; }
     Static, RowList { text-wrap: nowrap; text-overflow: clip; }
     Static { padding: 0 2; }
-    #head, #keys, #budgets { background: #161b22; }
+    #head, #keys, #budgets { background: #262626; }
     RowList { height: 1fr; }
-    #panel { padding: 0 1; border: round #484f58; border-title-color: #e6edf3; }
+    #panel { padding: 0 1; border: round #484f58; border-title-color: #e4e4e4; }
     #panel.question { border: round #e3b341; border-title-color: #e3b341; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -103,6 +104,9 @@ class WatchApp(App[None]):
         yield from (head, tabs, self._list, *below)
 
     def on_mount(self) -> None:
+        if not self.is_headless:
+            # Or the terminal would be left with no echo, and the lines for the policy unsaid.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         self.run_worker(self._keep_reading())
         self.run_worker(self._keep_asking())
         self.set_interval(TICK_SECONDS, self._draw)
@@ -269,7 +273,7 @@ class WatchApp(App[None]):
 
     def _tabs(self, width: int) -> Content:
         each = (
-            Content.styled(f" {number} {tab.name} ", "bold #0d1117 on #79c0ff")
+            Content.styled(f" {number} {tab.name} ", "bold #121212 on #79c0ff")
             if tab is self._tab
             else Content.assemble((f" {number}", KEY), (f" {tab.name} ", MUTED))
             for number, tab in enumerate(TABS, 1)

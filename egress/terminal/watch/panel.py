@@ -56,7 +56,7 @@ class Panel:
         """`wanted` lines, or up to `room`. No key allows a rule of which a part is out of sight."""
         offer, end = self.offer, []
         if offer:
-            if allows := set(offer.actions).intersection(_ALLOWING):
+            if allows := not offer.lasts and set(offer.actions).intersection(_ALLOWING):
                 end = Content.assemble("Allow ", plain(offer.text, "bold"), "?").fold(width)
             end += lines.keys(*(KEYS[action] for action in offer.actions)).wrap(width)
             if allows and len(end) > room:
@@ -131,6 +131,7 @@ def _for_entry(entry: Entry, count: int, run: WatchedRun) -> Panel:
     offer = Offer(_ALLOWING, rule.text, rule, line)
     if not (held := next((each for each in run.status.approvals if each.rule == rule.text), None)):
         return Panel(title, about, offer=offer)
+    now = f"{rule.text} is now {held.source}, {lines.span_of(held)}."
     lasts = not held.once and held.seconds_left is None
     offer = replace(offer, actions=(*_ALLOWING[1 + lasts :], "revoke"), lasts=lasts)
-    return Panel(title, about, [plain(f"Now {held.source}, {lines.span_of(held)}.", GOOD)], offer)
+    return Panel(title, about, [plain(now, GOOD)], offer)

@@ -47,7 +47,8 @@ class PassingGateway:
     def __init__(self, **launch):
         defaults = {"listen_host": "127.0.0.1", "listen_port": 0, "trusted_pem": ORIGIN_CA.pem}
         unset = {"network": None, "proxy_password": None, "authority": None}
-        self.launch = SimpleNamespace(run="test", **defaults | unset | launch)
+        start = SimpleNamespace(name=None)
+        self.launch = SimpleNamespace(run="test", start=start, **defaults | unset | launch)
         self.ports = frozenset()
         self.target = None
         self.relayed = {}

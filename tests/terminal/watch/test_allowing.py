@@ -18,6 +18,7 @@ from egress.launch.prepare import Prepared
 from egress.launch.proxy import Proxy
 from egress.policyfile.load import load_policy
 from egress.terminal.watch import app, watched
+from egress.terminal.watch.row_list import RowList
 from egress.unix_sockets import socket_address
 from tests.support.cli import egress, execute, read_env, read_records, write_policy
 
@@ -51,7 +52,7 @@ def test_once_then_for_the_run_then_revoked(proxy, origin, view):
     shown.shows("o once")
 
     shown.press("r")
-    shown.shows(f"Now approved by {USER}, for the rest of the run")
+    shown.shows(f"{rule} is now approved by {USER}, for the rest of the run")
     assert refusals(2) == [None, None]
 
     shown.press("5", "up", "x")
@@ -78,10 +79,12 @@ def test_for_good_grants_no_more_than_its_line_and_edits_nothing(proxy, origin, 
     assert gateway.request("POST", origin.url("api.test", "/a*b")).refusal
     shown = view(gateway.folder)
     shown.shows("1 refused")
-    shown.press("up", "g")
     rule = f"{{host: api.test, port: {origin.port}, methods: [POST], paths: [/a%2Ab]}}"
-    shown.shows(f"Allow {rule}?", "To keep it", f"allow: [{rule}]")
+    shown.run(shown.pilot.click(RowList, offset=(5, 1)))
+    shown.shows(f"Allow {rule}?")
     assert origin.received_nothing()
+    shown.press("g")
+    shown.shows("To keep it", f"allow: [{rule}]")
     live = refusals(gateway)
     assert [each is None for each in live] == [True, False, False, False]
     (((said, _), (line,)),) = shown.app.kept.items()

@@ -70,7 +70,8 @@ def at_a_terminal(*arguments):
         process.wait(60)
 
 
-def test_a_refusal_is_allowed_for_good_and_its_line_is_printed_on_leaving(proxy, origin):
+@pytest.mark.parametrize("leaving", ["Ctrl-C", "SIGTERM"])
+def test_a_refusal_is_allowed_for_good_and_its_line_is_printed_on_leaving(proxy, origin, leaving):
     gateway = proxy({}, hosts=["docs.test"])
     url, rule = origin.url("docs.test"), f"docs.test:{origin.port}"
     with at_a_terminal("watch") as terminal:
@@ -87,7 +88,10 @@ def test_a_refusal_is_allowed_for_good_and_its_line_is_printed_on_leaving(proxy,
         terminal.decide("g")
         terminal.shows(f"allow: [{rule}]")
         assert gateway.request("GET", url).status == 200
-        terminal.type("\x03")
+        if leaving == "SIGTERM":
+            terminal.process.terminate()
+        else:
+            terminal.type("\x03")
         said = f"{gateway.policy}:".encode()
         terminal.until(lambda: said in terminal.written.rpartition(b"\x1b[?1049l")[2])
         terminal.until(lambda: terminal.written.endswith(f"allow: [{rule}]\r\n".encode()))
