@@ -134,7 +134,7 @@ class Resources(ABC):
         """Once it is built. The workload can read them in CLIENT_FILES, during this run alone."""
         provide(self.run_lock.folder("clients"), files)
 
-    def _prepare(self, image: "ImageFiles") -> None:
+    def _prepare(self, image: "ImageFiles | None") -> None:
         from egress.launch.prepare import prepare
 
         plan = self.plan

@@ -149,13 +149,11 @@ class KeptFiles:
         with writing_state():
             write_json(self._expected, Expected(self._number + 1, tuple(self.volumes)))
 
-    def before_rewriting(self, image: ImageFiles) -> ImageFiles:
-        self._unrewritten = Unrewritten(image, self._notes.originals)
-        return self._unrewritten
-
-    def note_rewritten(self, files: dict[str, FileEntry]) -> dict[str, FileEntry]:
-        """Gives them with those that an earlier start rewrote, and that now go back."""
-        image = self._unrewritten
+    def rewritten_files(
+        self, content: ImageFiles, rewrite: Callable[[ImageFiles], dict[str, FileEntry]]
+    ) -> dict[str, FileEntry]:
+        """As if no earlier start had rewritten any. Those that this one leaves alone go back."""
+        files = rewrite(image := Unrewritten(content, self._notes.originals))
         restored = {path: FileEntry(text, 0o644) for path, text in image.restored().items()}
         for path, entry in files.items():
             known = self._notes.originals.setdefault(path, {})

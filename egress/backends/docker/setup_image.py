@@ -27,7 +27,7 @@ from egress.errors import EgressError
 from egress.notices import say
 from egress.policy.model import Policy, SandboxSettings
 from egress.policyfile.dump import masked_command
-from egress.records import DecisionRecord, GrantRecord
+from egress.records import DecisionRecord, GrantRecord, StartRecord
 from egress.registries.machines import ImageFiles
 from egress.sandbox.commands import Command
 from egress.sandbox.resources import RunPlan
@@ -165,10 +165,14 @@ class _SetupContainer(Workload):
         with explained("look at the set-up's container"):
             used = engine.api.inspect_container(self.id)["Config"]
         added = labels.after_setup(config, self.prepared.run, steps)
+        added |= labels.made_from(config, self._base["Id"])
         commit(engine, self.id, tag, settings_without_run(config, used, added))
 
     def _find_image(self, images: Images) -> ImageContent:
         return self._content_of(self._base)
+
+    def _describe(self, image: str, self_check: dict[str, bool]) -> StartRecord:
+        return replace(super()._describe(image, self_check), is_setup=True)
 
     def _choose_account(self, image: ImageContent) -> Account:
         return ROOT

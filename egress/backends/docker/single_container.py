@@ -79,12 +79,9 @@ class SingleContainer(Workload):
             self._kept.begin(self._found, account)
         return account
 
-    def _settings_in(self, image: ImageContent) -> ImageFiles:
-        return self._kept.before_rewriting(image) if self._kept else image
-
     def _rewritten_files(self, content: ImageFiles) -> dict[str, FileEntry]:
-        files = super()._rewritten_files(content)
-        return self._kept.note_rewritten(files) if self._kept else files
+        rewrite = super()._rewritten_files
+        return self._kept.rewritten_files(content, rewrite) if self._kept else rewrite(content)
 
     def _mounts_of_workload(self) -> list[dict[str, Any]]:
         mounts = super()._mounts_of_workload()
@@ -128,4 +125,5 @@ class SingleContainer(Workload):
         own = super()._labels(image)
         if not self._kept:
             return own
+        own |= labels.made_from(image.config, image.id)
         return own | self._kept.labels(self.watched.disk, full=self.watched.spare > 0)

@@ -6,7 +6,7 @@ import signal
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,6 @@ from egress.backends.docker.workspace_copy import make_copy
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
-from egress.registries.machines import ImageFiles
 from egress.registries.sections import client_mounts
 from egress.sandbox.mounts import (
     CLIENT_FILES,
@@ -89,9 +88,10 @@ class Workload(DockerResources):
         if plan.command == [] and not any([*self.entry_point, *self.images_command]):
             raise EgressError("the image has no command of its own. Give one after `--`.")
         self.account = later(self._choose_account, image).result()
-        self._prepare(files := self._settings_in(image))
+        with self._original_of(image, images) as original:
+            self._prepare(original)
         check_for_credentials(settings.mounts, self.prepared.secrets)
-        rewritten = self._rewritten_files(files)
+        rewritten = self._rewritten_files(image)
         reading = later(self._read_trust_stores, image)
         self._begin_gateway_and_tripwire()
         granting = later(self._grant_files)
@@ -187,9 +187,16 @@ class Workload(DockerResources):
     def _choose_account(self, image: ImageContent) -> Account:
         return choose_account(self.plan.policy.sandbox, image)
 
-    def _settings_in(self, image: ImageContent) -> ImageFiles:
-        """Where its package clients' settings are read."""
-        return image
+    def _original_of(
+        self, image: ImageContent, images: Images
+    ) -> AbstractContextManager[ImageContent | None]:
+        """Where a registry's address may be read: in no file that a sandbox could have written."""
+        if not (original := labels.original(image.config)):
+            return nullcontext(image)
+        found = self.engine.image(original)
+        if not found and labels.starts_at_home(image.config):
+            found = images.fetch(images.workload())
+        return closing(self._content_of(found)) if found else nullcontext()
 
     def _note_limits(self) -> None:
         folders = [mount.source for mount in self.plan.policy.sandbox.mounts if mount.writable]

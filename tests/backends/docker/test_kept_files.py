@@ -147,6 +147,15 @@ def test_another_run_has_a_killed_starts_files_kept_in_passing(name, tmp_path):
     wait_for(lambda: tags(name) and not remains())
 
 
+def test_a_deleted_container_is_told_of_and_the_files_before_it_remain(name, monkeypatch):
+    assert in_this_process(name, "echo first > mine") == 0
+    monkeypatch.setattr(kept, "commit", lambda *_: None)
+    assert in_this_process(name, "echo second > mine") == 0
+    after = start(name, "cat mine")
+    assert after.stdout == "first\n"
+    assert "last start was deleted before its files were kept" in after.stderr
+
+
 def test_a_container_stays_until_its_files_are_kept_and_a_start_waits_for_that(name, monkeypatch):
     def fail(*_):
         raise EgressError("Docker could not make the image: no space left on device")
@@ -238,13 +247,15 @@ def test_a_rewritten_file_is_read_as_it_was_and_goes_back_unless_it_was_edited()
     files = SimpleNamespace(env={}, read=lambda path: {path: content[path]})
 
     def one_start(rewritten):
-        start = kept_files.KeptFiles(None, sandbox)
-        seen = start.before_rewriting(files).read("/sources")["/sources"]
-        written = start.note_rewritten(
-            {"/sources": FileEntry(rewritten, 0o644)} if rewritten else {}
-        )
+        seen = {}
+
+        def rewrite(image):
+            seen.update(image.read("/sources"))
+            return {"/sources": FileEntry(rewritten, 0o644)} if rewritten else {}
+
+        written = kept_files.KeptFiles(None, sandbox).rewritten_files(files, rewrite)
         content.update({path: entry.content for path, entry in written.items()})
-        return seen, content["/sources"]
+        return seen["/sources"], content["/sources"]
 
     assert one_start(b"one mirror") == (b"the image's", b"one mirror")
     assert one_start(b"another") == (b"the image's", b"another")

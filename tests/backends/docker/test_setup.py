@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from egress import Sandbox
-from egress.audit.folder import find_run, run_ids
+from egress.audit.folder import find_run, run_ids, runs_directory
 from egress.backends.docker import setup_image
 from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.images import unused
@@ -18,6 +18,8 @@ from egress.sandbox.settings import policy_for
 from tests.backends.docker.support import remains
 from tests.support.cli import egress, execute, read_env, read_records, write_policy
 from tests.support.docker import docker
+from tests.support.named import removing_sandboxes
+from tests.support.waiting import wait_for
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -85,6 +87,7 @@ def test_two_runs_share_one_set_up_that_is_on_the_record_and_leaves_only_its_fil
     assert egress("verify", first).status == 0
 
     folder = find_run(first).path
+    assert read_records(folder, "start")[0]["is_setup"]
     executed = read_records(folder, "exec")
     assert [(r["user"], r["command"][:2]) for r in executed] == [("root", ["sh", "-c"])] * 4
     assert [record["status"] for record in read_records(folder, "exit")] == [0] * 4
@@ -166,3 +169,41 @@ def test_set_ups_stack_and_new_steps_run_on_a_named_sandboxs_files(
                     docker("rmi", tag)
             left = unused.remove_setup_images(engine)
         assert left == [agent.name]
+
+
+def test_what_a_step_or_a_workload_writes_never_chooses_a_registry(default_image, tmp_path):
+    repoint = "echo 'deb http://attacker.test/debian stable main' > /etc/apt/sources.list"
+
+    def start(*steps):
+        policy = {"registries": {"apt": {}}, "sandbox": {"setup": steps, "user": "root"}}
+        (path := tmp_path / "egress.yaml").write_text(json.dumps(policy))
+        script = f"grep -c attacker /etc/apt/sources.list; {repoint}"
+        run = egress("run", "--name", "box", "--policy", path, "--", "sh", "-c", script)
+        assert run.stdout == "1\n", run.stderr
+
+    with removing_sandboxes():
+        start(repoint)
+        start(repoint, "true")
+    first, *later = (
+        read_records(find_run(run).path, "start")[0]["registries"] for run in run_ids()
+    )
+    assert first
+    assert "attacker" not in json.dumps(first)
+    assert later == [first] * 3
+
+
+def test_an_image_made_with_an_approval_is_not_the_policys(ca, portal, origin, tmp_path):
+    portal.serve(origin)
+    policy = policy_for(
+        write_policy(tmp_path, {}, ca, portal.address, ["api.test"]), limits={"timeout": "3m"}
+    )
+    steps = ["until curl -fs https://api.test/; do sleep 0.5; done"]
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(setup_image.build_setup_image, policy, steps, uplink=portal.network)
+        wait_for(
+            lambda: any("deny" in log.read_text() for log in runs_directory().glob("*/*.jsonl"))
+        )
+        assert egress("approve", *run_ids(), "api.test").status == 0
+    (run,) = building.result().runs
+    assert images_of(run) == [building.result().name]
+    assert building.result().name.endswith(f"-{run}")

@@ -7,6 +7,8 @@ from typing import Any
 
 SETUP_RUNS = "egress.setup.runs"
 SETUP_STEPS = "egress.setup.steps"
+ORIGINAL = "egress.original"
+"""The id of the image that it comes from, before any sandbox wrote in it."""
 AT_HOME = "egress.at-home"
 """It comes from the default image. The value is its WORKDIR, so that setting another ends that."""
 
@@ -25,6 +27,14 @@ def steps_not_run(config: Config, steps: Iterable[str]) -> list[str]:
 def after_setup(config: Config, run: str, steps: Iterable[str]) -> dict[str, str]:
     done = dict.fromkeys([*_label(config, SETUP_STEPS).split(), *map(_digest, steps)])
     return {SETUP_RUNS: " ".join([*setup_runs(config), run]), SETUP_STEPS: " ".join(done)}
+
+
+def original(config: Config) -> str:
+    return _label(config, ORIGINAL)
+
+
+def made_from(config: Config, image: str) -> dict[str, str]:
+    return {ORIGINAL: original(config) or image}
 
 
 def starts_at_home(config: Config) -> bool:

@@ -9,6 +9,8 @@ from egress.backends.docker.files import memos
 from egress.backends.docker.images import kept
 from egress.backends.docker.images.catalog import SETUP_REPOSITORY
 from egress.backends.docker.turns import Taken, give_up, turn
+from egress.errors import EgressError
+from egress.sandbox.named import NamedSandbox
 
 
 def remove_setup_images(engine: DockerEngine) -> list[str]:
@@ -17,6 +19,9 @@ def remove_setup_images(engine: DockerEngine) -> list[str]:
     with explained("remove set-up images"):
         users = {each["ImageID"] for each in engine.api.containers(all=True)}
         users |= {each["Id"] for each in engine.api.images(kept.REPOSITORY)}
+        for sandbox in NamedSandbox.all():
+            with suppress(EgressError):  # Its record is damaged, which its next start says.
+                users |= set(filter(None, [sandbox.remembered().image]))
         needed = [_layers(engine, image) for image in users]
         for image in engine.api.images(SETUP_REPOSITORY):
             own = _layers(engine, image["Id"])
