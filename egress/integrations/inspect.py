@@ -97,7 +97,10 @@ class EgressEnvironment(SandboxEnvironment):
         except RuntimeError:
             why = "the egress sandbox needs asyncio. Unset INSPECT_ASYNC_BACKEND."
             raise egress.EgressError(why) from None
-        await asyncio.to_thread(egress.Sandbox, **_settings(config))
+        try:
+            await asyncio.to_thread(egress.Sandbox, **_settings(config))
+        except egress.EgressError as error:
+            raise error.with_traceback(None) from None  # Inspect would print every frame.
 
     @classmethod
     async def sample_init(

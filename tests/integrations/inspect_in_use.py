@@ -17,6 +17,7 @@ from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, bash_session, text_editor
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec, sandbox
 
+from egress import EgressError
 from egress.audit.folder import runs_directory
 from egress.integrations.inspect import EgressConfig, EgressEnvironment
 from tests.backends.docker.support import remains
@@ -216,6 +217,11 @@ def test_a_wrong_configuration_fails_the_task_before_any_sample(evaluate, config
     log = evaluate(SandboxEnvironmentSpec("egress", config))
     assert (log.status, log.samples or []) == ("error", [])
     assert said in log.error.message
+
+
+def test_without_asyncio_the_task_fails_and_says_why():
+    with pytest.raises(EgressError, match="needs asyncio"):
+        EgressEnvironment.task_init("task", None).send(None)
 
 
 def test_the_command_line_needs_no_import_and_reads_no_file_that_is_not_named(tmp_path):
