@@ -11,8 +11,9 @@ from egress.audit.folder import create_run_folder, runs_directory
 from egress.audit.keys import key_directory
 from egress.in_container.tripwire.program import OWN_UID
 from egress.in_container.usage import tree_size
+from egress.sandbox.commands import variables
 from egress.sandbox.mounts import check_mounts
-from egress.sandbox.settings import policy_for, variables
+from egress.sandbox.settings import policy_for
 from tests.backends.docker.support import recorded
 from tests.support.cli import egress
 from tests.support.docker import docker
