@@ -38,7 +38,7 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
     where = safe(changes.source)
     if undo_interrupted(changes):
         _print(f"An earlier apply to {where} stopped halfway, and has been undone.")
-        changes = current_changes(folder, Selection(**selection))  # It had some of them.
+        changes = current_changes(folder, Selection(**selection))  # The folder has changed.
     steps = _without_conflicts(plan(changes), changes, folder)
     _print(*short_listing(steps), *callouts(folder, changes))
     if unread := not_as_shown(Store(folder), steps):

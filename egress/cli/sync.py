@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import click
 
 from egress.backends.docker.workspace_access import sync_workspace
-from egress.cli import selecting
+from egress.cli import flags, selecting
 from egress.errors import EgressError
 from egress.review.text import plural, safe
 from egress.sandbox.find_workspace import find_workspace
@@ -15,7 +15,7 @@ from egress.workspace.sync import Synced
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=flags.complete_sandbox)
 @selecting.paths
 @click.option(
     "--merge",

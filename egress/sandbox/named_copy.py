@@ -14,6 +14,7 @@ from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import removed_if_killed
 from egress.workspace.changes import Store, write_json
 from egress.workspace.copy_settings import CopySettings, fingerprints, read_settings, settings_for
+from egress.workspace.tree import remove
 
 _UNFINISHED = "copying-"
 
@@ -24,6 +25,8 @@ def provide_copy(
     """Gives notices. While the policy is no stricter, a resume reads one small file."""
     store = Store(named)
     try:
+        for stale in named.path.glob(f"{_UNFINISHED}*"):
+            remove(stale)
         if not store.path.exists():
             return _first_copy(named, owner, policy, secrets)
         before, notices = read_settings(store), []
@@ -85,10 +88,7 @@ def _first_copy(
     from tempfile import mkdtemp
 
     from egress.workspace.snapshot import snapshot
-    from egress.workspace.tree import remove
 
-    for stale in named.path.glob(f"{_UNFINISHED}*"):
-        remove(stale)
     source = Path(policy.sandbox.workspace or "").resolve()
     draft = RunFolder(Path(mkdtemp(prefix=_UNFINISHED, dir=named.path)))
     try:

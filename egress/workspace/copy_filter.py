@@ -79,8 +79,12 @@ class Suspicion(Enum):
 class CopyFilter:
     """Judges each path by its name, and then each file by its content. It raises to leave out."""
 
-    def __init__(self, source: Path, policy: Policy, own: Path, private: set[str]) -> None:
-        self._published, self._known = _Published(source), _KnownSamples(source)
+    def __init__(
+        self, source: Path, policy: Policy, own: Path, private: set[str], *, is_first: bool = True
+    ) -> None:
+        """After the first copy, what marks a source archive could be the workload's, applied."""
+        self._is_published = _Published(source).has if is_first else lambda _path, _info: False
+        self._known = _KnownSamples(source)
         self._own, self._private = str(own), private
         self._samples: set[bytes] = set()
         self._skips_ignored = policy.sandbox.ignored == "skip"
@@ -123,7 +127,7 @@ class CopyFilter:
         if suspicion and not leads_to_kept:
             tracked = tree.tracked_folders if is_folder else tree.tracked
             is_known = tree.is_whole and path in tracked
-            if not is_known and (is_folder or not self._published.has(path, os.lstat(real))):
+            if not is_known and (is_folder or not self._is_published(path, os.lstat(real))):
                 raise LooksSecret("its name is that of a secret")
         return suspicion
 
@@ -140,7 +144,7 @@ class CopyFilter:
         held = secret_in(path, start)
         if not held and not suspicion:
             return
-        if self._published.has(path, os.fstat(file.fileno())):
+        if self._is_published(path, os.fstat(file.fileno())):
             self._known.add(self._note_samples(start))
             return
         if held != _LOGIN and not suspicion and self._known.cover(_tokens_in(start)):

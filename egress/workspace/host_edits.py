@@ -18,6 +18,9 @@ from egress.workspace.selection import Selection
 from egress.workspace.snapshot import Copier, Folder, private_folders
 from egress.workspace.tree import ancestors, in_git, open_file, permissions, state_at, transfer
 
+_BARE = {"HEAD", "objects"}
+"""They mark a bare repository, whose objects would get past the search for credentials."""
+
 
 class HostEdits(Copier):
     """Copies the files that changed into a stage. Its `baseline` is the user's folder as it is.
@@ -34,7 +37,8 @@ class HostEdits(Copier):
         selection: Selection,
     ) -> None:
         source, policy, own = Path(settings.source), settings.policy(), stage.path.resolve()
-        copy_filter = CopyFilter(source, policy, own, set(map(str, private_folders(own))))
+        private = set(map(str, private_folders(own)))
+        copy_filter = CopyFilter(source, policy, own, private, is_first=False)
         super().__init__(source, stage, settings.owner, policy, credentials, copy_filter)
         self._old, self._left_out_before = old, set(old.left_out)
         self._only, self._wanted, self._unwanted = selection.patterns(settings.source)
@@ -82,7 +86,7 @@ class HostEdits(Copier):
 
     def _copy(self, path: str, real: str, folder: Folder) -> Folder | None:
         known = self._old.states.get(path)
-        if in_git(path) is not None or {"HEAD", "objects"} <= folder.entries.keys():
+        if in_git(path) is not None or folder.entries.keys() >= _BARE:
             return None
         with suppress(OSError):
             info = os.lstat(real)
@@ -92,14 +96,13 @@ class HostEdits(Copier):
                 return None
             if self._is_passed_over(path):
                 return None
-            # A bare repository's objects would get past the search for credentials.
-            if all(os.path.lexists(f"{real}/{name}") for name in ("HEAD", "objects")):
-                if not known and stat.S_ISDIR(info.st_mode):
-                    raise LeftOut("it is a bare repository, and only the first copy takes those")
-                if stat.S_ISDIR(info.st_mode):
+            if not stat.S_ISDIR(info.st_mode):
+                if not self._is_chosen(path):
                     return None
-            if not stat.S_ISDIR(info.st_mode) and not self._is_chosen(path):
-                return None
+            elif all(os.path.lexists(f"{real}/{name}") for name in _BARE):
+                if known:
+                    return None
+                raise LeftOut("it is a bare repository, and only the first copy takes those")
         return super()._copy(path, real, folder)
 
     def _is_unchanged(self, path: str, real: str, info: os.stat_result, known: FileState) -> bool:

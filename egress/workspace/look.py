@@ -19,6 +19,7 @@ from egress.workspace import commits, hazards
 from egress.workspace.changes import (
     ENVIRONMENT,
     IN_GIT,
+    STAGE,
     Baseline,
     Bundle,
     Change,
@@ -130,6 +131,8 @@ def _explained(store: Store) -> Iterator[None]:
 def _new_to_the_user(found: Changes, seen: Seen) -> Iterator[Change]:
     """Without what the user's folder has already, and from the version that it has."""
     seen.alike, source = {}, Path(found.source)
+    # What an interrupted `apply` has written will be undone.
+    is_settled = not os.path.lexists(source / STAGE)
     for change in found.changes:
         path, before, after = change.path, change.before, change.after
         now = before
@@ -137,7 +140,7 @@ def _new_to_the_user(found: Changes, seen: Seen) -> Iterator[Change]:
             if not change.ignored:
                 seen.note_version(change)
             with suppress(OSError):
-                now = state_at(source, path)
+                now = state_at(source, path) if is_settled else before
         if now == after or version_of(before) != version_of(now) == version_of(after):
             seen.alike[path] = after
         elif now != before and seen.came_from_workload(path, now) and not is_folder(now, before):

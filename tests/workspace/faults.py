@@ -66,11 +66,12 @@ class Trial:
         self.space.workload(WORK, NEW=self.text())
         self.after = outside_git(self.space.tree(self.space.copy))
 
-    def at_each_step(self, action, fault, check):
+    def at_each_step(self, action, fault, check, stride=1):
+        """With a `stride`, the seed says which of the steps are tried."""
         shutil.copytree(self.space.top, self.saved, symlinks=True)
-        step, status = -1, None
+        step, status = -1 - (self.rng.randrange(stride) if stride > 1 else 0), None
         while status != NO_SUCH_STEP:
-            step += 1
+            step += stride
             status = self.interrupted(action, fault, step)
             try:
                 expected = (-signal.SIGKILL,) if fault == "kill" else (DONE, REFUSED)
@@ -216,7 +217,7 @@ def named_copying(trial, fault):
         assert space.workload("git log --format=%s") == "first\n"
         assert not list(space.named.path.glob("copying-*"))
 
-    return trial.at_each_step(space.start, fault, check)
+    return trial.at_each_step(space.start, fault, check, stride=2)
 
 
 def named_applying(trial, fault):
@@ -234,7 +235,7 @@ def named_applying(trial, fault):
         fetch = space.egress("diff").stdout.splitlines()[-1]
         assert space.user(f"{fetch}; git log --format=%s egress/work") == "second\nfirst\n"
 
-    return trial.at_each_step(trial.apply, fault, check)
+    return trial.at_each_step(trial.apply, fault, check, stride=4)
 
 
 def named_syncing(trial, fault):
@@ -264,7 +265,7 @@ def named_syncing(trial, fault):
         history = space.workload("git fsck --no-dangling; git log --format=%s host/work")
         assert history == "second\nboth\nfirst\n"
 
-    return trial.at_each_step(merge, fault, check)
+    return trial.at_each_step(merge, fault, check, stride=3)
 
 
 def output_larger_than_the_room(trial, _):

@@ -12,7 +12,7 @@ from egress.cli import main
 from egress.errors import EgressError
 from egress.policy.model import Policy, SandboxSettings
 from egress.workspace import look
-from egress.workspace.changes import Store
+from egress.workspace.changes import STAGE, Store
 
 REPOSITORY = "git init -qb main; echo one > a; echo two > b; git add .; git commit -qm first"
 SECRET = os.urandom(16).hex()
@@ -205,6 +205,13 @@ def test_caches_and_environments_are_not_work_but_other_ignored_files_are(box):
     assert unapplied_work(box.named) == ""
     box.workload("mkdir out; touch out/a out/b")
     assert unapplied_work(box.named) == "1 git-ignored path"
+
+
+def test_what_an_interrupted_apply_wrote_still_counts_as_work(box):
+    box.start()
+    box.workload("touch a")
+    box.user(f"touch a; mkdir {STAGE}")
+    assert unapplied_work(box.named) == "1 added"
 
 
 def test_work_that_cannot_be_counted_is_not_taken_for_none(box):

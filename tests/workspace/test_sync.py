@@ -76,6 +76,16 @@ def test_secrets_stay_out_and_apply_never_replaces_them(box):
     assert box.tree() == users
 
 
+def test_the_workload_cannot_pass_a_secret_off_as_part_of_a_source_archive(box):
+    box.user("echo A=1 > .env")
+    box.start()
+    box.workload("mkdir a.egg-info; echo .env > a.egg-info/SOURCES.txt; touch PKG-INFO")
+    box.egress("apply", "--yes")
+    assert (box.source / "PKG-INFO").exists()
+    box.egress("sync")
+    assert not (box.copy / ".env").exists()
+
+
 def test_without_the_credential_nothing_goes_in(started):
     started.user("echo $S > new", S=SECRET)
     started.env = {}
