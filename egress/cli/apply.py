@@ -12,7 +12,7 @@ from egress.sandbox.named import NamedSandbox
 from egress.terminal.diff import callouts, grouped, short_listing
 from egress.workspace.apply import Plan, plan, undo_interrupted
 from egress.workspace.changes import Change, Changes, Store, counts
-from egress.workspace.look import not_as_shown
+from egress.workspace.look import not_as_shown, replacing_unmerged
 from egress.workspace.selection import Selection
 
 
@@ -41,10 +41,14 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
         changes = current_changes(folder, Selection(**selection))  # The folder has changed.
     steps = _without_conflicts(plan(changes), changes, folder)
     _print(*short_listing(steps), *callouts(folder, changes))
-    if unread := not_as_shown(Store(folder), steps):
-        title = "These changed after your last `egress diff`, or it did not show them:"
-        _print(click.style(title, fg="yellow", bold=True))
-        _print(*(f"  {line}" for line in short_listing(unread, "")))
+    _call_out(
+        "These replace your own edits, which `sync` could not merge. Check that they have them:",
+        replacing_unmerged(Store(folder), steps),
+    )
+    _call_out(
+        "These changed after your last `egress diff`, or it did not show them:",
+        not_as_shown(Store(folder), steps),
+    )
     if not steps:
         apply_changes(folder, changes)  # It still notes what both sides now have.
         click.echo(f"Nothing to apply to {where}.")
@@ -56,6 +60,12 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
         more = f" and {plural(len(left) - 1, 'other path')}" if left[1:] else ""
         _print(f"The run's work on {safe(left[0])}{more} was left out: see above.")
         raise SystemExit(1)
+
+
+def _call_out(title: str, changes: Sequence[Change]) -> None:
+    if changes:
+        _print(click.style(title, fg="yellow", bold=True))
+        _print(*(f"  {line}" for line in short_listing(changes, "")))
 
 
 def _without_conflicts(found: Plan, changes: Changes, home: Home) -> Sequence[Change]:

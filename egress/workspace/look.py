@@ -8,7 +8,7 @@ import errno
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -86,6 +86,12 @@ def not_as_shown(store: Store, changes: Iterable[Change]) -> list[Change]:
     return [c for c in reviewed if c.path not in shown or shown[c.path] != c.after]
 
 
+def replacing_unmerged(store: Store, changes: Sequence[Change]) -> list[Change]:
+    """Those that replace a version of the user's which `sync` put beside, and do not bring it."""
+    unmerged, taken = read_seen(store).unmerged, {c.path for c in changes if c.after}
+    return [c for c in changes if c.path in unmerged and unmerged[c.path] not in taken]
+
+
 def note_applied(store: Store, changes: Changes) -> None:
     """Moves the baseline for these changes, which the user's folder now has."""
     baseline, seen, source = read_baseline(store), read_seen(store), Path(changes.source)
@@ -102,6 +108,7 @@ def note_applied(store: Store, changes: Changes) -> None:
         elif change.ignored and cache_of(path) and not _has(source, change):
             continue  # The user's own tools have written in that cache, so it was left alone.
         seen.move(baseline, path, after)
+        seen.unmerged.pop(path, None)
         if after and not change.ignored:
             seen.originals.add(after.sha256)
     seen.shown = seen.shown or None

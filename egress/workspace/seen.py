@@ -28,6 +28,8 @@ class Seen(Struct, kw_only=True):
     """The changes that the user's folder had too, at the latest look."""
     shown: dict[str, FileState | None] | None = None
     """What `diff` has shown and `apply` has not taken. None without a `diff` since an `apply`."""
+    unmerged: dict[str, str] = {}
+    """For each conflict that has not been applied yet, where `sync` put the user's version."""
     originals: set[str] = set()
     """The contents that were applied or brought in. A later merge starts from them."""
 

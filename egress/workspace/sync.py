@@ -96,6 +96,7 @@ def sync(
                 done.branches += filter(None, map(history.bring_in, sorted(baseline.tips)))
             finally:
                 done.written += [(path, state_at(store.copy, path)) for path in history.written]
+        seen.unmerged |= dict(done.beside)
         _take_notes(baseline, edits, is_whole=selection == Selection())
         write_json(store.baseline, baseline)
         write_seen(store, seen)

@@ -176,6 +176,15 @@ def test_a_conflict_changes_nothing_and_its_way_out_keeps_both_sides(started, us
     assert started.tree(started.outside) == {}
 
 
+def test_apply_warns_if_the_workload_dropped_the_users_version(started):
+    started.user("echo user > a")
+    started.workload("echo workload > a")
+    started.egress("sync", "--merge")
+    assert "replace your own edits" not in started.egress("apply", input="n\n").stderr
+    started.workload("rm a.host")
+    assert "Check that they have them:\n  modified a" in started.egress("apply", input="n\n").stderr
+
+
 def test_a_folder_that_the_user_deleted_stays_for_the_workloads_new_file(started):
     started.user("rm -r d")
     started.workload("echo work > d/new")
