@@ -18,7 +18,7 @@ WORKTREE_HEAD = re.compile(r"worktrees/[^/]+/HEAD")
 
 
 def note_tips(scratch: ScratchRepository) -> list[str]:
-    """What the repository's refs and stashes point to, before the workload has touched it."""
+    """What the repository's refs and stashes point to."""
     found = scratch.git("for-each-ref", "--format=%(objectname)").decode().split()
     return sorted({*found, *(oid for _, oid in _unnamed(scratch))})
 

@@ -75,13 +75,14 @@ class HostCommits:
         return HostBranches(directory, named, count) if named else None
 
     def _still_there(self, directory: str) -> list[str]:
-        """Of the commits that the copy was given: the workload may have pruned some."""
+        """The commits that the copy has: its own, and those it was given and has not pruned."""
         git_dir = self.writer.copy / directory
         files = list(files_below(git_dir))
         same = {name for name in files if self._is_untouched(f"{directory}/{name}")}
         with self._scratch(git_dir) as scratch:
             commits.fill(scratch, git_dir, files, same)
-            lines = scratch.described(self.baseline.tips[directory]).decode().splitlines()
+            tips = [*self.baseline.tips[directory], *commits.note_tips(scratch)]
+            lines = scratch.described(tips).decode().splitlines()
         return [line.split()[0] for line in lines if not line.endswith("missing")]
 
     def _is_untouched(self, path: str) -> bool:

@@ -257,3 +257,37 @@ def test_a_run_with_no_name_cannot_be_synced(space):
     done = space.egress("sync")
     assert done.exit_code == 2
     assert "not a named sandbox's" in done.stderr
+
+
+ORIGIN = """git init -qb main $OUTSIDE/origin; cd $OUTSIDE/origin
+    for n in 1 2; do echo $n > f; git add f; git commit -qm $n; done; cd $OLDPWD"""
+KINDS = {
+    "empty": ("git init -qb main", "."),
+    "sha256": ("git init -qb main --object-format=sha256; git commit -q --allow-empty -m 1", "."),
+    "shallow": ("git clone -q --depth 1 file://$OUTSIDE/origin .", "."),
+    "borrowing": ("git clone -q --shared $OUTSIDE/origin .", "."),
+    "worktree": ("git -C $OUTSIDE/origin worktree add -qb linked $PWD", "."),
+    "nested": ("git clone -q $OUTSIDE/origin sub", "sub"),
+    "submodule": (
+        "git init -q; git -c protocol.file.allow=always submodule -q add $OUTSIDE/origin sub",
+        "sub",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_commits_go_both_ways_in_each_kind_of_repository(box, kind):
+    setup, place = KINDS[kind]
+    box.user(f"{ORIGIN}; {setup}")
+    box.start(TOKEN=SECRET)
+    assert box.egress("sync").stderr == ""
+    for turn in "12":
+        box.user(f"cd {place}; echo {turn} > mine; git add mine; git commit -qm mine{turn}")
+        assert "1 commit" in box.egress("sync").stdout
+        box.workload(f"cd {place}; git reset -q host; git commit -q --allow-empty -m work{turn}")
+        box.workload(f"cd {place}; git fsck")
+        assert unapplied_work(box.named) == "1 commit"
+        box.user(box.egress("diff").stdout.splitlines()[-1])
+        merge = 'git merge -q "egress/$(git branch --show-current)"; git log -2 --format=%s'
+        assert box.user(f"cd {place}; {merge}") == f"work{turn}\nmine{turn}\n"
+        assert unapplied_work(box.named) == ""

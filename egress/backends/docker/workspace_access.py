@@ -3,6 +3,7 @@
 A home is a run folder or a named sandbox, as `find_workspace` gives it. Nothing here prints.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -154,7 +155,8 @@ def _record(named: NamedSandbox, done: "Synced") -> None:
     """A sandbox that is not running has no log to write in."""
     records = []
     for path, state in done.written:
-        record = FileRecord(path=f"{WORKSPACE}/{path}", direction="write" if state else "delete")
+        name = os.fsencode(path).decode(errors="backslashreplace")
+        record = FileRecord(path=f"{WORKSPACE}/{name}", direction="write" if state else "delete")
         if state and state.kind == "file":
             record = replace(record, sha256=state.sha256, size=state.size)
         records.append(record)

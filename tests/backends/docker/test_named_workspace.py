@@ -95,6 +95,11 @@ def test_work_goes_both_ways_while_it_runs_and_after_a_kill(user, tmp_path):
     (record,) = read_records(first.folder.path, "file", path="/workspace/b", direction="write")
     assert record["sha256"] == hashlib.sha256(b"mine\n").hexdigest()
 
+    for step in ("touch", "rm"):
+        user.shell(f"{step} $(printf 'not-utf-8-\\377')")
+        user.egress("sync")
+    assert len(read_records(first.folder.path, "file", direction="delete")) == 1
+
     os.kill(first.about.pid, signal.SIGKILL)
     user.egress("apply", "--yes", first.about.run)
     assert user.shell("head -1 a; tail -1 a; cat b") == "user\nlater\nmine\nmore\n"
