@@ -50,7 +50,9 @@ def first_size(named: NamedSandbox) -> int:
     return read_settings(Store(named)).size
 
 
-def credentials_for_sync(named: NamedSandbox, settings: CopySettings) -> dict[str, Secret]:
+def credentials_for_sync(
+    home: NamedSandbox | RunFolder, settings: CopySettings
+) -> dict[str, Secret]:
     """Those of its latest start, read again: what `sync` brings in is searched for them."""
     from egress.launch.sources import read_secret
     from egress.registries.discovery import find_registries
@@ -63,16 +65,18 @@ def credentials_for_sync(named: NamedSandbox, settings: CopySettings) -> dict[st
     except EgressError as error:
         raise EgressError(f"{error} `sync` needs it, to keep it out of the sandbox.") from None
     searched = dict(settings.searched.items() & fingerprints(secrets, settings.salt).items())
+    named = home if isinstance(home, NamedSandbox) else None
     for name in sorted(settings.searched.keys() - searched.keys()):
         # The gateway follows a file or a command to its new value, but not a variable.
-        if settings.origins[name].kind == "env" and named.is_running():
+        if settings.origins[name].kind == "env" and (not named or named.is_running()):
+            which = named.name if named else "the sandbox"
             raise EgressError(
-                f"The credential {name} has another value here than {named.name} was started "
+                f"The credential {name} has another value here than {which} was started "
                 "with, so `sync` could not keep that one out. Sync from where you started the "
                 "sandbox, or stop it first."
             )
     if searched != settings.searched:  # The next start searches the copy for the others.
-        write_json(Store(named).settings, replace(settings, searched=searched))
+        write_json(Store(home).settings, replace(settings, searched=searched))
     return secrets
 
 

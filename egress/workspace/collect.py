@@ -95,6 +95,7 @@ def collect(folder: RunFolder) -> ChangeSummary:
                     write_json(store.changes, Collector(store, read_baseline(store)).run())
                 _store_contents(store, load_changes(store.changes))
                 store.seen.unlink(missing_ok=True)
+                store.settings.unlink(missing_ok=True)
                 store.baseline.unlink()
     except OSError as error:
         raise EgressError(

@@ -1,4 +1,4 @@
-"""What a named sandbox's copy was filtered with. A resume reads this, and not the copy."""
+"""What a copy was filtered with, for `sync`. A resume reads this, and not the copy."""
 
 import hashlib
 import json

@@ -28,7 +28,7 @@ from egress.workspace.copy_filter import (
     Suspicion,
     is_run,
 )
-from egress.workspace.copy_settings import policy_files
+from egress.workspace.copy_settings import policy_files, settings_for
 from egress.workspace.credential_search import Credentials
 from egress.workspace.ignored import cache_of
 from egress.workspace.repositories import Repositories
@@ -59,8 +59,9 @@ def snapshot(
     policy: Policy,
     secrets: Mapping[str, Secret],
     lasts: bool = False,
+    syncs: bool = False,
 ) -> Snapshot:
-    """`lasts` is for a named sandbox, into which the user's later edits may be brought."""
+    """The user's later edits may be brought into a copy that `lasts` under a name, or `syncs`."""
     source, store = source.resolve(), Store(folder)
     if not source.is_dir():
         raise EgressError(f"The workspace {source} is not a folder. Give --workspace a folder.")
@@ -76,7 +77,9 @@ def snapshot(
     try:
         copier = Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
         copier.run()
-        if not lasts:
+        if syncs:
+            write_json(store.settings, settings_for(str(source), owner, policy, secrets))
+        elif not lasts:
             copier.baseline.source_stamps = {}
         write_json(store.baseline, copier.baseline)
     except BaseException as error:

@@ -80,20 +80,32 @@ def note_shown(home: Home, changes: Changes) -> None:
 
 
 def sync_workspace(
-    named: NamedSandbox, selection: Selection = EVERYTHING, *, merge: bool = False
+    home: Home, selection: Selection = EVERYTHING, *, merge: bool = False
 ) -> "Synced":
     """Brings in the user's later edits and commits. `merge` settles conflicts, and keeps both."""
     from egress.sandbox.named_copy import credentials_for_sync
     from egress.workspace.sync import Synced, sync
 
-    with _locked(named):
-        store = Store(named)
+    store = Store(home)
+    if isinstance(home, RunFolder) and not store.path.exists():
+        raise EgressError("The sandbox has no workspace. Give it one when it starts.")
+    with _locked(home):
+        if isinstance(home, NamedSandbox):
+            ref, still = home.name, partial(_still, home)
+        elif store.settings.exists():
+            ref = start_record(home.log).run or ""
+            still = partial(RunClient.find(ref).paused)
+        else:
+            raise EgressError(
+                "Nothing can be brought into this run: it has ended, or it runs one command. "
+                "Give the sandbox a name, and its workspace lasts."
+            )
         settings = read_settings(store)
-        secrets, done = credentials_for_sync(named, settings), Synced(settings.source)
+        secrets, done = credentials_for_sync(home, settings), Synced(settings.source)
         try:
-            sync(store, partial(_still, named), settings, secrets, selection, done, merge=merge)
+            sync(store, still, settings, secrets, selection, done, merge=merge)
         finally:
-            _record(named, done)
+            _record(ref, done)
     return done
 
 
@@ -151,7 +163,7 @@ def _is_cleaned_up(named: NamedSandbox) -> bool:
     return not named.is_running()
 
 
-def _record(named: NamedSandbox, done: "Synced") -> None:
+def _record(ref: str, done: "Synced") -> None:
     """A sandbox that is not running has no log to write in."""
     records = []
     for path, state in done.written:
@@ -162,4 +174,4 @@ def _record(named: NamedSandbox, done: "Synced") -> None:
         records.append(record)
     if records:
         with suppress(NotRunning, SandboxEnded):
-            RunClient.find(named.name).record_files(records)
+            RunClient.find(ref).record_files(records)

@@ -23,8 +23,12 @@ def make_copy(run: Resources, account: Account) -> tuple[Path, list[ownership.Ha
         from egress.workspace.snapshot import snapshot
 
         source = Path(policy.sandbox.workspace or "")
+        syncs = run.plan.command is None  # The Python API's.
         with copying_in(run.run_lock, folder):
-            notices = snapshot(source, folder, owner=owner, policy=policy, secrets=secrets).left_out
+            made = snapshot(
+                source, folder, owner=owner, policy=policy, secrets=secrets, syncs=syncs
+            )
+        notices = made.left_out
     for notice in notices:
         run.plan.notify(notice)
     path = Store(named or folder).copy.resolve()
