@@ -6,7 +6,8 @@ install:
   registries: [pypi]
   steps:
     - python3 -m pip install --no-cache-dir --upgrade uv
-    - uv tool install --no-cache --compile-bytecode --upgrade mini-swe-agent
+    - echo datasets > /tmp/unneeded  # it is large, and only for benchmarks
+    - uv tool install --no-cache --upgrade --excludes /tmp/unneeded mini-swe-agent
 
 keys: [ANTHROPIC_API_KEY]
 
@@ -16,7 +17,9 @@ policy:
     env:
       MSWEA_CONFIGURED: "true"  # or it asks for a model and a key
       MSWEA_MODEL_NAME: anthropic/claude-sonnet-4-5
-      LITELLM_LOCAL_MODEL_COST_MAP: "true"  # or it tries to download a list of prices
+      MSWEA_COST_TRACKING: ignore_errors  # or it stops when it cannot work out a price
+      LITELLM_LOCAL_MODEL_COST_MAP: "true"  # these two lists would be downloaded, and refused
+      LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS: "true"
 
 settings:
   folder: ~/.config/mini-swe-agent

@@ -47,7 +47,10 @@ before:
     python3 -I - <<'END'
     import json, os, pathlib
     path = pathlib.Path.home() / ".claude.json"
-    known = json.loads(path.exists() and path.read_bytes() or "{}")
+    try:
+        known = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        raise SystemExit  # It offers its own backups.
     before = json.dumps(known)
     known.update(hasCompletedOnboarding=True, hasSeenAutoDefaultNudge=True)
     known.setdefault("projects", {}).setdefault(os.getcwd(), {})["hasTrustDialogAccepted"] = True

@@ -14,7 +14,7 @@ MOST_NAMED = 8
 def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -> dict[str, str]:
     """Each line by its label. `policy` is the one that the gateway enforces."""
     given = policy.sandbox
-    reads = [f"a copy of {from_home(given.workspace or '')}"]
+    reads = [f"a copy of {from_home(given.workspace or '')}, which `egress sync` updates"]
     reads += [f"your {_listed(settings.brought)}"] if settings.brought else []
     reads += (from_home(mount.source) for mount in given.mounts)
     writable = [from_home(mount.source) for mount in given.mounts if mount.writable]
@@ -31,8 +31,8 @@ def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -
         "keeps": "its files, packages and history until `egress rm`; "
         f"a start lasts up to {format_duration(given.limits.timeout)}",
         "left out": "; ".join(_left_out(settings.left_out)),
-        "its work": f"egress diff {name}, then `egress apply`; `egress sync` brings it yours",
-        "refusals": f"egress watch {name}, in another terminal",
+        "its work": f"`egress diff {name}` shows it, and `egress apply` takes it",
+        "refusals": f"`egress watch {name}` shows them, in another terminal",
     }
     return {label: text for label, text in lines.items() if text}
 

@@ -93,7 +93,7 @@ class UsersSettings:
     ) -> None:
         """A link may lead to a store of dotfiles, but not to what `bring` itself leaves behind."""
         own = Path(os.path.realpath(folder.on_host))
-        steps = map(str, (path, real, *real.parents[:-1]) if path.is_symlink() else (path,))
+        steps = map(str, (path, real, *(real.parents if path.is_symlink() else ())))
         if any(map(_is_named_like_a_secret, steps)):
             raise _LeftOut("its name is that of a secret")
         if any(real.is_relative_to(each) or each.is_relative_to(real) for each in self._private):
@@ -103,6 +103,7 @@ class UsersSettings:
         if not path.is_symlink():
             return
         listed = any(real.is_relative_to(own / entry) for entry in folder.bring)
+        listed |= real.parent == own and real.suffix == ".md"
         if real.is_relative_to(own) and folder.folder != "." and not listed:
             raise _LeftOut("it is a link to the agent's logins or history")
         if not real.is_dir() and path.suffix and real.suffix != path.suffix and not listed:

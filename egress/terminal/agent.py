@@ -78,7 +78,8 @@ def join_agent(
             f"the sandbox {name} is running something other than {agent.name}. "
             f"End that with `egress stop {name}`, or choose another --name."
         )
-    if _asks_for_more(given, named):
+    is_edited = notes.files.get(agent.name, agent.source) != agent.source
+    if is_edited or _asks_for_more(given, named):
         raise already_running(name)
     if detach and not (arguments or fresh):
         say(f"{name} is already running")
@@ -95,8 +96,8 @@ def join_agent(
 
 def already_running(name: str) -> EgressError:
     return EgressError(
-        f"the sandbox {name} is running, and these flags need a new start. "
-        f"Leave them out, or end it first with `egress stop {name}`."
+        f"the sandbox {name} is running, and what you ask for needs a new start. "
+        f"End it first with `egress stop {name}`."
     )
 
 
@@ -134,6 +135,8 @@ def _open(agent: Agent, resources: Resources) -> None:
         say(f"{agent.name} opens in {READING_SECONDS} seconds, or when you press Enter")
         if select.select([0], [], [], READING_SECONDS)[0]:
             os.read(0, 4096)
+    elif plan.terminal and sys.stderr.isatty():
+        print(file=sys.stderr)
 
 
 def _laid_out(line: tuple[str, str]) -> str:

@@ -157,7 +157,7 @@ def _pass_input(main: MainCommand, prompt: Prompt | None) -> None:
 
 def _pass_output(main: MainCommand, run: ContainerRun, prompt: Prompt | None) -> None:
     closed = set()
-    for descriptor, piece in main:
+    for descriptor, piece in tty.left_plain(main) if run.resources.plan.terminal else main:
         if descriptor in closed:
             continue
         try:

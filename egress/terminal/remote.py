@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from collections.abc import Iterable
 from contextlib import suppress
 
 from egress.errors import EgressError
@@ -16,11 +17,6 @@ _CONTROL = rb"%b|\x1b\[%d(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;%d~"
 _FIRST_KEY = re.compile(_CONTROL % (b"\x10", 112, 112))
 _SECOND_KEY = re.compile(_CONTROL % (b"\x11", 113, 113))
 _RELEASE = re.compile(rb"\x1b\[[\d:]+;\d+:3u")
-_PLAIN_TERMINAL = (
-    b"\x1b[?1049l\x1b[?25h\x1b[0m"  # The main screen, the cursor and plain text.
-    b"\x1b[?1000;1002;1003;1004;1006;2004l"  # No reports of the mouse, the focus or a paste.
-    b"\x1b[<u\x1b[>4m\r\n"  # Keys in their usual spelling.
-)
 
 
 class DetachKeys:
@@ -50,7 +46,7 @@ def execute(client: RunClient, command: Command) -> int:
             tty.pass_size(process.resize)
             _follow_size(process)
         tty.in_background(_pass_input, process, None)
-        _pass_output(process)
+        _pass_output(tty.left_plain(process) if command.terminal else process)
         return process.wait().status
 
 
@@ -70,7 +66,7 @@ def attach(client: RunClient) -> int:
             _pass_output(process)
         if not keys.pressed:
             return process.wait().status
-    tty.write_all(1, _PLAIN_TERMINAL)
+    tty.write_all(1, tty.PLAIN_TERMINAL)
     say(f"detached. To return: egress attach {client.about.name or client.about.run}")
     return 0
 
@@ -97,8 +93,8 @@ def _pass_input(process: RemoteProcess, keys: DetachKeys | None) -> None:
     return process.end_input()
 
 
-def _pass_output(process: RemoteProcess) -> None:
-    for descriptor, piece in process:
+def _pass_output(output: Iterable[tuple[int, bytes]]) -> None:
+    for descriptor, piece in output:
         try:
             tty.write_all(descriptor, piece)
         except BrokenPipeError:

@@ -6,10 +6,16 @@ import termios
 import threading
 import time
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 REDRAW_SECONDS = 0.1
+PLAIN_TERMINAL = (
+    b"\x1b[?1049l\x1b[?25h\x1b[0m"  # The main screen, the cursor and plain text.
+    b"\x1b[?1000;1002;1003;1004;1006;2004l"  # No reports of the mouse, the focus or a paste.
+    b"\x1b[<u\x1b[>4m\r\n"  # Keys in their usual spelling.
+)
+_TO_ALTERNATE, _TO_MAIN = b"\x1b[?1049h", b"\x1b[?1049l"
 
 Resize = Callable[[int, int], None]
 
@@ -37,6 +43,18 @@ def raw(terminal: bool) -> Iterator[None]:
     finally:
         with suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def left_plain(output: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """A full-screen program that is killed cannot give the terminal back, so this adds that."""
+    is_alternate, seen = False, b""
+    for descriptor, piece in output:
+        seen = seen[-len(_TO_MAIN) :] + piece
+        if (entered := seen.rfind(_TO_ALTERNATE)) != (left := seen.rfind(_TO_MAIN)):
+            is_alternate = entered > left
+        yield descriptor, piece
+    if is_alternate and os.isatty(1):
+        yield 1, PLAIN_TERMINAL
 
 
 def pass_size(resize: Resize, fewer_rows: int = 0) -> None:

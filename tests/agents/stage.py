@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.agents.model import HOSTS, Edit, ScriptedModel, Shell
-from tests.agents.terminal import Terminal
 from tests.registries.servers import PythonIndex
 from tests.support.cli import EGRESS, egress, execute, read_records, write_policy
+from tests.support.docker import docker
 from tests.support.origin import Origin
+from tests.support.terminal import Terminal
 
 TASK, FOLLOW_UP = "Make the failing test pass", "Which version of prices did you use?"
 FIXED, ANSWERED = "The test passes now, and the fix is committed.", "It was version 1.0."
@@ -79,12 +80,23 @@ class User:
         found = [each for log in runs for each in read_records(log.parent, event, **fields)]
         return sorted(found, key=lambda record: record["time"])
 
+    def images(self):
+        """The ids of those that an install or a set-up of theirs made."""
+        return {start["image"] for start in self.records("start") if start.get("setup_runs")}
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         if names := self.sandboxes():
             assert self.egress("rm", "--force", *names).status == 0
+
+
+def remove_images(ids):
+    """The latest first, since one may be built on another."""
+    for image in docker("images", "-q", "--no-trunc", "egress-setup").split():
+        if image in ids:
+            docker("rmi", image)
 
 
 @contextmanager

@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from tests.agents.stage import User, new_key, write
-from tests.support.docker import docker
+from tests.agents.stage import User, new_key, remove_images, write
 
 AGENT = """\
 name: shell
@@ -38,15 +37,13 @@ def user(tmp_path):
 def images():
     """The ids of those that the tests had made."""
     yield (made := set())
-    for image in docker("images", "-q", "--no-trunc", "egress-setup").split():
-        if image in made:
-            docker("rmi", image)
+    remove_images(made)
 
 
 @pytest.fixture
 def agent(user, uplink, images):
     yield lambda which, *words: user.egress("agent", which, "--uplink", uplink, *words)
-    images.update(start["image"] for start in user.records("start") if start.get("setup_runs"))
+    images.update(user.images())
 
 
 def failure(user, *words, **options):
@@ -83,7 +80,7 @@ def test_a_first_start_says_what_it_gives_and_the_next_resumes(user, agent):
     assert re.fullmatch(r"shell-shop-\w{6}", name)
     for line in (
         "egress.yaml is not read",
-        "reads     a copy of ~/shop; your notes.md\n",
+        "reads     a copy of ~/shop, which `egress sync` updates; your notes.md\n",
         "reaches   model.test; pypi (downloads only)\n",
         "holds     only a dummy of SECOND_KEY\n",
         "left out  private.md (it holds the credential SECOND_KEY)\n",
@@ -141,13 +138,15 @@ def test_a_running_agent_is_attached_to_or_gets_a_second_session(user, agent):
     assert json.loads(user.egress("ps", "--json").stdout or "[]") == []
 
 
-def test_in_a_terminal_a_refusal_waits_until_the_agent_has_ended(user, agent, uplink):
-    script = "curl -so /dev/null https://attacker.test/; echo asked$?; read line; echo ended$?"
+def test_a_refusal_waits_and_a_killed_agent_leaves_a_plain_terminal(user, agent, uplink):
+    script = r"printf '\033[?1049h'; curl -so /dev/null https://attacker.test/; echo asked$?; "
+    script += "read line; kill -9 $$"
     with user.terminal("agent", "./shell.yaml", "--uplink", uplink, "--", script) as terminal:
         terminal.wait_for("when you press Enter")
         terminal.press("\r")
         terminal.wait_for("asked0")
         terminal.read_for(1)
+        assert terminal.text == "asked0"
         terminal.press("\r")
-        assert terminal.wait() == 0
-    assert terminal.text.index("ended0") < terminal.text.index("refused: GET https://attacker.test")
+        assert terminal.wait() == 137
+    assert re.search(r"(?s)reaches .*refused: GET https://attacker\.test", terminal.text)

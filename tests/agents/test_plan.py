@@ -106,7 +106,7 @@ def test_the_opening_lines_name_every_way_out(tmp_path):
         tmp_path,
     )
     lines = opening(policy, UsersSettings((), policy, {}), "a", asks=True)
-    assert lines["reads"] == "a copy of /src; /data; /out"
+    assert lines["reads"] == "a copy of /src, which `egress sync` updates; /data; /out"
     assert lines["writes"].endswith("on this machine /out")
     assert lines["reaches"].startswith("any public host, host0.test, ")
     assert lines["reaches"].endswith(

@@ -17,10 +17,10 @@ from tests.agents.stage import (
     User,
     install,
     new_key,
+    remove_images,
     scripted_servers,
     write,
 )
-from tests.support.docker import docker
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
 EXAMPLE = Path(__file__).parents[2] / "examples/mini-swe-agent.yaml"
@@ -72,9 +72,7 @@ CODEX = Program(
 def user(tmp_path):
     with User(tmp_path) as user:
         yield user
-        images = {start["image"] for start in user.records("start") if start.get("setup_runs")}
-    for image in images & set(docker("images", "-q", "--no-trunc", "egress-setup").split()):
-        docker("rmi", image)
+    remove_images(user.images())
 
 
 def refused(user):
@@ -91,7 +89,7 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
         with user.terminal("agent", program.name, *flags) as terminal:
             terminal.wait_for("when you press Enter")
             assert re.search(
-                rf"reads +a copy of ~/shop;.*skills(?s:.*)dummy of {program.key}", terminal.text
+                rf"reads +a copy of ~/shop,.*skills(?s:.*)dummy of {program.key}", terminal.text
             )
             terminal.press("\r")
             terminal.wait_for(program.ready)
@@ -118,7 +116,7 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
             terminal.enter(FOLLOW_UP)
             terminal.wait_for(ANSWERED)
             terminal.enter("/exit")
-            assert terminal.wait() == 0
+            assert terminal.wait() == 0, terminal.text
             assert "none refused, no leaks found" in terminal.text
         second = model.last(FOLLOW_UP)
         assert TASK in second.prompts
@@ -146,7 +144,7 @@ def test_the_manuals_third_agent_does_the_same_work(user, ca, portal):
             terminal.press("\r")
             terminal.wait_for("Submit message")
             terminal.press(f"{TASK}\x1b\r")
-            assert terminal.wait() == 0
+            assert terminal.wait() == 0, terminal.text
     assert "OK" in model.last(TASK).results[2]
     assert "Add up the cart" in model.last(TASK).results[3]
     assert refused(user) == []

@@ -202,6 +202,13 @@ def test_a_link_cannot_lead_to_a_secret_or_to_no_end(home, link, target):
     assert list(settings.left_out) == [f"skills/{link}"]
 
 
+def test_a_secret_is_known_by_its_real_name_below_a_linked_folder(home):
+    write(home, {".aws/credentials": "private", ".claude/AGENTS.md": "mine"})
+    (home / ".claude/skills").symlink_to(home / ".aws")
+    (home / ".claude/CLAUDE.md").symlink_to("AGENTS.md")
+    assert brought(collect()) == [".claude/CLAUDE.md"]
+
+
 def test_what_passes_the_limits_stays_behind_and_is_named(home, monkeypatch):
     monkeypatch.setattr(module, "MAX_SETTINGS_BYTES", 100)
     monkeypatch.setattr(module, "MAX_SETTINGS_ENTRIES", 3)
