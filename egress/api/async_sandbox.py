@@ -8,13 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from egress.api.changes import Applied, Diff, Synced
 from egress.api.sandbox import Sandbox
 from egress.api.threads import BlockingCall, in_thread
 from egress.errors import EgressError
 from egress.notices import say
 from egress.records import AnyRecord
 from egress.sandbox.commands import Cancel, Result
+from egress.sandbox.listing import SandboxInfo
 from egress.sandbox.run import Ending
+from egress.sandbox.run_client import STOP_SECONDS
 from egress.sandbox.settings import PolicySource, StrPath
 
 
@@ -24,7 +27,7 @@ class AsyncSandbox:
         async with egress.AsyncSandbox("egress.yaml") as box:
             print((await box.exec(["curl", "https://example.com"])).text)
 
-    The policy is read by `start`, since reading it would block the loop. `notify` and a command's
+    The settings are read on first use, since that would block the loop. `notify` and a command's
     listeners are called in the loop.
     """
 
@@ -32,6 +35,7 @@ class AsyncSandbox:
         self,
         policy: PolicySource = None,
         *,
+        name: str | None = None,
         allow: Sequence[str] = (),
         credentials: Sequence[str] = (),
         image: str | None = None,
@@ -40,6 +44,7 @@ class AsyncSandbox:
         mounts: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         host_ports: Sequence[int] = (),
+        publish: Sequence[int | str] = (),
         limits: Mapping[str, str | float] | None = None,
         run_dir: StrPath | None = None,
         uplink: str | None = None,
@@ -48,6 +53,7 @@ class AsyncSandbox:
         self._make = partial(
             Sandbox,
             policy,
+            name=name,
             allow=allow,
             credentials=credentials,
             image=image,
@@ -56,13 +62,26 @@ class AsyncSandbox:
             mounts=mounts,
             env=env,
             host_ports=host_ports,
+            publish=publish,
             limits=limits,
             run_dir=run_dir,
             uplink=uplink,
         )
-        self._notify = notify
+        self._name, self._notify = name, notify
         self._sandbox: Sandbox | None = None
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()
+
+    @classmethod
+    async def connect(cls, name_or_run_id: str, *, notify: Callable[[str], None] = say) -> Self:
+        box = cls(notify=notify)
+        connect = partial(Sandbox.connect, name_or_run_id, notify=box._notify_in_loop())
+        box._sandbox = await in_thread(connect)
+        box._name = box._sandbox.name
+        return box
+
+    @staticmethod
+    async def list() -> Sequence[SandboxInfo]:
+        return await in_thread(Sandbox.list)
 
     async def __aenter__(self) -> Self:
         return await self.start()
@@ -72,12 +91,11 @@ class AsyncSandbox:
 
     async def start(self) -> Self:
         """If it is cancelled, it lets the start finish, and closes the sandbox."""
-        notify = partial(_call_in_loop, asyncio.get_running_loop(), self._notify)
-        started = threading.Event()
+        notify, started = self._notify_in_loop(), threading.Event()
 
         def start() -> None:
             with self._starting:
-                self._sandbox = (self._sandbox or self._make(notify=notify)).start()
+                self._made(notify).start()
                 started.set()
 
         try:
@@ -92,6 +110,16 @@ class AsyncSandbox:
     async def close(self) -> None:
         """If it is cancelled, it still closes the sandbox first."""
         await in_thread(partial(self._leave, None))
+
+    async def stop(self, *, seconds: float = STOP_SECONDS) -> None:
+        await self._call(lambda box: box.stop(seconds=seconds))
+
+    async def remove(self, *, force: bool = False) -> None:
+        await self._call(lambda box: box.remove(force=force))
+
+    @property
+    def name(self) -> str | None:
+        return self._name
 
     @property
     def run_id(self) -> str:
@@ -147,13 +175,57 @@ class AsyncSandbox:
         return await in_thread(partial(self._started.read_file, path, limit=limit, user=user))
 
     async def events(self, *, follow: bool = False) -> AsyncGenerator[AnyRecord, None]:
-        batches = await in_thread(partial(self._started._event_batches, follow))
+        batches = await in_thread(partial(self._started._started.events, follow))
         try:
             while (batch := await in_thread(partial(next, batches, None))) is not None:
                 for record in batch:
                     yield record
         finally:
             batches.close()
+
+    async def publish(self, port: int, *, host_port: int | None = None) -> str:
+        return await in_thread(partial(self._started.publish, port, host_port=host_port))
+
+    async def approve(self, rule: str, *, seconds: float | None = None, once: bool = False) -> None:
+        await in_thread(partial(self._started.approve, rule, seconds=seconds, once=once))
+
+    async def revoke(self, rule: str) -> None:
+        await in_thread(partial(self._started.revoke, rule))
+
+    async def diff(
+        self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), ignored: bool = True
+    ) -> Diff:
+        return await self._call(lambda box: box.diff(only=only, exclude=exclude, ignored=ignored))
+
+    async def apply(
+        self,
+        diff: Diff | None = None,
+        *,
+        only: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        ignored: bool = True,
+    ) -> Applied:
+        return await self._call(
+            lambda box: box.apply(diff, only=only, exclude=exclude, ignored=ignored)
+        )
+
+    async def sync(
+        self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), merge: bool = False
+    ) -> Synced:
+        return await self._call(lambda box: box.sync(only=only, exclude=exclude, merge=merge))
+
+    async def _call[T](self, method: Callable[[Sandbox], T]) -> T:
+        """For the methods that a named sandbox has without a start."""
+        notify = self._notify_in_loop()
+        return await in_thread(lambda: method(self._made(notify)))
+
+    def _made(self, notify: Callable[[str], None]) -> Sandbox:
+        with self._starting:
+            self._sandbox = self._sandbox or self._make(notify=notify)
+            return self._sandbox
+
+    def _notify_in_loop(self) -> Callable[[str], None]:
+        return partial(_call_in_loop, asyncio.get_running_loop(), self._notify)
 
     @property
     def _started(self) -> Sandbox:

@@ -1,26 +1,34 @@
-"""A sandbox that a Python program holds."""
+"""A sandbox that a Python program holds, or uses while another process holds it."""
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self
 
-from egress.audit import reader
+from egress.api.changes import Applied, Diff, Synced
+from egress.api.runs import ConnectedRun, HeldRun, StartedRun
 from egress.audit.folder import RunFolder
-from egress.backends.docker.container_run import ContainerRun
-from egress.backends.docker.gateway_containers import KILLED
 from egress.errors import EgressError
+from egress.gateway.control import send_grant
+from egress.gateway.messages import Grant
+from egress.launch.gateway_client import user_name
 from egress.notices import say
-from egress.records import AnyRecord, EndRecord
-from egress.sandbox.commands import STDERR, STDOUT, Cancel, Command, Result, SandboxEnded
+from egress.policy.model import Policy
+from egress.policyfile.load import preset_names
+from egress.policyfile.nodes import Document, node_from
+from egress.records import AnyRecord
+from egress.sandbox.commands import STDERR, STDOUT, Cancel, Command, Result
+from egress.sandbox.listing import SandboxInfo, sandboxes
+from egress.sandbox.named import Choices, NamedSandbox
+from egress.sandbox.named_plan import plan_named
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Ending
-from egress.sandbox.settings import PolicySource, StrPath, policy_for
-
-BATCH = 200
-"""How many records are read at a time: enough to be worth a thread, in the async form."""
+from egress.sandbox.run_client import STOP_SECONDS
+from egress.sandbox.settings import PolicySource, StrPath, policy_for, read_flag
+from egress.workspace.selection import Selection
 
 
 class Sandbox:
@@ -31,12 +39,16 @@ class Sandbox:
 
     `policy` is a policy file, or a mapping of the same shape. With no rule the sandbox is offline.
     The other arguments are the flags of `egress run`. `notify` is given Egress's own notices.
+
+    With a `name`, its files and settings last, and `start` makes or resumes it. `stop`, `remove`,
+    `diff`, `apply` and `sync` then work without a start, on the sandbox that has the name.
     """
 
     def __init__(
         self,
         policy: PolicySource = None,
         *,
+        name: str | None = None,
         allow: Sequence[str] = (),
         credentials: Sequence[str] = (),
         image: str | None = None,
@@ -45,69 +57,114 @@ class Sandbox:
         mounts: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         host_ports: Sequence[int] = (),
+        publish: Sequence[int | str] = (),
         limits: Mapping[str, str | float] | None = None,
         run_dir: StrPath | None = None,
         uplink: str | None = None,
         notify: Callable[[str], None] = say,
     ) -> None:
-        self._plan = RunPlan(
-            policy=policy_for(
-                policy,
-                allow=allow,
-                credentials=credentials,
-                image=image,
-                user=user,
-                workspace=workspace,
-                mounts=mounts,
-                env=env,
-                host_ports=host_ports,
-                limits=limits,
-            ),
-            run_dir=None if run_dir is None else Path(run_dir),
-            uplink=uplink,
-            notify=notify,
-        )
-        self._run: ContainerRun | None = None
+        flags: dict[str, Any] = {
+            "allow": _several(allow),
+            "credentials": _several(credentials),
+            "image": image,
+            "user": user,
+            "workspace": None if workspace is None else os.fspath(workspace),
+            "mounts": _several(mounts),
+            "env": _plain(env or {}),
+            "host_ports": _several(host_ports),
+            "publish": _several(publish),
+            "limits": _plain(limits or {}),
+        }
+        folder = None if run_dir is None else Path(run_dir)
+        self._plan: Callable[..., RunPlan]
+        if name is None:
+            self._plan = partial(RunPlan, policy=policy_for(policy, **flags), uplink=uplink)
+        else:
+            choices = Choices(**_remembered_form(policy), **flags, uplink=uplink)
+            self._plan = partial(plan_named, NamedSandbox(name).name, choices)
+        self._name, self._run_dir, self._notify = name, folder, notify
+        self._run: StartedRun | None = None
         self._starting = threading.Lock()
-        self._closed = threading.Event()
+
+    @classmethod
+    def connect(cls, name_or_run_id: str, *, notify: Callable[[str], None] = say) -> Self:
+        """Uses a live sandbox that something else holds. Closing this does not stop it."""
+        box, run = cls(notify=notify), ConnectedRun(name_or_run_id)
+        box._run, box._name = run, run.name
+        return box
+
+    @staticmethod
+    def list() -> Sequence[SandboxInfo]:
+        """The user's named sandboxes, running or not, and the live ones that have no name."""
+        return sandboxes()
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         # By its type alone: an exception's text may quote anything of the host's.
-        if self._run and _is_failure(error):
-            why = f"the program that held the sandbox raised {type(error).__name__}"
-            self._run.halt("failed", why)
-        self.close()
+        why = f"the program that held the sandbox raised {type(error).__name__}"
+        with self._starting:
+            if self._run:
+                self._run.close(why if _is_failure(error) else None)
 
     def start(self) -> Self:
         with self._starting:
-            if self._run:
+            if isinstance(self._run, HeldRun):
                 raise EgressError("a Sandbox starts once. Make a new one.")
-            run = ContainerRun(self._plan)
-            with run.closed_on_error():
-                run.start()
-            self._commands = run.commands
-            self._run = run
+            self._run = self._run or HeldRun(self._plan(run_dir=self._run_dir, notify=self._notify))
         return self
 
     def close(self) -> None:
-        """Ends whatever still runs, seals the log, and keeps the workspace's changes for review."""
-        with self._starting:
-            if self._run:
-                try:
-                    self._run.close()
-                finally:
-                    self._closed.set()
+        """Kills whatever still runs, seals the log, and keeps the workspace's changes for review.
+
+        After `connect`, it only lets go of the sandbox.
+        """
+        self.__exit__(None, None, None)
+
+    def stop(self, *, seconds: float = STOP_SECONDS) -> None:
+        """Ends it, whoever holds it. Each process gets SIGTERM, and is killed after `seconds`."""
+        from egress.backends.docker.sandboxes import stop
+
+        if not 0 <= seconds < float("inf"):
+            raise EgressError(f"seconds is a number from 0 up, not {seconds!r}.")
+        if self._name and not self._run:
+            stop(NamedSandbox.existing(self._name).name, seconds)
+        else:
+            self._started.stop(seconds)
+
+    def remove(self, *, force: bool = False) -> None:
+        """Deletes a named sandbox's files. Its logs stay.
+
+        Without `force`, it refuses while the sandbox runs or has work that was not applied.
+        """
+        from egress.backends.docker.sandboxes import remove
+
+        def refuse(name: str, work: str) -> None:
+            raise EgressError(
+                f"{name} has work that was not applied: {work}. "
+                "Take it with `apply()`, or give it up with `remove(force=True)`."
+            )
+
+        if self._name is None:
+            raise EgressError("only a sandbox with a name has files to remove. Use `close()`.")
+        if NamedSandbox.existing(self._name).is_running() and not force:
+            raise EgressError(
+                f"{self._name} is running. Call `stop()` first, or `remove(force=True)`."
+            )
+        remove(self._name, stop_first=force, confirm=None if force else refuse)
+
+    @property
+    def name(self) -> str | None:
+        return self._name
 
     @property
     def run_id(self) -> str:
-        return self._started.resources.prepared.run
+        return self._started.id
 
     @property
     def run_dir(self) -> Path:
-        return self._started.resources.prepared.folder.path
+        return self._started.folder.path
 
     @property
     def ending(self) -> Ending | None:
@@ -143,15 +200,71 @@ class Sandbox:
         if mode is not None and mode not in range(0o10000):
             raise EgressError(f"mode is a number up to 0o7777, such as 0o755, not {mode!r}.")
         data = content.encode() if isinstance(content, str) else content
-        self._while_alive(lambda: self._commands.write(path, data, mode, user=user))
+        with self._started.while_alive():
+            self._started.commands.write(path, data, mode, user)
 
     def read_file(self, path: str, *, limit: int = 256 * 2**20, user: str | None = None) -> bytes:
         """Reads what the workload may read."""
-        return self._while_alive(lambda: self._commands.read(path, limit, user=user))
+        with self._started.while_alive():
+            return self._started.commands.read(path, limit, user)
 
     def events(self, *, follow: bool = False) -> Iterator[AnyRecord]:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
-        return chain.from_iterable(self._event_batches(follow))
+        return chain.from_iterable(self._started.events(follow))
+
+    def publish(self, port: int, *, host_port: int | None = None) -> str:
+        """Shows the workload's port on this machine's loopback, for this run. Gives its URL."""
+        text = f"{port if host_port is None else host_port}:{port}"
+        (published,) = read_flag("publish", {"publish": [text]}).publish
+        with self._started.while_alive():
+            self._started.publish(published)
+        return published.url
+
+    def approve(self, rule: str, *, seconds: float | None = None, once: bool = False) -> None:
+        """Allows a host or a URL for the rest of the run, for so long, or for one request."""
+        if rule in preset_names():
+            raise EgressError(f"{rule} is a preset. A live run takes one host or URL at a time.")
+        self._grant(Grant("approve", rule, user_name(), seconds, once), "added")
+
+    def revoke(self, rule: str) -> None:
+        """Takes an allow rule out, and cuts the connections that only it allowed."""
+        self._grant(Grant("revoke", rule, user_name()), "revoked")
+
+    def diff(
+        self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), ignored: bool = True
+    ) -> Diff:
+        """The workspace's changes that are not yet applied. A live workload is paused briefly."""
+        from egress.api import workspace
+
+        return workspace.diff(self._home, _selection(only, exclude, ignored))
+
+    def apply(
+        self,
+        diff: Diff | None = None,
+        *,
+        only: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        ignored: bool = True,
+    ) -> Applied:
+        """Takes the changes into the user's folder: all of them, or with a Conflict none.
+
+        Given a `diff`, it takes the files as that showed them, whatever the workload did since.
+        """
+        from egress.api import workspace
+
+        chosen = _selection(only, exclude, ignored)
+        return workspace.apply(self._home, diff, chosen, self._notify)
+
+    def sync(
+        self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), merge: bool = False
+    ) -> Synced:
+        """Brings the user's later edits and commits into the sandbox.
+
+        A path that both sides changed raises Conflict once the rest is in, unless `merge` is set.
+        """
+        from egress.api import workspace
+
+        return workspace.sync(self._home, _selection(only, exclude), merge, self._notify)
 
     def _exec(
         self,
@@ -178,37 +291,27 @@ class Sandbox:
             timeout=timeout,
             has_input=data is not None,
         )
-        result = self._while_alive(lambda: self._commands.run(asked, data, listeners, cancel))
-        if result.status == KILLED:
-            self._started.check_gateway_and_tripwire()
-        if result.status == KILLED or self._started.ran_out_of_time():
-            self._check_alive()
+        with self._started.while_alive():
+            result = self._started.commands.run(asked, data, listeners, cancel)
+        self._started.check_result(result)
         return result
 
-    def _event_batches(self, follow: bool) -> Generator[list[AnyRecord], None, None]:
-        if not self.ending:
-            self._started.resources.flush_tripwire()
-        return _batches(RunFolder(self.run_dir).log, self._closed if follow else None)
+    def _grant(self, grant: Grant, verb: str) -> None:
+        with self._started.while_alive():
+            note = send_grant(self.run_dir, grant)
+        if note:
+            self._notify(f"{verb} {grant.rule}, but {note}")
 
     @property
-    def _started(self) -> ContainerRun:
+    def _started(self) -> StartedRun:
         if self._run is None:
             raise EgressError("the sandbox has not started. Use `with Sandbox(...) as box:`.")
         return self._run
 
-    def _check_alive(self) -> None:
-        if ending := self.ending:
-            raise SandboxEnded(f"the sandbox has ended: {ending.message or 'it was closed'}")
-
-    def _while_alive[T](self, action: Callable[[], T]) -> T:
-        self._check_alive()
-        try:
-            return action()
-        except EgressError:
-            if not self.ending:
-                self._started.check_gateway_and_tripwire()
-            self._check_alive()
-            raise
+    @property
+    def _home(self) -> RunFolder | NamedSandbox:
+        """Where its copy of the workspace is."""
+        return NamedSandbox.existing(self._name) if self._name else self._started.folder
 
 
 def _is_failure(error: BaseException | None) -> bool:
@@ -217,15 +320,35 @@ def _is_failure(error: BaseException | None) -> bool:
     return error is not None and not isinstance(error, GeneratorExit)
 
 
-def _batches(log: Path, until: threading.Event | None) -> Generator[list[AnyRecord], None, None]:
-    """While it follows a quiet log, it gives empty ones, so that a reader can stop."""
-    batch: list[AnyRecord] = []
-    for line in reader.follow_lines(log, until) if until else reader.read_lines(log):
-        if line is not None:
-            batch.append(cast(AnyRecord, record := reader.parse(line)))
-            if until and isinstance(record, EndRecord):
-                break
-        if line is None or len(batch) == BATCH:
-            yield batch
-            batch = []
-    yield batch
+def _several(values: Sequence[str | int]) -> tuple[str, ...]:
+    """One that stands alone is not taken for a list of its letters."""
+    return (str(values),) if isinstance(values, str | int) else tuple(map(str, values))
+
+
+def _selection(only: Sequence[str], exclude: Sequence[str], ignored: bool = True) -> Selection:
+    return Selection(_several(only), _several(exclude), ignored)
+
+
+def _remembered_form(policy: PolicySource) -> dict[str, Any]:
+    """The fields of `Choices` that say where the policy is."""
+    if isinstance(policy, Policy):
+        raise EgressError("a named sandbox's policy is a file or a mapping, which it can remember.")
+    if isinstance(policy, Mapping):
+        return {"mapping": _plain(policy), "mapping_folder": str(Path.cwd())}
+    paths = [policy] if isinstance(policy, str | os.PathLike) else policy or ()
+    return {"policy": tuple(str(Path(path).absolute()) for path in paths)}
+
+
+def _plain(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that JSON can hold, and that a policy's reader takes for the same."""
+
+    def copy(value: object) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): copy(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(each) for each in value]
+        return value if value is None else node_from(value, document).value
+
+    document = Document("policy", Path.cwd())
+    node_from(mapping, document)  # It refuses one that holds itself.
+    return dict(copy(mapping))

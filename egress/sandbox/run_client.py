@@ -120,6 +120,13 @@ class RunClient(Commands):
     def record_files(self, records: Iterable[FileRecord]) -> None:
         self._call(says.RecordFiles(tuple(records)))
 
+    def check_alive(self) -> None:
+        """Raises SandboxEnded, also while it is being stopped."""
+        channel, about = self._connect()
+        channel.close()
+        if about.ending:
+            raise SandboxEnded(f"the sandbox has ended: {about.ending}")
+
     def publish(self, host_port: int, port: int, user: str) -> None:
         self._call(says.Publish(host_port, port, user))
 

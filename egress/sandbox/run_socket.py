@@ -37,6 +37,8 @@ class About(Struct, frozen=True, kw_only=True, tag=True):
     detached: bool
     ports: tuple[tuple[int, int], ...] = ()
     """Those that are published: the host's, and the sandbox's."""
+    ending: str | None = None
+    """Why it has ended, or is about to."""
 
 
 class Background(Struct, frozen=True, tag=True):

@@ -1,4 +1,4 @@
-"""`AsyncSandbox`. What it shares with `Sandbox` is tested in tests/backends/docker/test_api.py."""
+"""What `AsyncSandbox` adds to `Sandbox`: waiting without blocking, and being cancelled."""
 
 import asyncio
 import errno

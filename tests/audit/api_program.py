@@ -1,4 +1,4 @@
-"""A user's program, written from the first release's API page. `make lint` checks its types."""
+"""A user's program, written from the API page. `make lint` checks its types."""
 
 from collections.abc import Iterable
 
@@ -30,3 +30,37 @@ def main() -> None:
     with egress.Sandbox() as box:
         box.exec("curl https://example.com")
         print(refusals(box.events()), summary(list(box.events())))
+
+
+def review(box: egress.Sandbox) -> tuple[str, ...]:
+    diff: egress.Diff = box.diff(exclude=["*.lock"])
+    risky: list[egress.Change] = [change for change in diff.changes if change.warning]
+    try:
+        applied: egress.Applied = box.apply(diff, exclude=[change.path for change in risky])
+    except egress.Conflict as conflict:
+        synced: egress.Synced = box.sync(only=list(conflict.paths), merge=True)
+        return (*synced.merged, *synced.beside.values())
+    return applied.left_out
+
+
+def running() -> list[egress.SandboxInfo]:
+    return [each for each in egress.Sandbox.list() if each.state == "running"]
+
+
+async def serve(name: str) -> str | int | None:
+    async def show(piece: bytes) -> None:
+        print(piece)
+
+    try:
+        box = await egress.AsyncSandbox.connect(name)
+    except egress.NotRunning:
+        box = egress.AsyncSandbox(name=name, publish=[3000, "8080:80"])
+    async with box:
+        await box.approve("example.com", seconds=60)
+        result: egress.Result = await box.exec(["id"], user="root", on_stdout=show)
+        print(result.text, refusals([event async for event in box.events()]))
+        try:
+            await box.write_file("copy", await box.read_file("file", user="root"))
+        except egress.FileError as error:
+            return error.errno
+        return await box.publish(8000)

@@ -93,12 +93,17 @@ class ContainerRun(Run[SingleContainer]):
             terminal=plan.terminal,
             detached=plan.detached,
             ports=tuple((each.host_port, each.port) for each in self.resources.published.ports),
+            ending=self._why_ended() or self._stopped,
         )
 
+    @property
+    def is_stopping(self) -> bool:
+        """From the moment that `stop` is called."""
+        return self._stopped is not None
+
     def check_alive(self) -> None:
-        if ending := self.ending:
-            how = f"its command exited with {ending.status}" if self.main else "it was closed"
-            raise SandboxEnded(f"the sandbox has ended: {ending.message or how}")
+        if why := self._why_ended():
+            raise SandboxEnded(f"the sandbox has ended: {why}")
 
     def attach(self) -> AbstractContextManager[Process]:
         if not self.main:
@@ -144,6 +149,12 @@ class ContainerRun(Run[SingleContainer]):
             self.close()
         if self._failure:
             raise self._failure
+
+    def _why_ended(self) -> str | None:
+        if not (ending := self.ending):
+            return None
+        how = f"its command exited with {ending.status}" if self.main else "it was closed"
+        return ending.message or how
 
     def _main_command(self) -> MainCommand | None:
         workload = self.resources
