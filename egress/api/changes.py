@@ -39,6 +39,7 @@ class Diff:
     fetch_commands: tuple[str, ...]
     """For each repository with new commits, the shell command that fetches them."""
     _home: Path = field(repr=False, compare=False)
+    _only: tuple[str, ...] = field(repr=False, compare=False)
     _stored: stored.Changes = field(repr=False, compare=False)
 
 

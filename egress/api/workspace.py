@@ -1,6 +1,7 @@
 """`diff`, `apply` and `sync`, as the commands do them, with values in place of printing."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import click
 
@@ -28,6 +29,7 @@ def diff(home: Home, chosen: Selection) -> Diff:
         dict(found.skipped),
         tuple(fetch_command(home, found, bundle) for bundle in found.bundles),
         home.path,
+        chosen.only,
         found,
     )
 
@@ -37,7 +39,11 @@ def apply(
 ) -> Applied:
     if reviewed and reviewed._home != home.path:
         raise EgressError("this Diff is another sandbox's. Give it to that one's `apply`.")
-    found = chosen.of(reviewed._stored) if reviewed else current_changes(home, chosen)
+    if reviewed:
+        # A virtual environment is taken only if `only` names it, and the diff's may have.
+        found = replace(chosen, only=chosen.only or reviewed._only).of(reviewed._stored)
+    else:
+        found = current_changes(home, chosen)
     if undo_interrupted(found):
         notify(f"an earlier apply to {safe(found.source)} stopped halfway, and has been undone")
         found = found if reviewed else current_changes(home, chosen)

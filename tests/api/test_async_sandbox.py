@@ -57,7 +57,7 @@ async def test_commands_files_and_events(box):
     await box.write_file("greeting", "hello")
     result = await box.exec("cat greeting - > both; echo $WHO", input=" you", env={"WHO": "me"})
     assert (result.text, await box.read_file("both")) == ("me\n", b"hello you")
-    kinds = [event.event async for event in box.events()]
+    kinds = [event.event async for event in box.events() if event.event != "checkpoint"]
     assert kinds[-4:] == ["file", "exec", "exit", "file"]
 
 

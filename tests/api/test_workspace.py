@@ -1,6 +1,7 @@
 """`diff`, `apply` and `sync` in the API. tests/workspace has the rules that they share."""
 
 import dataclasses
+import os
 
 import pytest
 
@@ -84,6 +85,31 @@ async def test_a_conflict_loses_neither_side_and_remove_loses_no_work(project, u
         "mine",
     ]
     await stopped.remove()
+
+
+def test_a_diff_can_be_applied_after_the_end_and_keeps_its_choice(project, uplink):
+    with Sandbox(workspace=project, uplink=uplink) as box:
+        box.exec("python3 -m venv --without-pip .venv; echo read > new")
+        diff = box.diff(only=[".venv", "new"])
+        box.write_file("new", "not read")
+    box.apply(diff)
+    assert (project / "new").read_text() == "read\n"
+    assert (project / ".venv/pyvenv.cfg").exists()
+
+
+def test_sync_keeps_a_credential_out_of_an_unnamed_sandbox(project, uplink, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", secret := os.urandom(20).hex())
+    policy, notices = (
+        {"allow": ["api.test"], "credentials": {"API_TOKEN": {"hosts": ["api.test"]}}},
+        [],
+    )
+    with Sandbox(policy, workspace=project, uplink=uplink, notify=notices.append) as box:
+        (project / "settings").write_text(f"token = {secret}")
+        (project / "plain").write_text("token = none")
+        assert actions(box.sync()) == {"plain": "added"}
+        assert box.exec("ls settings plain").text == "plain\n"
+        assert "settings" in notices[-1]
+    assert not (box.run_dir / "workspace/settings.json").exists()
 
 
 def test_a_diff_needs_a_workspace_and_belongs_to_its_sandbox(project, uplink):
