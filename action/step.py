@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from egress.audit import keys, reader
-from egress.audit.folder import RunFolder
+from egress.audit.folder import RunFolder, all_runs
 from egress.errors import STATUS, EgressError
 from egress.policy.model import SandboxSettings
 from egress.review.summary import write_summary
@@ -29,6 +29,7 @@ KILL_SECONDS = 3
 
 SCRATCH = Path(os.environ["EGRESS_SCRATCH"])
 RUN = RunFolder(SCRATCH / "run")
+BEGAN = SCRATCH / "began"
 EVIDENCE = SCRATCH / "evidence"
 CONFIG = SCRATCH / "config"
 """Stands in for the user's folder of settings while there is a `signing-key`."""
@@ -47,6 +48,7 @@ def run() -> int:
     arguments = run_arguments()
     if pem := given("signing-key"):
         install_key(pem)
+    BEGAN.touch()
     status = egress("run", *arguments)
     if status == 0 and apply:
         return egress("apply", RUN.path, "--yes", *flags("only", lines("apply-only")))
@@ -55,13 +57,14 @@ def run() -> int:
 
 def evidence() -> int:
     summary = Path(os.environ["GITHUB_STEP_SUMMARY"])
-    if not (run_id := RUN.log.exists() and reader.start_record(RUN.log).run):
+    folder = RUN if RUN.log.exists() else failed_setup()
+    if not folder or not (run_id := (start := reader.start_record(folder.log)).run):
         append(summary, "\n## Egress\n\nNo sandbox was started. The step's log says why.\n")
         return 0
-    # Never the whole run folder: it holds the workspace's changes, which are not masked.
-    EVIDENCE.mkdir()
-    for file in (RUN.log, RUN.policy):
-        shutil.copy(file, EVIDENCE)
+    keep(folder, EVIDENCE)
+    for setup in all_runs() if start.setup_runs else ():
+        if (name := reader.start_record(setup.log).run) in start.setup_runs:
+            keep(setup, EVIDENCE / f"setup-{name}")
     set_output("run-id", run_id)
     set_output("artifact-name", artifact_name() or f"egress-{run_id}")
     set_output("evidence", EVIDENCE)
@@ -69,7 +72,7 @@ def evidence() -> int:
         os.environ["XDG_CONFIG_HOME"] = str(CONFIG)
     public = keys.user_key().public_key()
     (EVIDENCE / "key.pub").write_text(keys.public_pem(public))
-    write_summary(RUN, summary)
+    write_summary(folder, summary)
     if (status := os.environ["EGRESS_STATUS"]) != "0":
         append(summary, f"\n**The step failed**, with status {status or 'unknown'}.\n")
     whose = (
@@ -79,11 +82,29 @@ def evidence() -> int:
     )
     append(summary, f"\nThe log is signed with {whose}: `{keys.fingerprint(public)}`.\n")
     statuses = [
-        egress("verify", RUN.path),
-        egress("report", RUN.path, "-o", EVIDENCE / "report.html"),
-        egress("export", RUN.path, "--format", "cyclonedx", "-o", EVIDENCE / "sbom.json"),
+        egress("verify", folder.path),
+        egress("report", folder.path, "-o", EVIDENCE / "report.html"),
+        egress("export", folder.path, "--format", "cyclonedx", "-o", EVIDENCE / "sbom.json"),
     ]
     return max(statuses)
+
+
+def keep(folder: RunFolder, place: Path) -> None:
+    """Never the whole run folder: it holds the workspace's changes, which are not masked."""
+    place.mkdir()
+    for file in (folder.log, folder.policy):
+        shutil.copy(file, place)
+
+
+def failed_setup() -> RunFolder | None:
+    """The run of `sandbox.setup` that kept this step's own from starting."""
+    for folder in reversed(all_runs()) if BEGAN.exists() else ():
+        with suppress(OSError):
+            is_new = folder.started_in.stat().st_mtime >= BEGAN.stat().st_mtime
+            is_ours = is_new and folder.started_in.read_bytes() == bytes(Path.cwd())
+            if is_ours and reader.start_record(folder.log).is_setup:
+                return folder
+    return None
 
 
 def run_arguments() -> list[str]:

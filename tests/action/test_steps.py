@@ -13,6 +13,7 @@ import yaml
 from tests.action.runner import ROOT, Job, obeyed
 from tests.backends.docker.support import remains
 from tests.support.cli import egress, execute, read_records, write_policy
+from tests.support.docker import docker
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(900)]
 EVIDENCE = ["audit.jsonl", "key.pub", "policy.yaml", "report.html", "sbom.json"]
@@ -156,6 +157,24 @@ def test_a_credential_is_swapped_and_a_lasting_key_signs(job, tmp_path, ca, port
     shown = use.log + use.summary + held_in(artifact)
     assert [text for text in (secret, key_line) if text in shown] == []
     assert list(job.temp.rglob("signing-key.pem")) == []
+
+
+def test_the_log_of_a_set_up_is_kept_whether_it_fails_or_not(job):
+    def use_with(step):
+        (job.workspace / "setup.yaml").write_text(json.dumps({"sandbox": {"setup": [step]}}))
+        use = job.use({"run": "true", "policy": "setup.yaml"})
+        return use, job.artifacts[use.outputs["artifact-name"]]
+
+    use, artifact = use_with("curl -f https://attacker.test/")
+    assert (use.outputs["status"], verified(artifact).status) == ("125", 0)
+    assert "attacker.test" in use.summary
+
+    use, artifact = use_with(f"echo {os.urandom(4).hex()} > /opt/made")
+    (start,) = read_records(artifact, "start")
+    docker("rmi", start["image"])
+    assert not use.failed, use.log
+    (setup,) = start["setup_runs"]
+    assert verified(artifact / f"setup-{setup}", artifact / "key.pub").status == 0
 
 
 def test_a_cancelled_step_is_sealed_and_its_evidence_is_there(job):
