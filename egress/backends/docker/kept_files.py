@@ -168,6 +168,7 @@ class KeptFiles:
             for container in kept.containers_of(engine, key):
                 engine.remove(container["Id"])
             kept.remove_images(engine, key)
+            kept.remove_untagged(engine, key)
         with explained("remove the sandbox's volumes"):
             found = engine.api.volumes(filters={"label": f"{VOLUME_LABEL}={key}"})["Volumes"]
             for volume in found or ():

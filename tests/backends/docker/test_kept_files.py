@@ -156,6 +156,21 @@ def test_a_deleted_container_is_told_of_and_the_files_before_it_remain(name, mon
     assert "last start was deleted before its files were kept" in after.stderr
 
 
+def test_removing_a_sandbox_takes_an_image_that_was_committed_twice(name, monkeypatch):
+    made = set()
+
+    def twice(engine, container, tag, settings):
+        for _ in range(2):
+            commit.commit(engine, container, tag, settings)
+            made.add(engine.image(tag)["Id"])
+
+    monkeypatch.setattr(kept, "commit", twice)
+    assert in_this_process(name, "true") == 0
+    assert len(made) == 2
+    assert egress("rm", name).status == 0
+    assert made.isdisjoint(docker("images", "--all", "--quiet", "--no-trunc").split())
+
+
 def test_a_container_stays_until_its_files_are_kept_and_a_start_waits_for_that(name, monkeypatch):
     def fail(*_):
         raise EgressError("Docker could not make the image: no space left on device")

@@ -42,7 +42,7 @@ def commit(engine: DockerEngine, container: str, tag: str, settings: Mapping[str
     """As one more layer. The tag appears only when the image is whole."""
     repository, _, version = tag.partition(":")
     with explained(f"make the image {tag}"):
-        query = {"container": container, "repo": repository, "tag": version}
+        query = {"container": container, "repo": repository, "tag": version, "comment": tag}
         _ask(engine, "POST", "commit", params=query, json=settings)
 
 

@@ -86,6 +86,19 @@ def remove_images(engine: DockerEngine, key: str, but: str = "") -> None:
             engine.api.remove_image(tag, force=True)
 
 
+def remove_untagged(engine: DockerEngine, key: str) -> None:
+    """The engine finishes a killed process's commit, so a tag can be made twice.
+
+    They are known by their comment, which unlike a label no image of the user's inherits.
+    """
+    with explained("remove the sandbox's images"):
+        for image in engine.api.images(filters={"dangling": True, "label": KEEP_AS}):
+            comment = (engine.image(image["Id"]) or {}).get("Comment") or ""
+            if comment.startswith(f"{REPOSITORY}:{key}-"):
+                with suppress(APIError):  # A container of the user's needs it.
+                    engine.api.remove_image(image["Id"])
+
+
 def _make_image(engine: DockerEngine, container: str, tag: str) -> None:
     with explained("look at the sandbox's container"):
         try:
