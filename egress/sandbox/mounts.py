@@ -25,9 +25,12 @@ ENGINE_PATHS = (
 KERNEL_PATHS = ("/proc", "/sys", "/dev")
 
 
-def check_mounts(policy: Policy, engine_socket: Path, run_dir: Path | None) -> None:
+def check_mounts(
+    policy: Policy, engine_socket: Path, run_dir: Path | None, *, is_copied: bool = False
+) -> None:
+    """`is_copied` is for a named sandbox that has its workspace already, and needs no folder."""
     workspace = policy.sandbox.workspace
-    if workspace and not Path(workspace).is_dir():
+    if workspace and not is_copied and not Path(workspace).is_dir():
         raise EgressError(f"the workspace {workspace} is not a folder. Mend the path.")
     if workspace and (problem := _link_problem(Path(workspace), policy)):
         raise EgressError(f"cannot copy the workspace {workspace}: {problem}")

@@ -1,5 +1,6 @@
 """A named sandbox's copy of its workspace: made at the first start, and used again after that."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from egress.in_container.usage import tree_size
 from egress.policy.model import Policy, Registry
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import removed_if_killed
-from egress.workspace.changes import Store, write_json
+from egress.workspace.changes import Store, read_baseline, write_json
 from egress.workspace.copy_settings import CopySettings, fingerprints, read_settings, settings_for
 from egress.workspace.tree import remove
 
@@ -30,11 +31,23 @@ def provide_copy(
         if not store.path.exists():
             return _first_copy(named, owner, policy, secrets)
         before, notices = read_settings(store), []
-        now = settings_for(before.source, owner, policy, secrets, before)
+        source = Path(policy.sandbox.workspace or before.source).resolve()
+        if Path(before.source).is_dir():
+            source = Path(before.source)
+        elif source.is_dir():
+            _follow_move(store, source)
+            notices.append(f"The workspace has moved from {before.source!r} to {str(source)!r}.")
+        else:
+            source = Path(before.source)
+            notices.append(
+                f"The workspace {before.source!r} is gone, and the sandbox goes on with its copy. "
+                "If the folder has moved, give its new place with --workspace."
+            )
+        now = settings_for(str(source), owner, policy, secrets, before)
         if _is_stricter(now, before):
             from egress.workspace.refilter import refilter
 
-            notices = refilter(store, before, now, secrets)
+            notices += refilter(store, before, now, secrets)
         if now != before:
             write_json(store.settings, now)
     except OSError as error:
@@ -78,6 +91,19 @@ def credentials_for_sync(
     if searched != settings.searched:  # The next start searches the copy for the others.
         write_json(Store(home).settings, replace(settings, searched=searched))
     return secrets
+
+
+def _follow_move(store: Store, source: Path) -> None:
+    """In another project, `sync` would delete the copy's files one and all."""
+    baseline = read_baseline(store)
+    names = [path for path in baseline.states if "/" not in path]
+    if 2 * sum(os.path.lexists(source / name) for name in names) < len(names):
+        raise EgressError(
+            f"{source} lacks most of what {baseline.source} held, so it cannot be this sandbox's "
+            "workspace. Name the folder to which that one was moved, or choose another name."
+        )
+    baseline.source = str(source)
+    write_json(store.baseline, baseline)
 
 
 def _is_stricter(now: CopySettings, before: CopySettings) -> bool:

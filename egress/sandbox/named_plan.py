@@ -101,6 +101,8 @@ def _with_fixed(policy: Policy, before: Remembered, name: str) -> Policy:
             and (not old or os.path.realpath(old) == os.path.realpath(new))
         ):
             new = old = old or new
+        elif key == "workspace" and old and new and Path(new).is_dir() and not Path(old).is_dir():
+            old = new  # The project has moved. The start checks that it is the same one.
         if new is not None and new != old:
             has = f"the {key} {old}" if old else f"the default {key}"
             raise EgressError(

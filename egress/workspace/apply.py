@@ -135,7 +135,10 @@ def apply(folder: Home, changes: Changes) -> Plan:
 def _root(changes: Changes) -> Path:
     root = Path(changes.source)
     if not root.is_dir():
-        raise EgressError(f"The workspace {str(root)!r} is gone. Put it back, and apply again.")
+        raise EgressError(
+            f"The workspace {str(root)!r} is gone. Put it back, and try again. A named sandbox "
+            "can also be started with its new place as --workspace."
+        )
     return root
 
 

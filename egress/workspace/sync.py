@@ -37,10 +37,12 @@ from egress.workspace.look import Still
 from egress.workspace.originals import keep_originals
 from egress.workspace.seen import Seen, read_seen, version_of, write_seen
 from egress.workspace.selection import Selection
-from egress.workspace.tree import CHUNK, ancestors, locked, open_below, remove, state_at
+from egress.workspace.tree import CHUNK, ancestors, in_git, locked, open_below, remove, state_at
 
 BESIDE = ".host"
 """Ends the name of the user's version of a file, where it is put beside the workload's."""
+MAX_ALL_DELETED = 10
+"""With no more files than this, a user may well have deleted or renamed every one."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -86,6 +88,8 @@ def sync(
         edits = HostEdits(stage, baseline, settings, credentials, selection)
         with locked(Path(settings.source)):
             changes = edits.find()
+        if not selection.only:
+            _refuse_to_empty(baseline, changes)
         done.notices += edits.all_notices()
         _keep_for_merging(store, stage, changes, seen)
         writer = CopyWriter(store.copy, settings.owner)
@@ -108,6 +112,16 @@ def sync(
         ) from None
     finally:
         remove(stage.path.parent)
+
+
+def _refuse_to_empty(baseline: Baseline, changes: Sequence[Change]) -> None:
+    """A disk that is not mounted looks like that, and the copy may then be the only one."""
+    files = {p for p, state in baseline.states.items() if state.kind == "file" and not in_git(p)}
+    if len(files) > MAX_ALL_DELETED and files <= {c.path for c in changes if not c.after}:
+        raise EgressError(
+            f"{baseline.source} has none of the sandbox's {len(files):,} files now, so nothing "
+            "was brought in. If you do mean to delete them there too, add --only '**'."
+        )
 
 
 def _keep_for_merging(store: Store, stage: Store, changes: Sequence[Change], seen: Seen) -> None:

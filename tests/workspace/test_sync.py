@@ -86,6 +86,15 @@ def test_the_workload_cannot_pass_a_secret_off_as_part_of_a_source_archive(box):
     assert not (box.copy / ".env").exists()
 
 
+def test_an_emptied_folder_does_not_empty_the_copy_unless_asked(box):
+    box.user("touch {1..20}")
+    box.start()
+    box.user("rm *")
+    assert "--only '**'" in box.egress("sync").stderr
+    assert len(box.tree(box.copy)) == 20
+    assert "20 deleted" in box.egress("sync", "--only", "**").stdout
+
+
 def test_without_the_credential_nothing_goes_in(started):
     started.user("echo $S > new", S=SECRET)
     started.env = {}

@@ -23,7 +23,7 @@ from egress.backends.docker.images import kept, labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.images.commit import NO_USER
 from egress.backends.docker.resources import DockerResources, defaults_for
-from egress.backends.docker.workspace_copy import make_copy
+from egress.backends.docker.workspace_copy import has_copy, make_copy
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
@@ -78,7 +78,7 @@ class Workload(DockerResources):
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, later = self.plan, self.engine, self._pool.submit
         settings = plan.policy.sandbox
-        check_mounts(plan.policy, engine.socket, plan.run_dir)
+        check_mounts(plan.policy, engine.socket, plan.run_dir, is_copied=has_copy(plan))
         self._begin_networks()
         images = Images(engine, notify=plan.notify)
         image = self._find_image(images)

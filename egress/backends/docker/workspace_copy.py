@@ -5,9 +5,13 @@ from pathlib import Path
 
 from egress.backends.docker import ownership
 from egress.backends.docker.account import Account
-from egress.sandbox.resources import Resources
+from egress.sandbox.resources import Resources, RunPlan
 from egress.sandbox.run_folders import copying_in
 from egress.workspace.changes import Store
+
+
+def has_copy(plan: RunPlan) -> bool:
+    return bool(plan.named and Store(plan.named).path.exists())
 
 
 def make_copy(run: Resources, account: Account) -> tuple[Path, list[ownership.Handover]]:

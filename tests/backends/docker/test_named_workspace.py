@@ -128,6 +128,19 @@ def test_a_workload_that_swaps_a_folder_for_a_link_reaches_nothing_outside(user,
     assert list(Store(NamedSandbox("dev")).copy.rglob("file-*"))
 
 
+def test_a_sandbox_outlives_a_move_of_its_project(user, tmp_path):
+    user.egress("run", "--name", "dev", "--workspace", ".", "--", "touch", "before")
+    user.project = user.project.rename(tmp_path / "moved")
+    assert "is gone" in user.egress("run", "--name", "dev", "--", "touch", "between").stderr
+    assert "--workspace" in user.egress("apply", "dev", status=2).stderr
+    (tmp_path / "other").mkdir()
+    resume = ("run", "--name", "dev", "--workspace")
+    assert "lacks most" in user.egress(*resume, "../other", "--", "true", status=125).stderr
+    assert "has moved" in user.egress(*resume, ".", "--", "true").stderr
+    user.egress("apply", "--yes")
+    assert user.shell("ls") == "a\nbefore\nbetween\n"
+
+
 def test_a_live_run_with_no_name_can_be_applied_too(user, tmp_path):
     script = "echo 1 > early; echo up; read x; echo 2 > late"
     with running(tmp_path / "run", script, "--workspace", user.project) as run:
