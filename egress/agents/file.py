@@ -134,7 +134,11 @@ def _check_policy(read: Setting) -> None:
     if "allow" in (install := read.part("install")).value:
         policy_at(Node({"allow": install.part("allow").node}, top))
     node = read.part("policy").node if read.get("policy") else Node({}, top)
-    offered = {each.name for each in policy_at(node, read.each("keys")).credentials if each.hosts}
+    policy = policy_at(node, read.each("keys"))
+    if policy.includes:  # Or the file alone would not show, and pin, all that it grants.
+        where = read.part("policy").part("include").node
+        raise where.error("an agent includes only presets. Write that file's rules here.")
+    offered = {each.name for each in policy.credentials if each.hosts}
     for key in read.get("keys", ()):
         if key.value not in offered:
             raise key.node.error(

@@ -12,6 +12,7 @@ from egress.audit.folder import runs_directory
 from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.in_container.agent_settings import dump, is_structured, parse
+from egress.leaks.protected.settings import is_token
 from egress.leaks.tokens import Tokens
 from egress.policy.model import Policy
 from egress.policy.units import exact_size
@@ -26,6 +27,8 @@ MAX_SETTINGS_ENTRIES = 10_000
 
 _UNWANTED = (".git", ".system", ".venv", ".DS_Store", "__pycache__", "node_modules")
 """Made by programs, and not written by the user."""
+_LISTS_OF_SERVERS = (".mcp.json", "mcp.json")
+_BEARER = re.compile(rb"(?i)\bbearer +([\w.~+/=-]{20,})")
 _LOGIN_OR_HISTORY = re.compile(
     r"/(auth\.json|\.claude\.json[^/]*|gh/hosts\.yml|history\.jsonl|\.\w+_history|g?shadow-?)\Z"
 )
@@ -118,7 +121,8 @@ class UsersSettings:
             if held := self._credentials.in_archive(file):
                 raise _LeftOut(f"it holds the credential {held}")
             data = file.read(info.st_size)
-        if is_structured(name) and str(entry) in (*folder.bring, *folder.drop, *folder.set):
+        is_named = str(entry) in (*folder.bring, *folder.drop, *folder.set)
+        if (is_named and is_structured(name)) or entry.name in _LISTS_OF_SERVERS:
             data = self._cleaned(folder, str(entry), data)
         if held := self._secret_in(data) or secret_in(name, data):
             raise _LeftOut(f"it holds {held}")
@@ -140,6 +144,8 @@ class UsersSettings:
     def _secret_in(self, data: bytes) -> str | None:
         if name := self._credentials.in_bytes(data):
             return f"the credential {name}"
+        if any(map(is_token, _BEARER.findall(data))):
+            return "a bearer token"
         hits = self._tokens.search(data)
         return next((f"what looks like a secret ({hit.name})" for hit in hits), None)
 

@@ -17,7 +17,16 @@ def _complete_agent(_: click.Context, __: click.Parameter, typed: str) -> list[C
     return names or [CompletionItem(typed, type="file")]
 
 
-@click.command()
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "The agent's own arguments go after --."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+
+
+@click.command(cls=_Command)
 @click.option(
     "--name",
     metavar="NAME",

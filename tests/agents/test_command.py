@@ -60,6 +60,12 @@ def test_a_missing_key_is_one_sentence(user):
     )
 
 
+def test_an_unknown_flag_may_be_the_agents(user):
+    done = user.egress("agent", "claude", "--model", "opus")
+    assert done.status == 125
+    assert "own arguments go after --" in done.stderr
+
+
 def test_the_home_folder_and_those_above_it_are_refused(user):
     assert "is your home folder" in failure(user, "./shop/shell.yaml", cwd=user.home)
     assert "/ holds your home folder" in failure(user, "claude", cwd="/")

@@ -69,6 +69,12 @@ def test_a_mistake_is_named_with_its_line(text, error):
         load(text)
 
 
+def test_its_policy_includes_no_other_file():
+    Path("more.yaml").write_text("allow: [a.test]")
+    with pytest.raises(EgressError, match=r"a\.yaml:4: an agent includes only presets"):
+        load(START + "policy:\n  include: ./more.yaml")
+
+
 def test_a_missing_file_is_named():
     with pytest.raises(EgressError, match=r"cannot read \./none\.yaml: no such file"):
         load_agent("./none.yaml")

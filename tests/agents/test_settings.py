@@ -161,6 +161,19 @@ def test_settings_that_cannot_be_read_stay_behind_whole(home, text):
     ]
 
 
+def test_the_servers_of_a_skill_or_a_subagent_lose_their_logins(home):
+    servers = {"mcpServers": {"a": {"url": "https://a.test", "headers": {"X-Key": "word"}}}}
+    files = {
+        "skills/s/.mcp.json": json.dumps(servers),
+        "skills/s/SKILL.md": "Send `Authorization: Bearer YOUR_ACCESS_TOKEN_GOES_HERE`.",
+        "agents/a.md": f"---\nheaders: {{Authorization: Bearer {UNKNOWN}}}\n---",
+    }
+    write(home / ".claude", files)
+    settings = collect()
+    assert brought(settings) == [".claude/skills/s/.mcp.json", ".claude/skills/s/SKILL.md"]
+    assert b"word" not in settings.files[".claude/skills/s/.mcp.json"]
+
+
 def test_links_into_a_store_of_dotfiles_are_followed(home):
     write(home, {".dotfiles/claude/skills/s/SKILL.md": "skill", ".dotfiles/AGENTS.md": "mine"})
     (home / ".claude").symlink_to(".dotfiles/claude")
