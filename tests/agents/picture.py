@@ -62,7 +62,7 @@ def draw_agent(path):
         user = User(Path(folder))
         try:
             with user:
-                picture_of(_session(user, policy, network)).save(path, optimize=True)
+                _session(user, policy, network).save(path, optimize=True)
         finally:
             remove_images(user.images())
 
