@@ -80,7 +80,7 @@ def _session(user, policy, network):
         terminal.enter(TASK)
         terminal.wait_for(FIXED)
         terminal.read_for(3)
-    return terminal
+        return picture_of(terminal)
 
 
 def picture_of(terminal):
