@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,17 @@ def fork_to_background() -> Callable[[Path | None], None]:
         kept = os.open(notices, os.O_WRONLY | os.O_CREAT, 0o600) if notices else nowhere
         for descriptor, place in enumerate((nowhere, nowhere, kept)):
             os.dup2(place, descriptor)
+        for descriptor in _inherited():
+            os.dup2(nowhere, descriptor, inheritable=False)
         with suppress(BrokenPipeError):
             os.write(tell, b"!")
 
     return detach
+
+
+def _inherited() -> Iterator[int]:
+    """A pipe or a lock of the caller's would be held for days. Python's own are not inheritable."""
+    for entry in list(Path("/dev/fd").iterdir()):
+        with suppress(OSError):  # It was the listing's own.
+            if (descriptor := int(entry.name)) > 2 and os.get_inheritable(descriptor):
+                yield descriptor

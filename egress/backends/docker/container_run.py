@@ -32,6 +32,7 @@ class ContainerRun(Run[SingleContainer]):
         self._is_new = False
         """Whether this start made the named sandbox, and has not yet proved possible."""
         self._stopped: str | None = None
+        self._grace_over = threading.Event()
         self._failure: EgressError | None = None
         self._starting, self._releasing = ExitStack(), threading.RLock()
         try:
@@ -137,11 +138,15 @@ class ContainerRun(Run[SingleContainer]):
     def stop(self, user: str, seconds: float) -> None:
         """Every process gets SIGTERM, and is killed after `seconds`. Returns once it is closed."""
         workload = self.resources
-        self._stopped = self._stopped or f"{user} ended it with `egress stop`"
-        # Not in the middle of a pause, in which its files are being read or written.
-        with self.commands.starting, suppress(EgressError):
-            if not self.ending:
-                helper.stop(workload.engine, workload.helper.id, "--all", seconds)
+        if self._stopped:
+            self._grace_over.wait(min(seconds, threading.TIMEOUT_MAX))
+        else:
+            self._stopped = f"{user} ended it with `egress stop`"
+            # Not in the middle of a pause, in which its files are being read or written.
+            with self.commands.starting, suppress(EgressError):
+                if not self.ending:
+                    helper.stop(workload.engine, workload.helper.id, "--all", seconds)
+        self._grace_over.set()
         if self.main:
             workload.kill()
             self.closed.wait()
@@ -161,8 +166,13 @@ class ContainerRun(Run[SingleContainer]):
         if workload.plan.command is None:
             return None
         if workload.only_waits:
-            return FirstCommand(workload, self.commands.execs)
+            return FirstCommand(workload, self.commands.execs, self._await_grace)
         return ContainersProcess(workload)
+
+    def _await_grace(self) -> None:
+        """The main command is often the first to obey a stop, and the others still get its time."""
+        if self._stopped:
+            self._grace_over.wait()
 
     def _await_status(self) -> int:
         self.closed.wait()

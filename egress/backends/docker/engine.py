@@ -24,6 +24,7 @@ PREFERRED_API = (1, 44)
 NAME_LABEL = "egress.name"
 NO_DETACH_KEYS = ",".join(["ctrl-@", "ctrl-_", "ctrl-^", "ctrl-@"] * 4)
 """With the engine's default, typing Ctrl-P Ctrl-Q would leave a process running unwatched."""
+SILENT_SECONDS = 0.5
 _FRAME = struct.Struct(">B3xI")
 
 CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
@@ -188,6 +189,14 @@ class DockerEngine:
                 if "already in progress" not in str(error):
                     raise
                 self.api.wait(container, timeout=120, condition="removed")
+
+    def is_surely_running(self, path: str) -> bool:
+        """For `containers/ID` or `exec/ID`. The engine may keep silent while it handles an exit."""
+        url = f"{self.api.base_url}/v{self.api.api_version}/{path}/json"
+        with suppress(OSError, ValueError):
+            found = self.api.get(url, timeout=SILENT_SECONDS).json()
+            return bool(found.get("State", found).get("Running"))
+        return False
 
     def attach(self, container: str, *, terminal: bool = False) -> Streams:
         """To a container's main process. Do it before the start, so nothing is missed."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from egress.backends.docker import helper
 from egress.backends.docker.engine import NO_DETACH_KEYS, DockerEngine, Streams, explained
+from egress.backends.docker.read_ahead import read_ahead
 from egress.backends.docker.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
 from egress.errors import EgressError
 from egress.sandbox.commands import STDERR, Command, Exit
@@ -121,7 +122,7 @@ class RunningCommand:
                 self._streams.close()
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        pieces = iter(self._streams)
+        pieces = read_ahead(self._execs.engine, self._streams, f"exec/{self._job}")
         for stream, piece in pieces:
             if piece.startswith(NOT_STARTED) and self._execs.did_not_start(self._job):
                 said = (piece + b"".join(rest for _, rest in pieces)).decode(errors="replace")

@@ -9,6 +9,7 @@ from egress.backends.docker import helper
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import ContainerEnded, Execs
 from egress.backends.docker.gateway_containers import KILLED
+from egress.backends.docker.read_ahead import read_ahead
 from egress.backends.docker.workload import Workload, cannot_run
 from egress.errors import EgressError
 from egress.sandbox.commands import Command, Exit
@@ -20,6 +21,9 @@ STUCK_SECONDS = 10
 
 class MainCommand(ABC):
     """The run lasts as long as it does."""
+
+    _path: str
+    """What the engine calls the process."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -50,7 +54,7 @@ class MainCommand(ABC):
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """For the holder. Those who are attached get each piece too."""
-        for piece in self.streams or ():
+        for piece in read_ahead(self.workload.engine, self.streams or (), self._path):
             for each in self._attached.copy():
                 each.offer(piece)
             yield piece
@@ -79,6 +83,7 @@ class ContainersProcess(MainCommand):
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         self.streams = workload.engine.attach(workload.id, terminal=workload.plan.terminal)
+        self._path = f"containers/{workload.id}"
 
     def start(self) -> None:
         pass
@@ -97,15 +102,17 @@ class ContainersProcess(MainCommand):
 class FirstCommand(MainCommand):
     """In a container that only waits: the first of its commands, after the image's entry point."""
 
-    def __init__(self, workload: Workload, execs: Execs) -> None:
+    def __init__(self, workload: Workload, execs: Execs, await_others: Callable[[], None]) -> None:
+        """`await_others` is called between its end and the killing of the other commands."""
         super().__init__(workload)
-        self._execs = execs
+        self._execs, self._await_others = execs, await_others
 
     def start(self) -> None:
         workload = self.workload
         words = (*workload.entry_point, *(workload.words or workload.images_command))
         command = Command(words=words, has_input=True, terminal=workload.plan.terminal)
         self._job, self.streams = self._execs.start(workload.id, command, workload.account.ids)
+        self._path = f"exec/{self._job}"
         self._execs.hold(self.streams)
         if self._execs.did_not_start(self._job):
             said = b"".join(piece for _, piece in self.streams).decode(errors="replace")
@@ -121,6 +128,7 @@ class FirstCommand(MainCommand):
     def wait(self) -> int:
         try:
             status = self._execs.await_status(self._job)
+            self._await_others()
         except ContainerEnded:
             status = KILLED
         # The engine tells only of a container that has ended whether it ran out of memory.

@@ -153,6 +153,29 @@ def test_stop_asks_first_and_then_kills(tmp_path):
     assert "no sandbox has the name 'nobody'" in again.stderr
 
 
+def test_every_command_gets_the_time_of_a_stop_which_a_second_stop_can_cut_short():
+    run = detached("box", "--", "sleep", "600")
+    script = "trap 'sleep 3; echo saved' TERM; echo up; while :; do sleep 0.1; done"
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*EGRESS, "exec", "box", "sh", "-c", script], **pipes) as server:
+        assert server.stdout.readline() == "up\n"
+        with subprocess.Popen([*EGRESS, "stop", "--time", "1h", "box"], **pipes) as patient:
+            said = server.stdout.readline()
+            assert egress("stop", "--time", "0", "box").status == 0
+            assert (said, patient.wait(60)) == ("saved\n", 0)
+    assert run.records("end")[0]["status"] == 143
+
+
+def test_a_detached_sandbox_holds_no_pipe_of_its_callers():
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb", buffering=0) as pipe:
+        subprocess.run([*EGRESS, "run", "--name", "box", "-d"], pass_fds=[writer], check=True)
+        os.close(writer)
+        os.set_blocking(reader, False)
+        assert pipe.read() == b""
+    assert sh("echo alive").stdout == "alive\n"
+
+
 def test_ps_and_rm_have_dockers_habits():
     run = detached("box", "--", "sleep", "600")
     assert egress("ps").stdout.splitlines()[1].split()[:3] == ["box", run.stdout.strip(), "running"]
