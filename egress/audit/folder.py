@@ -14,6 +14,7 @@ from egress.audit.reader import start_record
 from egress.errors import EgressError
 
 LOG_NAME = "audit.jsonl"
+SANDBOX_RECORD = "sandbox.json"
 LAST_RUN = "last-run"
 """In a named sandbox's folder: a link to the folder of its latest run."""
 UNWRITABLE = "Cannot write the audit log"
@@ -161,15 +162,21 @@ def run_ids() -> list[str]:
 
 
 def find_run(ref: str | None) -> RunFolder:
-    """By folder, a sandbox's name, id or prefix of an id. None is the latest."""
+    """By a sandbox's name, folder, id or prefix of an id. None is the latest."""
+    # The name first: the project's folder often has it too, and holds what a workload wrote.
+    if ref and "/" not in ref and os.path.isfile(sandboxes_directory() / ref / SANDBOX_RECORD):  # noqa: PTH113 - any length
+        if (last := sandboxes_directory() / ref / LAST_RUN).joinpath(LOG_NAME).is_file():
+            return RunFolder(last.resolve())
+        raise EgressError(
+            f"The sandbox {ref} has no log: it has not started yet, or its last run's folder was "
+            f"deleted. For a folder of that name, write ./{ref}"
+        )
     if ref:
         path = Path(ref)
         if (path / LOG_NAME).is_file():
             return RunFolder(path.resolve())
         if path.name == LOG_NAME and path.is_file():
             return RunFolder(path.parent.resolve())
-        if os.path.isfile(log := sandboxes_directory() / ref / LAST_RUN / LOG_NAME):  # noqa: PTH113 - any length
-            return RunFolder(log.parent.resolve())
     matches = {run: folder for _, run, folder in _listed() if run.startswith(ref or "")}
     if ref is None:
         if not matches:

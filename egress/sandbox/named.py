@@ -14,7 +14,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from egress.audit.folder import LAST_RUN, RunFolder, sandboxes_directory, writing_state
+from egress.audit.folder import (
+    LAST_RUN,
+    SANDBOX_RECORD,
+    RunFolder,
+    sandboxes_directory,
+    writing_state,
+)
 from egress.audit.reader import last_line, start_record
 from egress.errors import EgressError
 from egress.sandbox.run_lock import is_held, locked
@@ -77,7 +83,7 @@ class NamedSandbox:
             raise EgressError(f"{name} could be a run's id. Choose another name.")
         self.name = name
         self.path = sandboxes_directory() / name
-        self._record = self.path / "sandbox.json"
+        self._record = self.path / SANDBOX_RECORD
         self._run_lock = self.path / "run-lock"
         self._claim: int | None = None
 

@@ -19,6 +19,8 @@ from egress.text_files import decode_text, read_bytes
 
 FIXED = ("image", "user", "workspace")
 """The settings that the sandbox's files were made with."""
+_LISTS = ("allow", "credentials", "mounts", "host_ports", "publish")
+"""An empty value withdraws what one of these flags gave before."""
 
 
 def plan_named(name: str, given: Choices, **fields: Any) -> RunPlan:
@@ -28,7 +30,11 @@ def plan_named(name: str, given: Choices, **fields: Any) -> RunPlan:
     try:
         before = named.remembered() if named.exists() else None
         choices, texts = joined(given, before)
-        policy = policy_of(choices, texts)
+        policy = _loaded(choices, texts)
+        # A variable of an earlier start's may since have been made a credential.
+        moved = {binding.name for binding in policy.credentials} - given.env.keys()
+        choices = replace(choices, env={k: v for k, v in choices.env.items() if k not in moved})
+        policy = _with_choices(policy, choices)
         if before:
             policy = _with_fixed(policy, before, name)
             for path in filter(lambda path: _has_changed(path, texts), sorted(texts.used)):
@@ -52,8 +58,12 @@ def plan_named(name: str, given: Choices, **fields: Any) -> RunPlan:
 
 
 def policy_of(choices: Choices, texts: PolicyTexts | None = None) -> Policy:
+    return _with_choices(_loaded(choices, texts), choices)
+
+
+def _loaded(choices: Choices, texts: PolicyTexts | None) -> Policy:
     folder = Path(choices.mapping_folder)
-    policy = load_policy(
+    return load_policy(
         [Path(path) for path in choices.policy],
         allow=choices.allow,
         credentials=choices.credentials,
@@ -61,6 +71,9 @@ def policy_of(choices: Choices, texts: PolicyTexts | None = None) -> Policy:
         base=None if choices.base is None else (choices.base, Path(choices.base_folder)),
         texts=texts,
     )
+
+
+def _with_choices(policy: Policy, choices: Choices) -> Policy:
     flags = ("mounts", "env", "host_ports", "publish", "limits", *FIXED)
     return with_flags(policy, **{key: getattr(choices, key) for key in flags})
 
@@ -79,7 +92,8 @@ def _absolute(given: Choices) -> Choices:
 
 def joined(given: Choices, before: Remembered | None) -> tuple[Choices, PolicyTexts]:
     """What is given takes the place of what the same flag said before."""
-    given = _absolute(given)
+    emptied = {key: () for key in _LISTS if getattr(given, key) == ("",)}
+    given = _absolute(replace(given, **emptied))
     if before is None:
         return given, PolicyTexts({})
     old, texts, unset = before.choices, before.policy_texts, asdict(Choices())
@@ -88,7 +102,7 @@ def joined(given: Choices, before: Remembered | None) -> tuple[Choices, PolicyTe
         old, texts = replace(old, policy=(), mapping=None, allow=(), credentials=()), {}
     new = {key: value for key, value in asdict(given).items() if value != unset[key]}
     new |= {"env": old.env | given.env, "limits": old.limits | given.limits}
-    return replace(old, **new), PolicyTexts(texts)
+    return replace(old, **new, **emptied), PolicyTexts(texts)
 
 
 def _with_fixed(policy: Policy, before: Remembered, name: str) -> Policy:
@@ -114,6 +128,7 @@ def _with_fixed(policy: Policy, before: Remembered, name: str) -> Policy:
 
 
 def _has_changed(path: str, texts: PolicyTexts) -> bool:
-    with suppress(ValueError, EgressError):
-        return decode_text(read_bytes(Path(path), MAX_POLICY_BYTES), path) != texts.used[path]
+    with suppress(ValueError, OSError, EgressError):
+        if Path(path).is_file():  # Reading /dev/stdin would take the workload's input.
+            return decode_text(read_bytes(Path(path), MAX_POLICY_BYTES), path) != texts.used[path]
     return False

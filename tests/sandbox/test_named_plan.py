@@ -1,12 +1,14 @@
 """What a named sandbox remembers, and who may start it. No container is needed for that."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from egress import EgressError
-from egress.audit.folder import sandboxes_directory
+from egress.audit.folder import RunFolder, create_run_folder, find_run, sandboxes_directory
 from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
 from egress.launch.prepare import prepare
@@ -73,6 +75,49 @@ def test_settings_last_and_mean_the_same_from_another_folder(start, tmp_path, mo
     assert start().sandbox == first
     later = start(limits={"cpus": "1"}, env={"B": "2"}).sandbox
     assert (later.limits.memory, later.limits.cpus, later.env) == (10**9, 1, {"A": "1", "B": "2"})
+
+
+def test_an_empty_value_withdraws_what_a_flag_gave(start):
+    given = {"mounts": ("./data:/data:rw",), "host_ports": ("5432",), "publish": ("3000",)}
+    nothing = start(**dict.fromkeys([*given, "allow", "credentials"], ("",)))
+    assert start(**given, allow=("a.test",)) != nothing
+    assert start(mounts=("",)).sandbox.host_ports == (5432,)
+    assert start(host_ports=("",), publish=("",), allow=("",)) == nothing == start()
+
+
+def test_a_variable_that_has_become_a_credential_is_forgotten(start, tmp_path):
+    (tmp_path / "egress.yaml").write_text("allow: [a.test]\ncredentials: {KEY: {hosts: [a.test]}}")
+    start(env={"KEY": "the real one", "A": "1"})
+    with pytest.raises(EgressError, match="KEY is a credential"):
+        start(policy=("egress.yaml",), env={"KEY": "again"})
+    assert start(policy=("egress.yaml",)).sandbox.env == {"A": "1"}
+    assert "the real one" not in repr(NamedSandbox("box").remembered())
+
+
+def test_a_policy_that_came_from_a_pipe_is_not_looked_for_there_again(start, notices):
+    for text, given in ((b"allow: [a.test]", True), (b"the workload's input", False)):
+        reader, writer = os.pipe()
+        os.write(writer, text)
+        os.close(writer)
+        with os.fdopen(reader, "rb") as pipe:
+            Path("stdin").unlink(missing_ok=True)
+            Path("stdin").symlink_to(f"/dev/fd/{reader}")
+            assert hosts(start(policy=("stdin",) * given)) == ["a.test"]
+            assert pipe.read() == (b"" if given else text)
+    assert notices == []
+
+
+def test_a_name_never_leads_to_a_folder_or_another_run(start, tmp_path):
+    own, other = (create_run_folder(run, None) for run in ("0" * 12, "box" + "0" * 9))
+    (tmp_path / "box").mkdir()
+    for folder in (own, other, beside := RunFolder(tmp_path / "box")):
+        folder.log.touch()
+    start()
+    NamedSandbox("box").note_run("0" * 12, own)
+    assert (find_run("box"), find_run("./box")) == (own, beside)
+    own.log.unlink()
+    with pytest.raises(EgressError, match="sandbox box has no log"):
+        find_run("box")
 
 
 @pytest.mark.parametrize("change", [{"image": "other"}, {"user": "root"}, {"workspace": "/srv"}])
