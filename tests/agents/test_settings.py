@@ -151,7 +151,9 @@ def test_a_file_with_a_token_a_credential_or_a_secrets_name_stays_behind(home):
     assert len(settings.left_out) == 5
 
 
-@pytest.mark.parametrize("text", ["{", "[1]", "[" * 100_000, f'{{"a": {UNKNOWN}z}}'])
+@pytest.mark.parametrize(
+    "text", ["{", "[1]", "[" * 100_000, pytest.param(f'{{"a": {UNKNOWN}z}}', id="a secret")]
+)
 def test_settings_that_cannot_be_read_stay_behind_whole(home, text):
     write(home / ".claude", {"settings.json": text})
     settings = collect()
