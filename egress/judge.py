@@ -1,6 +1,7 @@
 """One decision on a request, for the gateway, `explain`, `check`, `learn` and `replay` alike."""
 
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
@@ -16,7 +17,8 @@ class Judge:
 
     def __init__(self, policy: Policy) -> None:
         self.allow: tuple[Rule, ...] = ()
-        self._withdrawn: list[Rule] = []
+        self._withdrawn: WeakValueDictionary[int, Rule] = WeakValueDictionary()
+        """By `id()`, each for as long as a decision still holds it."""
         self._deny = policy.deny
         self._ecosystems = set(policy.by_ecosystem())
         self._sections = sections_for(policy)
@@ -28,14 +30,14 @@ class Judge:
     def enforce(self, allow: Sequence[Rule]) -> None:
         """Replace the `allow` rules, as a live grant does."""
         kept = set(map(id, allow))
-        self._withdrawn += [rule for rule in self.allow if id(rule) not in kept]
+        self._withdrawn.update({id(rule): rule for rule in self.allow if id(rule) not in kept})
         self.allow = tuple(allow)
         self._rules = Rules(self.allow, self._deny)
         self._tcp_rules = Rules([rule for rule in allow if rule.protocol == "tcp"], ())
 
     def withdrew(self, decision: Decision) -> bool:
         """Whether a rule behind a decision has since been revoked, or has run out."""
-        return any(rule is gone for gone in self._withdrawn for rule in decision.matched)
+        return any(id(rule) in self._withdrawn for rule in decision.matched)
 
     def unaliased(self, request: Request) -> Request:
         """The request as it is carried out: an alias of a registry is that registry."""

@@ -32,7 +32,7 @@ class Rate(Struct, frozen=True):
     seconds: float
 
 
-class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, weakref=True):
     """An entry of `allow`, `deny` or a credential's `hosts`. None and () do not narrow it.
 
     An `allow` rule always has its port and protocol filled in.
