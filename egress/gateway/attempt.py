@@ -255,7 +255,7 @@ class Attempt:
     def _count(self, findings: Sequence[Finding]) -> None:
         if leaks := [finding for finding in findings if finding.is_leak]:
             action = self._run.terms(self._decision).action
-            self._run.count_leak(leaks, action, new=not self._leaks)
+            self._run.count_leak(self._asked.host, leaks, action, new=not self._leaks)
             self._leaks += len(leaks)
 
 

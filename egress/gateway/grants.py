@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
@@ -101,6 +101,20 @@ class Grants:
 
     def answer(self, answer: Answer) -> None:
         """From the run's own terminal. One that comes second, or too late, does nothing."""
+        asked = self._open
+        if (
+            asked
+            and asked.question.id == answer.question
+            and answer.choice != "no"
+            and not asked.question.after_secret
+            and asked.request.host in self._run.secret_hosts
+        ):
+            # The secret came while the question was on the screen, so it is put again.
+            self._asked = replace(
+                asked, question=structs.replace(asked.question, after_secret=True)
+            )
+            self._run.notify(self._asked.question)
+            return
         with suppress(EgressError):
             self._take(answer)
 
@@ -124,7 +138,8 @@ class Grants:
         would_help = run.judge.route(request, only=parse_rule(text, "--ask")).decision.allowed
         if text in self._declined or not would_help:
             return None
-        question = Question(next(self._numbers), f"{request.method} {request.url}", text)
+        what = f"{request.method} {request.url}"
+        question = Question(next(self._numbers), what, text, request.host in run.secret_hosts)
         opened = asyncio.get_running_loop().create_future()
         self._asked = asked = _Asked(question, request, deadline, opened)
         run.notify(question)

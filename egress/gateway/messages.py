@@ -106,6 +106,8 @@ class Question(Struct, frozen=True, tag=True):
     id: int
     what: str
     rule: str
+    after_secret: bool = False
+    """A secret was being sent to its host, so only "no" is offered."""
 
 
 class Withdrawn(Struct, frozen=True, tag=True):

@@ -12,6 +12,7 @@ from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
 from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.resolver import UpstreamResolver
+from egress.gateway.secret_hosts import SecretHosts
 from egress.judge import Judge
 from egress.leaks.inspector import Budgets, Inspector, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -44,6 +45,7 @@ class RunState:
         """Each host and port to which a registry's entry has let a request out."""
         self.once: set[Rule] = set()
         """The `allow` rules that were granted for one request, and have not been used."""
+        self.secret_hosts = SecretHosts()
         self.log = AuditLog(
             Path(launch.run_dir, "audit.jsonl"),
             run=launch.run,
@@ -80,10 +82,13 @@ class RunState:
             self.halt("failed", why)
             raise refuse(Reason.INTERNAL_ERROR, why) from None
 
-    def count_leak(self, findings: Sequence[Finding], action: Action, new: bool = True) -> None:
+    def count_leak(
+        self, host: str | None, findings: Sequence[Finding], action: Action, new: bool = True
+    ) -> None:
         """`new` is false for an attempt whose earlier findings were counted."""
         if not any(finding.is_leak for finding in findings):
             return
+        self.secret_hosts.add(host)
         self.totals.leaks += new
         if blocked := [finding for finding in findings if finding.outcome == "blocked"]:
             self._blocked_leaks += 1

@@ -18,6 +18,7 @@ from typing import Any
 
 from egress.errors import EgressError
 from egress.gateway.messages import Choice, Question
+from egress.gateway.secret_hosts import SECRET_HOST
 from egress.review.text import safe, shorten
 from egress.terminal.tty import in_foreground
 
@@ -118,6 +119,8 @@ class Prompt:
             rule = shorten(safe(question.rule), 300)
             if self._waiting.in_title:
                 self._say(f"{_SAVE_TITLE}\x1b]2;Ctrl-] egress: allow {rule}?\a\a")
+            elif question.after_secret:
+                self._say(f"\a{_READABLE}{_wish(question)}Press Ctrl-] to refuse it now.\r\n")
             else:
                 self._say(
                     f"\a{_READABLE}{_wish(question)}Press Ctrl-] to answer, "
@@ -175,13 +178,15 @@ class Prompt:
         elif self._screen.is_drawn:
             enter, waiting.leave = _TO_ALTERNATE, _TO_MAIN
         self._read_keys(at_once=True)
-        self._say(
-            f"{enter}{_READABLE}{_wish(waiting.question)}Allow {safe(waiting.question.rule)}? "
-            "[o]nce, for this [r]un or [n]o, then Enter: "
-        )
+        offer = f"Allow {safe(waiting.question.rule)}? [o]nce, for this [r]un or [n]o"
+        if waiting.question.after_secret:
+            offer = "Answer [n]o"
+        self._say(f"{enter}{_READABLE}{_wish(waiting.question)}{offer}, then Enter: ")
 
     def _take_answer(self, waiting: _Waiting, keys: bytes) -> bytes:
         if answer := _ANSWER.fullmatch((waiting.typed + keys).lower()):
+            if waiting.question.after_secret and CHOICES[answer[1]] != "no":
+                return b""
             self._say("" if waiting.typed else answer[1].decode())
             waiting.typed += keys
             if answer[2]:
@@ -239,4 +244,6 @@ class Prompt:
 
 
 def _wish(question: Question) -> str:
-    return f"\r\negress: the workload wants {shorten(safe(question.what), 200)}\r\n        "
+    lines = [f"the workload wants {shorten(safe(question.what), 200)}"]
+    lines += [SECRET_HOST] * question.after_secret
+    return "\r\negress: " + "".join(f"{line}\r\n        " for line in lines)

@@ -1,10 +1,12 @@
 import asyncio
+import gc
 import secrets
 
 import pytest
 
 from egress.errors import EgressError
 from egress.gateway.messages import Answer, Grant, Question, Withdrawn
+from egress.policy.decision import Decision
 
 
 def answering(gateway, choice, host="docs.test", **options):
@@ -71,6 +73,49 @@ def test_findings_and_deny_rules_are_never_put_to_a_person(rig, monkeypatch):
     assert answering(gateway, "run", parts=[gateway.prepared.dummies["TOKEN"].encode()]).refusal
     assert gateway.notices == gateway.dials == []
     assert answering(gateway, "run").refusal is None
+
+
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_a_question_tells_of_a_secret_that_was_being_sent_to_its_host(rig, monkeypatch, when):
+    monkeypatch.setenv("TOKEN", secrets.token_urlsafe(30))
+    gateway = rig({"credentials": {"TOKEN": {"hosts": ["api.test"]}}}, ask_seconds=60)
+    grants, serve = gateway.gateway.grants, gateway.gateway.serve
+    leak = gateway.client("docs.test", parts=[gateway.prepared.dummies["TOKEN"].encode()])
+
+    async def story():
+        if when == "before":
+            await serve(leak)
+        task = asyncio.create_task(serve(gateway.client("docs.test")))
+        while not gateway.notices:
+            await asyncio.sleep(0.001)
+        if when == "meanwhile":
+            await serve(leak)
+            grants.answer(Answer(1, "run", "ada"))
+        grants.answer(Answer(1, "no", "ada"))
+        await task
+
+    gateway.run(story())
+    told = [notice.after_secret for notice in gateway.notices]
+    assert (told, gateway.dials) == ([False] * (when == "meanwhile") + [True], [])
+    assert answering(gateway, "once", "other.test").refusal is None
+    assert not gateway.notices[-1].after_secret
+
+
+def test_an_ended_grant_is_remembered_only_while_a_decision_holds_it(rig):
+    gateway = rig({})
+    grants, judge = gateway.gateway.grants, gateway.gateway.run.judge
+
+    async def story():
+        for _ in range(50):
+            grants.apply(Grant("approve", "docs.test", "ada"))
+            decision = Decision(matched=judge.allow)
+            assert not judge.withdrew(decision)
+            grants.apply(Grant("revoke", "docs.test", "ada"))
+            assert judge.withdrew(decision)
+
+    gateway.run(story())
+    gc.collect()
+    assert len(judge._withdrawn) == 0
 
 
 @pytest.mark.parametrize("first", ["terminal", "elsewhere"])

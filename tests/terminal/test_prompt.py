@@ -114,3 +114,12 @@ def test_the_screens_modes_are_read_wherever_the_output_is_cut():
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             screen.note(output[start:end])
         assert screen.is_drawn == (output.rfind(b"1049h") > output.rfind(b"1049l"))
+
+
+def test_a_host_that_was_being_sent_a_secret_can_only_be_refused(desk):
+    desk.prompt.ask(Question(1, "GET https://docs.test/", "docs.test", True), desk.answers.append)
+    assert (desk.press(OPEN_KEY, b"r\r", b"o\r"), desk.answers) == (b"", [])
+    assert (desk.press(b"n\r"), desk.answers) == (b"", ["no"])
+    shown = desk.shown()
+    assert shown.count("A secret was being sent to this host") == 2
+    assert ("Allow" in shown, "egress approve" in shown) == (False, False)

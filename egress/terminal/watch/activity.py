@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from egress.gateway.messages import Approval, Budget
+from egress.gateway.secret_hosts import SecretHosts
 from egress.records import (
     EndRecord,
     FindingRecord,
@@ -19,7 +20,6 @@ from egress.review.entries import Entry, Joiner, LeakCount, leak_identity
 
 MAX_ROWS = 1000
 """Of each list. Refusals and leaks have their own, so that a flood of requests hides none."""
-MAX_SECRET_HOSTS = 10_000
 
 Item = Entry | Budget | Approval
 
@@ -60,20 +60,6 @@ class Rows:
             self._rows.pop(key).gone = True
         for key, item in items.items():
             self._rows.setdefault(key, Row(item)).item = item
-
-
-class SecretHosts:
-    """The hosts to which a secret was being sent. Past its bound, any host may be one."""
-
-    def __init__(self) -> None:
-        self._hosts: set[str | None] = set()
-
-    def add(self, host: str | None) -> None:
-        if len(self._hosts) < MAX_SECRET_HOSTS:
-            self._hosts.add(host)
-
-    def __contains__(self, host: str | None) -> bool:
-        return host in self._hosts or len(self._hosts) >= MAX_SECRET_HOSTS
 
 
 class Activity:

@@ -16,10 +16,11 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.control import send_answer, send_grant
 from egress.gateway.messages import Answer, Choice, Grant
+from egress.gateway.secret_hosts import SecretHosts
 from egress.launch.gateway_client import user_name
 from egress.sandbox.named import NamedSandbox
 from egress.terminal.watch import lines, offers, panel
-from egress.terminal.watch.activity import MAX_ROWS, Rows, SecretHosts
+from egress.terminal.watch.activity import MAX_ROWS, Rows
 from egress.terminal.watch.lines import ALARM, GOOD, KEY, MUTED, WARNING, plain
 from egress.terminal.watch.panel import KEYS, Action, Offer
 from egress.terminal.watch.row_list import RowList

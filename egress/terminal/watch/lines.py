@@ -1,6 +1,7 @@
 """The view's lines. Text from a run goes through `plain`, and is never read as markup."""
 
 import math
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -31,6 +32,7 @@ _LABELS = {
 _QUIET = ("dns", "unused")
 _DATE, _STAMP = len("2026-03-01T"), len("2026-03-01T14:30:00Z")
 _NEARLY_SPENT = 0.8
+_OUTCOME = re.compile(r"no end recorded|no status|exited \d+|\S+?(?=:? |:?\Z)")
 
 
 def plain(text: str, style: str = "") -> Content:
@@ -85,8 +87,8 @@ def row_line(row: Row, width: int) -> Content:
             head, subject, rest = entry_parts(replace(item, count=1))
             count = Content.styled(f"{row.count:,} times" if row.count > 1 else "", WARNING)
             room = width - head.cell_length - count.cell_length - bool(count) - 2
-            # A long URL gives way to the first word of its outcome: a status, or a reason's code.
-            word = rest[: len(rest.plain.partition(" ")[0].removesuffix(":"))]
+            # A long URL gives way to the start of its outcome: a status, or a reason's code.
+            word = rest[: len(start[0]) if (start := _OUTCOME.match(rest.plain)) else 0]
             subject = subject.truncate(max(room - len(word), room // 2, 1), ellipsis=True)
             room -= subject.cell_length
             line = head + subject + "  " + (word if room < len(word) + 8 else _within(rest, room))

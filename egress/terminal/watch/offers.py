@@ -7,14 +7,13 @@ from pathlib import Path
 import yaml
 
 from egress.errors import EgressError
+from egress.gateway.secret_hosts import SECRET_HOST, SecretHosts
 from egress.policy.decision import Reason
 from egress.policy.model import Rule
 from egress.policyfile.load import policy_from, preset_names, preset_path
 from egress.records import CUT_MARK, MASK
 from egress.review.entries import Entry
-from egress.terminal.watch.activity import SecretHosts, fix_of
-
-SECRET_HOST = "A secret was being sent to this host, so it is not offered."
+from egress.terminal.watch.activity import fix_of
 
 _BY_A_RULE = {
     Reason.HOST_NOT_ALLOWED,

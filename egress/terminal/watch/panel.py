@@ -7,6 +7,7 @@ from msgspec import structs
 from textual.content import Content
 
 from egress.gateway.messages import Approval, Budget, Question
+from egress.gateway.secret_hosts import SECRET_HOST
 from egress.policy.inline_yaml import flow
 from egress.policy.model import Rule
 from egress.policy.shorthand import parse_rule
@@ -90,9 +91,9 @@ def for_question(question: Question, run: WatchedRun) -> Panel:
         title += f", {plural(status.waiting - 1, 'more request')} waiting"
     about = [plain(f"The workload wants {question.what}")]
     offer = Offer((*_ALLOWING, "no"), rule.text, rule, f"allow: {flow([rule.text])}", question.id)
-    if rule.host in run.activity.secret_hosts:
+    if question.after_secret or rule.host in run.activity.secret_hosts:
         refusing = replace(offer, actions=("no",))
-        return Panel(title, about, [plain(offers.SECRET_HOST, ALARM)], refusing)
+        return Panel(title, about, [plain(SECRET_HOST, ALARM)], refusing)
     return Panel(title, about, offer=offer if run.caught_up else None)
 
 

@@ -15,10 +15,11 @@ from egress.audit.verify import Verdict, Verification
 from egress.errors import EgressError
 from egress.gateway.control import get_status
 from egress.gateway.messages import Status
+from egress.gateway.secret_hosts import SecretHosts
 from egress.review import describe
 from egress.review.text import safe, shorten
 from egress.sandbox.named import NamedSandbox
-from egress.terminal.watch.activity import Activity, Rows, SecretHosts
+from egress.terminal.watch.activity import Activity, Rows
 
 SLICE_SECONDS = 0.02
 """The log is read for this long at a time, so that keys and drawing get their turns."""

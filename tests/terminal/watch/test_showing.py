@@ -6,10 +6,11 @@ import pytest
 
 from egress.audit.reader import read_records
 from egress.errors import EgressError
+from egress.gateway.secret_hosts import SecretHosts
 from egress.policy.decision import Reason
 from egress.review import runs
-from egress.terminal.watch import activity, offers
-from egress.terminal.watch.activity import MAX_ROWS, Activity, SecretHosts
+from egress.terminal.watch import offers
+from egress.terminal.watch.activity import MAX_ROWS, Activity
 from egress.terminal.watch.watched import choose
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, egress, found
 from tests.support import cli
@@ -130,7 +131,7 @@ def test_only_a_missing_allow_rule_for_that_host_is_offered(fields, offered):
 
 
 def test_past_too_many_hosts_with_leaks_no_host_is_offered(monkeypatch):
-    monkeypatch.setattr(activity, "MAX_SECRET_HOSTS", 2)
+    monkeypatch.setattr("egress.gateway.secret_hosts.MAX_SECRET_HOSTS", 2)
     hosts = SecretHosts()
     hosts.add("a.test")
     assert ("a.test" in hosts, "c.test" in hosts) == (True, False)
@@ -183,3 +184,9 @@ def test_with_no_terminal_it_names_egress_log():
 def test_only_a_view_that_opens_loads_textual(words):
     imported = cli.egress(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert ("egress.cli" in imported, "textual" in imported) == (True, False)
+
+
+def test_a_long_url_leaves_room_for_all_of_no_end_recorded(view):
+    run = Recording()
+    run.opened("long." * 15 + "test")
+    view(run.folder.path).shows("… no end recorded")
