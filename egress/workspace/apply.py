@@ -28,6 +28,7 @@ from egress.workspace.changes import (
     write_json,
 )
 from egress.workspace.ignored import cache_of
+from egress.workspace.published import distrust_marks
 from egress.workspace.tree import (
     ancestors,
     folded,
@@ -127,6 +128,7 @@ def apply(folder: Home, changes: Changes) -> Plan:
         _undo_interrupted(root)
         found = plan(changes)
         if found.steps and not found.conflicts:
+            distrust_marks(found.steps)
             stages = _stage_folders(root, found.steps)
             _Transaction(root, found.steps, stages).run(Store(folder).contents)
     return found

@@ -64,6 +64,11 @@ class HostEdits(Copier):
         still_there = {path for path in unvisited if os.path.lexists(self._source / path)}
         return sorted({*still_there, *self.baseline.left_out})
 
+    def _links(self) -> list[str]:
+        """With those that the selection passes over."""
+        known = (path for path, state in self._old.states.items() if state.kind == "link")
+        return sorted({*known, *super()._links()})
+
     def _deleted(self) -> Iterator[str]:
         for path in self._old.states.keys() - self.baseline.states.keys():
             if in_git(path) is None and not self._is_passed_over(path):

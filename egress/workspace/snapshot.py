@@ -26,6 +26,7 @@ from egress.workspace.copy_filter import (
     LeftOut,
     LooksSecret,
     Suspicion,
+    has_secret_name,
     is_run,
 )
 from egress.workspace.copy_settings import policy_files, settings_for
@@ -174,9 +175,10 @@ class Copier:
         self._store.copy.mkdir(mode=0o755)
         self._chown(self._store.copy)
         pending = [self._enter("", _entries(str(self._source)), None, None)]
-        undecided = []
+        undecided, trees = [], {}
         while pending:
             folder = pending.pop()
+            trees[folder.prefix] = folder.tree
             for name, real in folder.entries.items():
                 path = folder.prefix + name
                 try:
@@ -195,6 +197,28 @@ class Copier:
                 # A tool's cache is only made again, and that is no edit to something left out.
                 if not cache_of(path):
                     self._leave_out(path, why)
+        for link in filter(has_secret_name, self._links()):
+            self._judge_target(link, trees)
+
+    def _links(self) -> list[str]:
+        return [path for path, state in self.baseline.states.items() if state.kind == "link"]
+
+    def _judge_target(self, link: str, trees: Mapping[str, WorkTree]) -> None:
+        """What the user writes to a link such as `.env` is in the file that it leads to."""
+        real = os.path.realpath(self._source / link)
+        path = real.removeprefix(f"{self._source}/")
+        state, copied = self.baseline.states.get(path), self._store.copy / path
+        if not state or state.kind != "file" or not copied.exists():
+            return
+        copied.unlink()
+        del self.baseline.states[path]
+        self.baseline.source_stamps.pop(path, None)
+        self._size -= state.size
+        prefix = path[: path.rfind("/") + 1]
+        try:
+            self._copy(path, real, Folder(prefix, {}, trees[prefix], Suspicion.SECRET_NAME))
+        except LeftOut:
+            self._leave_out(path, LooksSecret(f"{link!r}, which has a secret's name, leads to it"))
 
     def _leave_out(self, path: str, why: LeftOut) -> None:
         self.baseline.left_out.append(path)

@@ -4,6 +4,7 @@ import secrets
 
 import pytest
 
+from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.policy.model import Binding, Limits, Origin, Policy, SandboxSettings
 from egress.workspace.collect import collect
@@ -197,6 +198,63 @@ def test_an_archives_metadata_is_copied_with_the_sample_that_it_quotes(space):
     )
     space.start()
     assert "Left " not in space.notices
+
+
+LISTING = "mkdir -p a.egg-info; printf '.env\\nsettings\\n' > a.egg-info/SOURCES.txt"
+
+
+@pytest.mark.parametrize(
+    ("user", "workload", "then"),
+    [
+        ("", f"{LISTING}; echo 1 > PKG-INFO", ""),
+        ("", f"{LISTING}; echo 1 > Cargo.toml.orig", ""),
+        ("", f"{LISTING}; echo 1 > PKG-INFO", "touch PKG-INFO a.egg-info/*"),
+        ("touch -d @0 PKG-INFO", f"{LISTING}; touch pyproject.toml", ""),
+        ("touch -d 2024-05-01 PKG-INFO", LISTING, ""),
+        ("touch -d 2024-05-01 PKG-INFO", f"{LISTING}; mv a.egg-info x; ln -s x a.egg-info", ""),
+        (LISTING, "ln -s nothing PKG-INFO", ""),
+        (LISTING, "echo 1 > PKG-INFO", ""),
+    ],
+)
+def test_nothing_that_was_applied_passes_a_secret_off_as_published(space, user, workload, then):
+    secret = token()
+    space.user(f"echo $T | tee .env > settings; touch -d 2020-01-01 .env *; {user}", T=secret)
+    space.run(workload)
+    assert space.egress("apply", "--yes").exit_code == 0
+    space.user(then)
+    space.source = space.source.rename(space.top / "moved")
+    space.start(at=space.top / "second")
+    assert space.notices.count("Left ") == 2
+    assert secret.encode() not in everything(space)
+
+
+def test_nor_does_a_listing_that_came_by_a_commit(space):
+    space.user(f"git init -q; touch .env; {LISTING}; touch PKG-INFO; git add PKG-INFO a.egg-info")
+    space.start()
+    assert "Left '.env'" in space.notices
+
+
+def test_an_archives_sample_outlasts_a_listing_that_was_built_anew(space):
+    space.user(f"touch -d 2024-04-01 .env; {LISTING}; touch -d 2024-05-01 PKG-INFO")
+    space.run("echo more >> a.egg-info/SOURCES.txt")
+    assert space.egress("apply", "--yes").exit_code == 0
+    space.start(at=space.top / "second")
+    assert (space.notices, (space.copy / ".env").exists()) == ("", True)
+
+
+@pytest.mark.parametrize("target", ["notes", "node_modules/a"])
+def test_what_is_written_through_a_link_with_a_secrets_name_stays_out(box, target):
+    box.user("git init -q; echo A= > sample; ln -s sample ci.env; git add .; git commit -qm 1")
+    box.start()
+    box.workload(f"mkdir node_modules; touch {target}; ln -s {target} .env")
+    assert box.egress("apply", "--yes").exit_code == 0
+    box.user("echo A=mine > .env")
+    for flags in (["--only", target], []):
+        box.egress("sync", *flags)
+        assert (box.copy / target).read_text() == ""
+    box.copy_in(RunFolder(box.outside))
+    assert "'.env', which has a secret's name, leads to it" in box.notices
+    assert ((box.copy / target).exists(), (box.copy / "sample").exists()) == (False, True)
 
 
 def test_in_a_part_of_a_repository_tracked_samples_and_ignore_rules_count(space):
