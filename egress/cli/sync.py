@@ -56,7 +56,10 @@ def _report(done: Synced, name: str) -> Iterator[str]:
     for each in done.branches:
         where = f" in {safe(each.repository)}" * (each.repository != ".git")
         names = ", ".join(map(safe, each.branches[:MAX_NAMED]))
-        yield f"{plural(each.commits, 'new commit')}{where}, on {names}."
+        if each.commits:
+            yield f"{plural(each.commits, 'new commit')}{where}, on {names}."
+        else:
+            yield f"Updated {names}{where}."
     if done.kept:
         yield _title("Deleted on one side and changed on the other:")
         yield from grouped((path, "the sandbox has the changed one") for path in done.kept)

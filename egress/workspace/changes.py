@@ -205,6 +205,8 @@ class Baseline(Struct, kw_only=True):
     """For each git directory, the objects that its refs pointed to."""
     host_branches: dict[str, dict[str, str]] = {}
     """For each git directory, the user's branches as `sync` last brought them in."""
+    users_head: str = ""
+    """The user's HEAD at the last `apply` or `sync`."""
     tracked: list[str] = []
     ignore_rules: dict[str, IgnoreRules] = {}
     """For each work tree, by its path and a slash. The workspace's own is under the empty one."""

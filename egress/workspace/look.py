@@ -37,6 +37,7 @@ from egress.workspace.ignored import cache_of
 from egress.workspace.originals import keep_originals
 from egress.workspace.seen import Seen, prune_contents, read_seen, version_of, write_seen
 from egress.workspace.selection import Selection
+from egress.workspace.taken import count_from_taken, note_committed
 from egress.workspace.tree import in_git, open_below, open_file, remove, state_at, transfer
 from egress.workspace.users_repository import UsersRepository
 
@@ -51,6 +52,7 @@ def look(
 ) -> Changes:
     """The new contents that `keep` asks for are copied out, and stay as they are now."""
     baseline, seen = read_baseline(store), read_seen(store)
+    count_from_taken(baseline, Seen(versions=dict(seen.versions), committed=seen.committed))
     if store.settings.exists():
         settings = read_settings(store)
         baseline.disk = settings.disk
@@ -111,6 +113,7 @@ def note_applied(store: Store, changes: Changes) -> None:
         seen.unmerged.pop(path, None)
         if after and not change.ignored:
             seen.originals.add(after.sha256)
+    count_from_taken(baseline, seen)
     seen.shown = seen.shown or None
     # Without this note the next look still finds that both sides are alike.
     with suppress(OSError):
@@ -216,6 +219,8 @@ class _LiveCollector(Collector):
             made = self._make_bundle(scratch, directory, files, same, old, target)
             if made and made.file != target.name:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if made and users and directory == ".git":
+                note_committed(self._seen, scratch, old)
         except (GitFailed, OSError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise

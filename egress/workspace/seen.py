@@ -22,8 +22,10 @@ class Seen(Struct, kw_only=True):
     hashes: dict[str, tuple[Stamp, str]] = {}
     bundles: dict[str, tuple[str, Bundle | None]] = {}
     """For each git directory: a digest of the refs on both sides, and the bundle that they gave."""
-    versions: dict[str, list[str]] = {}
+    versions: dict[str, list[FileState | None]] = {}
     """What the workload has had at each path since its baseline last moved."""
+    committed: dict[str, list[str]] = {}
+    """For each file, each mode and blob that the commits of the workload's HEAD have given it."""
     alike: dict[str, FileState | None] = {}
     """The changes that the user's folder had too, at the latest look."""
     shown: dict[str, FileState | None] | None = None
@@ -34,13 +36,13 @@ class Seen(Struct, kw_only=True):
     """The contents that were applied or brought in. A later merge starts from them."""
 
     def note_version(self, change: Change) -> None:
-        versions = self.versions.setdefault(change.path, [])
-        if (version := version_of(change.after)) not in versions:
-            versions[:] = [*versions, version][-MAX_VERSIONS:]
+        version = version_of(change.after)
+        others = (s for s in self.versions.get(change.path, ()) if version_of(s) != version)
+        self.versions[change.path] = [*others, change.after][-MAX_VERSIONS:]
 
     def came_from_workload(self, path: str, state: FileState | None) -> bool:
         """As after `git merge`. The workload's next version then replaces no one else's work."""
-        return version_of(state) in self.versions.get(path, ())
+        return version_of(state) in map(version_of, self.versions.get(path, ()))
 
     def move(self, baseline: Baseline, path: str, state: FileState | None) -> None:
         """From now on, both sides' changes to the path count from this state."""

@@ -37,6 +37,7 @@ from egress.workspace.look import Still
 from egress.workspace.originals import keep_originals
 from egress.workspace.seen import Seen, read_seen, version_of, write_seen
 from egress.workspace.selection import Selection
+from egress.workspace.taken import count_from_taken
 from egress.workspace.tree import CHUNK, ancestors, in_git, locked, open_below, remove, state_at
 
 BESIDE = ".host"
@@ -81,6 +82,7 @@ def sync(
     stage = Store(RunFolder(store.path / "syncing"))
     if undo_interrupted(Changes(source=settings.source)):
         done.notices.append("An earlier apply stopped halfway, and has been undone.")
+    count_from_taken(baseline, seen)
     try:
         remove(stage.path.parent)
         stage.path.parent.mkdir()

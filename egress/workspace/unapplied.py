@@ -1,5 +1,7 @@
 """What would be lost with a named sandbox's copy."""
 
+from pathlib import Path
+
 from egress.workspace.changes import ENVIRONMENT, IN_GIT, Changes, Store, counts
 from egress.workspace.ignored import cache_of
 from egress.workspace.tree import files_below
@@ -16,4 +18,6 @@ def describe_unapplied(store: Store, found: Changes) -> str:
         "set-aside file": len(list(files_below(store.set_aside))),
     }
     parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in numbers.items() if n]
+    if not Path(found.source).is_dir():
+        parts.append("all of its files, since the folder that they came from is gone")
     return "; ".join(filter(None, [counts(c for c in edits if not c.ignored), *parts]))

@@ -184,6 +184,94 @@ def test_merging_the_commits_serves_in_place_of_apply(box):
     assert (box.source / "a").read_text() == "2\n"
 
 
+def test_the_user_goes_on_editing_what_they_merged(box):
+    box.user(f"{REPOSITORY}; seq 9 > a; git commit -qam nine")
+    box.start()
+    box.workload("sed -i s/9/work/ a; git rm -q b; git commit -qam second")
+    box.user("sed -i s/1/mine/ a; git commit -qam mine")
+    fetch(box)
+    box.user("git merge -q --no-edit egress/main; sed -i s/work/better/ a; echo again > b")
+    assert (unapplied_work(box.named), box.egress("apply", "--yes").exit_code) == ("", 0)
+    assert box.egress("sync").exit_code == 0
+    assert box.workload("cat a b") == box.user("cat a b")
+    assert "better" in box.user("cat a")
+
+
+@pytest.mark.parametrize("first", ["diff", "sync"])
+def test_the_workload_was_further_on_than_the_commit_that_the_user_merged(box, first):
+    box.user(REPOSITORY)
+    box.start()
+    box.workload("mkdir d; echo 1 | tee a d/c; git add .; git commit -qm 2; echo 2 | tee a d/c")
+    fetch(box)
+    box.user("umask 002; git merge -q egress/main")
+    assert box.egress(first).exit_code == 0
+    assert "-1\n+2\n" in box.egress("diff").stdout
+    assert box.egress("apply", "--yes").exit_code == 0
+    assert box.user("cat a d/c") == "2\n2\n"
+
+
+def test_a_merged_branch_that_the_copy_was_never_seen_on_is_not_taken_back(box):
+    box.user(REPOSITORY)
+    box.start()
+    box.workload("git switch -qc fix; echo 1 > a; git commit -qam fix; git switch -q main")
+    fetch(box)
+    box.user("git merge -q egress/fix")
+    assert box.changed() == []
+
+
+@pytest.mark.parametrize("first", ["diff", "sync"])
+def test_the_workload_takes_back_what_the_user_merged(box, first):
+    box.user(REPOSITORY)
+    box.start()
+    box.workload("echo 1 | tee a c; git add .; git commit -qm second")
+    fetch(box)
+    box.user("git merge -q egress/main")
+    box.workload("echo one > a; rm c")
+    assert box.egress(first).exit_code == 0
+    assert box.changed() == ["modified", "a", "deleted", "c"]
+    assert box.egress("apply", "--yes").exit_code == 0
+    assert box.user("cat a; ls") == "one\na\nb\n"
+
+
+def test_a_branch_that_the_user_only_looked_at_settles_nothing(box):
+    box.user(REPOSITORY)
+    box.start()
+    box.workload("echo 1 > a; git commit -qam second")
+    fetch(box)
+    box.user("git switch -qd egress/main")
+    assert box.changed()[:1] != ["modified"]
+    box.user("git switch -q main")
+    assert box.changed() == ["modified", "a"]
+
+
+def test_going_back_to_an_applied_commit_still_conflicts_with_the_users_edit(box):
+    box.user(REPOSITORY)
+    box.start()
+    for version, then in (("1", "git commit -qam applied"), ("2", "echo mine > a")):
+        box.workload(f"echo {version} > a")
+        box.egress("apply", "--yes")
+        box.user(then)
+    box.workload("echo 1 > a")
+    assert (box.changed(), box.egress("sync").exit_code) == (["modified", "a"], 1)
+
+
+def test_a_merged_file_that_is_hidden_later_is_not_the_workloads_deletion(box):
+    box.user(REPOSITORY)
+    box.start()
+    box.workload("echo 1 > a; git commit -qam second")
+    fetch(box)
+    box.user("git merge -q egress/main")
+    box.start(files(hide=("a",)))
+    assert box.changed() == []
+
+
+def test_a_copy_whose_folder_is_gone_is_work(box):
+    box.user("touch a")
+    box.start()
+    box.source.rename(box.top / "elsewhere")
+    assert "the folder that they came from is gone" in unapplied_work(box.named)
+
+
 def test_the_copys_git_config_is_shown_until_an_apply_and_never_obeyed(box):
     box.user(REPOSITORY)
     box.start()

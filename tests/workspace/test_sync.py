@@ -218,6 +218,12 @@ def test_commits_arrive_under_host_and_move_no_branch_of_the_workloads(started):
     assert listed.split() == ["HEAD", "fix/again", "main"]
 
 
+def test_a_branch_with_no_new_commit_is_named_without_a_count(started):
+    started.egress("sync")
+    started.user("git branch topic")
+    assert started.egress("sync").stderr == "Updated host/topic.\n"
+
+
 def test_commits_arrive_whole_after_the_workload_pruned_their_parents(started):
     started.workload("""git switch -q --orphan new; git commit -q --allow-empty -m new
         git branch -D main; git reflog expire --expire=all --all; git gc -q --prune=now""")
