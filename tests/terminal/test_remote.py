@@ -3,9 +3,9 @@
 import pytest
 
 from egress.terminal.remote import DetachKeys
-from tests.support.terminal import Terminal
 from tests.support.cli import EGRESS, egress
 from tests.support.named import listed, removing_sandboxes
+from tests.support.terminal import Terminal
 
 
 @pytest.mark.parametrize(
