@@ -165,8 +165,11 @@ def find_run(ref: str | None) -> RunFolder:
     """By a sandbox's name, folder, id or prefix of an id. None is the latest."""
     # The name first: the project's folder often has it too, and holds what a workload wrote.
     if ref and "/" not in ref and os.path.isfile(sandboxes_directory() / ref / SANDBOX_RECORD):  # noqa: PTH113 - any length
-        if (last := sandboxes_directory() / ref / LAST_RUN).joinpath(LOG_NAME).is_file():
-            return RunFolder(last.resolve())
+        last = RunFolder((sandboxes_directory() / ref / LAST_RUN).resolve())
+        with contextlib.suppress(OSError):
+            # A --run-dir may have been emptied and given to another run.
+            if not (start := start_record(last.log)).run or start.name == ref:
+                return last
         raise EgressError(
             f"The sandbox {ref} has no log: it has not started yet, or its last run's folder was "
             f"deleted. For a folder of that name, write ./{ref}"

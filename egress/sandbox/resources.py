@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from egress.audit.folder import RunFolder
+from egress.audit.folder import RunFolder, writing_state
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.notices import say
@@ -56,8 +56,9 @@ def provide(root: Path, content: Mapping[str, bytes], mode: int = 0o644) -> None
     """Writes files that any user can read, whatever our umask is."""
     for name, data in content.items():
         path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        with writing_state():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
         path.chmod(mode)
         for folder in Path(name).parents:
             (root / folder).chmod(0o755)

@@ -1,5 +1,6 @@
 """What a named sandbox remembers, and who may start it. No container is needed for that."""
 
+import json
 import os
 import subprocess
 import sys
@@ -115,6 +116,9 @@ def test_a_name_never_leads_to_a_folder_or_another_run(start, tmp_path):
     start()
     NamedSandbox("box").note_run("0" * 12, own)
     assert (find_run("box"), find_run("./box")) == (own, beside)
+    own.log.write_text(json.dumps({"v": 1, "event": "start", "run": "1" * 12}) + "\n")
+    with pytest.raises(EgressError, match="sandbox box has no log"):
+        find_run("box")
     own.log.unlink()
     with pytest.raises(EgressError, match="sandbox box has no log"):
         find_run("box")
