@@ -11,7 +11,8 @@ def become(uid: int, gid: int, keep: int = 0) -> None:
     """Needs SETUID, SETGID and SETPCAP. Only root can `keep` capabilities, given as a mask."""
     libc = ctypes.CDLL(None, use_errno=True)
     for capability in range(64):
-        libc.prctl(DROP_FROM_BOUNDING_SET, ctypes.c_ulong(capability), 0, 0, 0)
+        if not keep >> capability & 1:
+            libc.prctl(DROP_FROM_BOUNDING_SET, ctypes.c_ulong(capability), 0, 0, 0)
     os.setgroups([])
     os.setgid(gid)
     os.setuid(uid)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Process(NamedTuple):
     parent: int
     session: int
     started: int
+    uid: int
     marker: str | None
     is_pause_program: bool
     is_at_a_prompt: bool
@@ -33,6 +35,14 @@ def processes() -> Iterator[Process]:
                 yield _read(folder)
 
 
+def enter_files_of(workload: Iterable[Process]) -> None:
+    """Makes their root folder ours. All have the same, and the oldest is least likely to end."""
+    oldest = min(workload, key=lambda process: process.started)
+    sys.meta_path.clear()  # From here on, an import would find the workload's files.
+    os.chdir(f"/proc/{oldest.pid}/root")
+    os.chroot(".")
+
+
 def _read(folder: Path) -> Process:
     status = (folder / "stat").read_bytes().rpartition(b")")[2].split()
     _, parent, group, session, _, foreground = status[:6]
@@ -41,5 +51,6 @@ def _read(folder: Path) -> Process:
     command = os.fsdecode((folder / "cmdline").read_bytes())
     at_prompt = group == foreground and bool(_SHELL.fullmatch(command))
     is_pause_program = command == f"{PAUSE_PROGRAM}\0"
-    numbers = int(folder.name), int(parent), int(session), int(status[19])
+    uid = int((folder / "status").read_bytes().partition(b"\nUid:")[2].split()[0])
+    numbers = int(folder.name), int(parent), int(session), int(status[19]), uid
     return Process(*numbers, marker, is_pause_program, at_prompt)

@@ -14,7 +14,7 @@ import sys
 from typing import BinaryIO
 
 from egress.in_container.privileges import become
-from egress.in_container.processes import processes
+from egress.in_container.processes import enter_files_of, processes
 
 ROOTS_FILE_RIGHTS = 0b1011
 """CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER, which a workload that is root has too."""
@@ -22,11 +22,7 @@ PIECE = 2**20
 
 
 def enter(uid: int, gid: int) -> None:
-    # All of the workload's processes have the same root. The oldest is least likely to end now.
-    oldest = min(processes(), key=lambda process: process.started)
-    sys.meta_path.clear()  # From here on, an import would find the workload's files.
-    os.chdir(f"/proc/{oldest.pid}/root")
-    os.chroot(".")
+    enter_files_of(processes())
     become(uid, gid, keep=0 if uid else ROOTS_FILE_RIGHTS)
     os.umask(0o022)
 

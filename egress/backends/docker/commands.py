@@ -16,6 +16,7 @@ from egress.backends.docker.account import Account, choose_account
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import Execs, RunningCommand
 from egress.backends.docker.files import ImageContent
+from egress.backends.docker.root_container import as_root
 from egress.backends.docker.workload import Workload
 from egress.errors import EgressError
 from egress.in_container.processes import MARKER
@@ -70,7 +71,10 @@ class DockerCommands(Commands):
             env[MARKER] = marker.partition("=")[2]
             asked = replace(command, words=words, env=env, folder=folder)
             with self.starting:
-                job, streams = self.execs.start(workload.id, asked, account.ids)
+                container = workload.id
+                if account.uid == 0 and workload.account.uid != 0:
+                    container, asked = as_root(workload, asked, account)
+                job, streams = self.execs.start(container, asked, account.ids)
             running = RunningCommand(self.execs, job, streams, beside.id, marker)
             with running.followed(command.timeout):
                 yield running

@@ -117,16 +117,19 @@ class ContainerRun(Run[SingleContainer]):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        api, container = self.resources.engine.api, self.resources.id
-        with self.commands.starting:
+        workload = self.resources
+
+        def unpause(container: str) -> None:
+            with suppress(OSError):  # It has been killed meanwhile.
+                workload.engine.api.unpause(container)
+
+        with self.commands.starting, ExitStack() as undo:
             with explained("pause the workload"):
-                api.pause(container)
-            try:
-                with ownership.copy_returned(self.resources.engine, self.resources.run_lock):
-                    yield
-            finally:
-                with suppress(OSError):  # It has been killed meanwhile.
-                    api.unpause(container)
+                for container in workload.running_containers():
+                    workload.engine.api.pause(container)
+                    undo.callback(unpause, container)
+            with ownership.copy_returned(workload.engine, workload.run_lock):
+                yield
 
     def record_files(self, records: Iterable[FileRecord]) -> None:
         for record in records:

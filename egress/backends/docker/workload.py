@@ -5,8 +5,8 @@ import posixpath
 import signal
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,8 +61,7 @@ def cannot_run(explanation: str) -> CannotRun | None:
 class Workload(DockerResources):
     """The container of a named sandbox, or of one with no command, only waits.
 
-    Its commands are run beside the pause program, each as its own user. The container's user is
-    then root, as the engine gives a command that is root no more capabilities than that one has.
+    Its commands run beside the pause program, so that the end of one does not kill the others.
     """
 
     def __init__(self, plan: RunPlan) -> None:
@@ -73,7 +72,9 @@ class Workload(DockerResources):
         self._resumed = False
         """Whether the image is an earlier start's container, and so has its user and home."""
         self._helper: Helper | None = None
-        self._helping = threading.Lock()
+        self._adding = threading.Lock()
+        self.root_container: str | None = None
+        """Holds the commands that run as root, if the workload does not."""
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, later = self.plan, self.engine, self._pool.submit
@@ -130,12 +131,21 @@ class Workload(DockerResources):
     def kill(self) -> None:
         self.was_killed = True
         self.signal(signal.SIGKILL)
+        if self.root_container:
+            with suppress(OSError):
+                self.engine.api.kill(self.root_container)
 
     def signal(self, number: int) -> None:
         # It may have just ended; and if the engine is gone, waiting for it says so.
         if not self._ended:
             with suppress(OSError):
                 self.engine.api.kill(self.id, int(number))
+
+    def running_containers(self) -> list[str]:
+        """Those in which its processes can be."""
+        root = self.root_container
+        is_running = root and self.engine.api.inspect_container(root)["State"]["Running"]
+        return [self.id, root] if root and is_running else [self.id]
 
     def wait(self) -> int:
         with explained("wait for the workload"):
@@ -162,18 +172,26 @@ class Workload(DockerResources):
     @property
     def helper(self) -> Helper:
         """Started when it is first needed, as most runs have no second command."""
-        with self._helping:
+        if self._helper:
+            return self._helper
+        with self.adding_a_container():
             if self._helper is None:
-                if self._ended:
-                    raise EgressError("the sandbox has ended.")
                 helper = Helper(self.own, self.tripwire.id)
                 self._closers.append(helper.streams.close)
                 helper.start()
                 self._helper = helper
             return self._helper
 
+    @contextmanager
+    def adding_a_container(self) -> Iterator[None]:
+        """After the start. None is made once the cleaning up has begun."""
+        with self._adding:
+            if self._ended:
+                raise EgressError("the sandbox has ended.")
+            yield
+
     def remove(self) -> None:
-        with self._helping:
+        with self._adding:
             self._ended = True
         super().remove()
 
@@ -249,14 +267,14 @@ class Workload(DockerResources):
         process |= {"OpenStdin": True, "StdinOnce": True}
         if self.only_waits:
             provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
-            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": [], "User": "0:0"}
+            process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": [], "User": account.ids}
         self.id = self.engine.create(
             self.run_lock.name("workload"),
             image=image.id,
             Labels=self._labels(image),
             Env=[f"{name}={value}" for name, value in env.items()],
             WorkingDir=self.working_folder,
-            host=self._confinement() | {"Mounts": self._mounts},
+            host=self.confinement() | {"Mounts": self._mounts},
             **process,
         )
 
@@ -272,10 +290,10 @@ class Workload(DockerResources):
             mounts.append(bind(clients / placed[target], target))
         return mounts
 
-    def _confinement(self) -> dict[str, Any]:
+    def confinement(self) -> dict[str, Any]:
         limits = self.plan.policy.sandbox.limits
         return CONFINED | {
-            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 or self.only_waits else [],
+            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 else [],
             "NetworkMode": f"container:{self.tripwire.id}",
             # The kernel kills the workload when the tripwire ends, whatever became of us.
             "PidMode": f"container:{self.tripwire.id}",

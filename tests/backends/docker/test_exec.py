@@ -11,8 +11,9 @@ import pytest
 
 from egress.sandbox.commands import Command, FileError
 from egress.sandbox.run_client import RunClient
-from tests.backends.docker.support import inspect
+from tests.backends.docker.support import container, inspect
 from tests.support.cli import EGRESS, egress
+from tests.support.docker import docker
 from tests.support.named import detached, removing_sandboxes
 from tests.support.waiting import wait_for
 
@@ -69,6 +70,9 @@ def test_flags_stand_on_either_side_of_the_name_and_the_rest_is_the_commands(wor
         (["box", "no-such-command"], 127, "cannot run"),
         (["box", "/etc/passwd"], 126, "cannot run"),
         (["-w", "/nowhere", "box", "true"], 126, "/nowhere"),
+        (["-u", "root", "box", "no-such-command"], 127, "cannot run"),
+        (["-u", "root", "box", "/etc/passwd"], 126, "cannot run"),
+        (["-u", "root", "-w", "/nowhere", "box", "true"], 126, "/nowhere"),
         (["-u", "nobody-here", "box", "true"], 125, "no user 'nobody-here'"),
         (["-u", "61001", "box", "true"], 125, "the tripwire's"),
         (["box", "echo", b"\xff"], 125, "not UTF-8"),
@@ -85,12 +89,39 @@ def test_a_failure_is_explained_on_standard_error(words, status, why):
 
 
 def test_root_may_install_but_cannot_touch_the_network_and_the_workload_gains_nothing(box):
-    status = "grep -E '^Cap(Eff|Prm)' /proc/self/status | cut -f2"
+    status = "grep -E '^Cap(Eff|Prm|Bnd)' /proc/self/status | cut -f2"
     root = egress("exec", "-u", "root", "box", "sh", "-c", f"touch /usr/x; echo $HOME; {status}")
-    assert root.stdout.split() == ["/root", *["00000000000000cb"] * 2]
+    assert root.stdout.split() == ["/root", *["00000000000000cb"] * 3]
     assert box.records("exec")[-1]["user"] == "root"
     plain = egress("exec", "box", "sh", "-c", f"{status}; rm -f /usr/x")
-    assert (plain.stdout.split(), plain.status) == (["0" * 16] * 2, 1)
+    assert (plain.stdout.split(), plain.status) == (["0" * 16] * 3, 1)
+
+
+def test_root_has_the_workloads_variables_network_and_limits_and_no_way_into_our_files(box):
+    def both(script):
+        return [egress("exec", *u, "box", "sh", "-c", script).stdout for u in ([], ["-u", "root"])]
+
+    varying = "HOME|USER|LOGNAME|EGRESS_COMMAND"
+    theirs, roots = both(f"env | grep -vE '^({varying})=' | sort; readlink /proc/self/ns/net")
+    assert theirs == roots
+    assert "KEPT=yes" in roots
+    assert both("yes | head -1; grep SigIgn /proc/self/status") == [f"y\nSigIgn:\t{'0' * 16}\n"] * 2
+    assert both("ls -d /proc/[0-9]*/root/opt/egress /../opt/egress; echo none") == ["none\n"] * 2
+    limits = [inspect(box.stdout.strip(), role)["HostConfig"] for role in ("workload", "root")]
+    for key in ("Memory", "NanoCpus", "PidsLimit", "SecurityOpt"):
+        assert limits[0][key] == limits[1][key]
+
+
+def test_roots_commands_are_paused_too_and_start_again_if_their_container_dies(box):
+    client = RunClient.find("box")
+    late = client.run(Command(words=("sleep", "7777"), user="root", timeout=0.01))
+    assert (late.timed_out, is_running("7777")) == (True, False)
+    with client.paused():
+        assert inspect(box.stdout.strip(), "root")["State"]["Paused"]
+    docker("kill", container(box.stdout.strip(), "root"))
+    with client.paused():
+        assert inspect(box.stdout.strip(), "workload")["State"]["Paused"]
+    assert egress("exec", "-u", "root", "box", "id", "-u").stdout == "0\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
