@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from egress.api.changes import Applied, Diff, Synced
 from egress.api.runs import ConnectedRun, HeldRun, StartedRun
+from egress.api.wording import naming_arguments
 from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.control import send_grant
@@ -44,6 +45,7 @@ class Sandbox:
     `diff`, `apply` and `sync` then work without a start, on the sandbox that has the name.
     """
 
+    @naming_arguments()
     def __init__(
         self,
         policy: PolicySource = None,
@@ -108,6 +110,7 @@ class Sandbox:
             if self._run:
                 self._run.close(why if _is_failure(error) else None)
 
+    @naming_arguments()
     def start(self) -> Self:
         with self._starting:
             if isinstance(self._run, HeldRun):
@@ -212,6 +215,7 @@ class Sandbox:
         """The audit log so far. With `follow`, also what comes, until the sandbox is closed."""
         return chain.from_iterable(self._started.events(follow))
 
+    @naming_arguments()
     def publish(self, port: int, *, host_port: int | None = None) -> str:
         """Shows the workload's port on this machine's loopback, for this run. Gives its URL."""
         text = f"{port if host_port is None else host_port}:{port}"
@@ -230,6 +234,7 @@ class Sandbox:
         """Takes an allow rule out, and cuts the connections that only it allowed."""
         self._grant(Grant("revoke", rule, user_name()), "revoked")
 
+    @naming_arguments()
     def diff(
         self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), ignored: bool = True
     ) -> Diff:
@@ -238,6 +243,7 @@ class Sandbox:
 
         return workspace.diff(self._home, _selection(only, exclude, ignored))
 
+    @naming_arguments()
     def apply(
         self,
         diff: Diff | None = None,
@@ -255,6 +261,7 @@ class Sandbox:
         chosen = _selection(only, exclude, ignored)
         return workspace.apply(self._home, diff, chosen, self._notify)
 
+    @naming_arguments()
     def sync(
         self, *, only: Sequence[str] = (), exclude: Sequence[str] = (), merge: bool = False
     ) -> Synced:
@@ -296,6 +303,7 @@ class Sandbox:
         self._started.check_result(result)
         return result
 
+    @naming_arguments()
     def _grant(self, grant: Grant, verb: str) -> None:
         with self._started.while_alive():
             note = send_grant(self.run_dir, grant)
