@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,20 @@ _HOST_VARIABLE = re.compile(
 _ESSENTIAL = ("command", "args", "url")
 """Without one of these, the hook or the server around it would make the whole file invalid."""
 _FROM_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})[\"']?/([^\s\"';|&)]*)")
+_NAMED_VALUE = re.compile(
+    rb"""(?<![\w-]) (?=( (?: [\w-]{2,64}+ \\?["']? [ \t]*+ [:=] | --[\w-]{2,64}+ [ ] )
+    [ \t]*+ \\?["']? \w[\w.~+/-]{15,512}+ (?![(\[]) ))""",
+    re.VERBOSE,
+)
+_URL_PASSWORD = re.compile(rb"://[^\s/@:]*+:([^\s/@]++)@")
+_BEARER = re.compile(rb"(?i)\b(?:bearer|authorization: basic) +([\w.~+/=-]{20,})")
+_URL_OR_WORD = re.compile(rb"""\w++://[^\s"']++|(?<![^\s"'=])\w[\w.:+-]*+(?![^\s"'=])""")
+
+
+def has_named_token(data: bytes) -> bool:
+    """Manuals and code are full of `password = ...`, so the value must also look random."""
+    named = (secret for pair in _NAMED_VALUE.findall(data) for secret in inner_secrets(pair))
+    return any(map(is_token, chain(_BEARER.findall(data), _URL_PASSWORD.findall(data), named)))
 
 
 class _Dropped(Exception):
@@ -88,10 +103,12 @@ class Cleaner:
         return kept
 
     def _check_text(self, key: str, text: str, is_variable: bool) -> None:
+        text = text.removesuffix(":*)")  # In `Bash(gh auth token:*)`, the star is no value.
         data = text.encode(errors="replace")
         if self._holds_secret(data) or any(inner_secrets(data)) or mask_command_line(text) != text:
             raise _Dropped(SECRET)
-        if (is_variable or key in _ESSENTIAL) and is_token(data):
+        words = (data, *_URL_OR_WORD.findall(data)) if is_variable or key in _ESSENTIAL else ()
+        if any(any(inner_secrets(word)) if b"://" in word else is_token(word) for word in words):
             raise _Dropped(SECRET)
         if key in _ESSENTIAL:
             from_home = _FROM_HOME.findall(text)

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from egress.agents.file import SettingsFolder
-from egress.agents.setting_values import Cleaner, laid_over
+from egress.agents.setting_values import FOR_THE_HOST, Cleaner, has_named_token, laid_over
 from egress.audit.folder import runs_directory
 from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.in_container.agent_settings import dump, is_structured, parse
-from egress.leaks.protected.settings import is_token
 from egress.leaks.tokens import Tokens
 from egress.policy.model import Policy
 from egress.policy.units import exact_size
@@ -25,12 +24,14 @@ MAX_SETTINGS_BYTES = 32 * 2**20
 MAX_SETTINGS_ENTRIES = 10_000
 """All of them are read, searched and copied at each start."""
 
-_UNWANTED = (".git", ".system", ".venv", ".DS_Store", "__pycache__", "node_modules")
-"""Made by programs, and not written by the user."""
+_UNWANTED = (".git", ".system", ".DS_Store", "__pycache__")
+"""Made by programs, and not missed."""
+_PACKAGES = (".venv", "node_modules")
 _LISTS_OF_SERVERS = (".mcp.json", "mcp.json")
-_BEARER = re.compile(rb"(?i)\bbearer +([\w.~+/=-]{20,})")
+_IMPORT = re.compile(r"(?<!\S)@([\w~./-]+\.md)\b")
+"""How a file of instructions includes another."""
 _LOGIN_OR_HISTORY = re.compile(
-    r"/(auth\.json|\.claude\.json[^/]*|gh/hosts\.yml|history\.jsonl|\.\w+_history|g?shadow-?)\Z"
+    r"/(auth\.json[^/]*|\.claude\.json[^/]*|gh/hosts\.yml|history\.jsonl|\.\w+_history|g?shadow-?)\Z"
 )
 
 
@@ -68,9 +69,23 @@ class UsersSettings:
                 self._visit(folder, PurePosixPath(entry), ())
             if len(self.files) > count:
                 self.brought.append(entry)
+            self._follow_imports(folder, entry)
         for entry, ours in folder.set.items():
             name = str(PurePosixPath(folder.folder, entry))
             self.files[name] = dump(name, laid_over(parse(name, self.files.get(name, b"")), ours))
+
+    def _follow_imports(self, folder: SettingsFolder, first: str) -> None:
+        own, entries = f"~/{folder.folder}", [first] if first.endswith(".md") else []
+        for entry in entries:
+            text = self.files.get(str(PurePosixPath(folder.folder, entry)), b"")
+            for given in _IMPORT.findall(text.decode(errors="replace")):
+                start = "" if given.startswith("~/") else f"{own}/{entry}/.."
+                near = os.path.relpath(PurePosixPath("/", start, given), f"/{own}")
+                if near.startswith("../"):
+                    self.left_out[f"{entry}: @{given}"] = FOR_THE_HOST
+                elif near not in entries and os.path.lexists(folder.on_host / near):
+                    entries.append(near)
+                    self._visit(folder, PurePosixPath(near), ())
 
     def _visit(self, folder: SettingsFolder, entry: PurePosixPath, above: tuple[Path, ...]) -> None:
         path = folder.on_host / entry
@@ -78,6 +93,8 @@ class UsersSettings:
         try:
             if self._entries > MAX_SETTINGS_ENTRIES:
                 raise _LeftOut(f"there are more than {MAX_SETTINGS_ENTRIES:,} files")
+            if entry.name in _PACKAGES:
+                raise _LeftOut("packages must be installed in the sandbox")
             real = Path(os.path.realpath(path, strict=True))
             self._check_place(folder, path, real, above)
             if not real.is_dir():
@@ -144,10 +161,9 @@ class UsersSettings:
     def _secret_in(self, data: bytes) -> str | None:
         if name := self._credentials.in_bytes(data):
             return f"the credential {name}"
-        if any(map(is_token, _BEARER.findall(data))):
-            return "a bearer token"
-        hits = self._tokens.search(data)
-        return next((f"what looks like a secret ({hit.name})" for hit in hits), None)
+        for hit in self._tokens.search(data):
+            return f"what looks like a secret ({hit.name})"
+        return "what looks like a key or a password" if has_named_token(data) else None
 
 
 def _is_named_like_a_secret(path: str) -> bool:

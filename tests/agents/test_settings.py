@@ -231,3 +231,67 @@ def test_what_passes_the_limits_stays_behind_and_is_named(home, monkeypatch):
     settings = collect()
     assert brought(settings) == [".claude/skills/b"]
     assert list(settings.left_out) == ["skills/a", "skills/c"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'API_TOKEN="{}"',
+        'curl -H "X-Api-Key: {}" a.test',
+        "tool --api-key {}",
+        'URL = "postgres://app:{}@db.test/app"',
+        '{{"tokens": {{"refresh_token": "rt_{}"}}}}',
+        "env:\n  API_KEY: {}",
+    ],
+)
+def test_a_random_value_under_a_secrets_name_keeps_any_file_behind(home, text):
+    files = {"mine": text.format(UNKNOWN), "manual": text.format("YOUR_KEY_GOES_HERE")}
+    files["code"] = f"token = parseNextTokenFrom(text)  # https://git.test/commit/{UNKNOWN}"
+    write(home / ".claude/skills", files)
+    assert list(collect().left_out) == ["skills/mine"]
+
+
+@pytest.mark.parametrize(
+    ("command", "comes"),
+    [
+        (f"notify {UNKNOWN}", False),
+        (f"curl 'https://a.test/hooks/{UNKNOWN}/send'", False),
+        ('echo "$(date +%Y-%m-%d_%H%M%S)"', True),
+        ('"$CLAUDE_PROJECT_DIR"/.claude/hooks/postToolUse.sh', True),
+    ],
+)
+def test_a_token_is_found_among_a_commands_words(home, command, comes):
+    write(home / ".claude", {"settings.json": json.dumps({"statusLine": {"command": command}})})
+    assert ("statusLine" in json.loads(collect().files[".claude/settings.json"])) == comes
+
+
+def test_a_rule_that_forbids_reading_a_token_is_no_secret(home):
+    given = {"permissions": {"deny": ["Bash(gh auth token:*)"]}}
+    write(home / ".claude", {"settings.json": json.dumps(given)})
+    assert collect().left_out == {}
+
+
+def test_what_the_instructions_import_comes_or_is_named(home):
+    files = {
+        "CLAUDE.md": "@STYLE.md, @~/.claude/docs/a.md @~/notes.md @../notes.md @gone.md a@b.md",
+        "STYLE.md": "@CLAUDE.md @keys.md",
+        "keys.md": TOKEN,
+        "docs/a.md": "@b.md",
+        "docs/b.md": "",
+        "b.md": "",
+        "../notes.md": "private",
+    }
+    write(home / ".claude", files)
+    settings = collect()
+    wanted = ("CLAUDE.md", "STYLE.md", "docs/a.md", "docs/b.md")
+    assert brought(settings) == [f".claude/{name}" for name in wanted]
+    assert set(settings.left_out) == {
+        "CLAUDE.md: @~/notes.md",
+        "CLAUDE.md: @../notes.md",
+        "keys.md",
+    }
+
+
+def test_a_skills_packages_stay_behind_and_are_named(home):
+    write(home / ".claude/skills", {"s/node_modules/a/index.js": "", "s/__pycache__/a.pyc": ""})
+    assert list(collect().left_out) == ["skills/s/node_modules"]
