@@ -1,6 +1,7 @@
 # The Codex CLI, from OpenAI's own package for Python.
 name: codex
-command: [codex]
+# Its own sandbox needs namespaces. A flag, since the project's config.toml outranks the user's.
+command: [codex, -c, sandbox_mode=danger-full-access]
 
 install:
   registries: [pypi, apt]
@@ -16,7 +17,10 @@ policy:
   include: [codex]
   allow:
     # Its interface reads these announcements at each start, and no setting turns that off.
-    - {host: raw.githubusercontent.com, methods: [GET], paths: [/openai/codex/main/announcement_tip.toml]}
+    - host: raw.githubusercontent.com
+      methods: [GET]
+      paths: [/openai/codex/main/announcement_tip.toml]
+      max_upload: 1KB  # a query or a header could carry data; its own request is about 110 bytes
 
 settings:
   - folder: ~/.codex
@@ -60,7 +64,7 @@ before:
   - said=$(echo "${OPENAI_API_KEY:-$CODEX_API_KEY}" | codex login --with-api-key 2>&1) || { echo "$said" >&2; false; }
 
 resume:
-  command: [codex, resume, --last]
+  command: [codex, -c, sandbox_mode=danger-full-access, resume, --last]
   when: ls ~/.codex/sessions/*/*/*/*.jsonl
   unless: [
     -h, --help, -V, --version, resume, fork, exec, e, review, agents, login, logout, mcp, plugin,

@@ -1,5 +1,6 @@
 """The few lines that say what an agent can read, write, reach and keep."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -
         ),
         "keeps": "its files, packages and history until `egress rm`; "
         f"a start lasts up to {format_duration(given.limits.timeout)}",
-        "left out": "; ".join(_left_out(settings.left_out)),
+        "left out": "; ".join(_left_out(_history(given.workspace) | settings.left_out)),
         "its work": f"`egress diff {name}` shows it, and `egress apply` takes it",
         "refusals": f"`egress watch {name}` shows them, in another terminal",
     }
@@ -64,6 +65,18 @@ def _reach(policy: Policy, asks: bool) -> Iterator[str]:
 def _place(rule: Rule) -> str:
     host = "any public host" if rule.host == "*" else rule.host
     return host if rule.port in (80, 443) else f"{host}:{rule.port}"
+
+
+def _history(workspace: str | None) -> dict[str, str]:
+    """A copy of a folder inside a repository is no repository."""
+    folder = Path(workspace or "/")
+    for top in (folder, *folder.parents):
+        if Path.home().is_relative_to(top):  # No agent is started there.
+            break
+        if os.path.lexists(top / ".git"):
+            why = f"for the agent to commit, start it in {from_home(str(top))}"
+            return {} if top == folder else {"git's history": why}
+    return {}
 
 
 def _left_out(reasons: dict[str, str]) -> Iterator[str]:

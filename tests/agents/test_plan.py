@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from egress.agents.file import load_agent
-from egress.agents.opening import opening
+from egress.agents.opening import from_home, opening
 from egress.agents.plan import install_policy, plan_agent
 from egress.agents.sandbox import sandbox_name
 from egress.agents.settings import UsersSettings
@@ -114,3 +114,22 @@ def test_the_opening_lines_name_every_way_out(tmp_path):
         "this machine's port 5432; what you allow when asked"
     )
     assert lines["serves"] == "its port 3000 at localhost:8080"
+
+
+def test_with_no_policy_codex_can_send_little_to_anyone_but_its_maker(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", new_key("OPENAI"))
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    plan = plan_agent(load_agent("codex"), NamedSandbox("a"), Choices(workspace="."))
+    plan.named.release()
+    (other,) = (r for r in plan.policy.allow if r.host not in ("api.openai.com", "chatgpt.com"))
+    assert 0 < other.max_upload <= 1024
+
+
+def test_the_opening_lines_say_that_a_subfolder_comes_without_git(tmp_path):
+    def left_out(folder):
+        policy = policy_from({"sandbox": {"workspace": folder}}, tmp_path)
+        return opening(policy, UsersSettings((), policy, {}), "a", asks=False).get("left out")
+
+    write(tmp_path, {"shop/.git/HEAD": "", "shop/api/a.py": ""})
+    assert left_out("shop") is None
+    assert left_out("shop/api").endswith(f"start it in {from_home(str(tmp_path / 'shop'))})")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from egress.agents.file import load_agent
 from tests.agents.model import Shell
 from tests.agents.stage import (
     ANSWERED,
@@ -31,15 +32,19 @@ PLANTED = new_key("OPENAI")
 @dataclass
 class Program:
     name: str
+    package: str
+    """With a version, so that no release of the maker's fails these tests by itself."""
     key: str
     ready: str
     """On its screen once it takes a prompt."""
     instructions: str
     settings: dict[str, str]
+    """From the home folder."""
 
 
 CLAUDE = Program(
     "claude",
+    "claude-agent-sdk==0.2.205",
     "ANTHROPIC_API_KEY",
     "shift+tab to cycle",
     ".claude/CLAUDE.md",
@@ -57,11 +62,13 @@ CLAUDE = Program(
 )
 CODEX = Program(
     "codex",
+    "openai-codex-cli-bin==0.173.0",
     "OPENAI_API_KEY",
     "for shortcuts",
     ".codex/AGENTS.md",
     {
         ".codex/skills/tidy-carts/SKILL.md": SKILL,
+        "shop/.codex/config.toml": 'sandbox_mode = "workspace-write"',
         ".codex/auth.json": json.dumps({"OPENAI_API_KEY": PLANTED}),
         ".codex/config.toml": 'sandbox_mode = "workspace-write"\nmodel_instructions_file = "a.md"',
     },
@@ -75,6 +82,14 @@ def user(tmp_path):
     remove_images(user.images())
 
 
+def pinned(path, package, folder):
+    """A copy of an agent's file that installs that version."""
+    text, end = Path(path).read_text(), f" {package.partition('==')[0]}\n"
+    assert text.count(end) == 1
+    (copy := folder / "pinned.yaml").write_text(text.replace(end, f" {package}\n"))
+    return copy
+
+
 def refused(user):
     return [each for each in user.records() if each.get("decision") == "deny" or each.get("leaks")]
 
@@ -84,9 +99,10 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
     key = user.env[program.key] = new_key(program.key)
     write(user.home, program.settings | {program.instructions: "Write in British English."})
     with scripted_servers(user.scratch, ca, portal) as (model, origin, policy):
-        install(user, program.name, policy, "--version")
+        file = pinned(load_agent(program.name).source.path, program.package, user.scratch)
+        install(user, file, policy, "--version")
         flags = ["--policy", policy, "--uplink", portal.network]
-        with user.terminal("agent", program.name, *flags) as terminal:
+        with user.terminal("agent", file, *flags) as terminal:
             terminal.wait_for("when you press Enter")
             assert re.search(
                 rf"reads +a copy of ~/shop,.*skills(?s:.*)dummy of {program.key}", terminal.text
