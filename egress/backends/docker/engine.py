@@ -97,6 +97,8 @@ class Streams:
     def __init__(self, connection: socket.socket, *, terminal: bool = False) -> None:
         self._connection = connection
         self._terminal = terminal
+        self._in_a_line = False
+        """Whether a first Ctrl-D would only hand over what has been typed."""
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Pieces of output with their stream, until the process ends or the connection drops."""
@@ -122,10 +124,15 @@ class Streams:
 
     def write(self, data: bytes) -> None:
         self._connection.sendall(data)
+        self._in_a_line = not data.endswith((b"\n", b"\r")) if data else self._in_a_line
 
     def end_input(self) -> None:
+        """A terminal gets Ctrl-D, as the engine would close its output along with its input."""
         with suppress(OSError):
-            self._connection.shutdown(socket.SHUT_WR)
+            if self._terminal:
+                self._connection.sendall(b"\x04" * (1 + self._in_a_line))
+            else:
+                self._connection.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
         with suppress(OSError):

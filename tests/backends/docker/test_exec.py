@@ -46,6 +46,13 @@ def test_streams_and_status_are_the_commands_own_and_it_is_on_the_record(box):
     assert box.records("exit", id=record["id"])[0]["status"] == 3
 
 
+@pytest.mark.parametrize("start", [["exec", "-t", "box"], ["run", "-t", "--timeout", "60s"]])
+@pytest.mark.parametrize("typed", ["", "a\n", "a\nbc"])
+def test_a_terminal_whose_input_is_a_pipe_sees_its_end_and_keeps_its_output(start, typed):
+    done = egress(*start, "sh", "-c", "n=$(wc -c); sleep 0.3; echo got $n", input=typed)
+    assert (done.status, done.stdout.endswith(f"got {len(typed)}\r\n")) == (0, True)
+
+
 def test_large_binary_streams_pass_unchanged():
     data = os.urandom(30 * 2**20) + b"\x10\x11"
     done = subprocess.run([*EGRESS, "exec", "box", "cat"], input=data, capture_output=True)
