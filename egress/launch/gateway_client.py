@@ -33,6 +33,7 @@ from egress.launch.sources import read_again
 from egress.notices import say
 from egress.policy.model import Binding
 from egress.records import HostRecord, RunOutcome
+from egress.threads import in_background
 
 START_SECONDS = 180
 SEAL_SECONDS = 30
@@ -82,7 +83,7 @@ class GatewayClient:
         self.halted: Halted | None = None
 
     def start(self, launch: Launch) -> Ready:
-        _in_background(self._listen)
+        in_background(self._listen)
         self._send(launch)
         self._answered.wait(START_SECONDS)
         if self._ready is None:
@@ -90,7 +91,7 @@ class GatewayClient:
             raise EgressError(f"the gateway could not start: {why}")
         for binding in self._prepared.policy.credentials:
             if binding.ttl:
-                _in_background(self._keep_fresh, binding, binding.ttl)
+                in_background(self._keep_fresh, binding, binding.ttl)
         return self._ready
 
     def record(self, record: HostRecord) -> int:
@@ -153,7 +154,7 @@ class GatewayClient:
             self.halted = halted
             self._answered.set()
             if self._ready:
-                _in_background(self._on_halt, halted)
+                in_background(self._on_halt, halted)
 
     def _answer(self, question: int, choice: Choice) -> None:
         self._send(Answer(question, choice, user_name()))
@@ -170,7 +171,3 @@ class GatewayClient:
                 if not failing and not self._finishing.is_set():
                     say(f"{error} (its last value stays in use)")
                 pause, failing = min(pause, RETRY_SECONDS), True
-
-
-def _in_background(job: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=job, args=arguments, daemon=True).start()

@@ -14,6 +14,7 @@ from typing import Protocol
 from egress.errors import EgressError
 from egress.policy.model import PublishedPort
 from egress.sandbox.relay import accepted, hang_up, relay
+from egress.threads import in_background
 
 MOST_CONNECTIONS = 256
 """For all of a run's ports. More wait their turn: each takes two of the host process's files."""
@@ -121,12 +122,12 @@ class PublishedPorts:
             raise _cannot_publish(port, error) from None
         self._open[port] = self._reserved.pop(port)
         for listener in self._open[port]:
-            _in_background(self._accept, listener, port.port, loopback)
+            in_background(self._accept, listener, port.port, loopback)
 
     def _accept(self, listener: socket.socket, port: int, loopback: WorkloadLoopback) -> None:
         for client in accepted(listener):
             self._turns.acquire()
-            _in_background(self._serve, client, port, loopback)
+            in_background(self._serve, client, port, loopback)
 
     def _serve(self, client: socket.socket, port: int, loopback: WorkloadLoopback) -> None:
         try:
@@ -208,7 +209,3 @@ def _turn_away(client: socket.socket, port: int) -> None:
             f"Refresh: 2\r\nConnection: close\r\nContent-Length: {len(words)}\r\n\r\n"
         )
         client.sendall((head + words).encode())
-
-
-def _in_background(job: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=job, args=arguments, daemon=True).start()

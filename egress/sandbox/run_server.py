@@ -3,7 +3,7 @@
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +21,7 @@ from egress.sandbox.commands import (
     SandboxEnded,
     UnknownUser,
 )
+from egress.threads import in_background
 from egress.unix_sockets import socket_address
 
 FAREWELL_SECONDS = 2
@@ -60,7 +61,7 @@ class RunServer:
             self._listener.bind(address)
         self._listener.listen(socket.SOMAXCONN)
         (run_lock / says.RUN_ID).symlink_to(run.about().run)
-        _in_background(self._accept)
+        in_background(self._accept)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -73,7 +74,7 @@ class RunServer:
     def _accept(self) -> None:
         while self._listener.fileno() >= 0:
             try:
-                _in_background(self._serve, says.Channel(self._listener.accept()[0]))
+                in_background(self._serve, says.Channel(self._listener.accept()[0]))
             except (OSError, RuntimeError):
                 time.sleep(0.1)  # Closed, or out of descriptors or threads for now.
 
@@ -139,8 +140,8 @@ class RunServer:
             process.cancel()
 
         channel.send(says.Done())
-        _in_background(pass_input)
-        _in_background(await_hangup)
+        in_background(pass_input)
+        in_background(await_hangup)
         for stream, piece in process:
             with suppress(OSError):
                 channel.send_data(stream, piece)
@@ -173,7 +174,3 @@ def _whole_input(channel: says.Channel) -> bytes:
     while isinstance(got := channel.receive(), tuple) and got[1]:
         pieces.append(got[1])
     return b"".join(pieces)
-
-
-def _in_background(job: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=job, args=arguments, daemon=True).start()

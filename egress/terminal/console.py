@@ -17,7 +17,7 @@ from egress.sandbox.run import CannotRun, Ending
 from egress.terminal import tty
 from egress.terminal.background import ENDING_SIGNALS
 from egress.terminal.prompt import Prompt
-from egress.terminal.tty import in_background
+from egress.threads import in_background
 
 PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 KEPT_OUTPUT = 2**16

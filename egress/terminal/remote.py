@@ -11,6 +11,7 @@ from egress.notices import say
 from egress.sandbox.commands import Command
 from egress.sandbox.run_client import RemoteProcess, RunClient
 from egress.terminal import tty
+from egress.threads import in_background
 
 # Ctrl-P and Ctrl-Q, also in kitty's and xterm's spellings, which a program may have switched on.
 _CONTROL = rb"%b|\x1b\[%d(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;%d~"
@@ -45,7 +46,7 @@ def execute(client: RunClient, command: Command) -> int:
         if command.terminal:
             tty.pass_size(process.resize)
             _follow_size(process)
-        tty.in_background(_pass_input, process, None)
+        in_background(_pass_input, process, None)
         _pass_output(tty.left_plain(process) if command.terminal else process)
         return process.wait().status
 
@@ -55,14 +56,14 @@ def attach(client: RunClient) -> int:
     terminal, keys = client.about.terminal and os.isatty(0), DetachKeys()
     _exit_on(signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
     with client.attach() as process:
-        signal.signal(signal.SIGINT, lambda *_: tty.in_background(process.interrupt))
+        signal.signal(signal.SIGINT, lambda *_: in_background(process.interrupt))
         if os.isatty(0):
             say(f"attached. {'Ctrl-P Ctrl-Q' if terminal else 'Ctrl-\\'} leaves it running")
         with tty.raw(terminal):
             if terminal:
-                tty.in_background(tty.redraw, process.resize)
+                in_background(tty.redraw, process.resize)
                 _follow_size(process)
-            tty.in_background(_pass_input, process, keys if terminal else None)
+            in_background(_pass_input, process, keys if terminal else None)
             _pass_output(process)
         if not keys.pressed:
             return process.wait().status
@@ -81,7 +82,7 @@ def _exit_on(*numbers: signal.Signals) -> None:
 
 
 def _follow_size(process: RemoteProcess) -> None:
-    signal.signal(signal.SIGWINCH, lambda *_: tty.in_background(tty.pass_size, process.resize))
+    signal.signal(signal.SIGWINCH, lambda *_: in_background(tty.pass_size, process.resize))
 
 
 def _pass_input(process: RemoteProcess, keys: DetachKeys | None) -> None:

@@ -3,7 +3,6 @@
 import os
 import select
 import termios
-import threading
 import time
 import tty
 from collections.abc import Callable, Iterable, Iterator
@@ -87,7 +86,3 @@ def write_all(descriptor: int, data: bytes) -> None:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
-
-
-def in_background(job: Callable[..., object], *arguments: object) -> None:
-    threading.Thread(target=job, args=arguments, daemon=True).start()
