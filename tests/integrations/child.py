@@ -17,12 +17,13 @@ HERE = Path(__file__).parent
 SECONDS = 600
 
 
-def outcomes(name, scratch):
+def outcomes(name, scratch, *flags, env=None):
     """How many tests of that file passed, xfailed and were skipped. None may fail."""
     report = scratch / "report.xml"
     command = [sys.executable, "-m", "pytest", "-p", "tests.integrations.offline", HERE / name]
     command += ["--basetemp", scratch / "t", "--junitxml", report, "-p", "no:cacheprovider"]
-    done = execute(command, cwd=HERE.parents[1], env={"PYTEST_ADDOPTS": None}, timeout=SECONDS)
+    env = {"PYTEST_ADDOPTS": None} | (env or {})
+    done = execute([*command, *flags], cwd=HERE.parents[1], env=env, timeout=SECONDS)
     assert done.status == 0, done.stdout + done.stderr
     cases = ElementTree.parse(report).iter("testcase")
     return Counter(map(_outcome, cases))
