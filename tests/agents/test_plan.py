@@ -83,12 +83,13 @@ def test_a_base_url_is_passed_on_if_the_policy_gives_that_host_the_key(monkeypat
 def test_the_install_gets_no_key_no_rule_and_no_file_of_the_users(tmp_path):
     users = policy_for(
         "{allow: [docs.test], sandbox: {image: mine, mounts: ['.:/a'], env: {A: b}},"
-        " upstream: {proxy: {url: 'http://proxy.test', credential: PROXY_LOGIN}}}"
+        " upstream: {proxy: {url: 'http://proxy.test', credential: PROXY_LOGIN}}, deny: [no.test]}"
     )
     policy = install_policy(load_agent("claude"), users)
     assert (policy.allow, keys(policy)) == ((), {"PROXY_LOGIN": "env"})
     assert policy.sandbox == policy_from({"sandbox": {"image": "mine"}}, tmp_path).sandbox
     assert policy.upstream == users.upstream
+    assert [rule.host for rule in policy.deny] == ["no.test"]
 
 
 def test_the_opening_lines_name_every_way_out(tmp_path):

@@ -153,9 +153,10 @@ def test_the_manuals_third_agent_does_the_same_work(user, ca, portal):
     ending = Shell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
     script = {TASK: [installing, editing, testing, committing, ending, FIXED]}
     with scripted_servers(user.scratch, ca, portal, script) as (model, _, policy):
-        install(user, EXAMPLE, policy, "--help")
+        file = pinned(EXAMPLE, "mini-swe-agent==2.4.6", user.scratch)
+        install(user, file, policy, "--help")
         flags = ["--policy", policy, "--uplink", portal.network]
-        with user.terminal("agent", EXAMPLE, *flags, "--", "-y", "--exit-immediately") as terminal:
+        with user.terminal("agent", file, *flags, "--", "-y", "--exit-immediately") as terminal:
             terminal.wait_for("when you press Enter")
             terminal.press("\r")
             terminal.wait_for("Submit message")
