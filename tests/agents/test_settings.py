@@ -1,6 +1,6 @@
+import hashlib
 import json
 import os
-import secrets
 import tomllib
 import zipfile
 
@@ -15,7 +15,7 @@ from egress.policyfile.load import policy_from
 from tests.agents.stage import new_key, write
 
 TOKEN = new_key("ANTHROPIC")
-UNKNOWN = secrets.token_hex(16)
+UNKNOWN = hashlib.sha256(b"in no known format").hexdigest()[:32]
 """Of no known format."""
 
 
