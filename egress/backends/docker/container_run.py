@@ -21,6 +21,9 @@ from egress.sandbox.run import Ending, Run
 from egress.sandbox.run_server import RunServer
 from egress.sandbox.run_socket import About
 
+STATUS_SECONDS = 2
+"""How long the engine is given to report a command that has obeyed a stop, before the kill."""
+
 
 class ContainerRun(Run[SingleContainer]):
     """With a command in its plan, the caller reads `main` to its end and then closes the run."""
@@ -151,6 +154,7 @@ class ContainerRun(Run[SingleContainer]):
                     helper.stop(workload.engine, workload.helper.id, "--all", seconds)
         self._grace_over.set()
         if self.main:
+            self.main.has_status.wait(min(seconds, STATUS_SECONDS))
             workload.kill()
             self.closed.wait()
         else:

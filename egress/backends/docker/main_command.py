@@ -1,6 +1,7 @@
 """The command that a run was started with. The holder shares its streams with whoever attaches."""
 
 import queue
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +29,8 @@ class MainCommand(ABC):
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.streams: Streams | None = None
+        self.has_status = threading.Event()
+        """Set by `wait`, once killing the container can no longer change the answer."""
         self._attached: set[Attachment] = set()
         self._over = False
 
@@ -96,7 +99,9 @@ class ContainersProcess(MainCommand):
             self.workload.engine.api.resize(self.workload.id, height=rows, width=columns)
 
     def wait(self) -> int:
-        return self.workload.wait()
+        status = self.workload.wait()
+        self.has_status.set()
+        return status
 
 
 class FirstCommand(MainCommand):
@@ -128,6 +133,7 @@ class FirstCommand(MainCommand):
     def wait(self) -> int:
         try:
             status = self._execs.await_status(self._job)
+            self.has_status.set()
             self._await_others()
         except ContainerEnded:
             status = KILLED
