@@ -104,9 +104,8 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
         flags = ["--policy", policy, "--uplink", portal.network]
         with user.terminal("agent", file, *flags) as terminal:
             terminal.wait_for("when you press Enter")
-            assert re.search(
-                rf"reads +a copy of ~/shop,.*skills(?s:.*)dummy of {program.key}", terminal.text
-            )
+            opening = rf"reads +a copy of ~/shop,.*skills(?s:.*)dummy of {program.key}"
+            assert re.search(opening, terminal.text), terminal.text
             terminal.press("\r")
             terminal.wait_for(program.ready)
             terminal.enter(TASK)

@@ -56,7 +56,9 @@ def run_examples(names, folder, run):
         for line in examples(name):
             if not line.startswith("egress run "):
                 script = f'egress() {{ "{sys.executable}" -m egress "$@"; }}\n'
-                done = execute(["sh", "-c", script + re.sub("3f9a|RUN", run, line)], cwd=folder)
+                done = execute(
+                    ["sh", "-c", script + re.sub(r"3f9a|RUN|\bdev\b", run, line)], cwd=folder
+                )
                 yield line, done
 
 
@@ -71,7 +73,8 @@ def test_the_examples_work_on_a_real_run(tmp_path):
     work = "echo new > file; mkdir dist src; touch dist/a src/a; curl -s https://attacker.test/"
     assert egress("run", "--policy", policy, "--workspace", folder, "sh", "-c", work).status == 0
     run = find_run(None).path
-    shutil.copytree(run, folder / "evidence/run")
+    for name in ("evidence/run", "monday", "tuesday"):
+        shutil.copytree(run, folder / name)
     results = dict(run_examples(["init"], folder, run.name))
     for name in ("egress.yaml", "tighter.yaml"):
         shutil.copy(policy, folder / name)

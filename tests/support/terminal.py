@@ -27,7 +27,9 @@ class Terminal:
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *map(str, command)],
             cwd=cwd,
-            env=environment({"TERM": "xterm-256color", **(env or {})}),
+            env=environment(
+                {"TERM": "xterm-256color", "COLUMNS": None, "LINES": None, **(env or {})}
+            ),
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,
