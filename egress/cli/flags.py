@@ -9,7 +9,6 @@ from click.shell_completion import CompletionItem
 
 from egress.errors import EgressError
 from egress.notices import say
-from egress.policy.units import parse_duration
 
 
 def complete_run(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -123,6 +122,8 @@ def for_each(names: Iterable[str], action: Callable[[str], None]) -> None:
 
 
 def seconds(flag: str, text: str) -> float:
+    from egress.policy.units import parse_duration
+
     try:
         return parse_duration(text)
     except ValueError as error:
