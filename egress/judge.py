@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+from egress.calls.checks import Context, checks_for
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.refusals import protocol_not_allowed
@@ -20,6 +21,7 @@ class Judge:
         self._withdrawn: WeakValueDictionary[int, Rule] = WeakValueDictionary()
         """By `id()`, each for as long as a decision still holds it."""
         self._deny = policy.deny
+        self._models = policy.models
         self._ecosystems = set(policy.by_ecosystem())
         self._sections = sections_for(policy)
         self.origins = frozenset(
@@ -58,17 +60,24 @@ class Judge:
             except Refused as refused:
                 return Route(refused.decision)
         decision = (Rules([only], ()) if only else self._rules).decide(request)
-        if decision.allowed and "git-receive-pack" in request.target:
-            from egress.git.routes import route_by_rule  # Few runs need git's modules.
-
-            return route_by_rule(request, decision)
         if decision.allowed:
-            return Route(decision)
+            return self._allowed_by_rule(request, decision)
         for section in self._sections:
             decision = section.advised(request, decision)
         from egress.registries.advice import with_registry_advice  # Only a refusal needs it.
 
         return Route(with_registry_advice(decision, request, self._ecosystems))
+
+    def _allowed_by_rule(self, request: Request, decision: Decision) -> Route:
+        route = Route(decision)
+        if "git-receive-pack" in request.target:
+            from egress.git.routes import route_by_rule  # Few runs need git's modules.
+
+            route = route_by_rule(request, decision)
+        if rules := self._rules.on_the_body(request):
+            context = Context(self._models, lambda other: self.route(other).decision)
+            route.checks += checks_for(rules, context)
+        return route
 
     def by_allow_rules(self, request: Request) -> Decision:
         """What a request that waits on a lookup gets if its host is not the registry's."""

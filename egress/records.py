@@ -4,7 +4,7 @@ audit/schema.json is generated from these. A reader must also take the logs of o
 every field has a default, and a set of words is plain text here and an `enum` only in the schema.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import (
     TYPE_CHECKING,
@@ -93,6 +93,31 @@ class Finding(Struct, frozen=True, gc=False):
     def is_piece(self) -> bool:
         """Whether it is a part of a value that was sent a little at a time."""
         return self.encoding.endswith("pieces")
+
+
+class Call(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a request asks for, as a rule on its body read it."""
+
+    api: Annotated[str, doc("anthropic, openai, gemini, mcp, graphql or pull_requests.")] = ""
+    model: Annotated[Text, doc("The model asked for.", optional=True)] = None
+    tool: Annotated[Text, doc("An MCP tool, or a provider's hosted tool.", optional=True)] = None
+    operation: Annotated[
+        Text, doc("A GraphQL root field, an MCP method, or what a forge is asked.", optional=True)
+    ] = None
+    kind: Annotated[Text, doc("In GraphQL: query, mutation or subscription.", optional=True)] = None
+
+
+FirstCall = Annotated[Call | None, doc("What it asks for.", optional=True, type="object")]
+MoreCalls = Annotated[tuple[Call | Cut, ...], doc("What else it asks for.", optional=True)]
+
+
+class CallFields(TypedDict):
+    call: Call | None
+    more_calls: tuple[Call | Cut, ...]
+
+
+def call_fields(calls: Sequence[Call]) -> CallFields:
+    return {"call": calls[0] if calls else None, "more_calls": tuple(calls[1:])}
 
 
 class Traffic(Struct):
@@ -210,6 +235,12 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
         """Its findings, without those that the policy waives."""
         return tuple(found for found in getattr(self, "findings", ()) if found.is_leak)
 
+    @property
+    def calls(self) -> list[Call]:
+        """`call` and `more_calls`."""
+        first = getattr(self, "call", None)
+        return [first, *uncut(getattr(self, "more_calls", ()))] if first else []
+
 
 class UnknownRecord(Record, frozen=True, kw_only=True):
     """A later release's event, or a damaged line."""
@@ -304,6 +335,8 @@ class RequestRecord(DecisionRecord, frozen=True, kw_only=True):
     unscanned: Annotated[
         bool, doc("The run ended before its scan did, so findings may be missing.", optional=True)
     ] = False
+    call: FirstCall = None
+    more_calls: MoreCalls = ()
 
 
 class ConnectionRecord(DecisionRecord, frozen=True, kw_only=True):
@@ -332,6 +365,14 @@ class FindingRecord(_Tagged, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
 
 
+class CallRecord(_Tagged, frozen=True, kw_only=True):
+    """A message of an allowed WebSocket was decided on, and is about to leave."""
+
+    id: Id = 0
+    call: FirstCall = None
+    more_calls: MoreCalls = ()
+
+
 class ResponseRecord(_Tagged, frozen=True, kw_only=True):
     """An allowed request or connection ended."""
 
@@ -341,6 +382,9 @@ class ResponseRecord(_Tagged, frozen=True, kw_only=True):
     reason: ReasonCode = None
     message: Message = None
     fix: Fix = None
+    call: Annotated[
+        Call | None, doc("What a WebSocket's refused message asked.", optional=True, type="object")
+    ] = None
     notice: Advice = None
     document: Annotated[
         bool, doc("The origin answered with JSON, HTML or an event stream.", optional=True)
@@ -435,6 +479,7 @@ KnownRecord = (
     | ConnectionRecord
     | DnsRecord
     | FindingRecord
+    | CallRecord
     | ResponseRecord
     | PackageRecord
     | PushRecord
@@ -468,7 +513,7 @@ KINDS: dict[str, type[Record]] = {kind().event: kind for kind in get_args(KnownR
 
 # Gives Record a class attribute for each event's field, which an event's own field overrides.
 _NEVER_NONE = {
-    *("findings", "credentials", "addons", "count", "bytes_up", "bytes_down"),
+    *("findings", "credentials", "addons", "more_calls", "count", "bytes_up", "bytes_down"),
     *("has_body", "unused", "unscanned", "folded", "document"),
 }
 for _kind in KINDS.values():

@@ -9,6 +9,7 @@ from egress.audit.named_secrets import mask_command, mask_query, mask_urls
 from egress.records import (
     CUT_MARK,
     AddonScript,
+    Call,
     Finding,
     Given,
     GivenLimits,
@@ -38,7 +39,8 @@ _NEVER_MASKED = {
 _EVENT_ALONE = frozenset({"event"})
 # Unlike a key that is data, such as a host, these are never masked: the record would lose its type.
 _FIELD_NAMES = frozenset(Totals.__struct_fields__).union(
-    *(part.__annotations__ for part in (Given, GivenMount, GivenPort, GivenLimits, GivenRegistry))
+    Call.__struct_fields__,
+    *(part.__annotations__ for part in (Given, GivenMount, GivenPort, GivenLimits, GivenRegistry)),
 )
 _COMMON_WORDS = frozenset({"", "/", "GET", "POST", "PUT", "HEAD", "A", "AAAA"})
 

@@ -28,8 +28,8 @@ from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import Headers, tokens
 from egress.policy.model import ADDONS_RULE
 from egress.policy.normalise import normalise
+from egress.policy.parts import Reply
 from egress.policy.request import Request
-from egress.policy.route import Reply
 
 MAX_SPARE_PAIRS = 256
 """The scripts' process dials a few ahead. Only a script that dials by itself gets this far."""

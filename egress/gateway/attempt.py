@@ -40,12 +40,15 @@ from egress.policy.decision import Decision
 from egress.policy.headers import header, is_document
 from egress.records import (
     MASK,
+    Call,
+    CallRecord,
     ConnectionRecord,
     DecisionRecord,
     Finding,
     FindingRecord,
     RequestRecord,
     ResponseRecord,
+    call_fields,
 )
 
 
@@ -106,6 +109,7 @@ class Attempt:
         self._decision = Decision()
         self._target: Target | None = None
         self._response: Response | None = None
+        self._refused_call: Call | None = None
         self._leaks = self._bytes_up = self._bytes_down = 0
         self.id = next(run.ids)
 
@@ -122,6 +126,20 @@ class Attempt:
     def status(self) -> int | None:
         """Of the origin's final head, once that has come."""
         return self._response.status if self._response else None
+
+    def asks_for(self, calls: Sequence[Call]) -> None:
+        """Notes what the request's body asks for, for the record of its decision."""
+        assert isinstance(self._asked, RequestRecord)
+        self._asked = structs.replace(self._asked, **call_fields(calls))
+
+    def calls(self, calls: Sequence[Call]) -> None:
+        """Records what a WebSocket's message asks for, before it leaves."""
+        self._take(Step.SEND)
+        if calls:
+            self._run.record(CallRecord(id=self.id, **call_fields(calls)))
+
+    def refused_message(self, calls: Sequence[Call]) -> None:
+        self._refused_call = calls[0] if calls else None
 
     def decided(
         self,
@@ -236,6 +254,7 @@ class Attempt:
             reason=cut.reason if cut else None,
             message=cut.message if cut else None,
             fix=cut.fix if cut else None,
+            call=self._refused_call,
             notice=notice or (response.notice if response else None),
             document=is_document(header(response.headers, b"content-type") if response else None),
             bytes_up=self._bytes_up,

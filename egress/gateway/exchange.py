@@ -8,6 +8,7 @@ from msgspec import structs
 
 from egress.gateway import replies
 from egress.gateway.attempt import Attempt, State
+from egress.gateway.calls import Calls
 from egress.gateway.grants import Grants
 from egress.gateway.own_client import OwnClient
 from egress.gateway.request_body import RequestBody
@@ -18,8 +19,9 @@ from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import replaced
 from egress.policy.normalise import normalise
 from egress.policy.overrides import methods_and_paths
+from egress.policy.parts import OwnRequest, Reply
 from egress.policy.request import Request
-from egress.policy.route import OwnRequest, Reply, Route
+from egress.policy.route import Route
 from egress.records import Finding, RequestRecord
 
 MAX_LOOKUPS = 6
@@ -68,6 +70,8 @@ class Exchange:
         self._attempt = Attempt(run, self._asked)
         self._body = RequestBody(run, client, request, self._make_own_request)
         self._route = _NO_ROUTE
+        self._calls: Calls | None = None
+        """Only under a route that decides on the body."""
         self._let_through: list[Finding] = []
         self._transfer: Transfer | None = None
 
@@ -78,9 +82,14 @@ class Exchange:
             raise ClientGone
         if not (body.waits_for_the_origin and _is_final_yes(self._decide())):
             await body.hold()
-        request = await body.scan(self._decide())
+        self._decide()
+        await self._decide_on_body()
+        request = await body.scan(self._route)
         if await self._settle():
+            await self._decide_on_body()
             request = await body.scan(self._route)
+        if self._calls:
+            request = await self._settle_calls(self._calls, request)
         route = self._route
         if not route.decision.allowed:
             raise Refused(route.decision)
@@ -128,6 +137,24 @@ class Exchange:
     def _decide(self) -> Route:
         self._route = Route(self._fault) if self._fault else self._run.judge.route(self.request)
         return self._route
+
+    async def _decide_on_body(self) -> None:
+        route = self._route
+        self._calls = None
+        if route.checks and route.decision.allowed:
+            self._calls = Calls(route, self._make_own_request)
+            await self._calls.decide(self._body)
+            self._attempt.asks_for(self._calls.calls)
+
+    async def _settle_calls(self, calls: Calls, scanned: Request) -> Request:
+        body = self._body
+        try:
+            if not (body.holds_a_secret or self._run.halted) and await calls.settle(body):
+                scanned = await body.scan(self._route)
+            await calls.confirm(scanned, body.ready)
+        finally:
+            self._attempt.asks_for(calls.calls)
+        return scanned
 
     async def _settle(self) -> bool:
         """Asks the person, or the registry's index, where the decision hangs on them.
@@ -185,7 +212,15 @@ class Exchange:
         head = request.method.encode(), request.target.encode("latin-1"), headers
         origin = await attempt.dial(lambda to: client.dial(to, *head, request.has_body), size)
         self._transfer = Transfer(
-            run, attempt, self.request, route, self._body, client, origin, bool(credentials)
+            run,
+            attempt,
+            self.request,
+            route,
+            self._body,
+            client,
+            origin,
+            bool(credentials),
+            self._calls,
         )
         await self._transfer.both_ways()
 
@@ -194,6 +229,7 @@ class Exchange:
         self._body.keep()
         self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
         self._attempt, self._transfer = Attempt(self._run, self._asked), None
+        self._attempt.asks_for(self._calls.calls if self._calls else ())
         self._run.admit(self._route.decision, size)
 
     # The endings: what each puts in the log, and what it tells the client.
@@ -214,11 +250,9 @@ class Exchange:
                 self._attempt.decided(decision, self._body.take_findings())
                 self._record_events()
         self._abort_origin()
-        mask = self._run.inspector.mask
-        told = structs.replace(
-            decision, message=mask(decision.message), fix=decision.fix and mask(decision.fix)
-        )
-        own_form = self._route.refusal(told)
+        told = decision.masked(self._run.inspector.mask)
+        by_checks = (check.refusal(told) for check in self._route.checks)
+        own_form = self._route.refusal(told) or next(filter(None, by_checks), None)
         if own_form and own_form.status == 200:
             await self._body.discard()
         elif told.retry_after:
@@ -301,7 +335,7 @@ class Exchange:
 
 
 def _is_final_yes(route: Route) -> bool:
-    return route.decision.allowed and not (route.reads_body or route.lookup)
+    return route.decision.allowed and not (route.reads_body or route.checks or route.lookup)
 
 
 def _head_size(request: Request) -> int:
@@ -317,6 +351,4 @@ def _first_that_applies(ruled: Decision, raised: Decision) -> Decision:
     """Of the rules' decision and a refusal on the way, the one to give, with the rule's name."""
     if ruled.reason and ruled.message and ruled.rank <= raised.rank:
         return ruled
-    if raised.rule is not None:
-        return raised
-    return structs.replace(raised, rule=ruled.rule, source=ruled.source, matched=ruled.matched)
+    return raised.under(ruled)

@@ -2,8 +2,8 @@
 
 from egress.gateway.wire import ClientGone, ClientStream, Response, Socket
 from egress.policy.headers import Headers, replaced
+from egress.policy.parts import OwnRequest
 from egress.policy.request import RawRequest, Request
-from egress.policy.route import OwnRequest
 
 
 class OwnClient:

@@ -7,8 +7,8 @@ from urllib.parse import quote
 from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers, header, replaced
+from egress.policy.parts import Reply
 from egress.policy.request import Request
-from egress.policy.route import Reply
 
 # PERMISSION_DENIED, RESOURCE_EXHAUSTED and UNAVAILABLE
 GRPC_STATUS = {403: b"7", 429: b"8", 502: b"14", 504: b"14"}

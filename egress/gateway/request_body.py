@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from egress.calls.checks import unpacked
 from egress.gateway.aws_chunked import ChunkedScan, is_aws_chunked
 from egress.gateway.replies import is_grpc
 from egress.gateway.run_state import RunState
@@ -10,6 +11,7 @@ from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop, work_of
 from egress.gateway.upload_scan import MakeRequest, UploadScan
 from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.leaks.inspector import StreamScan, Terms
+from egress.policy.body import MAX_CALL_BYTES, too_large, unreadable
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers, header, replaced, tokens, without
 from egress.policy.overrides import passable_trailers
@@ -29,6 +31,8 @@ QUIET_SECONDS = 2.0
 QUIET_SECONDS_GRPC = 0.02
 OPEN_SECONDS = 10.0
 DISCARD_SECONDS = 120.0
+WHOLE_QUIET_SECONDS = 60.0
+"""A body that a rule must read whole may pause for this long."""
 # A scan costs less for each byte of a long part, so a fast sender's parts are put together.
 FAST_PART = 128 * 2**10
 GATHERED_PART = 768 * 2**10
@@ -90,12 +94,39 @@ class RequestBody:
             return
         self._ask_for_the_body()
         if (length := self._declared_length()) is not None:
-            await self._read_held(min(length, MAX_WHOLE_BODY), None)
+            await self._read_held(min(length, MAX_WHOLE_BODY), None, MAX_WHOLE_BODY)
             return
         quiet = QUIET_SECONDS_GRPC if is_grpc(self._request.headers) else QUIET_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(OPEN_SECONDS):
-                await self._read_held(MAX_WHOLE_BODY, quiet)
+                await self._read_held(MAX_WHOLE_BODY, quiet, MAX_WHOLE_BODY)
+
+    async def hold_whole(self) -> None:
+        """Reads on, for a rule that decides on the body. Raises Refused."""
+        length = self._declared_length()
+        if not self.complete and (length or 0) <= MAX_CALL_BYTES:
+            self._ask_for_the_body()
+            # A body that waits for more memory must not keep others from theirs.
+            self._give_back_memory()
+            try:
+                await self._read_held(length or MAX_CALL_BYTES, WHOLE_QUIET_SECONDS, MAX_CALL_BYTES)
+            except TimeoutError:
+                raise unreadable("it did not come to an end") from None
+        if not self.complete:
+            raise too_large()
+
+    @property
+    def request(self) -> Request:
+        return self._request
+
+    @property
+    def held(self) -> bytes:
+        self._held = [b"".join(self._held)]
+        return self._held[0]
+
+    def replace(self, body: bytes) -> None:
+        """Before the scan, a whole body gives way to one that is not packed."""
+        self._request, self._held = unpacked(self._request), [body]
 
     def _ask_for_the_body(self) -> None:
         if self.expects and not self._asked:
@@ -108,9 +139,9 @@ class RequestBody:
             self._ask_for_the_body()
             self.expects = False
 
-    async def _read_held(self, expected: int, quiet: float | None) -> None:
-        size, origin = 0, (self._request.host, self._request.port)
-        while size <= MAX_WHOLE_BODY:
+    async def _read_held(self, expected: int, quiet: float | None, most: int) -> None:
+        size, origin = sum(map(len, self._held)), (self._request.host, self._request.port)
+        while size <= most:
             if size > SMALL_BODY:
                 await self._run.body_memory.take(
                     origin, size - self._charged, max(expected - size, 0)
@@ -127,8 +158,7 @@ class RequestBody:
     async def scan(self, route: Route) -> Request:
         """The request as it may leave, with `ready`. Raises Refused."""
         self.terms = self._run.terms(route.decision, route.vouched)
-        body = b"".join(self._held)
-        self._held = [body]
+        body = self.held
         self._packed |= route.reads_body
         request = await off_loop(self._work(body), lambda: self._scan_held(route, body))
         if self._upload and self.complete:
@@ -170,7 +200,8 @@ class RequestBody:
         request, inspector, terms = self._request, self._run.inspector, self.terms
         upload = route.upload() if request.has_body and not terms.refused else None
         self._upload = UploadScan(inspector, request, terms, upload) if upload else None
-        self._whole = whole = self.complete and not (self._upload or self._aws_chunked)
+        whole = self.complete and len(body) <= MAX_WHOLE_BODY
+        self._whole = whole = whole and not (self._upload or self._aws_chunked)
         inspection = inspector.inspect(request, body if whole else b"", terms)
         self._findings = list(inspection.findings)
         refusal = inspection.refusal
@@ -281,6 +312,9 @@ class RequestBody:
 
     def _free_memory(self) -> None:
         self._held = []
+        self._give_back_memory()
+
+    def _give_back_memory(self) -> None:
         if self._charged:
             self._run.body_memory.give_back((self._request.host, self._request.port), self._charged)
             self._charged = 0

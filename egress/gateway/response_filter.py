@@ -14,7 +14,7 @@ from egress.gateway.wire import Response, UpstreamFailure
 from egress.leaks.inspector import Transcript
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import Headers, header, replaced, without
-from egress.policy.route import Route
+from egress.policy.parts import Incoming
 
 # Alt-Svc would send the client round the gateway, and only we may speak as Egress.
 DROPPED = frozenset(
@@ -70,11 +70,11 @@ class ResponseFilter:
     """
 
     def __init__(
-        self, scrubbing: Scrubbing, route: Route, response: Response, swapped: bool
+        self, scrubbing: Scrubbing, incoming: Incoming, response: Response, swapped: bool
     ) -> None:
         self._scrubbing = scrubbing
         self._swapped = swapped
-        headers, self._download = route.incoming(response.status, response.headers)
+        headers, self._download = incoming(response.status, response.headers)
         self._type = header(headers, b"content-type")
         self._sized = header(headers, b"content-length") is not None
         headers = without(headers, DROPPED)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from egress.gateway.attempt import Attempt, State
+from egress.gateway.calls import Calls
 from egress.gateway.request_body import SMALL_BODY, RequestBody
 from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
 from egress.gateway.run_state import RunState
@@ -13,6 +14,7 @@ from egress.gateway.side_work import both
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.policy.headers import Headers, tokens, without
+from egress.policy.parts import Download, through_all
 from egress.policy.request import Request
 from egress.policy.route import Route
 
@@ -57,6 +59,7 @@ class Transfer:
     origin: OriginStream
     swapped: bool
     """The request holds a real credential, which the answer may echo."""
+    calls: Calls | None
 
     def __post_init__(self) -> None:
         self._scrubbing = self.run.vault.scrubbing(self.request.host, self.route.credential)
@@ -123,17 +126,21 @@ class Transfer:
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        answer = ResponseFilter(self._scrubbing, self.route, response, self.swapped)
+        answer = ResponseFilter(self._scrubbing, self._incoming, response, self.swapped)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
             await self._deliver(answer, b"")
             sockets = self.client.websocket(), origin.websocket()
             await WebSocketRelay(
-                run, self.attempt, request, self.body.terms, *sockets, transcript
+                run, self.attempt, request, self.body.terms, *sockets, transcript, self.calls
             ).serve()
             return True
         await answer.relay(origin.read, partial(self._deliver, answer), transcript)
         return True
+
+    def _incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
+        readers = [self.route.incoming, *(check.incoming for check in self.route.checks)]
+        return through_all(readers, status, headers)
 
     async def _deliver(self, answer: ResponseFilter, part: bytes) -> None:
         if self.attempt.state is State.ALLOWED:

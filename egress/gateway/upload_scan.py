@@ -5,10 +5,11 @@ from functools import partial
 
 from msgspec import structs
 
+from egress.gateway.wire import UpstreamFailure
 from egress.leaks.inspector import MAX_FINDINGS, Allowance, Inspector, StreamScan, Terms
 from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.parts import Location, OwnRequest, Upload
 from egress.policy.request import Request
-from egress.policy.route import Location, OwnRequest, Upload
 from egress.records import Finding
 
 MAX_WAITING = 8 * 2**20
@@ -16,7 +17,7 @@ MAX_WAITING = 8 * 2**20
 MAX_DIFFERENT_FINDINGS = 1024
 """Bounds the memory for one upload. Beyond it, only findings that block are recorded."""
 
-MakeRequest = Callable[[OwnRequest], Awaitable[object]]
+MakeRequest = Callable[[OwnRequest], Awaitable[UpstreamFailure | None]]
 
 
 class UploadScan:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,11 +10,13 @@ from msgspec import structs
 
 from egress.credentials.scrubber import Scrubber
 from egress.gateway.attempt import Attempt
+from egress.gateway.calls import Calls
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both, off_loop, work_of
 from egress.gateway.wire import ClientGone, Close, Frame, Message, Socket, UpstreamFailure
 from egress.leaks.inspector import StreamScan, Terms, Transcript
-from egress.policy.decision import Refused
+from egress.policy.body import MAX_CALL_BYTES, too_large
+from egress.policy.decision import Decision, Refused
 from egress.policy.request import Request
 
 # RFC 6455 section 7.4.1
@@ -32,6 +35,8 @@ class WebSocketRelay:
     client: Socket
     origin: Socket
     transcript: Transcript | None
+    calls: Calls | None
+    """If rules decide on the body, each message is held whole and decided on."""
 
     def __post_init__(self) -> None:
         run, request, terms = self.run, self.request, self.terms
@@ -41,6 +46,7 @@ class WebSocketRelay:
         self._login_fields = run.inspector.login_fields(request)
         """The fields of a message in which one of the host's credentials goes."""
         self._in_a_message = False
+        self._held = bytearray()
         self._scrubbing = run.vault.scrubbing(request.host)
         self._scrubber: Scrubber | None = None
         self._closing: int | None = None
@@ -50,16 +56,17 @@ class WebSocketRelay:
         client, origin = self.client, self.origin
         try:
             await both(
-                self._relay(client, origin, self._scan), self._relay(origin, client, self._scrub)
+                self._relay(client, origin, self._decide), self._relay(origin, client, self._scrub)
             )
         except Refused as refused:
+            await self._tell(refused.decision)
             client.close(POLICY_VIOLATION, f"Egress refused a message ({refused.decision.reason})")
             raise
         for side in (origin, client):
             side.close(self._closing or BROKEN)
 
     async def _relay(
-        self, source: Socket, sink: Socket, check: Callable[[Frame], Awaitable[Frame]]
+        self, source: Socket, sink: Socket, check: Callable[[Frame], Awaitable[Frame | None]]
     ) -> bool:
         frame = None
         while not isinstance(frame, Close):
@@ -67,7 +74,8 @@ class WebSocketRelay:
             if isinstance(frame, Close) and frame.code == BROKEN:
                 return True
             try:
-                await sink.send(await check(frame))
+                if checked := await check(frame):
+                    await sink.send(checked)
             except (ClientGone, UpstreamFailure):
                 break  # Its last words may still be on their way through the other direction.
         if isinstance(frame, Close):
@@ -76,6 +84,45 @@ class WebSocketRelay:
             self._closing = frame.code
         await asyncio.sleep(CLOSE_SECONDS)
         return True
+
+    async def _decide(self, frame: Frame) -> Frame | None:
+        """None while a message that must be decided on is not whole."""
+        if not (self.calls and isinstance(frame, Message)):
+            return await self._scan(frame)
+        self._held += frame.data
+        if len(self._held) > MAX_CALL_BYTES:
+            raise too_large()
+        if not frame.final:
+            return None
+        message, self._held = structs.replace(frame, data=bytes(self._held)), bytearray()
+        return await self._decide_on_message(self.calls, message)
+
+    async def _decide_on_message(self, calls: Calls, message: Message) -> Frame:
+        try:
+            try:
+                data = await calls.decide_message(self.request, message.data)
+            except Refused:
+                await self._scan_for_the_record(message)
+                raise
+            scanned = await self._scan(structs.replace(message, data=data))
+            await calls.confirm_message(self.request, data, scanned.data)
+        except Refused:
+            self.attempt.refused_message(calls.calls)
+            raise
+        self.attempt.calls(calls.calls)
+        return scanned
+
+    async def _scan_for_the_record(self, refused: Message) -> None:
+        scan = self._messages
+        with suppress(Refused):
+            await off_loop(work_of(refused.data), partial(_scanned, scan, refused, refused.data))
+        self.attempt.found(scan.take_findings(), cut=True)
+
+    async def _tell(self, decision: Decision) -> None:
+        mask = self.run.inspector.mask
+        if self.calls and (words := self.calls.last_message(decision.masked(mask))):
+            with suppress(ClientGone):
+                await self.client.send(Message(words, text=True))
 
     async def _scan(self, frame: Frame) -> Frame:
         if isinstance(frame, Close) and not frame.data:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from egress.git.objects import Kind, Objects
 from egress.policy.decision import Refused
-from egress.policy.route import Location
+from egress.policy.parts import Location
 
 MAX_LOCATED = 500_000
 MAX_PATH = 1024

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from egress.git.history import History
 from egress.git.objects import MAX_DELTA_OBJECT, Kind, Objects, PackStore
 from egress.git.wire import IN_PARTS, unreadable
-from egress.policy.route import Location, PartEnd
+from egress.policy.parts import Location, PartEnd
 
 PIECE = 256 * 1024
 FREE_BYTES = 256 * 2**20

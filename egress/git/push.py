@@ -11,8 +11,8 @@ from egress.git.upload import GitUpload
 from egress.git.wire import AGENT, FLUSH, MAX_REF, malformed, packet, ref_too_long, unreadable
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
+from egress.policy.parts import Location, OwnRequest, PartEnd
 from egress.policy.request import Request
-from egress.policy.route import Location, OwnRequest, PartEnd
 
 MAX_COMMAND_BYTES = 4 * 2**20
 

@@ -9,8 +9,8 @@ from egress.git.repository import TAGS, Listing, Right, short_ref
 from egress.git.wire import FLUSH, Packets, packet
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
+from egress.policy.parts import OwnRequest
 from egress.policy.request import Request
-from egress.policy.route import OwnRequest
 
 MAX_CREATED = 100_000
 MAX_HAVES = 1000

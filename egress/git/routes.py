@@ -13,8 +13,9 @@ from egress.git.upload import FetchUpload
 from egress.git.wire import AGENT, FLUSH, MAX_PACKET, Packets, packet, side_band
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import Headers, header, without
+from egress.policy.parts import Download, Reply, Upload
 from egress.policy.request import Request
-from egress.policy.route import Download, Reply, Route, Upload
+from egress.policy.route import Route
 from egress.records import PushRecord
 
 TOKEN_USER = b"x-access-token"

@@ -9,8 +9,8 @@ from egress.git.pack import PIECE
 from egress.git.wire import AGENT, MAX_REF, Packets, malformed, packet, ref_too_long, unreadable
 from egress.leaks.inspector import HOLD_PACKED
 from egress.policy.headers import header
+from egress.policy.parts import PartEnd, Upload
 from egress.policy.request import Request
-from egress.policy.route import PartEnd, Upload
 
 MAX_GUNZIPPED = 32 * 2**20
 """git gzips only short requests, never a pack, so more is a compression bomb."""

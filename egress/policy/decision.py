@@ -1,8 +1,9 @@
 """A decision is a value that carries its reason."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from egress.policy.model import Rule
 
@@ -22,6 +23,9 @@ class Reason(StrEnum):
     PACKAGE_NOT_ALLOWED = "package-not-allowed"
     PACKAGE_TOO_NEW = "package-too-new"
     REF_NOT_ALLOWED = "ref-not-allowed"
+    MODEL_NOT_ALLOWED = "model-not-allowed"
+    TOOL_NOT_ALLOWED = "tool-not-allowed"
+    OPERATION_NOT_ALLOWED = "operation-not-allowed"
     LEAK = "leak"
     FOREIGN_CREDENTIAL = "foreign-credential"
     UNINSPECTABLE = "uninspectable"
@@ -58,6 +62,16 @@ class Decision(Struct, frozen=True, kw_only=True):
     def rank(self) -> int:
         """Of two decisions on one request, the one with the lower rank is given."""
         return self.reason.rank if self.reason else len(Reason)
+
+    def under(self, ruled: "Decision") -> "Decision":
+        """A refusal of what `ruled` allowed, with that rule's name if it has none of its own."""
+        if self.rule is not None:
+            return structs.replace(self, matched=self.matched or ruled.matched)
+        return structs.replace(self, rule=ruled.rule, source=ruled.source, matched=ruled.matched)
+
+    def masked(self, mask: Callable[[str], str]) -> "Decision":
+        """Its words quote the request, which may hold a secret."""
+        return structs.replace(self, message=mask(self.message), fix=self.fix and mask(self.fix))
 
     def told(self, what: str = "request", fix_as: str = " {}") -> str:
         """The refusal as the workload reads it. `fix_as` sets the fix off for its client."""

@@ -16,6 +16,7 @@ A `*` anywhere else stands for any text within one label, as in `*-eu.example.co
 """
 
 RuleProtocol = Literal["https", "http", "tcp", "tls"]
+ModelApi = Literal["anthropic", "openai", "gemini"]
 Action = Literal["stop", "block", "redact", "record"]
 
 ACTIONS_BY_STRICTNESS: tuple[Action, ...] = ("stop", "block", "redact", "record")
@@ -30,6 +31,24 @@ ADDONS_RULE = "addons"
 class Rate(Struct, frozen=True):
     requests: int
     seconds: float
+
+
+class McpRule(Struct, frozen=True, kw_only=True):
+    """Tools by name, with `*` for any text. `deny` wins over `ask`, and that over `tools`."""
+
+    tools: tuple[str, ...] | None = None
+    """None: any."""
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+
+
+class GraphqlRule(Struct, frozen=True, kw_only=True):
+    """Root fields by name, where `*` stands for any text."""
+
+    queries: tuple[str, ...] | None = None
+    """None: any."""
+    mutations: tuple[str, ...] = ()
+    subscriptions: tuple[str, ...] = ()
 
 
 class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, weakref=True):
@@ -51,10 +70,38 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, weakref=True):
     ignore: tuple[str, ...] = ()
     tokens_from: tuple[HostPattern, ...] = ()
     """The hosts whose tokens, issued in this run, may be sent under this rule."""
+    api: ModelApi | None = None
+    mcp: McpRule | None = None
+    graphql: GraphqlRule | None = None
     text: str
     """The rule on one line, as the run's policy.yaml has it."""
     source: str
     """`file:line`, or the flag that gave it."""
+
+    @property
+    def body_format(self) -> str | None:
+        """The key by which it decides on bodies. It has at most one."""
+        return "api" if self.api else "mcp" if self.mcp else "graphql" if self.graphql else None
+
+
+class HostedTool(Struct, frozen=True):
+    """A tool that runs at a model's provider."""
+
+    name: str
+    domains: tuple[str, ...] = ()
+    """The only ones that it may reach. Empty: any."""
+
+
+class Models(Struct, frozen=True, kw_only=True):
+    """The policy's `models`, for every rule with `api`."""
+
+    allow: tuple[str, ...] | None = None
+    """Names, where `*` stands for any text. None: any."""
+    hosted_tools: tuple[HostedTool, ...] = ()
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    """US dollars."""
+    source: str = ""
 
 
 class Place(Struct, frozen=True):
@@ -82,6 +129,30 @@ class Origin(Struct, frozen=True):
     """The folder that a command runs in: its policy file's."""
 
 
+class KindSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """What one kind of credential has of its own. The tag is the policy's `kind`."""
+
+    @property
+    def name(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class AwsSettings(KindSettings, frozen=True, kw_only=True, tag="aws"):
+    """The workload signs with dummies, and the gateway signs again."""
+
+
+class OauthSettings(KindSettings, frozen=True, kw_only=True, tag="oauth"):
+    """Egress gets access tokens from an OAuth server, and renews them."""
+
+
+class GithubAppSettings(KindSettings, frozen=True, kw_only=True, tag="github-app"):
+    """Egress gets an installation's tokens with the app's key, and renews them."""
+
+
+class MintedSettings(KindSettings, frozen=True, kw_only=True, tag="minted"):
+    """The workload signs in, and gets dummies for the tokens that are issued."""
+
+
 class Binding(Struct, frozen=True, kw_only=True):
     """An entry of `credentials`."""
 
@@ -90,6 +161,8 @@ class Binding(Struct, frozen=True, kw_only=True):
     ttl: float | None = None
     hosts: tuple[Rule, ...] = ()
     places: tuple[Place, ...] = DEFAULT_PLACES
+    kind: AwsSettings | OauthSettings | GithubAppSettings | MintedSettings | None = None
+    """None: a value that is swapped as it is."""
     source: str = ""
 
     def swaps(self) -> set[tuple[str, Place]]:
@@ -172,6 +245,7 @@ class Repository(Struct, frozen=True, kw_only=True):
     delete: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     allow_forge_api: bool = False
+    pull_requests: bool = False
     credential: str | None = None
     addresses: tuple[str, ...] = ()
     source: str = ""
@@ -248,6 +322,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     deny: tuple[Rule, ...] = ()
     credentials: tuple[Binding, ...] = ()
     leaks: Leaks = Leaks()
+    models: Models = Models()
     registries: tuple[Registry, ...] = ()
     git: tuple[Repository, ...] = ()
     upstream: Upstream = Upstream()

@@ -1,99 +1,19 @@
 """The one interface between the gateway and an entry of `registries` or `git`.
 
-Nothing here does I/O. Any method may raise `Refused`. Before the head has left, that is an
-ordinary refusal; later it cuts the stream, and what was passed to that call goes no further.
+Nothing here does I/O, and any method may raise `Refused`, as in `egress/policy/parts.py`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from egress.policy.body import BodyCheck
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
+from egress.policy.parts import Download, Reply, Upload
 from egress.policy.request import Request
 from egress.records import PackageRecord, PushRecord
-
-
-class Reply(Struct, frozen=True):
-    """An answer that the gateway gives itself."""
-
-    status: int
-    phrase: str
-    headers: Headers
-    body: bytes
-
-
-class PartEnd:
-    """Follows the content of one part of a body, such as a file, which is scanned on its own."""
-
-
-class Location(Struct, frozen=True):
-    """Where a part of a body comes from."""
-
-    words: str = ""
-    """For a refusal. They complete "It is in"."""
-    commit: str | None = None
-    file: str | None = None
-
-
-class OwnRequest(ABC):
-    """A request that the gateway makes for itself, because a decision hangs on the answer."""
-
-    request: Request
-    body: bytes
-
-    @abstractmethod
-    def feed(self, chunk: bytes) -> bool:
-        """Takes more of an answer whose status is 200. False when no more of it is wanted."""
-
-
-class Upload(ABC):
-    """Reads a request's body on its way out. It takes the place of scanning the body as it is."""
-
-    keeps_length: bool = False
-    """Whether it sends on exactly the bytes that it is fed."""
-    ignore: tuple[str, ...] = ()
-    """Formats and fingerprints that are waived in it, besides the policy's own."""
-
-    @abstractmethod
-    def feed(self, chunk: bytes) -> Iterable[bytes | PartEnd]:
-        """The content to scan, unpacked, in pieces of bounded size."""
-
-    @abstractmethod
-    def release(self) -> bytes:
-        """What may go upstream, once all that `feed` gave has been scanned."""
-
-    @abstractmethod
-    def finish(self) -> bytes:
-        """The rest, at the body's end."""
-
-    def location(self) -> Location | None:
-        """Where the part that `feed` is giving is from. None if only its end will tell."""
-        return Location()
-
-    def explain(self, refusal: Decision, fingerprints: Sequence[str]) -> Decision:
-        """The scanner's refusal with this route's own fix. `fingerprints` would waive it."""
-        return refusal
-
-    def own_requests(self) -> Iterable[OwnRequest]:
-        """Made after `finish`, before the rest leaves. Each is over before the next is taken."""
-        return ()
-
-
-class Download(ABC):
-    """Reads a response's body on its way in."""
-
-    rewrites: bool = False
-    """If so, it is fed the body with Content-Encoding undone, and may change its length."""
-
-    @abstractmethod
-    def feed(self, chunk: bytes) -> bytes:
-        """What may go to the client now."""
-
-    @abstractmethod
-    def finish(self) -> Iterable[bytes]:
-        """The rest, at the body's end."""
 
 
 class Route:
@@ -117,6 +37,8 @@ class Route:
     """The registry itself gave this exact URL, so what looks like a token in it is no leak."""
     reads_body: bool = False
     """The decision is not final until the body has been read."""
+    checks: tuple[BodyCheck, ...] = ()
+    """The body is held whole, and each of these must pass it."""
 
     def __init__(self, decision: Decision) -> None:
         self.decision = decision

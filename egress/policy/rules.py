@@ -61,8 +61,10 @@ class Rules:
     """The `allow` and `deny` rules, indexed by host pattern, port, protocol and path."""
 
     def __init__(self, allow: Iterable[Rule], deny: Iterable[Rule]) -> None:
+        allow = tuple(allow)
         self._allow = _index(allow, loose=False)
         self._deny = _index(deny, loose=True)
+        self._on_bodies = _index((rule for rule in allow if rule.body_format), loose=True)
         self._starred = by_domain(self._allow | self._deny)
 
     def denial(self, request: Request) -> Decision | None:
@@ -97,6 +99,27 @@ class Rules:
                     return _refusal(request, groups, methods, path, here)
                 matched |= found
         return _allowed(tuple(matched.values()))
+
+    def on_the_body(self, request: Request) -> list[Rule]:
+        """The rules whose body conditions apply: like `deny`, under any reading of the path.
+
+        Otherwise a wider rule would let `/MCP/` or a GET past the rule for a POST to `/mcp`.
+        """
+        if not self._on_bodies:
+            return []
+        patterns = (*patterns_for(request.host, self._starred), "*")
+        ports = (
+            self._on_bodies[key].get(request.port) for key in patterns if key in self._on_bodies
+        )
+        groups = [group for each in ports if each for group in each.values()]
+        if not groups:
+            return []
+        methods, paths = methods_and_paths(request)
+        loose = dict.fromkeys(chain.from_iterable(map(loose_forms, paths)))
+        here = {id(r): r for group in groups for path in loose for r in group.at(path)}.values()
+        by_method = [r for r in here if not r.methods or not set(methods).isdisjoint(r.methods)]
+        formats = {rule.body_format for rule in by_method}
+        return by_method + [rule for rule in here if rule.body_format not in formats]
 
     def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
         """Decides a connection that is not HTTP. `speaks` is tcp or tls, if that is known."""

@@ -13,8 +13,12 @@ from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import (
     DEFAULT_PLACES,
     Binding,
+    GraphqlRule,
+    HostedTool,
     Leaks,
     Limits,
+    McpRule,
+    Models,
     Origin,
     Pin,
     Policy,
@@ -27,13 +31,15 @@ from egress.policy.model import (
 from egress.policy.normalise import normalise, raw_request_for
 from egress.policy.shorthand import default_port, own_address
 from egress.policy.units import exact_size, format_rate
+from egress.policyfile.kinds import KINDS
 from egress.policyfile.shapes import Setting, suggestion
 from egress.registries import ecosystem_of
 
 if TYPE_CHECKING:
     from egress.registries.ecosystem import Key
 
-_NEED_HTTP = ("methods", "paths", "leaks")
+_BODY_FORMATS = ("api", "mcp", "graphql")
+_NEED_HTTP = ("methods", "paths", "leaks", *_BODY_FORMATS)
 
 
 def build_policy(
@@ -45,6 +51,7 @@ def build_policy(
         allow=_rules(settings.get("allow", ()), allow=True),
         deny=_rules(settings.get("deny", ()), allow=False),
         leaks=_leaks(settings),
+        models=_models(settings),
         registries=_registries(settings.part("registries")),
         git=tuple(map(_repository, settings.get("git", ()))),
         upstream=_upstream(settings.part("upstream")),
@@ -95,6 +102,10 @@ def _rule(entry: Setting, *, allow: bool) -> Rule:
     protocol = entry.get("protocol", "https" if allow else None)
     if protocol in ("tcp", "tls") and (keys := [key for key in _NEED_HTTP if key in entry.value]):
         raise ValueError(f"{protocol} is relayed unread, so this rule cannot have {keys[0]}")
+    if len(formats := [key for key in _BODY_FORMATS if key in entry.value]) > 1:
+        raise ValueError(
+            f"a body cannot be both {formats[0]} and {formats[1]}. Give each a rule with its paths"
+        )
     leaks = entry.part("leaks")
     rule = Rule(
         host=host,
@@ -102,9 +113,11 @@ def _rule(entry: Setting, *, allow: bool) -> Rule:
         protocol=protocol,
         addresses=(own_address(host) if allow else ()) + entry.each("addresses"),
         allow_foreign_credentials=leaks.get("foreign_credentials") == "allow",
+        mcp=McpRule(**entry.part("mcp").bare()) if "mcp" in formats else None,
+        graphql=GraphqlRule(**entry.part("graphql").bare()) if "graphql" in formats else None,
         text="",
         source=entry.node.source,
-        **entry.given("methods", "paths", "max_upload", "max_rate"),
+        **entry.given("methods", "paths", "max_upload", "max_rate", "api"),
         **leaks.given("action", "ignore", "tokens_from"),
     )
     return replace(rule, text=_rule_text(rule, entry, port))
@@ -122,8 +135,28 @@ def _rule_text(rule: Rule, entry: Setting, port: int | None) -> str:
         "max_upload": None if rule.max_upload is None else exact_size(rule.max_upload),
         "max_rate": format_rate(rule.max_rate) if rule.max_rate else None,
         "leaks": dict(sorted(entry.part("leaks").bare().items())),
+        "api": rule.api,
     }
-    return flow({key: value for key, value in keys.items() if value})
+    # Empty, these still say something: `graphql: {}` allows no mutation, `tools: []` no tool.
+    bodies = {k: dict(sorted(v.items())) for k, v in entry.given("mcp", "graphql").items()}
+    return flow({key: value for key, value in keys.items() if value} | bodies)
+
+
+def _models(settings: Setting) -> Models:
+    if "models" not in settings.value:
+        return Models()
+    models = settings.part("models")
+    tools = (
+        HostedTool(each.value)
+        if isinstance(each.value, str)
+        else HostedTool(each.get("name"), each.each("domains"))
+        for each in models.get("hosted_tools", ())
+    )
+    return Models(
+        hosted_tools=tuple(dict.fromkeys(tools)),
+        source=models.node.source,
+        **models.given("allow", "max_tokens", "max_cost"),
+    )
 
 
 def _binding(name: str, entry: Setting) -> Binding:
@@ -137,7 +170,7 @@ def _binding(name: str, entry: Setting) -> Binding:
             raise EgressError(
                 f"{rule.source}: a dummy is swapped only over HTTPS, never over {rule.protocol}."
             )
-    return Binding(
+    binding = Binding(
         name=name,
         origin=replace(origin, folder=entry.get("folder", origin.folder)),
         ttl=entry.get("ttl"),
@@ -145,6 +178,12 @@ def _binding(name: str, entry: Setting) -> Binding:
         places=entry.each("in") or DEFAULT_PLACES,
         source=entry.node.source,
     )
+    kind = KINDS.get(entry.get("kind"))
+    for key in entry.value:
+        owners = [name for name, each in KINDS.items() if key in each.keys]
+        if owners and entry.get("kind") not in owners:
+            raise entry.part(key).node.error(f"{key} goes with `kind: {owners[0]}` only.")
+    return kind.build(binding, entry) if kind else binding
 
 
 def _leaks(settings: Setting) -> Leaks:
@@ -261,7 +300,7 @@ def _repository(entry: Setting) -> Repository:
         ignore=entry.part("leaks").each("ignore"),
         allow_forge_api=entry.get("forge_api") == "allow",
         source=entry.node.source,
-        **entry.given("push", "force", "delete", "credential", "addresses"),
+        **entry.given("push", "force", "delete", "pull_requests", "credential", "addresses"),
     )
     _parsed(ListedRepository, repository, entry)
     return repository

@@ -11,6 +11,7 @@ from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import (
     DEFAULT_PLACES,
     Binding,
+    Models,
     Policy,
     Registry,
     Repository,
@@ -19,6 +20,7 @@ from egress.policy.model import (
     Upstream,
 )
 from egress.policy.units import exact_size, format_duration
+from egress.policyfile.kinds import KINDS
 from egress.records import MASK
 from egress.registries import ecosystem_of
 
@@ -48,6 +50,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("deny", map(_rule, policy.deny)),
         *_under("credentials", (line for each in bindings for line in _binding(each))),
         *_under("leaks", _lines(leaks)),
+        *_under("models", _lines(models_keys(policy.models))),
         *_under("registries", _registries(policy)),
         *_under("git", map(_repository, policy.git)),
         *_under("upstream", _lines(_upstream(policy.upstream))),
@@ -78,6 +81,20 @@ def _rule(rule: Rule) -> str:
     return f"- {rule.text if rule.text.startswith('{') else flow(rule.text)}{_from(rule.source)}"
 
 
+def models_keys(models: Models) -> Keys:
+    tools: list[Value] = [
+        {"name": tool.name, "domains": tool.domains} if tool.domains else tool.name
+        for tool in models.hosted_tools
+    ]
+    cost = models.max_cost and f"{models.max_cost:.9f}".rstrip("0").rstrip(".")
+    return {
+        "allow": models.allow,
+        "hosted_tools": tools,
+        "max_tokens": models.max_tokens,
+        "max_cost": cost,
+    }
+
+
 def _masked(binding: Binding, secrets: Collection[Secret]) -> Binding:
     if binding.origin.kind != "command":
         return binding
@@ -105,6 +122,8 @@ def _binding(binding: Binding) -> list[str]:
         "ttl": format_duration(binding.ttl) if binding.ttl else None,
         "in": [f"{place.kind}:{place.name}" for place in places],
     }
+    if kind := binding.kind:
+        keys = {"kind": kind.name, **keys, **KINDS[kind.name].dump(binding)}
     return _under(flow(binding.name), _lines(keys) + _under("hosts", map(_rule, binding.hosts)))
 
 
@@ -161,6 +180,7 @@ def _repository(repository: Repository) -> str:
         "delete": repository.delete,
         "leaks": _given({"ignore": repository.ignore}),
         "forge_api": "allow" if repository.allow_forge_api else None,
+        "pull_requests": repository.pull_requests,
         "credential": repository.credential,
         "addresses": repository.addresses,
     }

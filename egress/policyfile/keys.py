@@ -1,11 +1,12 @@
 """Every key of a policy, with its shape and meaning. The reader and the schema both use it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
-from egress.policy.model import ACTIONS_BY_STRICTNESS
+from egress.policy.model import ACTIONS_BY_STRICTNESS, ModelApi
 from egress.policy.units import parse_duration, parse_size
 from egress.policyfile import values
+from egress.policyfile.kinds import KINDS
 from egress.policyfile.nodes import Node
 from egress.policyfile.shapes import Fields, ListOf, Named, OneOrMore, Schema, Setting, Shape
 from egress.registries import ECOSYSTEMS, ecosystem_of
@@ -45,6 +46,19 @@ _MATCH: Keys = {
     ),
 }
 _NARROW_RULE = Fields(_MATCH, required="host", short=values.shorthand(allow=False), title="rule")
+_MCP: Keys = {
+    "tools": (ListOf(values.NAME_PATTERN), "Only these tools. Without it, any."),
+    "deny": (ListOf(values.NAME_PATTERN), "Never these tools."),
+    "ask": (ListOf(values.NAME_PATTERN), "Tools for which a person approves each call."),
+}
+_GRAPHQL: Keys = {
+    "queries": (
+        ListOf(values.FIELD_PATTERN),
+        "Only these root fields of a query. Without it, any.",
+    ),
+    "mutations": (ListOf(values.FIELD_PATTERN), "Root fields of a mutation. None by default."),
+    "subscriptions": (ListOf(values.FIELD_PATTERN), "Those of a subscription. None by default."),
+}
 _ALLOW_RULE = Fields(
     {
         **_MATCH,
@@ -52,14 +66,34 @@ _ALLOW_RULE = Fields(
         "max_upload": (values.SIZE, "All that a run may send under this rule, such as 1MB."),
         "max_rate": (values.RATE, "How often, such as 60/min."),
         "leaks": (Fields(_LEAK_HANDLING | _TOKENS_FROM), "How findings are handled here."),
+        "api": (values.one_of(*get_args(ModelApi)), "It is this model API, so `models` applies."),
+        "mcp": (Fields(_MCP), "It is an MCP server, whose tools are decided by name."),
+        "graphql": (Fields(_GRAPHQL), "It is a GraphQL API, decided by root field."),
     },
     required="host",
     short=values.shorthand(allow=True),
     title="allow-rule",
 )
 
+_HOSTED_TOOL = Fields(
+    {
+        "name": (values.NAME_PATTERN, "Such as web_search or web_fetch."),
+        "domains": (ListOf(values.HOST, narrows=True), "Only these, with their subdomains."),
+    },
+    required="name",
+    short=values.NAME_PATTERN,
+    title="hosted-tool",
+)
+_MODELS: Keys = {
+    "allow": (ListOf(values.NAME_PATTERN, narrows=True), "Only these models. Without it, any."),
+    "hosted_tools": (ListOf(_HOSTED_TOOL), "The provider's tools that may reach outside."),
+    "max_tokens": (values.COUNT, "Tokens in and out, for the run."),
+    "max_cost": (values.DOLLARS, "US dollars, for the run."),
+}
+
 _BINDING = Fields(
     {
+        "kind": (values.one_of(*KINDS), "How it is signed or minted. Without it, it is swapped."),
         "from": (values.SECRET_ORIGIN, "env:NAME (the default), file:PATH or command:COMMAND."),
         "ttl": (values.above_zero(parse_duration), "How often the command is run again."),
         "folder": (values.FILE, "Where the command runs. The default is this file's folder."),
@@ -68,6 +102,7 @@ _BINDING = Fields(
             ListOf(values.PLACE, narrows=True),
             "header:NAME, query:NAME, field:NAME, message:FIELD or path:/PATTERN{}.",
         ),
+        **{key: shape for kind in KINDS.values() for key, shape in kind.keys.items()},
     }
 )
 
@@ -148,6 +183,7 @@ _REPOSITORY = Fields(
             values.one_of("allow", "block"),
             "Whether an allow rule may let the forge's API write to this repository.",
         ),
+        "pull_requests": (values.TRUTH, "Whether it may open pull requests from `push` branches."),
         "credential": _CREDENTIAL,
         "addresses": _ADDRESSES,
     },
@@ -216,6 +252,7 @@ POLICY = Fields(
         "include": (ListOf(values.TEXT), "Presets, policy files and one-host-a-line files."),
         "credentials": (Named(values.NAME, _BINDING), "Secrets that it gets only a dummy of."),
         "leaks": (Fields(_LEAKS), "What else must not leave, and what happens if it tries."),
+        "models": (Fields(_MODELS), "The models, hosted tools and caps for every rule with `api`."),
         "registries": (_Registries(), "Package registries, for downloads only."),
         "git": (ListOf(_REPOSITORY), "Repositories that it may fetch, and where it may push."),
         "upstream": (Fields(_UPSTREAM), "How the gateway reaches the outside."),

@@ -305,3 +305,10 @@ _decimal = matching(r"[0-9]{0,6}\.?[0-9]{1,6}", "it is a number, such as 2 or 0.
 _whole = matching(r"[0-9]{1,9}", "it is a whole number")
 CPUS = above_zero(lambda text: float(_decimal(text)))
 COUNT = above_zero(lambda text: int(_whole(text)))
+DOLLARS = above_zero(lambda text: float(_decimal(text.removeprefix("$"))))
+NAME_PATTERN = plain(
+    matching(r"[^\s,]{1,200}", "give one name in each entry, with * for any text"), _NUMBER_OR_TEXT
+)
+FIELD_PATTERN = plain(
+    matching(r"[A-Za-z_*][A-Za-z0-9_*]*", "give a root field, such as addComment")
+)

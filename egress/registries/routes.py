@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers, header, replaced, without
+from egress.policy.parts import Download
 from egress.policy.request import Request
-from egress.policy.route import Download, Route
+from egress.policy.route import Route
 from egress.records import PackageRecord
 from egress.registries.hashes import algorithms_of
 from egress.registries.links import resolve, target_of

@@ -60,6 +60,7 @@ def test_a_new_line_of_each_event_fits_the_schema():
     run = Recording(start={"addons": (ADDON,)}).everything_in("text.test")
     run.log.write("connection", id=9, decision="allow", protocol="tls", unused=True)
     run.log.write("finding", id=9, findings=[found()])
+    run.log.write("call", id=9, call={"api": "openai", "model": "gpt-5"})
     run.log.tick()
     run.seal()
     assert {line["event"] for line in run.records()} == KINDS.keys()

@@ -16,7 +16,7 @@ from egress.git.wire import FLUSH, packet, side_band
 from egress.policy.decision import Reason, Refused, refuse
 from egress.policy.model import Repository
 from egress.policy.normalise import request_for
-from egress.policy.route import PartEnd
+from egress.policy.parts import PartEnd
 
 URL = "https://git.example.com/acme/shop"
 ZERO, ONE = "0" * 40, "1" * 40

@@ -16,7 +16,7 @@ from egress.policyfile.keys import policy_schema
 from egress.policyfile.load import load_policy, policy_from, preset_names, preset_path
 
 V1 = Path(__file__).parent / "fixtures/v1"
-FIXTURES = (V1 / "policy.yaml", V1 / "more-keys.yaml")
+FIXTURES = [path for path in sorted(V1.glob("*.yaml")) if path.name != "team.yaml"]
 SCHEMA = json.loads(files("egress.policyfile").joinpath("policy.schema.json").read_text())
 
 

@@ -16,8 +16,9 @@ from egress.git.upload import GitUpload
 from egress.git.wire import malformed, unreadable
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers
+from egress.policy.parts import Download, Reply, Upload
 from egress.policy.request import Request
-from egress.policy.route import Download, Reply, Route, Upload
+from egress.policy.route import Route
 
 MAX_CALL = 8 * 2**20
 """Of a call, and of the answer to a batch. git-lfs asks about 100 objects at a time."""

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from egress.git.wire import MAX_REF
 from egress.policy.decision import Decision
-from egress.policy.route import Reply
+from egress.policy.parts import Reply
 
 MEDIA_TYPE = b"application/vnd.git-lfs+json"
 AGENT = b"git-lfs/3.0-egress"

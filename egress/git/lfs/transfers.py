@@ -24,8 +24,9 @@ from egress.git.wire import malformed
 from egress.policy.decision import Decision, Reason
 from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.normalise import request_for
+from egress.policy.parts import Download, Location, Reply, Upload
 from egress.policy.request import Request
-from egress.policy.route import Download, Location, Reply, Route, Upload
+from egress.policy.route import Route
 
 MAX_OFFERS = 20_000
 """The oldest are forgotten. git-lfs then asks again."""

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from egress.compression import CompressionError, Decompressor
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import Headers
-from egress.policy.route import Download
+from egress.policy.parts import Download
 from egress.registries.apt.versions import VERSION
 from egress.registries.registry import uphold
 from egress.registries.routes import PackageFile

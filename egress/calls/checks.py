@@ -1,0 +1,54 @@
+"""Which checks the `allow` rules put on a request's body, and their joint verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct, structs
+
+from egress.policy.body import BodyCheck, Sent, Verdict
+from egress.policy.decision import Decision, Refused
+from egress.policy.headers import without
+from egress.policy.model import Models, Rule
+from egress.policy.request import Request
+from egress.records import Call
+
+
+class Context(Struct, frozen=True):
+    """What a check may need of the rest of the policy."""
+
+    models: Models
+    decide: Callable[[Request], Decision]
+    """Whether the workload could have made this request itself."""
+
+
+def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]:
+    """Each format is imported here, on first use: most runs have none."""
+    checks: list[BodyCheck] = []
+    # `api` goes here.
+
+    # `mcp` goes here.
+
+    # `graphql` goes here.
+    return tuple(checks)
+
+
+def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
+    """It passes only if every check passes it. Each sees what the one before would send."""
+    calls: dict[Call, None] = {}
+    body = None
+    for check in checks:
+        try:
+            verdict = check.decide(sent)
+        except Refused as refused:
+            verdict = Verdict(refusal=refused.decision)
+        if verdict.refusal:
+            return structs.replace(verdict, calls=tuple(dict.fromkeys(verdict.calls) | calls))
+        calls |= dict.fromkeys(verdict.calls)
+        if verdict.body is not None:
+            body = verdict.body
+            sent = Sent(unpacked(sent.request), body, is_message=sent.is_message)
+    return Verdict(calls=tuple(calls), body=body)
+
+
+def unpacked(request: Request) -> Request:
+    """The head for a body that a check has replaced."""
+    return structs.replace(request, headers=without(request.headers, (b"content-encoding",)))

@@ -1,0 +1,94 @@
+"""The step "decide on the body", for a request and for each message of its WebSocket."""
+
+from egress.calls.checks import decide_on_body
+from egress.gateway.request_body import RequestBody
+from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop
+from egress.gateway.upload_scan import MakeRequest
+from egress.policy.body import Sent, Verdict, unreadable
+from egress.policy.decision import Decision, Refused
+from egress.policy.headers import header
+from egress.policy.request import Request
+from egress.policy.route import Route
+from egress.records import Call
+
+MAX_LOOKUPS = 4
+"""Requests that the gateway makes to decide on one body."""
+
+
+class Calls:
+    """What one request asks for, under its route's checks. A refusal is put in the route."""
+
+    def __init__(self, route: Route, make_request: MakeRequest) -> None:
+        self.route = route
+        self._by_rules = route.decision
+        self._make_request = make_request
+        self._verdict = Verdict()
+        self._decided: Sent | None = None
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return self._verdict.calls
+
+    async def decide(self, body: RequestBody) -> None:
+        """Before the scan, so that a refused body is still scanned and a replaced one is too."""
+        try:
+            await body.hold_whole()
+        except Refused as refused:
+            self._verdict = Verdict(refusal=refused.decision)
+        else:
+            self._decided = Sent(body.request, body.held)
+            self._verdict = await self._verdict_on(self._decided)
+        if self._verdict.body is not None:
+            body.replace(self._verdict.body)
+        self._decided = Sent(body.request, body.held)  # Lets go of what was parsed.
+        refusal = self._verdict.refusal
+        self.route.decision = self._named(refusal) if refusal else self._by_rules
+
+    async def settle(self, body: RequestBody) -> bool:
+        """After a clean scan: finds out what the verdict hangs on. True if it was made anew."""
+        made_anew = False
+        for _ in range(MAX_LOOKUPS):
+            if not self._verdict.lookup:
+                break
+            if failure := await self._make_request(self._verdict.lookup):
+                raise failure
+            await self.decide(body)
+            made_anew = True
+        return made_anew
+
+    async def confirm(self, request: Request, body: bytes) -> None:
+        """What leaves is what was decided on: a redaction could have taken out a limit."""
+        decided, self._decided = self._decided, None
+        if self.route.decision.allowed and decided:
+            await self._decide_again(decided, Sent(request, body))
+
+    async def decide_message(self, request: Request, data: bytes) -> bytes:
+        """The message as it may go on to the scan. Raises Refused."""
+        self._verdict = verdict = await self._verdict_on(Sent(request, data, is_message=True))
+        if verdict.refusal:
+            raise Refused(self._named(verdict.refusal))
+        return data if verdict.body is None else verdict.body
+
+    async def confirm_message(self, request: Request, decided: bytes, scanned: bytes) -> None:
+        before, after = (Sent(request, data, is_message=True) for data in (decided, scanned))
+        await self._decide_again(before, after)
+
+    def last_message(self, decision: Decision) -> bytes | None:
+        return next(filter(None, (each.last_message(decision) for each in self.route.checks)), None)
+
+    async def _decide_again(self, decided: Sent, leaving: Sent) -> None:
+        if (decided.request, decided.body) == (leaving.request, leaving.body):
+            return
+        self._verdict = verdict = await self._verdict_on(leaving)
+        if verdict.refusal:
+            raise Refused(self._named(verdict.refusal))
+        if verdict.body is not None:
+            raise unreadable("a redaction would change what it asks for")
+
+    async def _verdict_on(self, sent: Sent) -> Verdict:
+        packed = bool(header(sent.request.headers, b"content-encoding"))
+        work = len(sent.body) + len(sent.request.query) + packed * MAX_INLINE_SCAN
+        return await off_loop(work, lambda: decide_on_body(self.route.checks, sent))
+
+    def _named(self, refusal: Decision) -> Decision:
+        return refusal.under(self._by_rules)

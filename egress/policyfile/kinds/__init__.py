@@ -1,0 +1,9 @@
+"""The kinds of credential, as a policy writes them: one file each, and one line in `KINDS`."""
+
+from egress.policyfile.kinds.kind import CredentialKind
+
+KINDS: dict[str, CredentialKind] = {
+    # aws
+    # oauth, github-app
+    # minted
+}
