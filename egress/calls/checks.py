@@ -23,7 +23,10 @@ class Context(Struct, frozen=True):
 def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]:
     """Each format is imported here, on first use: most runs have none."""
     checks: list[BodyCheck] = []
-    # `api` goes here.
+    for api in dict.fromkeys(rule.api for rule in rules if rule.api):
+        from egress.calls.models.check import ModelCheck
+
+        checks.append(ModelCheck(api))
 
     # `mcp` goes here.
 
