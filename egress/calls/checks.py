@@ -30,7 +30,10 @@ def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]
 
     # `mcp` goes here.
 
-    # `graphql` goes here.
+    if graphql := [rule for rule in rules if rule.graphql]:
+        from egress.calls.graphql.check import GraphqlCheck
+
+        checks.append(GraphqlCheck(graphql))
     return tuple(checks)
 
 

@@ -62,14 +62,19 @@ class Sent:
             raise unreadable(str(error)) from None
         return b"".join(pieces)
 
+    @property
+    def utf8(self) -> bytes:
+        """`data`, unless a server would be told to read it in another charset. Raises Refused."""
+        kind = b"" if self.is_message else header(self.request.headers, b"content-type") or b""
+        for charset in kind.lower().replace(b" ", b"").split(b"charset=")[1:]:
+            if charset.split(b";")[0].strip(b'"') not in (b"utf-8", b"utf8", b"us-ascii"):
+                raise unreadable("its Content-Type names a charset other than UTF-8")
+        return self.data
+
     @cached_property
     def json(self) -> Any:
         """Shared by all checks, so none may change it. Raises Refused."""
-        kind = b"" if self.is_message else header(self.request.headers, b"content-type") or b""
-        for charset in kind.lower().replace(b" ", b"").split(b"charset=")[1:]:
-            if charset.split(b";")[0].strip(b'"') not in (b"utf-8", b"utf8"):
-                raise unreadable("its Content-Type names a charset other than UTF-8")
-        return read_json(self.data)
+        return read_json(self.utf8)
 
 
 def read_json(data: bytes) -> Any:

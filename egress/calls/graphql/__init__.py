@@ -1,0 +1,1 @@
+"""GraphQL: finding a request's documents, reading their operations, and deciding by root field."""

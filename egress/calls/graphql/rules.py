@@ -1,0 +1,31 @@
+"""Whether the rules allow one root field. It needs no parser, so `replay` can use it too."""
+
+from collections.abc import Iterable
+
+from egress.policy.decision import Decision, Reason
+from egress.policy.inline_yaml import flow
+from egress.policy.model import Rule
+from egress.policy.names import is_listed
+from egress.records import Call
+
+KEYS = {"query": "queries", "mutation": "mutations", "subscription": "subscriptions"}
+"""The policy's key for each kind of operation."""
+ALWAYS_ALLOWED = "__typename"
+"""Clients add it to every selection, and it runs nothing."""
+
+
+def refusal_of(call: Call, rules: Iterable[Rule]) -> Decision | None:
+    name, key = call.operation or "", KEYS[call.kind or "query"]
+    for rule in rules:
+        listed = getattr(rule.graphql, key, None)
+        if listed is None or name == ALWAYS_ALLOWED or is_listed(name, listed):
+            continue
+        # Every matching rule applies, so a further rule would not help.
+        return Decision(
+            reason=Reason.OPERATION_NOT_ALLOWED,
+            message=f"the {call.kind} {name} is not among the {key} of the rule at {rule.source}.",
+            fix=f"graphql: {flow({key: [*listed, name]})}",
+            rule=rule.text,
+            source=rule.source,
+        )
+    return None
