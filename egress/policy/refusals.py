@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from egress.policy.addresses import is_forbidden, is_loopback
 from egress.policy.decision import Decision, Reason
 from egress.policy.headers import header
 from egress.policy.hosts import bracketed, is_address
 from egress.policy.inline_yaml import Value, flow
-from egress.policy.model import DOCKER_HOST, Host, Rule
+from egress.policy.model import DOCKER_HOST, GraphqlRule, Host, McpRule, Rule
 from egress.policy.paths import readings
 from egress.policy.request import Request
 
@@ -121,6 +121,19 @@ def allow_request(request: Request, methods: list[str]) -> str | None:
         rule["protocol"] = "http"
     path = _SPECIAL.sub(lambda match: f"%{ord(match[0]):02X}", request.path)
     return f"allow: {flow([rule | {'methods': methods, 'paths': [path]}])}"
+
+
+def changed_rule(rule: Rule, conditions: McpRule | GraphqlRule) -> str:
+    """The fix for a refusal by a rule's `mcp` or `graphql`: no further rule would lift it."""
+    key = f", {rule.body_format}: "
+    line = f"allow: [{rule.text.rpartition(key)[0]}{key}{flow(body_keys(conditions))}}}]"
+    return f"{line}  # in place of the rule at {rule.source}"
+
+
+def body_keys(conditions: McpRule | GraphqlRule) -> dict[str, Value]:
+    """As a policy has them, without the defaults."""
+    defaults = asdict(type(conditions)())
+    return {key: names for key, names in asdict(conditions).items() if names != defaults[key]}
 
 
 def _some(items: Iterable[object]) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from egress.policy.decision import Decision, Reason
-from egress.policy.inline_yaml import flow
 from egress.policy.model import Rule
 from egress.policy.names import is_listed
+from egress.policy.refusals import changed_rule
 from egress.records import Call
 
 KEYS = {"query": "queries", "mutation": "mutations", "subscription": "subscriptions"}
@@ -20,11 +22,11 @@ def refusal_of(call: Call, rules: Iterable[Rule]) -> Decision | None:
         listed = getattr(rule.graphql, key, None)
         if listed is None or name == ALWAYS_ALLOWED or is_listed(name, listed):
             continue
-        # Every matching rule applies, so a further rule would not help.
+        assert rule.graphql
         return Decision(
             reason=Reason.OPERATION_NOT_ALLOWED,
-            message=f"the {call.kind} {name} is not among the {key} of the rule at {rule.source}.",
-            fix=f"graphql: {flow({key: [*listed, name]})}",
+            message=f"the {call.kind} {name} is not among the {key} that the rule allows.",
+            fix=changed_rule(rule, structs.replace(rule.graphql, **{key: (*listed, name)})),
             rule=rule.text,
             source=rule.source,
         )
