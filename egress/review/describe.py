@@ -8,6 +8,7 @@ from egress.policy.model import PublishedPort
 from egress.policy.units import format_size
 from egress.records import (
     AddonScript,
+    CallRecord,
     Cut,
     DecisionRecord,
     DnsRecord,
@@ -46,7 +47,8 @@ def verdict(entry: Entry) -> str:
     return "cut" if entry.response.reason else "failed" if entry.response.error else "allowed"
 
 
-def subject(entry: Entry, *, query: bool = True) -> str:
+def subject(entry: Entry, *, query: bool | str = True) -> str:
+    """A text for `query` stands in its place."""
     match record := entry.record:
         case StartRecord():
             return workload(record)
@@ -68,7 +70,11 @@ def subject(entry: Entry, *, query: bool = True) -> str:
             return "a damaged line; run `egress verify`"
         case FindingRecord() | ResponseRecord() if entry.attempt is None:
             return f"attempt {record.id}"
-    return text.attempt(entry.attempt, query=query)
+        case CallRecord() if entry.attempt is None:
+            return f"attempt {record.id} ({text.calls(record.calls)})"
+    what = text.attempt(entry.attempt, query=query is True)
+    what += query if isinstance(query, str) else ""
+    return f"{what} ({text.calls(calls)})" if (calls := entry.calls) else what
 
 
 def workload(start: StartRecord) -> str:

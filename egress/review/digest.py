@@ -11,6 +11,8 @@ from egress.audit.links import Link, check_link
 from egress.audit.verify import Verdict, Verification
 from egress.records import (
     OTHER_HOSTS,
+    Call,
+    CallRecord,
     ConnectionRecord,
     DnsRecord,
     EndRecord,
@@ -28,7 +30,7 @@ from egress.review.timeline import Timeline
 
 MOST_HOSTS = 20_000
 MOST_LISTED = 2000
-"""Of packages, of pushes, and of pairs of a credential and a host."""
+"""Of packages, of pushes, and of pairs of a host and a credential or a call."""
 LONGEST_TEXT = 400
 LONGEST_DETAIL = 1200
 """For a leak, whose findings are each spelled out."""
@@ -79,7 +81,7 @@ class Groups:
             group = self._new_or_coarser(key, entry)
         elif group.query and group.query != entry.request.query:
             group.query = None
-            group.subject = _short(describe.subject(entry, query=False) + "?(several queries)")
+            group.subject = _short(describe.subject(entry, query="?(several queries)"))
         group.count += entry.count
         if record.time > group.last:
             group.last = record.time
@@ -141,6 +143,16 @@ class HostTraffic(Traffic, kw_only=True, gc=False):
     """Downloads under a plain rule, which may have been packages."""
 
 
+class Asked(Struct, gc=False):
+    """How often one model, tool or operation was asked for at one host."""
+
+    host: str
+    api: str
+    what: str
+    allowed: int = 0
+    refused: int = 0
+
+
 class DigestedRun(Struct):
     folder: RunFolder
     start: StartRecord
@@ -177,6 +189,7 @@ class Digest:
         self._downloads: dict[PackageRecord, None] = {}
         self._pushed: deque[int] = deque(maxlen=MOST_LISTED)
         """The ids of the latest `push` records, which come before their requests end."""
+        self._asked: dict[tuple[str | None, str, str], Asked] = {}
         self._hosts: dict[str, HostTraffic] = {}
         for folder in folders:
             self._read(folder, trusted)
@@ -188,6 +201,9 @@ class Digest:
 
     def hosts(self) -> list[HostTraffic]:
         return sorted(self._hosts.values(), key=lambda host: (-host.bytes_up, host.host))
+
+    def asked(self) -> list[Asked]:
+        return sorted(self._asked.values(), key=lambda each: (each.host, each.api, each.what))
 
     def groups(self, *verdicts: str) -> list[Group]:
         tables = [each for each in self.tables.values() if not verdicts or each.verdict in verdicts]
@@ -228,6 +244,8 @@ class Digest:
                     self.in_pieces |= any(found.is_piece for found in entry.findings)
                 if entry.refused:
                     self.refusals += entry.count
+            for call in entry.calls:
+                self._count_call(entry, call)
             if entry.ignored:
                 self.ignored += entry.count
             for lane in _lanes(entry):
@@ -262,6 +280,17 @@ class Digest:
         for name in entry.credentials:
             known = (name, traffic.host) in self.credentials or len(self.credentials) < MOST_LISTED
             self.credentials[name, traffic.host if known else OTHER_HOSTS] += entry.count
+
+    def _count_call(self, entry: Entry, call: Call) -> None:
+        key = entry.host, _short(call.api), _short(text.call(call))
+        if key not in self._asked and len(self._asked) >= MOST_LISTED:
+            self.unlisted["call"] += 1
+            return
+        asked = self._asked.setdefault(key, Asked(entry.host or "(no host)", *key[1:]))
+        # A WebSocket's messages that left have entries of their own.
+        left = isinstance(entry.record, CallRecord) or (entry.let_out and entry.record.calls)
+        asked.allowed += entry.count if left else 0
+        asked.refused += 0 if left else entry.count
 
     def _host(self, name: str) -> HostTraffic:
         traffic = self._hosts.get(name)
@@ -312,7 +341,10 @@ def _row_key(entry: Entry) -> object:
             (entry.request.method, entry.request.path, entry.credentials),
             response and (response.status, response.reason, response.error, response.notice),
             entry.all_findings,
+            tuple(entry.calls),
         )
+    if isinstance(record, CallRecord):
+        return record.run, entry.host, tuple(record.calls)
     if isinstance(record, DnsRecord) and record.host is not None:
         return record.run, record.type, record.host, entry.all_findings
     if isinstance(record, PackageRecord):

@@ -12,6 +12,8 @@ from egress.audit.folder import RunFolder
 from egress.audit.reader import DAMAGED, parsed, read_lines
 from egress.records import (
     AttemptRecord,
+    Call,
+    CallRecord,
     CheckpointRecord,
     ConnectionRecord,
     DecisionRecord,
@@ -49,7 +51,7 @@ class Entry(Struct, gc=False):
     line: bytes
     record: Record
     attempt: AttemptRecord | None = None
-    """The record itself if it is an attempt. For a package, a push or a finding, its request."""
+    """The record itself if it is an attempt. Of a package, push, call or finding, its request."""
     count: int = 1
     """How many attempts it stands for."""
     findings: tuple[Finding, ...] = ()
@@ -82,6 +84,11 @@ class Entry(Struct, gc=False):
     @property
     def all_findings(self) -> tuple[Finding, ...]:
         return self.findings + self.ignored
+
+    @property
+    def calls(self) -> list[Call]:
+        """What it asked for. Of a WebSocket, the message that was refused: others are entries."""
+        return self.record.calls + (self.response.calls if self.response else [])
 
     @property
     def request(self) -> RequestRecord:
@@ -195,7 +202,7 @@ class Joiner:
             case FindingRecord():
                 entry.attempt = self._request(record.id)
                 entry.add(record.findings)
-            case PackageRecord() | PushRecord():
+            case PackageRecord() | PushRecord() | CallRecord():
                 entry.attempt = self._request(record.id)
             case AttemptRecord():
                 entry.attempt, entry.count = record, record.count

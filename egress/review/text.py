@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from egress.records import AttemptRecord, DecisionRecord, DnsRecord, Finding, RequestRecord
+from egress.records import AttemptRecord, Call, DecisionRecord, DnsRecord, Finding, RequestRecord
 
 OUTCOMES = ("sent", "redacted", "blocked", "ignored")
 
@@ -96,6 +96,20 @@ def attempt(record: AttemptRecord | None, *, query: bool = True) -> str:
         case DecisionRecord():
             return url(record, query=query)
     return "unknown://(no host)"
+
+
+def call(asked: Call) -> str:
+    """What a body asked for. Not yet safe to print."""
+    if asked.tool:
+        return f"{'tool' if asked.api == 'mcp' else 'hosted tool'} {asked.tool}"
+    if asked.model:
+        return f"model {asked.model}"
+    return " ".join(filter(None, (asked.kind or asked.api.replace("_", " "), asked.operation)))
+
+
+def calls(asked: Sequence[Call], most: int = 5) -> str:
+    more = f" and {len(asked) - most:,} more" if asked[most:] else ""
+    return ", ".join(map(call, asked[:most])) + more
 
 
 def finding(found: Finding) -> str:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from operator import attrgetter
 from typing import TextIO
 
@@ -16,6 +17,10 @@ _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 def _fields(record: str, *names: str) -> dict[str, Callable[[Entry], object]]:
     """Of an entry's `record` or its `last`. A column is empty for events that lack its field."""
     return {name: attrgetter(f"{record}.{name}") for name in names}
+
+
+def _of_calls(field: str, entry: Entry) -> str:
+    return " ".join(dict.fromkeys(filter(None, (getattr(call, field) for call in entry.calls))))
 
 
 COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -36,6 +41,7 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "unused": lambda entry: "true" if isinstance(entry, Decided) and entry.unused else None,
     "sandbox": lambda e: e.record.name if isinstance(e.record, StartRecord) else None,
     **_fields("record", "previous", "previous_sha256"),
+    **{name: partial(_of_calls, name) for name in ("api", "model", "tool", "operation")},
 }
 
 

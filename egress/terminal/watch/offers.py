@@ -22,6 +22,7 @@ _BY_A_RULE = {
     Reason.PATH_NOT_ALLOWED,
 }
 _REGISTRY = "No grant lifts a registry's rules."
+_BODY = "No grant lifts a rule on what a request asks for."
 _WHY_NOT: dict[str | None, str] = {
     Reason.DENIED_BY_RULE: "No grant lifts a deny rule, or a script's refusal.",
     Reason.PROTOCOL_NOT_ALLOWED: "No grant adds a protocol: a host's port has one, and UDP none.",
@@ -30,6 +31,9 @@ _WHY_NOT: dict[str | None, str] = {
     Reason.PACKAGE_TOO_NEW: _REGISTRY,
     Reason.HASH_MISMATCH: _REGISTRY,
     Reason.REF_NOT_ALLOWED: "No grant lifts a repository's rules.",
+    Reason.MODEL_NOT_ALLOWED: _BODY,
+    Reason.TOOL_NOT_ALLOWED: _BODY,
+    Reason.OPERATION_NOT_ALLOWED: _BODY,
     Reason.LEAK: "No grant lets a secret out.",
     Reason.FOREIGN_CREDENTIAL: "No grant lets someone else's credential out.",
     Reason.UNINSPECTABLE: "No grant lets out what cannot be scanned.",
