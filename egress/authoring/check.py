@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from egress.errors import EgressError
 from egress.judge import Judge
+from egress.launch.kinds import provider_for
 from egress.launch.prepare import read_script
 from egress.launch.protected_files import ProtectedData
-from egress.launch.sources import read_secret, read_to_protect
+from egress.launch.sources import read_to_protect
 from egress.leaks.protected.entries import PART, left_out
 from egress.policy.hosts import (
     domain_of,
@@ -182,11 +183,10 @@ def _repository(repository: Repository) -> str:
 
 def _missing(policy: Policy) -> Iterator[str]:
     for binding in policy.credentials:
-        if binding.origin.kind != "command":
-            try:
-                read_secret(binding.origin, binding.name)
-            except EgressError as error:
-                yield str(error)
+        try:
+            provider_for(binding, policy).check()
+        except EgressError as error:
+            yield str(error)
     paths = [("upstream.ca", path) for path in policy.upstream.ca]
     paths += [("addons", path) for path in policy.addons]
     paths += [("sandbox.mounts", mount.source) for mount in policy.sandbox.mounts]

@@ -74,8 +74,9 @@ class Finish(Struct, frozen=True, tag=True):
 
 
 class Refresh(Struct, frozen=True, tag=True):
-    name: str
-    secret: Secret
+    """New values, which take effect together."""
+
+    secrets: dict[str, Secret]
 
 
 Choice = Literal["once", "run", "no"]

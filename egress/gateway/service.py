@@ -153,7 +153,8 @@ class _Service:
                 _notify(Noted(command.number, self._record(command.record)))
             case Refresh():
                 try:
-                    self._run.vault.refresh(command.name, command.secret)
+                    for name, secret in command.secrets.items():
+                        self._run.vault.refresh(name, secret)
                     self._run.inspector.refresh()
                 except Exception as error:
                     self._run.halt("failed", _explain(error))

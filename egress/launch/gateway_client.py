@@ -23,23 +23,17 @@ from egress.gateway.messages import (
     Notice,
     Question,
     Ready,
-    Refresh,
     Withdrawn,
     decode,
     encode,
 )
 from egress.launch.prepare import Prepared
-from egress.launch.sources import read_again
-from egress.notices import say
-from egress.policy.model import Binding
+from egress.launch.renewal import keep_fresh
 from egress.records import HostRecord, RunOutcome
 from egress.threads import in_background
 
 START_SECONDS = 180
 SEAL_SECONDS = 30
-REFRESH_AT = 0.8
-"""The share of a `ttl` after which a credential is read again, so that it never runs out."""
-RETRY_SECONDS = 10
 
 
 class Asker(Protocol):
@@ -89,9 +83,9 @@ class GatewayClient:
         if self._ready is None:
             why = self.halted.message if self.halted else "it did not answer"
             raise EgressError(f"the gateway could not start: {why}")
-        for binding in self._prepared.policy.credentials:
-            if binding.ttl:
-                in_background(self._keep_fresh, binding, binding.ttl)
+        for provider in self._prepared.providers:
+            if provider.due:
+                in_background(keep_fresh, provider, self._send, self._finishing)
         return self._ready
 
     def record(self, record: HostRecord) -> int:
@@ -147,6 +141,7 @@ class GatewayClient:
             self._news.notify_all()
         if not self._finishing.is_set():
             self._halt(Halted("failed", "the gateway died, and with it every way out"))
+            self._finishing.set()
 
     def _halt(self, halted: Halted) -> None:
         if self.halted is None:
@@ -158,16 +153,3 @@ class GatewayClient:
 
     def _answer(self, question: int, choice: Choice) -> None:
         self._send(Answer(question, choice, user_name()))
-
-    def _keep_fresh(self, binding: Binding, ttl: float) -> None:
-        pause, failing = ttl * REFRESH_AT, False
-        first = self._prepared.secrets[binding.name]
-        while not self._finishing.wait(pause) and not self._gone.is_set():
-            try:
-                secret = read_again(binding.origin, binding.name, first, self._finishing)
-                self._send(Refresh(binding.name, secret))
-                pause, failing = ttl * REFRESH_AT, False
-            except EgressError as error:
-                if not failing and not self._finishing.is_set():
-                    say(f"{error} (its last value stays in use)")
-                pause, failing = min(pause, RETRY_SECONDS), True

@@ -12,13 +12,14 @@ from msgspec import convert, structs
 
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
-from egress.credentials.dummies import make_dummy, public_prefix
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.messages import Launch, Script
 from egress.launch.clients import env_file
+from egress.launch.kinds import provider_for
+from egress.launch.kinds.provider import Provider
 from egress.launch.private_mirrors import with_private_mirrors
-from egress.launch.sources import read_protected, read_secret
+from egress.launch.sources import read_protected
 from egress.policy.limits import MAX_POLICY_BYTES
 from egress.policy.model import Policy
 from egress.policyfile.dump import dump_policy
@@ -50,6 +51,13 @@ class Prepared:
     start: StartRecord
     """What is known of it so far. Whoever starts the workload adds the rest."""
     scripts: list[Script]
+    providers: tuple[Provider, ...]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the credentials add to the workload's environment."""
+        plain = {name: text for each in self.providers for name, text in each.variables().items()}
+        return plain | self.dummies
 
     def launch(self, **settings: Any) -> Launch:
         """`settings` are the fields of `Launch` that hang on where the gateway runs."""
@@ -70,7 +78,7 @@ class Prepared:
         partial = self.folder.env.with_suffix(".partial")
         with self.folder.starting():
             self.folder.ca.write_text(ca_pem)
-            partial.write_text(env_file({**env, **self.dummies}))
+            partial.write_text(env_file({**env, **self.variables}))
             partial.replace(self.folder.env)
 
 
@@ -84,12 +92,17 @@ def prepare(
     scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
-    for binding in policy.credentials:
-        if binding.name not in secrets:
-            secrets[binding.name] = read_secret(binding.origin, binding.name)
+    providers = tuple(provider_for(binding, policy) for binding in policy.credentials)
+    for provider in providers:
+        if provider.binding.name not in secrets:
+            secrets |= provider.read()
     refuse_unsafe(policy, secrets)
     protected = read_protected(policy)
     trusted_pem = "\n".join([host_bundle(), *map(_certificates, policy.upstream.ca)])
+    dummies: dict[str, str] = {}
+    for provider in providers:
+        secrets |= provider.start(secrets, trusted_pem)
+        dummies |= provider.dummies(secrets, earlier_dummies or {})
     enforced = dump_policy(policy, [*secrets.values(), *protected.values()]).encode()
     run = new_run_id()
     signing_key, key = run_key(run)
@@ -104,19 +117,19 @@ def prepare(
         version=__version__,
         key=convert(key, RunKey),
     )
-    dummies = {n: _dummy(s, (earlier_dummies or {}).get(n)) for n, s in secrets.items()}
     return Prepared(
-        run, folder, policy, secrets, dummies, protected, trusted_pem, signing_key, start, scripts
+        run,
+        folder,
+        policy,
+        secrets,
+        dummies,
+        protected,
+        trusted_pem,
+        signing_key,
+        start,
+        scripts,
+        providers,
     )
-
-
-def _dummy(secret: Secret, earlier: str | None) -> str:
-    """The earlier one, unless the credential is now of another kind: clients go by the prefix."""
-    new = make_dummy(secret)
-    if earlier is None or earlier.encode() == secret.reveal():
-        return new
-    kinds = {dummy[: public_prefix(dummy.encode())] for dummy in (earlier, new)}
-    return earlier if len(kinds) == 1 else new
 
 
 def read_script(path: str) -> Script:

@@ -67,21 +67,24 @@ def credentials_for_sync(
     home: NamedSandbox | RunFolder, settings: CopySettings
 ) -> dict[str, Secret]:
     """Those of its latest start, read again: what `sync` brings in is searched for them."""
-    from egress.launch.sources import read_secret
+    from egress.launch.kinds import provider_for
     from egress.registries.discovery import find_registries
 
     registries = tuple(Registry(ecosystem=each) for each in set(settings.logins.values()))
     secrets = find_registries(Policy(registries=registries), None)[1] if registries else {}
+    policy, variables = settings.policy(), set(secrets)
     try:
-        for name in settings.origins.keys() - secrets.keys():
-            secrets[name] = read_secret(settings.origins[name], name)
+        for binding in (each for each in policy.credentials if each.name not in secrets):
+            read = provider_for(binding, policy).read()
+            secrets |= read
+            variables |= read.keys() if binding.origin.kind == "env" else set()
     except EgressError as error:
         raise EgressError(f"{error} `sync` needs it, to keep it out of the sandbox.") from None
     searched = dict(settings.searched.items() & fingerprints(secrets, settings.salt).items())
     named = home if isinstance(home, NamedSandbox) else None
     for name in sorted(settings.searched.keys() - searched.keys()):
         # The gateway follows a file or a command to its new value, but not a variable.
-        if settings.origins[name].kind == "env" and (not named or named.is_running()):
+        if name in variables and (not named or named.is_running()):
             which = named.name if named else "the sandbox"
             raise EgressError(
                 f"The credential {name} has another value here than {which} was started "

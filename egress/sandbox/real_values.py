@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
+from egress.credentials.dummies import make_dummy
 from egress.credentials.secret import Secret
 from egress.credentials.strength import is_plain_word
 
@@ -32,7 +33,7 @@ def with_dummies(
     """`variable` names the one whose value `text` is. `spell` escapes a value as `text` does."""
     # Longest first, since one credential may be a part of another.
     for name, secret in sorted(secrets.items(), key=lambda each: -len(each[1].reveal())):
-        value, dummy = secret.reveal(), spell(dummies[name])
+        value, dummy = secret.reveal(), spell(dummies.get(name) or make_dummy(secret))
         for real in dict.fromkeys((spell(os.fsdecode(value)), os.fsdecode(value))):
             if is_distinctive(value):
                 text = text.replace(real, dummy)

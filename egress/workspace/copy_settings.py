@@ -32,6 +32,8 @@ class CopySettings(Struct, frozen=True, kw_only=True):
     policy_files: tuple[str, ...]
     origins: dict[str, Origin]
     """Where each credential is read from."""
+    with_kinds: tuple[Binding, ...] = ()
+    """The credentials that take more than their origin to read."""
     logins: dict[str, str]
     """For each credential that was found in a package client's settings, the ecosystem."""
     salt: str
@@ -40,9 +42,10 @@ class CopySettings(Struct, frozen=True, kw_only=True):
 
     def policy(self) -> Policy:
         """As much of one as filtering needs."""
+        plain = {name: Binding(name=name, origin=at) for name, at in self.origins.items()}
         return Policy(
             files=self.policy_files,
-            credentials=tuple(Binding(name=name, origin=at) for name, at in self.origins.items()),
+            credentials=tuple((plain | {each.name: each for each in self.with_kinds}).values()),
             sandbox=SandboxSettings(
                 ignored=self.ignored, keep=self.keep, hide=self.hide, limits=Limits(disk=self.disk)
             ),
@@ -67,6 +70,7 @@ def settings_for(
         hide=sandbox.hide,
         policy_files=policy_files(policy),
         origins={binding.name: binding.origin for binding in policy.credentials},
+        with_kinds=tuple(binding for binding in policy.credentials if binding.kind),
         logins={
             each.credential: each.ecosystem
             for each in policy.registries

@@ -244,7 +244,8 @@ class Workload(DockerResources):
         if has_user and not settings.user and account.passwd is None:
             # The image was made for this user, and knows best.
             env = {name: image.env.get(name, value) for name, value in env.items()}
-        return defaults_for(image) | env | self._client_env() | settings.env | self.prepared.dummies
+        env = defaults_for(image) | env | self._client_env()
+        return env | settings.env | self.prepared.variables
 
     def _folder_without_workspace(self, image: ImageContent) -> str:
         if self._default_image or labels.starts_at_home(image.config):

@@ -218,7 +218,7 @@ class Stack(DockerResources):
         for service in self._services:
             confined = service.confined(
                 tripwire=self.tripwire.id,
-                env=env | settings.env | prepared.dummies,
+                env=env | settings.env | prepared.variables,
                 mounts=shared + own_files[service.name],
                 labels=labels,
                 limits=settings.limits,
