@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from egress.policy.body import BodyCheck, Sent, Verdict
+from egress.policy.body import Ask, BodyCheck, Sent, Verdict
 from egress.policy.decision import Decision, Refused
 from egress.policy.headers import without
 from egress.policy.model import Models, Rule
@@ -28,7 +28,10 @@ def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]
 
         checks.append(ModelCheck(api))
 
-    # `mcp` goes here.
+    if mcp := [rule for rule in rules if rule.mcp]:
+        from egress.calls.mcp.check import McpCheck
+
+        checks.append(McpCheck(mcp))
 
     if graphql := [rule for rule in rules if rule.graphql]:
         from egress.calls.graphql.check import GraphqlCheck
@@ -40,6 +43,7 @@ def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]
 def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
     """It passes only if every check passes it. Each sees what the one before would send."""
     calls: dict[Call, None] = {}
+    asks: dict[int, Ask] = {}
     body = None
     for check in checks:
         try:
@@ -49,9 +53,14 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
         if verdict.refusal:
             return structs.replace(verdict, calls=tuple(dict.fromkeys(verdict.calls) | calls))
         calls |= dict.fromkeys(verdict.calls)
+        asks = {ask.place: ask for ask in verdict.asks} | asks
         if verdict.body is not None:
             body = verdict.body
             sent = Sent(unpacked(sent.request), body, is_message=sent.is_message)
+    if asks:
+        first, *more = (asks[place] for place in sorted(asks))
+        calls = {first.call: None} | calls
+        return Verdict(calls=tuple(calls), body=body, refusal=first.refusal, asks=(first, *more))
     return Verdict(calls=tuple(calls), body=body)
 
 

@@ -118,6 +118,17 @@ def member(found: Mapping[str, Any], name: str) -> Any:
     return found.get(name)
 
 
+class Ask(Struct, frozen=True):
+    """A call that may be made only if a person approves it."""
+
+    place: int
+    """Among the body's messages."""
+    call: Call
+    arguments: Any
+    refusal: Decision
+    """What stands without an approval."""
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """What one check makes of what is sent."""
 
@@ -128,6 +139,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """What is to leave in its place, not packed. The check must pass that as it is."""
     lookup: OwnRequest | None = None
     """With a refusal: the gateway makes this request after a clean scan, and then asks again."""
+    asks: tuple[Ask, ...] = ()
+    """A check gives these with no refusal. `decide_on_body` adds one, which only they can lift."""
 
 
 class BodyCheck(ABC):
