@@ -421,8 +421,12 @@ class GrantRecord(_Tagged, frozen=True, kw_only=True):
     """The policy changed live, or a port was published."""
 
     id: Annotated[int | None, doc("Of a `publish`.", optional=True, minimum=0)] = None
-    action: Annotated[str, doc("What was done.", enum=["approve", "revoke", "publish"])] = ""
-    rule: Annotated[str, doc("For `publish`, the ports as `[HOST_PORT:]PORT`.")] = ""
+    action: Annotated[
+        str, doc("What was done.", enum=["approve", "refuse", "revoke", "publish"])
+    ] = ""
+    rule: Annotated[
+        str, doc("Or `tool NAME on HOST/PATH`. For `publish`, the ports as `[HOST_PORT:]PORT`.")
+    ] = ""
     user: Annotated[str, doc("Who did it.")] = ""
     until: Annotated[Text, doc("RFC 3339; null is the rest of the run.")] = None
 

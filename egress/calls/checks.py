@@ -31,7 +31,7 @@ def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]
     if mcp := [rule for rule in rules if rule.mcp]:
         from egress.calls.mcp.check import McpCheck
 
-        checks.append(McpCheck(mcp))
+        checks.append(McpCheck(mcp, context.decide))
 
     if graphql := [rule for rule in rules if rule.graphql]:
         from egress.calls.graphql.check import GraphqlCheck

@@ -55,6 +55,13 @@ credentials = click.option(
     metavar="NAME",
     help="Turn on a preset's credential.",
 )
+ask_timeout = click.option(
+    "--ask-timeout",
+    default="60s",
+    show_default=True,
+    metavar="TIME",
+    help="How long a question waits.",
+)
 fail_on = click.option(
     "--fail-on",
     type=click.Choice(["deny", "leak"]),

@@ -30,6 +30,7 @@ from egress.terminal.feed import Watch, print_summary
     is_flag=True,
     help="Only the workload can reach --listen, so no password is needed.",
 )
+@flags.ask_timeout
 def command(
     policy: tuple[Path, ...],
     allow: tuple[str, ...],
@@ -37,6 +38,7 @@ def command(
     listen: str,
     run_dir: Path | None,
     private_network: bool,
+    ask_timeout: str,
 ) -> None:
     """Run the gateway alone, without Docker.
 
@@ -54,7 +56,8 @@ def command(
       (set -a; . run/env; curl https://example.com)
     """
     loaded = load_policy(policy, allow=allow, credentials=credentials)
-    proxy = Proxy(loaded, listen, run_dir, private_network)
+    seconds = flags.seconds("--ask-timeout", ask_timeout)
+    proxy = Proxy(loaded, listen, run_dir, private_network, answer_seconds=seconds)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: proxy.ended.set())
     with Watch(proxy.folder), proxy:

@@ -55,9 +55,7 @@ _OPTIONS = (
     flags.tty,
     flags.interactive,
     click.option("--ask", is_flag=True, help="Ask before refusing a host. Ctrl-] answers."),
-    click.option(
-        "--ask-timeout", default="60s", show_default=True, metavar="TIME", help="Then refuse."
-    ),
+    flags.ask_timeout,
     flags.fail_on,
     flags.summary,
     flags.run_dir,
@@ -97,4 +95,5 @@ def read(
         "detached": detach,
         "terminal": has_terminal() if tty is None else tty,
         "ask_seconds": flags.seconds("--ask-timeout", ask_timeout) if ask else None,
+        "answer_seconds": flags.seconds("--ask-timeout", ask_timeout),
     }

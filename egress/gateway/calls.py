@@ -1,6 +1,9 @@
 """The step "decide on the body", for a request and for each message of its WebSocket."""
 
+from msgspec import structs
+
 from egress.calls.checks import decide_on_body
+from egress.gateway.call_questions import CallQuestions
 from egress.gateway.request_body import RequestBody
 from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop
 from egress.gateway.upload_scan import MakeRequest
@@ -18,10 +21,11 @@ MAX_LOOKUPS = 4
 class Calls:
     """What one request asks for, under its route's checks. A refusal is put in the route."""
 
-    def __init__(self, route: Route, make_request: MakeRequest) -> None:
+    def __init__(self, route: Route, make_request: MakeRequest, questions: CallQuestions) -> None:
         self.route = route
         self._by_rules = route.decision
         self._make_request = make_request
+        self._questions = questions
         self._verdict = Verdict()
         self._decided: Sent | None = None
 
@@ -61,6 +65,15 @@ class Calls:
         decided, self._decided = self._decided, None
         if self.route.decision.allowed and decided:
             await self._decide_again(decided, Sent(request, body))
+            if (verdict := self._verdict).asks:
+                # So it is recorded, if the client leaves before the answer.
+                self.route.decision = self._named(verdict.asks[0].refusal)
+                try:
+                    await self._ask(request)
+                except Refused as refused:
+                    self.route.decision = refused.decision
+                    raise
+                self.route.decision = self._by_rules
 
     async def decide_message(self, request: Request, data: bytes) -> bytes:
         """The message as it may go on to the scan. Raises Refused."""
@@ -72,9 +85,21 @@ class Calls:
     async def confirm_message(self, request: Request, decided: bytes, scanned: bytes) -> None:
         before, after = (Sent(request, data, is_message=True) for data in (decided, scanned))
         await self._decide_again(before, after)
+        await self._ask(request)
 
     def last_message(self, decision: Decision) -> bytes | None:
         return next(filter(None, (each.last_message(decision) for each in self.route.checks)), None)
+
+    async def _ask(self, request: Request) -> None:
+        """Last of all, so that a person sees what would leave, and nothing that a scan refuses."""
+        asks, self._verdict = self._verdict.asks, structs.replace(self._verdict, asks=())
+        for ask in asks:
+            try:
+                await self._questions.approve(request, ask)
+            except Refused as refused:
+                others = (call for call in self.calls if call != ask.call)
+                self._verdict = Verdict(calls=(ask.call, *others))
+                raise Refused(self._named(refused.decision)) from None
 
     async def _decide_again(self, decided: Sent, leaving: Sent) -> None:
         if (decided.request, decided.body) == (leaving.request, leaving.body):
@@ -88,7 +113,9 @@ class Calls:
     async def _verdict_on(self, sent: Sent) -> Verdict:
         packed = bool(header(sent.request.headers, b"content-encoding"))
         work = len(sent.body) + len(sent.request.query) + packed * MAX_INLINE_SCAN
-        return await off_loop(work, lambda: decide_on_body(self.route.checks, sent))
+        verdict = await off_loop(work, lambda: decide_on_body(self.route.checks, sent))
+        # It is scanned as an allowed body is. `confirm` then asks, or refuses.
+        return structs.replace(verdict, refusal=None) if verdict.asks else verdict
 
     def _named(self, refusal: Decision) -> Decision:
         return refusal.under(self._by_rules)

@@ -142,7 +142,7 @@ class Exchange:
         route = self._route
         self._calls = None
         if route.checks and route.decision.allowed:
-            self._calls = Calls(route, self._make_own_request)
+            self._calls = Calls(route, self._make_own_request, self._grants.calls)
             await self._calls.decide(self._body)
             self._attempt.asks_for(self._calls.calls)
 

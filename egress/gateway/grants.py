@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import structs
 
 from egress.errors import EgressError
+from egress.gateway.call_questions import CallQuestions
 from egress.gateway.messages import Answer, Approval, Grant, Question, Withdrawn
 from egress.gateway.run_state import RunState
 from egress.policy.conflicts import check_protocols
@@ -47,6 +48,7 @@ class Grants:
         self._one_at_a_time = asyncio.Lock()
         self.waiting = 0
         self._declined: set[str] = set()
+        self.calls = CallQuestions(run, self._one_at_a_time, self._numbers, self._record)
 
     def apply(self, grant: Grant) -> str | None:
         """Gives what the person should know, if it did less than they may think."""
@@ -54,7 +56,7 @@ class Grants:
             raise EgressError(f"the run has ended: {self._run.halted.message}")
         if grant.action == "revoke":
             text = grant.rule if isinstance(grant.rule, str) else grant.rule.text
-            return self._revoke(text, grant.user)
+            return None if self.calls.revoke(text, grant.user) else self._revoke(text, grant.user)
         if grant.once and grant.seconds is not None:
             raise EgressError("a grant is for one request or for a time. Give --once or --for.")
         if grant.seconds is not None and not 0 < grant.seconds <= LONGEST_SECONDS:
@@ -76,7 +78,7 @@ class Grants:
             Approval(rule.text, rule.source, rule in self._run.once, left.get(rule.text))
             for rule in self._run.judge.allow
             if rule.source.startswith(_APPROVED_BY)
-        ]
+        ] + self.calls.approvals()
 
     async def ask(self, request: Request) -> Route | None:
         """The route that a person's answer opens, if any."""
@@ -96,7 +98,7 @@ class Grants:
     def open_question(self) -> tuple[Question | None, float]:
         """With the seconds that are left to answer it."""
         if not (asked := self._open):
-            return None, 0
+            return self.calls.open_question()
         return asked.question, max(0, asked.deadline - asyncio.get_running_loop().time())
 
     def answer(self, answer: Answer) -> None:
@@ -151,6 +153,8 @@ class Grants:
                 run.notify(Withdrawn(question.id))
 
     def _take(self, answer: Answer) -> None:
+        if self.calls.take(answer):
+            return
         if not (asked := self._open) or asked.question.id != answer.question:
             raise EgressError("that question is no longer open: it was answered, or it timed out")
         text = asked.question.rule

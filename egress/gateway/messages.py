@@ -17,6 +17,9 @@ from egress.credentials.secret import Secret
 from egress.policy.model import Policy, Rule
 from egress.records import HostRecord, RunOutcome, StartRecord
 
+ANSWER_SECONDS = 60.0
+"""How long a call of a tool waits for a person, unless `--ask-timeout` says otherwise."""
+
 
 class Network(Struct, frozen=True, kw_only=True):
     """The internal network, on which the gateway also serves DNS and the policy's ports."""
@@ -50,6 +53,10 @@ class Launch(Struct, frozen=True, kw_only=True):
     proxy_password: Secret | None = None
     ask_seconds: float | None = None
     """How long a request to an unlisted host waits for a person. None: it does not."""
+    answer_seconds: float = ANSWER_SECONDS
+    """How long a call of a tool under `mcp.ask` waits for a person."""
+    has_asker: bool = False
+    """The host puts each Question to a person at its terminal."""
     addons_socket: str | None = None
     """Where to listen for the process that runs mitmproxy scripts. Every request then passes it."""
     authority: Secret | None = None
@@ -109,6 +116,8 @@ class Question(Struct, frozen=True, tag=True):
     rule: str
     after_secret: bool = False
     """A secret was being sent to its host, so only "no" is offered."""
+    arguments: tuple[str, ...] | None = None
+    """Of a question about a tool's call: a line for each, masked but not escaped."""
 
 
 class Withdrawn(Struct, frozen=True, tag=True):

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from msgspec import structs
 
@@ -14,7 +15,7 @@ from egress.gateway.wire import Response, UpstreamFailure
 from egress.leaks.inspector import Transcript
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import Headers, header, replaced, without
-from egress.policy.parts import Incoming
+from egress.policy.parts import Download, Incoming
 
 # Alt-Svc would send the client round the gateway, and only we may speak as Egress.
 DROPPED = frozenset(
@@ -87,6 +88,8 @@ class ResponseFilter:
         self._held: list[bytes] | None = None
         """All that has come, for as long as the head is held."""
         self._held_size = self._held_cleared = 0
+        self._woken = False
+        self._reading: asyncio.Timeout | None = None
         self._body: Scrubbed | Unchanged = self._scrubbed()
         if response.has_body:
             self._plan_body(response.headers)
@@ -100,9 +103,12 @@ class ResponseFilter:
         """`deliver` sends the head if it has not gone, and then a part, which may be empty."""
         self._deliver = deliver
         self._deadline = asyncio.get_running_loop().time() + HOLD_SECONDS
+        if live := self._download if self._download and self._download.live else None:
+            live.wake_by(self._wake)
+            read = partial(self._read_between_own_parts, read, live)
         try:
             # With a reader that may yet refuse, the head waits for the first part that passes.
-            if self._held is None and not self._download:
+            if self._held is None and (live or not self._download):
                 await deliver(b"")
             while chunk := await self._next(read):
                 if transcript and not self._download:
@@ -193,6 +199,25 @@ class ResponseFilter:
             # The client gets what did come, so that it can ask for the rest.
             await self._send(self._stop_holding())
             raise
+
+    async def _read_between_own_parts(
+        self, read: Callable[[], Awaitable[bytes]], download: Download
+    ) -> bytes:
+        while True:
+            while self._woken:
+                self._woken = False
+                await self._send(self._pass(download.feed(b"")))
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._reading:
+                        return await read()
+            finally:
+                self._reading = None
+
+    def _wake(self) -> None:
+        if self._reading and not self._woken:
+            self._reading.reschedule(0)
+        self._woken = True
 
     async def _send(self, parts: Iterable[bytes]) -> None:
         for count, part in enumerate(parts):

@@ -15,11 +15,12 @@ MAX_LISTED = 200
 def status_of(run: RunState, grants: Grants) -> Status:
     budgets = list(_budgets(run))
     fullest = set(nlargest(MAX_LISTED, budgets, key=lambda budget: budget.share))
+    grants.calls.watched()
     question, seconds = grants.open_question()
     return Status(
         question=question,
         seconds_to_answer=seconds,
-        waiting=grants.waiting,
+        waiting=grants.waiting + grants.calls.waiting,
         budgets=tuple(each for each in budgets if each in fullest),
         approvals=tuple(grants.approvals()[-MAX_LISTED:]),
         policy_files=_policy_files(run.launch.policy),

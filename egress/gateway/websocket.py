@@ -47,6 +47,9 @@ class WebSocketRelay:
         """The fields of a message in which one of the host's credentials goes."""
         self._in_a_message = False
         self._held = bytearray()
+        self._held_incoming = bytearray()
+        checks = self.calls.route.checks if self.calls else ()
+        self._rewrites = [rewrite for check in checks if (rewrite := check.incoming_message())]
         self._scrubbing = run.vault.scrubbing(request.host)
         self._scrubber: Scrubber | None = None
         self._closing: int | None = None
@@ -56,7 +59,8 @@ class WebSocketRelay:
         client, origin = self.client, self.origin
         try:
             await both(
-                self._relay(client, origin, self._decide), self._relay(origin, client, self._scrub)
+                self._relay(client, origin, self._decide),
+                self._relay(origin, client, self._rewrite),
             )
         except Refused as refused:
             await self._tell(refused.decision)
@@ -148,6 +152,20 @@ class WebSocketRelay:
         if found.refusal:
             self.attempt.found(found.findings)
             raise Refused(found.refusal)
+
+    async def _rewrite(self, frame: Frame) -> Frame | None:
+        """None while a message that a check may change is not whole."""
+        if self._rewrites and isinstance(frame, Message):
+            self._held_incoming += frame.data
+            if len(self._held_incoming) > MAX_CALL_BYTES:
+                raise too_large()
+            if not frame.final:
+                return None
+            data, self._held_incoming = bytes(self._held_incoming), bytearray()
+            for rewrite in self._rewrites:
+                data = rewrite(data)
+            frame = structs.replace(frame, data=data)
+        return await self._scrub(frame)
 
     async def _scrub(self, frame: Frame) -> Frame:
         data, scrubbing = frame.data, self._scrubbing

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.gateway.messages import Halted
+from egress.gateway.messages import ANSWER_SECONDS, Halted
 from egress.launch.clients import client_env, client_files, java_proxy_options, java_word
 from egress.launch.gateway_client import GatewayClient
 from egress.launch.prepare import prepare
@@ -46,6 +46,7 @@ class Proxy:
         run_dir: Path | None,
         private_network: bool = False,
         front: Front | None = None,
+        answer_seconds: float = ANSWER_SECONDS,
     ) -> None:
         if policy.addons:
             raise EgressError(
@@ -58,6 +59,7 @@ class Proxy:
                 say(f"sandbox.{key} has no effect here: a proxy starts no sandbox")
         self._host, self.port = _parse_listen(listen)
         self._front = front
+        self._answer_seconds = answer_seconds
         self._public_host = front.host if front else self._host
         password = os.environ.get(PASSWORD_VARIABLE)
         self.password = Secret(password.encode()) if password else None
@@ -107,6 +109,7 @@ class Proxy:
     def _start(self) -> None:
         prepared, front = self._prepared, self._front
         launch = prepared.launch(
+            answer_seconds=self._answer_seconds,
             run_dir=str(self.folder.path.resolve()),
             listen_host=self._host,
             listen_port=self.port,

@@ -5,7 +5,7 @@ Nothing here does I/O. `egress/gateway/calls.py` is the step of a request's path
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -153,6 +153,10 @@ class BodyCheck(ABC):
     def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         """As `Route.incoming`."""
         return headers, None
+
+    def incoming_message(self) -> Callable[[bytes], bytes] | None:
+        """What changes each whole message that a WebSocket's origin sends."""
+        return None
 
     def refusal(self, decision: Decision) -> Reply | None:
         """Any refusal of this request, in the protocol's own form."""

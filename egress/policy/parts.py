@@ -85,6 +85,11 @@ class Download(ABC):
 
     rewrites: bool = False
     """If so, it is fed the body with Content-Encoding undone, and may change its length."""
+    live: bool = False
+    """If so, the head goes to the client at once, and `wake_by` is called."""
+
+    def wake_by(self, wake: Callable[[], None]) -> None:  # noqa: B027 - few have parts of their own
+        """Calling `wake` has it fed an empty chunk, though the origin has sent nothing."""
 
     @abstractmethod
     def feed(self, chunk: bytes) -> bytes:
@@ -114,6 +119,11 @@ class _InTurn(Download):
     def __init__(self, first: Download, second: Download) -> None:
         self._first, self._second = first, second
         self.rewrites = first.rewrites or second.rewrites
+        self.live = first.live or second.live
+
+    def wake_by(self, wake: Callable[[], None]) -> None:
+        self._first.wake_by(wake)
+        self._second.wake_by(wake)
 
     def feed(self, chunk: bytes) -> bytes:
         return self._second.feed(self._first.feed(chunk))

@@ -12,7 +12,7 @@ import msgspec
 
 from egress.audit.folder import RunFolder, writing_state
 from egress.errors import EgressError
-from egress.gateway.messages import Halted
+from egress.gateway.messages import ANSWER_SECONDS, Halted
 from egress.notices import say
 from egress.policy.model import Policy, PublishedPort
 from egress.records import Given, GrantRecord, HostRecord, RunOutcome, StartRecord
@@ -43,6 +43,7 @@ class RunPlan:
     terminal: bool = False
     asker: "Asker | None" = None
     ask_seconds: float | None = None
+    answer_seconds: float = ANSWER_SECONDS
     named: "NamedSandbox | None" = None
     """Where its files last. It is claimed, and the run releases it."""
     remembered: "Remembered | None" = None

@@ -1,4 +1,4 @@
-"""Asking the person at the terminal whether a request may go ahead (`egress run --ask`).
+"""Asking the person at the terminal whether a request may go ahead (`--ask`, `mcp.ask`).
 
 The keyboard and the screen are the workload's. So a question is only announced, and it takes the
 two over when the person presses Ctrl-]. Keys that then turn out to be no answer are passed on.
@@ -39,6 +39,7 @@ _READABLE = "\x1b[0m\x1b(B\x0f"
 _TO_ALTERNATE, _TO_MAIN = "\x1b[?1049h\x1b[H\x1b[2J", "\x1b[?1049l"
 _WHOLE_SCREEN_SCROLLS = "\x1b7\x1b[r\x1b8"
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
+_NEXT_LINE = "\r\n        "
 
 SETTLE_SECONDS = 0.5
 """A line this long after the cursor was last moved is plain output, and not a frame's end."""
@@ -121,6 +122,11 @@ class Prompt:
                 self._say(f"{_SAVE_TITLE}\x1b]2;Ctrl-] egress: allow {rule}?\a\a")
             elif question.after_secret:
                 self._say(f"\a{_READABLE}{_wish(question)}Press Ctrl-] to refuse it now.\r\n")
+            elif question.arguments is not None:
+                self._say(
+                    f"\a{_READABLE}{_wish(question)}Press Ctrl-] to see its arguments and answer, "
+                    f"or run elsewhere: egress watch {self.run}\r\n"
+                )
             else:
                 self._say(
                     f"\a{_READABLE}{_wish(question)}Press Ctrl-] to answer, "
@@ -181,7 +187,11 @@ class Prompt:
         offer = f"Allow {safe(waiting.question.rule)}? [o]nce, for this [r]un or [n]o"
         if waiting.question.after_secret:
             offer = "Answer [n]o"
-        self._say(f"{enter}{_READABLE}{_wish(waiting.question)}{offer}, then Enter: ")
+        # Only now, since until now the workload could have written over them.
+        arguments = "".join(
+            f"  {safe(each)}{_NEXT_LINE}" for each in waiting.question.arguments or ()
+        )
+        self._say(f"{enter}{_READABLE}{_wish(waiting.question)}{arguments}{offer}, then Enter: ")
 
     def _take_answer(self, waiting: _Waiting, keys: bytes) -> bytes:
         if answer := _ANSWER.fullmatch((waiting.typed + keys).lower()):
@@ -246,4 +256,4 @@ class Prompt:
 def _wish(question: Question) -> str:
     lines = [f"the workload wants {shorten(safe(question.what), 200)}"]
     lines += [SECRET_HOST] * question.after_secret
-    return "\r\negress: " + "".join(f"{line}\r\n        " for line in lines)
+    return "\r\negress: " + "".join(line + _NEXT_LINE for line in lines)

@@ -37,7 +37,7 @@ def run_in_terminal(
     check_summary(summary)
     if plan.detached:
         return _run_in_background(plan, summary, opening)
-    prompt = Prompt() if plan.ask_seconds else None
+    prompt = _prompt_for(plan)
     with exiting_on_signals(), closing(prompt) if prompt else nullcontext():
         run = _opened(replace(plan, asker=prompt), opening)
         if prompt:
@@ -50,6 +50,16 @@ def run_in_terminal(
             with feed:
                 pass  # It tells what the log holds.
     return conclude(run, ending, fail_on=fail_on, summary=summary)
+
+
+def _prompt_for(plan: RunPlan) -> Prompt | None:
+    """`--ask` needs a terminal. A rule's `mcp.ask` uses one if there is one."""
+    if plan.ask_seconds:
+        return Prompt()
+    if any(rule.mcp and rule.mcp.ask for rule in plan.policy.allow):
+        with suppress(EgressError):
+            return Prompt()
+    return None
 
 
 def _opened(plan: RunPlan, opening: Opening | None) -> ContainerRun:

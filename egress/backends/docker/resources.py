@@ -207,6 +207,8 @@ class DockerResources(Resources):
                 host_ports={port.port: f"{SOCKETS}/{port.name}" for port in ports},
             ),
             ask_seconds=plan.ask_seconds,
+            answer_seconds=plan.answer_seconds,
+            has_asker=plan.asker is not None,
             addons_socket=ADDONS_SOCKET if self.prepared.scripts else None,
         )
         self.gateway_client = GatewayClient(

@@ -27,8 +27,6 @@ class Message(Struct, frozen=True):
     """A request or a notification."""
 
     method: str
-    id: str | int | float | None
-    """None: no answer is expected."""
     params: dict[str, Any]
     tool: str | None = None
 
@@ -39,13 +37,33 @@ class Message(Struct, frozen=True):
         return Call(api="mcp", tool=self.tool)
 
 
+class Expected(Struct, frozen=True):
+    """An answer that the client waits for."""
+
+    id: str | int | None
+    tool_result: bool
+    """It expects a tool's result, and not a task that will give one."""
+
+
+def expected_answers(sent: Sent) -> tuple[list[Expected], bool]:
+    """And whether they go in a batch. A message that `read_messages` refuses may have one too."""
+    if not sent.body or _is_oauth_form(sent):
+        return [], False
+    is_batch, expected = isinstance(sent.json, list), []
+    for each in sent.json[:MAX_BATCH] if is_batch else [sent.json]:
+        if isinstance(each, dict) and "method" in each and isinstance(each.get("id"), str | int):
+            params = each.get("params")
+            wants_task = isinstance(params, dict) and params.get("task") is not None
+            expected.append(Expected(each["id"], each["method"] == CALL_TOOL and not wants_task))
+    return expected, is_batch
+
+
 def read_messages(sent: Sent) -> list[Message]:
     """Without the client's own answers to the server, which ask for nothing. Raises Refused."""
     if not sent.body or _is_oauth_form(sent):
         return []
     body = sent.json
-    if isinstance(body, dict) and _is_oauth({key.casefold() for key in body}):
-        member(body, "method")
+    if isinstance(body, dict) and _is_oauth({key.partition("\0")[0].casefold() for key in body}):
         return []
     batch = body if isinstance(body, list) else [body]
     if len(batch) > MAX_BATCH:
@@ -77,10 +95,8 @@ def _message(found: Any) -> Message | None:
         raise unreadable(f"its method is not a name of up to {MAX_NAME} ASCII characters")
     if method not in (CALL_TOOL, LIST_TOOLS) and _ABOUT_TOOLS.match(method):
         raise unreadable(f"a server might take its method, {method}, for {CALL_TOOL}")
-    number = found.get("id")
-    number = number if isinstance(number, str | int | float) else None
     params = params if isinstance(params, dict) else {}
-    return Message(method, number, params, _tool(params) if method == CALL_TOOL else None)
+    return Message(method, params, _tool(params) if method == CALL_TOOL else None)
 
 
 def _tool(params: dict[str, Any]) -> str:

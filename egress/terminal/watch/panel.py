@@ -28,6 +28,7 @@ KEYS: dict[Action, tuple[str, str]] = {
 }
 _ALLOWING: tuple[Action, ...] = ("once", "run", "good")
 _TOO_LONG = "Its rule does not fit in this window. Enlarge the window to allow it."
+_CUT = "Its arguments do not all fit. Enlarge the window to read them."
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Panel:
     """Paragraphs, which are cut to the room that there is."""
     note: list[Content] = field(default_factory=list)
     offer: Offer | None = None
+    read_whole: bool = False
+    """`about` is what would be allowed, so it gets the room it needs, or a warning."""
 
     def fitted(self, width: int, wanted: int, room: int) -> tuple[list[Content], Offer | None]:
         """`wanted` lines, or up to `room`. No key allows a rule of which a part is out of sight."""
@@ -66,7 +69,11 @@ class Panel:
                 return replace(self, note=[plain(_TOO_LONG, WARNING)], offer=offer).fitted(
                     width, wanted, room
                 )
-        end = _share(self.note, width, room - len(end) - 1) + end
+        note = self.note
+        if self.read_whole:
+            wanted = len(end) + sum(len(lines.wrapped(each, width, room)) for each in self.about)
+            note = [*note, plain(_CUT, WARNING)] if wanted > room else note
+        end = _share(note, width, room - len(end) - 1) + end
         height = min(room, max(wanted, len(end) + len(self.about)))
         about = _share(self.about, width, height - len(end))
         return about + [Content()] * (height - len(about) - len(end)) + end, offer
@@ -85,11 +92,16 @@ def _share(paragraphs: list[Content], width: int, room: int) -> list[Content]:
 
 
 def for_question(question: Question, run: WatchedRun) -> Panel:
-    status, rule = run.status, parse_rule(question.rule, "--ask")
+    status = run.status
     title = f"Question: {lines.short_duration(status.seconds_to_answer)} left"
     if status.waiting > 1:
         title += f", {plural(status.waiting - 1, 'more request')} waiting"
     about = [plain(f"The workload wants {question.what}")]
+    if question.arguments is not None:
+        about += [plain(f"  {line}") for line in question.arguments]
+        answers = Offer(("once", "run", "no"), question.rule, question=question.id)
+        return Panel(title, about, offer=answers, read_whole=True)
+    rule = parse_rule(question.rule, "--ask")
     offer = Offer((*_ALLOWING, "no"), rule.text, rule, f"allow: {flow([rule.text])}", question.id)
     if question.after_secret or rule.host in run.activity.secret_hosts:
         refusing = replace(offer, actions=("no",))
