@@ -6,6 +6,7 @@ allow:
   - host: api.openai.com  # Codex speaks the Responses API over a WebSocket
     methods: [GET, POST]
     paths: [/v1/responses]
+    api: openai  # so the provider reaches nothing that the policy does not allow
     leaks: {action: redact}  # a chat resends its history, so one block would break every later turn
   - {host: chatgpt.com, methods: [GET], paths: [/backend-api/codex/models]}  # its list of models
 

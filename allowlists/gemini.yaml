@@ -10,6 +10,7 @@ allow:
       - /v1*/models/*:countTokens  # a prompt's size
       - /v1*/models/*:embedContent  # a vector for search
       - /v1*/models/*:batchEmbedContents  # several at once
+    api: gemini  # so the provider reaches nothing that the policy does not allow
     leaks: {action: redact}  # a chat resends its history, so one block would break every later turn
   - host: generativelanguage.googleapis.com  # the list of models
     methods: [GET]

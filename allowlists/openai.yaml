@@ -9,6 +9,7 @@ allow:
       - /v1/responses/input_tokens  # a prompt's size
       - /v1/chat/completions  # the Chat Completions API
       - /v1/embeddings  # vectors for search
+    api: openai  # so the provider reaches nothing that the policy does not allow
     leaks: {action: redact}  # a chat resends its history, so one block would break every later turn
   - {host: api.openai.com, methods: [GET], paths: [/v1/models/**]}  # the list of models
 

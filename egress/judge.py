@@ -75,8 +75,8 @@ class Judge:
 
             route = route_by_rule(request, decision)
         if rules := self._rules.on_the_body(request):
-            context = Context(self._models, lambda other: self.route(other).decision)
-            route.checks += checks_for(rules, context)
+            context = Context(self._models, self.route)
+            route.checks += checks_for(request, rules, context)
         return route
 
     def by_allow_rules(self, request: Request) -> Decision:

@@ -102,9 +102,16 @@ class Call(Struct, frozen=True, gc=False, omit_defaults=True):
     model: Annotated[Text, doc("The model asked for.", optional=True)] = None
     tool: Annotated[Text, doc("An MCP tool, or a provider's hosted tool.", optional=True)] = None
     operation: Annotated[
-        Text, doc("A GraphQL root field, an MCP method, or what a forge is asked.", optional=True)
+        Text,
+        doc(
+            "A GraphQL root field, an MCP method, what a forge is asked, or the method for `url`.",
+            optional=True,
+        ),
     ] = None
     kind: Annotated[Text, doc("In GraphQL: query, mutation or subscription.", optional=True)] = None
+    url: Annotated[
+        Text, doc("What a model's provider is asked to reach, without its query.", optional=True)
+    ] = None
 
 
 FirstCall = Annotated[Call | None, doc("What it asks for.", optional=True, type="object")]

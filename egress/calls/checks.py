@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct, structs
 
 from egress.policy.body import Ask, BodyCheck, Sent, Verdict
-from egress.policy.decision import Decision, Refused
+from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import without
-from egress.policy.model import Models, Rule
+from egress.policy.model import ModelApi, Models, Rule
 from egress.policy.request import Request
+from egress.policy.route import Route
 from egress.records import Call
 
 
@@ -16,17 +17,31 @@ class Context(Struct, frozen=True):
     """What a check may need of the rest of the policy."""
 
     models: Models
-    decide: Callable[[Request], Decision]
-    """Whether the workload could have made this request itself."""
+    route: Callable[[Request], Route]
+    """How the policy would take another request."""
+
+    def decide(self, request: Request) -> Decision:
+        """Whether a model's provider may make this request, which the gateway will not see."""
+        route = self.route(request)
+        if not route.decision.allowed:
+            return route.decision
+        if route.reads_body or (route.checks and request.has_body):
+            why = "the policy decides on the bodies sent to"
+        elif any(r.max_upload is not None or r.max_rate for r in route.decision.matched):
+            why = "the policy has a budget for"
+        else:
+            return decide_on_body(route.checks, Sent(request, b"")).refusal or route.decision
+        message = f"{why} {request.host}, but Egress would not see what the provider sends there."
+        return Decision(reason=Reason.UNINSPECTABLE, message=message).under(route.decision)
 
 
-def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]:
+def checks_for(request: Request, rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]:
     """Each format is imported here, on first use: most runs have none."""
     checks: list[BodyCheck] = []
-    for api in dict.fromkeys(rule.api for rule in rules if rule.api):
+    for api in _model_apis(request, rules):
         from egress.calls.models.check import ModelCheck
 
-        checks.append(ModelCheck(api))
+        checks.append(ModelCheck(api, context.models, context.decide))
 
     if mcp := [rule for rule in rules if rule.mcp]:
         from egress.calls.mcp.check import McpCheck
@@ -38,6 +53,17 @@ def checks_for(rules: Sequence[Rule], context: Context) -> tuple[BodyCheck, ...]
 
         checks.append(GraphqlCheck(graphql))
     return tuple(checks)
+
+
+def _model_apis(request: Request, rules: Sequence[Rule]) -> list[ModelApi]:
+    """None for the upload of a file, which may be of any size and holds no call."""
+    apis = list(dict.fromkeys(rule.api for rule in rules if rule.api))
+    if apis and request.has_body:
+        from egress.calls.models.paths import Paths
+
+        if Paths(request).only_stores_a_file:
+            return []
+    return apis
 
 
 def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:

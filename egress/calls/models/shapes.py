@@ -1,0 +1,95 @@
+"""Walks a body along the keys that can lead to a tool, a model or a URL, and no others.
+
+So text, schemas and a tool call's arguments are never looked into, whatever they hold.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from egress.calls.models.asked import Asked, Json, name_in
+from egress.policy.body import MAX_NAME, unreadable
+
+type Reader = Shape | Callable[[Asked, Any], object]
+
+
+class Shape:
+    """How to read each key of an object. A list of objects is read as each of them.
+
+    A key is found however a server might spell it: `fileUri`, `file_uri` or `FILEURI`. With two
+    spellings in one object, both are read.
+    """
+
+    def __init__(self, **readers: Reader) -> None:
+        self.readers: dict[str, Reader] = {}
+        self.add(**readers)
+
+    def add(self, **readers: Reader) -> None:
+        """For a shape that holds itself."""
+        self.readers |= {folded(key): reader for key, reader in readers.items()}
+
+    def read(self, asked: Asked, value: object) -> None:
+        """Level by level, as the workload chooses the depth."""
+        waiting: deque[tuple[Shape, object]] = deque([(self, value)])
+        while waiting:
+            shape, value = waiting.popleft()
+            if isinstance(value, list):
+                waiting += [(shape, each) for each in value if isinstance(each, dict | list)]
+            elif isinstance(value, dict):
+                for key, inner in value.items():
+                    reader = shape.readers.get(folded(key))
+                    if reader is None or inner is None:
+                        continue
+                    if not isinstance(reader, Shape):
+                        reader(asked, inner)
+                    elif not isinstance(inner, str):
+                        waiting.append((reader, inner))
+
+
+def folded(key: str) -> str:
+    return _folded(key[:MAX_NAME])
+
+
+@lru_cache(maxsize=1024)
+def _folded(key: str) -> str:
+    return key.partition("\0")[0].casefold().replace("_", "").replace("-", "")
+
+
+def field(found: Json, name: str) -> Any:
+    """The one value of a key, or None. Raises Refused if it is spelled in another way too."""
+    wanted = folded(name)
+    if any(key != name and folded(key) == wanted for key in found):
+        raise unreadable(f"its JSON spells the key {name} in another way")
+    return found.get(name)
+
+
+def objects(value: object, what: str) -> Iterator[Json]:
+    """Of a list, or the one that stands for a list of one. Raises Refused for anything else."""
+    for each in value if isinstance(value, list) else [value]:
+        if not isinstance(each, dict):
+            raise unreadable(f"{what} in it is not an object")
+        yield each
+
+
+def object_at(found: Json, name: str) -> Json:
+    """Empty if there is none. Raises Refused."""
+    value = field(found, name)
+    if value is not None and not isinstance(value, dict):
+        raise unreadable(f"{name} in it is not an object")
+    return value or {}
+
+
+def type_of(tool: Json) -> str | None:
+    kind = field(tool, "type")
+    return None if kind is None else name_in(kind, "a type")
+
+
+def each_text(read: Callable[[Asked, Any], object]) -> Callable[[Asked, Any], None]:
+    """A reader for a list of values, or for the one that stands for a list of one."""
+
+    def read_each(asked: Asked, value: object) -> None:
+        for each in value if isinstance(value, list) else [value]:
+            read(asked, each)
+
+    return read_each
