@@ -393,6 +393,9 @@ class ResponseRecord(_Tagged, frozen=True, kw_only=True):
         Call | None, doc("What a WebSocket's refused message asked.", optional=True, type="object")
     ] = None
     notice: Advice = None
+    kept: Annotated[
+        tuple[str, ...], doc("The minted tokens in the answer, as `NAME:field`.", optional=True)
+    ] = ()
     document: Annotated[
         bool, doc("The origin answered with JSON, HTML or an event stream.", optional=True)
     ] = False
@@ -525,7 +528,7 @@ KINDS: dict[str, type[Record]] = {kind().event: kind for kind in get_args(KnownR
 # Gives Record a class attribute for each event's field, which an event's own field overrides.
 _NEVER_NONE = {
     *("findings", "credentials", "addons", "more_calls", "count", "bytes_up", "bytes_down"),
-    *("has_body", "unused", "unscanned", "folded", "document"),
+    *("has_body", "unused", "unscanned", "folded", "document", "kept"),
 }
 for _kind in KINDS.values():
     for _name in set(_kind.__struct_fields__).difference(Record.__struct_fields__):

@@ -10,7 +10,7 @@ import base64
 import binascii
 import re
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from secrets import token_hex
 from urllib.parse import quote, unquote_to_bytes
@@ -25,6 +25,8 @@ BLANK = b"*"
 MOST_FIELDS = 1000
 """Bounds the work on one body. A dummy beyond these is not swapped, so it is a finding."""
 
+_MOST_DUMMIES = 1024
+"""Minted ones come and go, so what is worked out for each is not kept for ever."""
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _FORM_START = re.compile(rb"(?:[\w%.+*~$@-][\w%.+*~$@:\[\]-]*)?[=&]")
 _UNESCAPED = "/:@!$&'()*+,="  # RFC 3986 section 3.3, less `;`, at which some servers cut.
@@ -72,7 +74,7 @@ def _stands_in_place(path: str, pattern: str, dummy: bytes) -> bool:
     return all(any(glob.matches(each) for glob in globs) for each in readings(path))
 
 
-@cache
+@lru_cache(_MOST_DUMMIES)
 def _globs(pattern: str, dummy: bytes) -> list[Glob]:
     return globs_of(pattern.replace("{}", dummy.decode()))
 
@@ -161,12 +163,12 @@ def _in_json(body: bytes, names: Collection[str], dummy: bytes, secret: bytes | 
     return b"".join(pieces)
 
 
-@cache
+@lru_cache(_MOST_DUMMIES)
 def _whole_json_string(dummy: bytes) -> re.Pattern[bytes]:
     return re.compile(f'("{_json_spellings(dummy)}")'.encode())
 
 
-@cache
+@lru_cache(_MOST_DUMMIES)
 def _end_of_json_string(dummy: bytes) -> re.Pattern[bytes]:
     return re.compile(f'(?<=[" ])({_json_spellings(dummy)})(?=")'.encode())
 

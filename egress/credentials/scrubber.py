@@ -221,12 +221,14 @@ class MessageScrubber(Scrubber):
 class Scrubbing:
     """What is to be kept out of one host's responses. It is false if there is nothing."""
 
-    def __init__(self, current: Callable[[], Replacements] | None) -> None:
+    def __init__(self, current: Callable[[], Replacements] | None, grows: bool = False) -> None:
+        """`grows`: its first secret may come while a response lasts."""
+        self._grows = grows
         self._current = current or partial(Replacements, ())
         self._needed = current is not None
 
     def __bool__(self) -> bool:
-        return self._needed and not self._current().empty
+        return self._grows or (self._needed and not self._current().empty)
 
     @property
     def keeps_length(self) -> bool:

@@ -110,6 +110,8 @@ class Attempt:
         self._target: Target | None = None
         self._response: Response | None = None
         self._refused_call: Call | None = None
+        self._kept: tuple[str, ...] = ()
+        self._notice: str | None = None
         self._leaks = self._bytes_up = self._bytes_down = 0
         self.id = next(run.ids)
 
@@ -228,6 +230,10 @@ class Attempt:
         """Notes the origin's final head, which the client may never get."""
         self._response = response
 
+    def kept(self, tokens: Sequence[str], notice: str | None) -> None:
+        """Notes the tokens that were taken out of a login endpoint's answer, by name."""
+        self._kept, self._notice = tuple(tokens), notice
+
     def deliver(self, size: int) -> None:
         """Counts bytes that are about to go to the client."""
         self._take(Step.DELIVER)
@@ -255,7 +261,8 @@ class Attempt:
             message=cut.message if cut else None,
             fix=cut.fix if cut else None,
             call=self._refused_call,
-            notice=notice or (response.notice if response else None),
+            kept=self._kept,
+            notice=notice or self._notice or (response.notice if response else None),
             document=is_document(header(response.headers, b"content-type") if response else None),
             bytes_up=self._bytes_up,
             bytes_down=self._bytes_down,

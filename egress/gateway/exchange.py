@@ -13,6 +13,7 @@ from egress.gateway.grants import Grants
 from egress.gateway.own_client import OwnClient
 from egress.gateway.request_body import RequestBody
 from egress.gateway.run_state import RunState, as_refusal
+from egress.gateway.sign_in import SignIn
 from egress.gateway.transfer import Transfer, upstream_headers
 from egress.gateway.wire import ClientGone, ClientStream, Dropped, Target, UpstreamFailure
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -72,6 +73,8 @@ class Exchange:
         self._route = _NO_ROUTE
         self._calls: Calls | None = None
         """Only under a route that decides on the body."""
+        self._sign_in: SignIn | None = None
+        """Only at a minted credential's login endpoint."""
         self._let_through: list[Finding] = []
         self._transfer: Transfer | None = None
 
@@ -190,6 +193,9 @@ class Exchange:
         return await Exchange(self._run, self._grants, client, "gateway").serve()
 
     def _swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
+        self._sign_in = SignIn.of(self._run, request, self._body.ready)
+        if self._sign_in:
+            request = self._sign_in.outgoing(request)
         request, names = self._body.swap(request)
         if (name := self._route.credential) and request.tls:
             value = self._route.authorization(self._run.vault.secret(name).reveal())
@@ -223,6 +229,7 @@ class Exchange:
             origin,
             bool(credentials),
             self._calls,
+            self._sign_in,
         )
         await self._transfer.both_ways()
 

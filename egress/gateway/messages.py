@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from egress.credentials.minted.tokens import Tokens
 from egress.credentials.secret import Secret
 from egress.policy.model import Policy, Rule
 from egress.records import HostRecord, RunOutcome, StartRecord
@@ -61,6 +62,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Where to listen for the process that runs mitmproxy scripts. Every request then passes it."""
     authority: Secret | None = None
     """The key and certificate, as PEM, of a CA to sign with. None: the gateway makes its own."""
+    minted: dict[str, Tokens] | None = None
+    """The tokens of a named sandbox's earlier starts. None: the host stores none."""
 
 
 class Script(Struct, frozen=True):
@@ -102,7 +105,12 @@ class Note(Struct, frozen=True, tag=True):
     record: HostRecord
 
 
-Command = Finish | Refresh | Answer | Note
+class Saved(Struct, frozen=True, tag=True):
+    number: int
+    error: str | None = None
+
+
+Command = Saved | Finish | Refresh | Answer | Note
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -141,7 +149,15 @@ class Halted(Struct, frozen=True, tag=True):
     message: str
 
 
-Notice = Ready | Question | Withdrawn | Noted | Halted
+class Save(Struct, frozen=True, tag=True):
+    """All the tokens of a minted credential, for the host to store. It answers with Saved."""
+
+    number: int
+    name: str
+    tokens: Tokens
+
+
+Notice = Save | Ready | Question | Withdrawn | Noted | Halted
 
 
 class Grant(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):

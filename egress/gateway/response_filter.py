@@ -64,6 +64,11 @@ def scrub_headers(scrubbing: Scrubbing, headers: Headers) -> Headers:
     return tuple((scrubbing.scrub(name), scrubbing.scrub(value)) for name, value in headers)
 
 
+def without_description(headers: Headers) -> Headers:
+    """Without what is true only of the bytes that the origin sent."""
+    return tuple(pair for pair in headers if not _DESCRIBES_SENT_BODY.fullmatch(pair[0].lower()))
+
+
 class ResponseFilter:
     """A response on its way through the route's own reader and the search for credentials.
 
@@ -177,7 +182,7 @@ class ResponseFilter:
         """The body will not be the bytes that the origin sent."""
         headers = without(self.response.headers, (b"content-length",))
         if encoded:
-            headers = tuple(h for h in headers if not _DESCRIBES_SENT_BODY.fullmatch(h[0].lower()))
+            headers = without_description(headers)
         self.response, self._sized = structs.replace(self.response, headers=headers), False
 
     async def _next(self, read: Callable[[], Awaitable[bytes]]) -> bytes:

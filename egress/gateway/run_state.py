@@ -13,6 +13,7 @@ from egress.gateway.body_memory import BodyMemory
 from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.resolver import UpstreamResolver
 from egress.gateway.secret_hosts import SecretHosts
+from egress.gateway.token_saver import TokenSaver
 from egress.judge import Judge
 from egress.leaks.inspector import Budgets, Inspector, Terms
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -31,7 +32,8 @@ class RunState:
         self.launch = launch
         self.notify = notify
         self.judge = Judge(policy)
-        self.vault = Vault(policy.credentials, launch.secrets, launch.dummies)
+        self.vault = Vault(policy.credentials, launch.secrets, launch.dummies, launch.minted)
+        self.token_saver = TokenSaver(notify, wanted=launch.minted is not None)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
         self.budgets = Budgets()
         self.resolver = UpstreamResolver(launch, self.vault)

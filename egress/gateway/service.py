@@ -34,6 +34,7 @@ from egress.gateway.messages import (
     Packet,
     Ready,
     Refresh,
+    Saved,
     decode,
     encode,
 )
@@ -149,6 +150,8 @@ class _Service:
                 self._end(command)
             case Answer():
                 self._gateway.grants.answer(command)
+            case Saved():
+                self._run.token_saver.saved(command)
             case Note():
                 _notify(Noted(command.number, self._record(command.record)))
             case Refresh():

@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from egress.credentials.scrubber import Scrubbing
 from egress.gateway.attempt import Attempt, State
 from egress.gateway.calls import Calls
 from egress.gateway.request_body import SMALL_BODY, RequestBody
 from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both
+from egress.gateway.sign_in import Read, SignIn
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.policy.headers import Headers, tokens, without
@@ -45,7 +47,7 @@ def upstream_headers(run: RunState, request: Request) -> Headers:
         headers += WEBSOCKET_UPGRADE
     elif b"trailers" in tokens(request.headers, b"te"):
         headers += ((b"TE", b"trailers"),)
-    return ask_for_readable(headers) if run.launch.secrets else headers
+    return ask_for_readable(headers) if run.launch.secrets or run.vault.minted.kept else headers
 
 
 @dataclass(eq=False, repr=False)
@@ -60,10 +62,14 @@ class Transfer:
     swapped: bool
     """The request holds a real credential, which the answer may echo."""
     calls: Calls | None
+    sign_in: SignIn | None
 
     def __post_init__(self) -> None:
-        self._scrubbing = self.run.vault.scrubbing(self.request.host, self.route.credential)
+        self._scrubbing = self._to_scrub()
         self._answered = asyncio.Event()
+
+    def _to_scrub(self) -> Scrubbing:
+        return self.run.vault.scrubbing(self.request.host, self.route.credential)
 
     async def both_ways(self) -> None:
         body = self.body
@@ -126,6 +132,10 @@ class Transfer:
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
+        read: Read = origin.read
+        if self.sign_in:
+            response, read = await self.sign_in.answer(self.attempt, response, read)
+            self._scrubbing = self._to_scrub()
         answer = ResponseFilter(self._scrubbing, self._incoming, response, self.swapped)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
@@ -135,7 +145,7 @@ class Transfer:
                 run, self.attempt, request, self.body.terms, *sockets, transcript, self.calls
             ).serve()
             return True
-        await answer.relay(origin.read, partial(self._deliver, answer), transcript)
+        await answer.relay(read, partial(self._deliver, answer), transcript)
         return True
 
     def _incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:

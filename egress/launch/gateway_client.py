@@ -23,6 +23,8 @@ from egress.gateway.messages import (
     Notice,
     Question,
     Ready,
+    Save,
+    Saved,
     Withdrawn,
     decode,
     encode,
@@ -134,6 +136,8 @@ class GatewayClient:
                         with self._news:
                             self._noted[notice.number] = notice
                             self._news.notify_all()
+                    case Save():
+                        self._save(notice)
                     case Halted():
                         self._halt(notice)
         with self._news:
@@ -142,6 +146,15 @@ class GatewayClient:
         if not self._finishing.is_set():
             self._halt(Halted("failed", "the gateway died, and with it every way out"))
             self._finishing.set()
+
+    def _save(self, save: Save) -> None:
+        store, why = self._prepared.token_store, None
+        assert store
+        try:
+            store.save(save.name, save.tokens)
+        except OSError as error:
+            why = error.strerror or "it failed"
+        self._send(Saved(save.number, why))
 
     def _halt(self, halted: Halted) -> None:
         if self.halted is None:

@@ -20,8 +20,9 @@ from egress.launch.kinds import provider_for
 from egress.launch.kinds.provider import Provider
 from egress.launch.private_mirrors import with_private_mirrors
 from egress.launch.sources import read_protected
+from egress.launch.token_store import TokenStore
 from egress.policy.limits import MAX_POLICY_BYTES
-from egress.policy.model import Policy
+from egress.policy.model import MintedSettings, Policy
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
 from egress.records import AddonScript, RunKey, StartRecord
@@ -52,6 +53,8 @@ class Prepared:
     """What is known of it so far. Whoever starts the workload adds the rest."""
     scripts: list[Script]
     providers: tuple[Provider, ...]
+    token_store: TokenStore | None
+    """Only in a named sandbox with a minted credential."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -70,6 +73,7 @@ class Prepared:
             protected=self.protected,
             trusted_pem=self.trusted_pem,
             signing_key=self.signing_key,
+            minted=self.token_store.tokens if self.token_store else None,
             **settings,
         )
 
@@ -88,7 +92,10 @@ def prepare(
     run_dir: Path | None,
     image_registries: ImageFiles | None = None,
     earlier_dummies: Mapping[str, str] | None = None,
+    tokens_file: Path | None = None,
 ) -> Prepared:
+    signs_in = any(isinstance(binding.kind, MintedSettings) for binding in policy.credentials)
+    token_store = TokenStore(tokens_file) if tokens_file and signs_in else None
     scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
@@ -129,6 +136,7 @@ def prepare(
         start,
         scripts,
         providers,
+        token_store,
     )
 
 

@@ -2,6 +2,8 @@
 
 from msgspec.structs import replace
 
+from egress.credentials.minted.endpoints import fields_in
+from egress.credentials.minted.names import names_a_code, takes_refresh_token
 from egress.credentials.places import message_fields
 from egress.credentials.vault import Vault
 from egress.leaks.head import Field
@@ -23,14 +25,17 @@ class ForeignLogins:
     def __init__(self, vault: Vault, issued: IssuedTokens) -> None:
         self._vault = vault
         self._issued = issued
-        self._dummies = list(vault.dummies.values())
+        self.refresh()
         # A binding may narrow where its own dummy works, but it guards all of the host.
         self._bound = [
-            (replace(rule, paths=(), methods=(), protocol=None), binding.places)
+            (replace(rule, paths=(), methods=(), protocol=None), binding)
             for binding in vault.bindings
             for rule in binding.hosts
         ]
-        self._known: Memo[tuple[str, int], frozenset[Place]] = Memo()
+        self._known: Memo[tuple[str, int, bool], frozenset[Place]] = Memo()
+
+    def refresh(self) -> None:
+        self._dummies = self._vault.all_dummies()
 
     def watches(self, request: Request) -> bool:
         return bool(self._places(request))
@@ -39,18 +44,24 @@ class ForeignLogins:
         self, request: Request, body: bytes, fields: list[Field], terms: Terms
     ) -> list[Login]:
         """The foreign logins. Takes out of `fields` the tokens that are judged as logins."""
-        places = self._places(request)
-        if not (places or fields):
+        signs_in = bool(self._vault.minted.endpoints.surely_at(request))
+        places = self._places(request, signs_in)
+        if not (places or fields or signs_in):
             return []
         if places and body:
             self._issued.note_sent(request, body)
         found = list(logins(request, body, places, self._dummies))
+        renewing = self._refresh_tokens(found, body) if signs_in else []
+        if signs_in:
+            _drop_codes(request, body, fields)
+        found += renewing
         for field in fields:
             if terms.vouched and field.where in ("path", "query"):
                 field.hits = [hit for hit in field.hits if hit.kind != "pattern"]
             elif places or terms.allow_foreign:
                 field.hits = [hit for hit in field.hits if not _is_login(hit, found)]
-        if terms.allow_foreign or not (places and found):
+        found = found if places else renewing
+        if terms.allow_foreign or not found:
             return []
         # A known value that is refused as a leak is not somebody else's as well.
         excused = {
@@ -63,6 +74,15 @@ class ForeignLogins:
         if terms.vouched:
             excused.add("query")
         return self._foreign(request, terms, [each for each in found if each.where not in excused])
+
+    def _refresh_tokens(self, found: list[Login], body: bytes) -> list[Login]:
+        """Those in a request to a login endpoint that are not the run's own."""
+        in_body = (value for name, value in fields_in(body) if takes_refresh_token(name))
+        return [Login("body", value) for value in in_body if value not in self._dummies] + [
+            each
+            for each in found
+            if takes_refresh_token(each.parameter.partition(b"=")[0].decode("latin-1"))
+        ]
 
     def message_fields(self, request: Request) -> list[str]:
         return [place.name for place in self._places(request) if place.kind == "message"]
@@ -90,18 +110,30 @@ class ForeignLogins:
             return True
         # One credential that opens both hosts shows that they are one service.
         bound = self._vault.is_bound_to
-        names = (name for name in self._vault.dummies if bound(name, request.host))
+        names = (each.name for each in self._vault.bindings if bound(each.name, request.host))
         one_service = any(bound(name, Host(source.host)) for name in names)
         return one_service and login.where == "query" and source.is_for(request)
 
-    def _places(self, request: Request) -> frozenset[Place]:
-        """Where the host's own credentials go. Empty if it has none."""
-        key = request.host, request.port
+    def _places(self, request: Request, signs_in: bool = False) -> frozenset[Place]:
+        """Where the host's own credentials go. Empty if it has none.
+
+        A minted one does not guard its login endpoint, where a client names itself in its own way.
+        """
+        key = request.host, request.port, signs_in
         if (places := self._known.get(key)) is None:
-            covering = [places for rule, places in self._bound if covers(rule, request)]
-            places = frozenset(place for each in covering for place in each)
+            covering = [binding for rule, binding in self._bound if covers(rule, request)]
+            left_out = self._vault.minted.kept if signs_in else ()
+            places = frozenset(p for b in covering if b.name not in left_out for p in b.places)
             self._known.keep(key, places, len(request.host))
         return places
+
+
+def _drop_codes(request: Request, body: bytes, fields: list[Field]) -> None:
+    """Some login servers give their one-time codes in the form of a JWT."""
+    given = (*fields_in(body), *fields_in(request.query.encode("latin-1")))
+    codes = {value for name, value in given if names_a_code(name)}
+    for field in fields:
+        field.hits = [hit for hit in field.hits if hit.name != "jwt" or hit.text not in codes]
 
 
 def _is_login(hit: Hit, found: list[Login]) -> bool:

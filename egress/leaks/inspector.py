@@ -21,6 +21,7 @@ from egress.leaks.redaction import redact
 from egress.leaks.scanner import Scanner
 from egress.leaks.stream import HOLD_PACKED, StreamScan
 from egress.leaks.targets import Targets
+from egress.leaks.tokens import holds_secret
 from egress.leaks.transcripts import Transcript
 from egress.leaks.verdict import MAX_FINDINGS, Terms, findings_of, leak, uninspectable
 from egress.leaks.work_limit import Allowance
@@ -40,6 +41,7 @@ __all__ = [
     "StreamScan",
     "Terms",
     "Transcript",
+    "holds_secret",
     "is_packed",
 ]
 
@@ -74,6 +76,7 @@ class Inspector:
         """To be called when the vault has a new secret."""
         self._scanner = Scanner(self._targets.known(), self._targets.documents, self._patterns)
         self._head = HeadScanner(self._scanner)
+        self._foreign.refresh()
         self._masker = Masker(self._scanner)
 
     def inspect(self, request: Request, body: bytes, terms: Terms) -> Inspection:

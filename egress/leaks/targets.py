@@ -33,6 +33,8 @@ class Targets:
         for name, value in self._values:
             shared = any(_share_a_secret(value, secret) for _, secret in real)
             values.append(Known("protected", name, value, _has_pieces(value) and not shared))
+        # A piece of a JWT's dummy is a claim, such as an account's id, which clients do send.
+        values += [Known("dummy", *each, in_pieces=False) for each in self._vault.minted.dummies()]
         return KnownValues([*values, *(Known("credential", *each, False) for each in real)])
 
     def _real(self) -> list[tuple[str, bytes]]:

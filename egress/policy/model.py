@@ -152,6 +152,11 @@ class GithubAppSettings(KindSettings, frozen=True, kw_only=True, tag="github-app
 class MintedSettings(KindSettings, frozen=True, kw_only=True, tag="minted"):
     """The workload signs in, and gets dummies for the tokens that are issued."""
 
+    by: tuple[Rule, ...]
+    """The login endpoints, each with its one path."""
+    tokens: tuple[str, ...] = ()
+    """Fields of their answers that hold a token, besides those with a usual name."""
+
 
 class Binding(Struct, frozen=True, kw_only=True):
     """An entry of `credentials`."""

@@ -113,13 +113,16 @@ def addon(script: AddonScript | Cut) -> str:
 def detail(entry: Entry) -> str:
     """What came of it. Each finding comes after its own outcome."""
     notice = entry.last.notice if isinstance(entry.last, ResponseRecord | DnsRecord) else None
-    if not (entry.findings or entry.ignored or notice):
+    kept = entry.last.kept if isinstance(entry.last, ResponseRecord) else ()
+    if not (entry.findings or entry.ignored or notice or kept):
         return _outcome(entry)
     parts = [] if entry.findings else [_outcome(entry)]
     reason = f" ({entry.reason})" if entry.reason not in (None, "leak") else ""
     for outcome, alike in text.by_outcome(entry.all_findings).items():
         why = reason if outcome != "ignored" else ""
         parts += (f"{outcome}{why}: {text.finding(found)}" for found in alike)
+    if kept:
+        parts.append(f"kept {', '.join(kept)}")
     if notice:
         parts.append(f"note: {notice}")
     return "; ".join(dict.fromkeys(filter(None, parts)))

@@ -340,6 +340,7 @@ def _row_key(entry: Entry) -> object:
             (record.run, asked.protocol, entry.host, asked.port, asked.reason),
             (entry.request.method, entry.request.path, entry.credentials),
             response and (response.status, response.reason, response.error, response.notice),
+            response and response.kept,
             entry.all_findings,
             tuple(entry.calls),
         )

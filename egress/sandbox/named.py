@@ -84,6 +84,8 @@ class NamedSandbox:
         self.name = name
         self.path = sandboxes_directory() / name
         self._record = self.path / SANDBOX_RECORD
+        self.tokens_file = self.path / "tokens.json"
+        """The real tokens of its minted credentials. No workload is ever shown this folder."""
         self._run_lock = self.path / "run-lock"
         self._claim: int | None = None
 

@@ -145,6 +145,7 @@ class Resources(ABC):
             run_dir=plan.run_dir,
             image_registries=image,
             earlier_dummies=plan.remembered.dummies if plan.remembered else None,
+            tokens_file=plan.named.tokens_file if plan.named else None,
         )
         self.run_lock.run, self._folder = self.prepared.run, self.prepared.folder
 

@@ -10,7 +10,7 @@ _KINDS: dict[str | None, str] = {
     # aws
     None: "plain:PlainProvider",
     # oauth, github-app
-    # minted
+    "minted": "minted:MintedProvider",
 }
 
 
