@@ -127,6 +127,39 @@ def call_fields(calls: Sequence[Call]) -> CallFields:
     return {"call": calls[0] if calls else None, "more_calls": tuple(calls[1:])}
 
 
+class Usage(Struct, frozen=True, gc=False):
+    """What a call to a model used, or several calls together."""
+
+    input_tokens: Annotated[Amount, doc("With those read from a cache or written to it.")] = 0
+    output_tokens: Annotated[Amount, doc("With the model's reasoning.")] = 0
+    cost: Annotated[float | None, doc("In US dollars. Null if no price is known.")] = None
+    cached_tokens: Annotated[Amount, doc("The part of the input that was read from a cache.")] = 0
+    model: Annotated[Text, doc("Null for several.")] = None
+    estimated: Annotated[bool, doc("An answer lacked its figures, so these are at most.")] = False
+    calls: Annotated[Amount, doc("How many calls it is the sum of.")] = 1
+    unpriced: Annotated[Amount, doc("How many of them `cost` leaves out.")] = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [each.cost for each in (self, other) if each.cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            round(sum(costs), 9) if costs else None,
+            self.cached_tokens + other.cached_tokens,
+            other.model if self.model == other.model or not self.calls else None,
+            self.estimated or other.estimated,
+            self.calls + other.calls,
+            self.unpriced + other.unpriced,
+        )
+
+
+Used = Annotated[Usage | None, doc("Of the calls to a model.", optional=True, type="object")]
+
+
 class Traffic(Struct):
     """The traffic to one host."""
 
@@ -380,6 +413,13 @@ class CallRecord(_Tagged, frozen=True, kw_only=True):
     more_calls: MoreCalls = ()
 
 
+class UsageRecord(_Tagged, frozen=True, kw_only=True):
+    """A call to a model ended, in a WebSocket. Its `response` record has the sum."""
+
+    id: Id = 0
+    usage: Annotated[Usage | None, doc("Of this call.", type="object")] = None
+
+
 class ResponseRecord(_Tagged, frozen=True, kw_only=True):
     """An allowed request or connection ended."""
 
@@ -402,6 +442,7 @@ class ResponseRecord(_Tagged, frozen=True, kw_only=True):
     bytes_up: Annotated[Amount, doc("URL, headers and body.")] = 0
     bytes_down: Annotated[Amount, doc("Received.")] = 0
     ms: Annotated[float, doc("How long it took.", minimum=0)] = 0
+    usage: Used = None
 
 
 class PackageRecord(_Tagged, frozen=True):
@@ -482,6 +523,7 @@ class EndRecord(_Tagged, frozen=True, kw_only=True):
     status: Annotated[int | None, doc("The workload's exit status.")] = None
     totals: Annotated[Totals | None, doc("For the whole run.", type="object")] = None
     message: Annotated[Text, doc("Why it was stopped or failed.")] = None
+    usage: Used = None
 
 
 HostRecord = ExecRecord | ExitRecord | FileRecord | GrantRecord
@@ -494,6 +536,7 @@ KnownRecord = (
     | DnsRecord
     | FindingRecord
     | CallRecord
+    | UsageRecord
     | ResponseRecord
     | PackageRecord
     | PushRecord

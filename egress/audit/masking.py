@@ -17,6 +17,7 @@ from egress.records import (
     GivenPort,
     GivenRegistry,
     Totals,
+    Usage,
 )
 
 LONGEST_TEXT = 2048
@@ -40,6 +41,7 @@ _EVENT_ALONE = frozenset({"event"})
 # Unlike a key that is data, such as a host, these are never masked: the record would lose its type.
 _FIELD_NAMES = frozenset(Totals.__struct_fields__).union(
     Call.__struct_fields__,
+    Usage.__struct_fields__,
     *(part.__annotations__ for part in (Given, GivenMount, GivenPort, GivenLimits, GivenRegistry)),
 )
 _COMMON_WORDS = frozenset({"", "/", "GET", "POST", "PUT", "HEAD", "A", "AAAA"})

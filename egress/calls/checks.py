@@ -40,8 +40,10 @@ def checks_for(request: Request, rules: Sequence[Rule], context: Context) -> tup
     checks: list[BodyCheck] = []
     for api in _model_apis(request, rules):
         from egress.calls.models.check import ModelCheck
+        from egress.calls.usage.check import UsageCheck
 
         checks.append(ModelCheck(api, context.models, context.decide))
+        checks.append(UsageCheck(api, context.models))
 
     if mcp := [rule for rule in rules if rule.mcp]:
         from egress.calls.mcp.check import McpCheck
@@ -72,6 +74,7 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
     asks: dict[int, Ask] = {}
     body = None
     for check in checks:
+        sent.calls = tuple(calls)
         try:
             verdict = check.decide(sent)
         except Refused as refused:

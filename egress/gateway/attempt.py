@@ -48,6 +48,7 @@ from egress.records import (
     FindingRecord,
     RequestRecord,
     ResponseRecord,
+    Usage,
     call_fields,
 )
 
@@ -245,6 +246,7 @@ class Attempt:
         cut: Decision | None = None,
         notice: str | None = None,
         status: int | None = None,
+        usage: Usage | None = None,
     ) -> None:
         """`cut` is a refusal after the start. `status` stands in if the origin gave none."""
         self._take(Step.END)
@@ -267,6 +269,7 @@ class Attempt:
             bytes_up=self._bytes_up,
             bytes_down=self._bytes_down,
             ms=round((time.monotonic() - self._began) * 1000),
+            usage=usage,
         )
         self._run.record(record)
 

@@ -1,10 +1,13 @@
 """The step "decide on the body", for a request and for each message of its WebSocket."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import structs
 
 from egress.calls.checks import decide_on_body
 from egress.gateway.call_questions import CallQuestions
 from egress.gateway.request_body import RequestBody
+from egress.gateway.run_state import RunState
 from egress.gateway.side_work import MAX_INLINE_SCAN, off_loop
 from egress.gateway.upload_scan import MakeRequest
 from egress.policy.body import Sent, Verdict, unreadable
@@ -13,6 +16,9 @@ from egress.policy.headers import header
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.records import Call
+
+if TYPE_CHECKING:
+    from egress.gateway.metering import Meter
 
 MAX_LOOKUPS = 4
 """Requests that the gateway makes to decide on one body."""
@@ -28,6 +34,8 @@ class Calls:
         self._questions = questions
         self._verdict = Verdict()
         self._decided: Sent | None = None
+        self.meter: Meter | None = None
+        """Only for a call to a model, from `admit` on."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -75,6 +83,14 @@ class Calls:
                     raise
                 self.route.decision = self._by_rules
 
+    async def admit(self, run: RunState, request: Request) -> None:
+        """Waits until the caps on models let the request leave. Raises Refused."""
+        from egress.gateway.metering import meter_for  # Most runs never need it.
+
+        self.meter = meter_for(run, request, self.route)
+        if self.meter:
+            await self.meter.admit()
+
     async def decide_message(self, request: Request, data: bytes) -> bytes:
         """The message as it may go on to the scan. Raises Refused."""
         self._verdict = verdict = await self._verdict_on(Sent(request, data, is_message=True))
@@ -113,6 +129,7 @@ class Calls:
     async def _verdict_on(self, sent: Sent) -> Verdict:
         packed = bool(header(sent.request.headers, b"content-encoding"))
         work = len(sent.body) + len(sent.request.query) + packed * MAX_INLINE_SCAN
+        work += MAX_INLINE_SCAN + 1 if any(check.is_slow for check in self.route.checks) else 0
         verdict = await off_loop(work, lambda: decide_on_body(self.route.checks, sent))
         # It is scanned as an allowed body is. `confirm` then asks, or refuses.
         return structs.replace(verdict, refusal=None) if verdict.asks else verdict

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import structs
 
@@ -23,7 +23,10 @@ from egress.policy.overrides import methods_and_paths
 from egress.policy.parts import OwnRequest, Reply
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.records import Finding, RequestRecord
+from egress.records import Finding, RequestRecord, Usage
+
+if TYPE_CHECKING:
+    from egress.gateway.metering import Meter
 
 MAX_LOOKUPS = 6
 """Index requests to decide on one file, so that one request cannot set off any number."""
@@ -96,6 +99,8 @@ class Exchange:
         route = self._route
         if not route.decision.allowed:
             raise Refused(route.decision)
+        if self._calls:
+            await self._calls.admit(run, request)
         request = route.outgoing(request)
         body.leaves_as(request)
         size = _head_size(request) + len(body.ready)
@@ -130,6 +135,7 @@ class Exchange:
         finally:
             self._body.release()
             self._abort_origin()
+            self._close_meter()
             if self._attempt.is_open:
                 with suppress(Refused):
                     self._attempt.ended("Egress failed while it was ending this request")
@@ -216,7 +222,7 @@ class Exchange:
             self._route = route
         self._let_through += self._body.take_findings()
         attempt.decided(route.decision, self._let_through, target, credentials)
-        headers = self._body.framed(upstream_headers(run, request))
+        headers = self._body.framed(upstream_headers(run, request, is_read=bool(self._meter)))
         head = request.method.encode(), request.target.encode("latin-1"), headers
         origin = await attempt.dial(lambda to: client.dial(to, *head, request.has_body), size)
         self._transfer = Transfer(
@@ -236,6 +242,8 @@ class Exchange:
     def _begin_again(self, dropped: Dropped, size: int) -> None:
         """The origin may get it twice, so the log and the budgets get it twice."""
         self._body.keep()
+        if self._meter:
+            self._meter.attempt_id = None
         self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
         self._attempt, self._transfer = Attempt(self._run, self._asked), None
         self._attempt.asks_for(self._calls.calls if self._calls else ())
@@ -326,7 +334,14 @@ class Exchange:
     ) -> None:
         self._attempt.found(self._body.take_findings(), cut=bool(cut))
         self._record_events()
-        self._attempt.ended(error, cut, self._route.notice(), status)
+        self._attempt.ended(error, cut, self._route.notice(), status, self._close_meter())
+
+    @property
+    def _meter(self) -> "Meter | None":
+        return self._calls.meter if self._calls else None
+
+    def _close_meter(self) -> Usage | None:
+        return self._meter.close() if self._meter else None
 
     def _record_events(self) -> None:
         for event in self._route.events():

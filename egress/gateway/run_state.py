@@ -10,6 +10,7 @@ from typing import Literal
 from egress.audit.writer import AuditLog, LogUnwritable
 from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
+from egress.gateway.ledger import Ledger
 from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.resolver import UpstreamResolver
 from egress.gateway.secret_hosts import SecretHosts
@@ -36,6 +37,7 @@ class RunState:
         self.token_saver = TokenSaver(notify, wanted=launch.minted is not None)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
         self.budgets = Budgets()
+        self.ledger = Ledger()
         self.resolver = UpstreamResolver(launch, self.vault)
         self.body_memory = BodyMemory()
         self.totals = Totals()

@@ -127,7 +127,11 @@ class _Service:
                 run.record(ExitRecord(id=number, error="the sandbox ended first"))
         cause = halted or finish
         end = EndRecord(
-            outcome=cause.outcome, status=finish.status, totals=run.totals, message=cause.message
+            outcome=cause.outcome,
+            status=finish.status,
+            totals=run.totals,
+            message=cause.message,
+            usage=run.ledger.settled if run.ledger.settled.calls else None,
         )
         try:
             run.log.seal(end)

@@ -41,13 +41,15 @@ CONTINUE_SECONDS = 1.0
 """How long a held body waits for an origin to ask for it, as curl and boto3 do: not all ask."""
 
 
-def upstream_headers(run: RunState, request: Request) -> Headers:
+def upstream_headers(run: RunState, request: Request, is_read: bool = False) -> Headers:
+    """`is_read`: the gateway must be able to read the answer, even in a run with no secrets."""
     headers = ((b"Host", request.authority.encode()), *without(request.headers, NOT_PASSED_ON))
     if request.websocket:
         headers += WEBSOCKET_UPGRADE
     elif b"trailers" in tokens(request.headers, b"te"):
         headers += ((b"TE", b"trailers"),)
-    return ask_for_readable(headers) if run.launch.secrets or run.vault.minted.kept else headers
+    is_read = is_read or bool(run.launch.secrets or run.vault.minted.kept)
+    return ask_for_readable(headers) if is_read else headers
 
 
 @dataclass(eq=False, repr=False)
@@ -67,6 +69,9 @@ class Transfer:
     def __post_init__(self) -> None:
         self._scrubbing = self._to_scrub()
         self._answered = asyncio.Event()
+        self._meter = self.calls.meter if self.calls else None
+        if self._meter:
+            self._meter.attempt_id = self.attempt.id
 
     def _to_scrub(self) -> Scrubbing:
         return self.run.vault.scrubbing(self.request.host, self.route.credential)
@@ -132,7 +137,7 @@ class Transfer:
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
-        read: Read = origin.read
+        read: Read = self._meter.reading(response, origin.read) if self._meter else origin.read
         if self.sign_in:
             response, read = await self.sign_in.answer(self.attempt, response, read)
             self._scrubbing = self._to_scrub()

@@ -110,6 +110,8 @@ class WebSocketRelay:
                 raise
             scanned = await self._scan(structs.replace(message, data=data))
             await calls.confirm_message(self.request, data, scanned.data)
+            if calls.meter:
+                await calls.meter.admit_message()
         except Refused:
             self.attempt.refused_message(calls.calls)
             raise
@@ -169,6 +171,8 @@ class WebSocketRelay:
 
     async def _scrub(self, frame: Frame) -> Frame:
         data, scrubbing = frame.data, self._scrubbing
+        if isinstance(frame, Message) and self.calls and self.calls.meter:
+            self.calls.meter.read_message(frame)
         if isinstance(frame, Message) and frame.text and self.transcript:
             self.transcript.add(data + b"\n" * frame.final)
         if not isinstance(frame, Message):

@@ -43,6 +43,8 @@ class Sent:
         self.body = body
         """As it came."""
         self.is_message = is_message
+        self.calls: tuple[Call, ...] = ()
+        """What the checks so far have found that it asks for."""
 
     @cached_property
     def data(self) -> bytes:
@@ -145,6 +147,11 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 class BodyCheck(ABC):
     """One body format under its rules, for one request. It is asked again if a scan redacts."""
+
+    @property
+    def is_slow(self) -> bool:
+        """Its next decision may take long whatever the body's size, as it loads a library."""
+        return False
 
     @abstractmethod
     def decide(self, sent: Sent) -> Verdict:

@@ -92,6 +92,16 @@ class HostedTool(Struct, frozen=True):
     """The only ones that it may reach. Empty: any."""
 
 
+class ModelPrice(Struct, frozen=True):
+    """An entry of `models.prices`, in US dollars for a million tokens."""
+
+    name: str
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
 class Models(Struct, frozen=True, kw_only=True):
     """The policy's `models`, for every rule with `api`."""
 
@@ -101,6 +111,7 @@ class Models(Struct, frozen=True, kw_only=True):
     max_tokens: int | None = None
     max_cost: float | None = None
     """US dollars."""
+    prices: tuple[ModelPrice, ...] = ()
     source: str = ""
 
 

@@ -1,4 +1,4 @@
-"""Sizes, durations and rates, as people write them."""
+"""Sizes, durations, rates, counts and dollars, as people write them."""
 
 import re
 from decimal import Decimal
@@ -27,6 +27,13 @@ _DURATIONS = {
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,9})?"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]*)")
 _AMOUNTS = re.compile(rf"(?:{_NUMBER}\s*[a-z]+\s*)+")
+# A comma only before three digits, so that 0,5 is not taken for 5.
+_DIGITS = r"(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,5}|[0-9][0-9_]{0,23})"
+_FIGURE = rf"(?:{_DIGITS}(?:\.[0-9]{{1,18}})?|\.[0-9]{{1,18}})(?:e[-+]?[0-9]{{1,2}})?"
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_COUNT = re.compile(rf"({_FIGURE}) ?([kmb]?)")
+_LARGEST_COUNT = 10**18
+_DOLLARS = re.compile(rf"\$?({_FIGURE})")
 _RATE = re.compile(r"([0-9]{1,9})\s*(?:/|per\s)\s*(.+)")
 
 
@@ -71,6 +78,28 @@ def format_size(size: int) -> str:
         if size >= unit * 0.99995:
             return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"
     return f"{size} B"
+
+
+def parse_count(text: str) -> int:
+    match = _COUNT.fullmatch(text.strip().lower())
+    count = Decimal(re.sub("[_,]", "", match[1])) * _MULTIPLES[match[2]] if match else None
+    if count is None or count > _LARGEST_COUNT or count % 1:
+        raise ValueError("it is a whole number, such as 5000000, 5_000_000 or 5M")
+    return int(count)
+
+
+def parse_dollars(text: str) -> float:
+    match = _DOLLARS.fullmatch(text.strip())
+    if not match:
+        raise ValueError("it is a number of US dollars, such as 20 or 0.5")
+    return round(float(re.sub("[_,]", "", match[1])), 9)
+
+
+def format_cost(amount: float) -> str:
+    """In cents, or finer where that would hide a small amount."""
+    if amount >= 1 or amount == round(amount, 2):
+        return f"${amount:,.2f}"
+    return f"${amount:.{4 if amount >= 0.001 else 9}f}".rstrip("0")
 
 
 def exact_size(size: int, gap: str = "") -> str:

@@ -18,6 +18,7 @@ from egress.policy.model import (
     Leaks,
     Limits,
     McpRule,
+    ModelPrice,
     Models,
     Origin,
     Pin,
@@ -154,9 +155,16 @@ def _models(settings: Setting) -> Models:
     )
     return Models(
         hosted_tools=tuple(dict.fromkeys(tools)),
+        prices=tuple(_price(*each) for each in models.get("prices", {}).items()),
         source=models.node.source,
         **models.given("allow", "max_tokens", "max_cost"),
     )
+
+
+def _price(name: str, entry: Setting) -> ModelPrice:
+    if "output" not in entry.value:
+        raise entry.node.error(f"{name} needs an `output:`.")
+    return ModelPrice(name, **entry.bare())
 
 
 def _binding(name: str, entry: Setting) -> Binding:

@@ -86,12 +86,16 @@ def models_keys(models: Models) -> Keys:
         {"name": tool.name, "domains": tool.domains} if tool.domains else tool.name
         for tool in models.hosted_tools
     ]
-    cost = models.max_cost and f"{models.max_cost:.9f}".rstrip("0").rstrip(".")
+    prices: dict[str, Value] = {
+        each.name: {k: v for k, v in asdict(each).items() if k != "name" and v is not None}
+        for each in models.prices
+    }
     return {
         "allow": models.allow,
         "hosted_tools": tools,
         "max_tokens": models.max_tokens,
-        "max_cost": cost,
+        "max_cost": models.max_cost,
+        "prices": prices,
     }
 
 

@@ -84,11 +84,21 @@ _HOSTED_TOOL = Fields(
     short=values.NAME_PATTERN,
     title="hosted-tool",
 )
+_PRICE = Fields(
+    {
+        "input": (values.PRICE, "For tokens in."),
+        "output": (values.PRICE, "For tokens out."),
+        "cache_read": (values.PRICE, "For input that is read from a cache. The default is input."),
+        "cache_write": (values.PRICE, "For input that is written to one. The default is input."),
+    },
+    required="input",
+)
 _MODELS: Keys = {
     "allow": (ListOf(values.NAME_PATTERN, narrows=True), "Only these models. Without it, any."),
     "hosted_tools": (ListOf(_HOSTED_TOOL), "The provider's tools that may reach outside."),
-    "max_tokens": (values.COUNT, "Tokens in and out, for the run."),
+    "max_tokens": (values.TOKENS, "Tokens in and out, for the run."),
     "max_cost": (values.DOLLARS, "US dollars, for the run."),
+    "prices": (Named(values.NAME_PATTERN, _PRICE), "By model, in US dollars for a million tokens."),
 }
 
 _BINDING = Fields(

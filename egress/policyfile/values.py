@@ -15,6 +15,7 @@ from egress.policy.addresses import is_forbidden
 from egress.policy.limits import MAX_NAME_CHARACTERS
 from egress.policy.model import HostPattern, Mount, Origin, Place, PublishedPort, UpstreamProxy
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
+from egress.policy.units import parse_count, parse_dollars
 from egress.policyfile.nodes import Node
 from egress.policyfile.shapes import Single, suggestion
 
@@ -53,9 +54,9 @@ def matching(pattern: str, otherwise: str) -> Callable[[str], str]:
     return parse
 
 
-def above_zero(parse: Callable[[str], float]) -> Single:
+def above_zero(parse: Callable[[str], float], least: float = 0.001) -> Single:
     def checked(text: str) -> float:
-        if (value := parse(text)) < 0.001:
+        if (value := parse(text)) < least:
             raise ValueError("it must be above zero")
         return value
 
@@ -305,7 +306,9 @@ _decimal = matching(r"[0-9]{0,6}\.?[0-9]{1,6}", "it is a number, such as 2 or 0.
 _whole = matching(r"[0-9]{1,9}", "it is a whole number")
 CPUS = above_zero(lambda text: float(_decimal(text)))
 COUNT = above_zero(lambda text: int(_whole(text)))
-DOLLARS = above_zero(lambda text: float(_decimal(text.removeprefix("$"))))
+TOKENS = above_zero(parse_count)
+DOLLARS = above_zero(parse_dollars, least=1e-9)
+PRICE = plain(parse_dollars, _NUMBER_OR_TEXT)
 NAME_PATTERN = plain(
     matching(r"[^\s,]{1,200}", "give one name in each entry, with * for any text"), _NUMBER_OR_TEXT
 )

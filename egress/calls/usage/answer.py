@@ -1,0 +1,78 @@
+"""Reads a copy of an answer's body, be it JSON or a stream of events, packed or not."""
+
+from egress.calls.event_stream import MAX_EVENT_BYTES, Event, EventStream, EventTooLarge
+from egress.calls.usage.reports import Report, documents_in
+from egress.compression import CompressionError, Decompressor
+
+MAX_EVENTS = 1_000_000
+"""Of one answer. An event holds at least a token, and no model writes so many."""
+MAX_UNPACKED = 2**30
+"""Of one answer, since it is unpacked on the event loop."""
+
+
+class _Unreadable(Exception):
+    pass
+
+
+class AnswerReader:
+    """Nothing here raises: an answer that cannot be read still goes to the client."""
+
+    def __init__(self, report: Report, encoding: str) -> None:
+        self._report = report
+        self.is_readable = True
+        self._events: EventStream | None = None
+        self._held = bytearray()
+        self._count = self._size = 0
+        try:
+            self._decompressor = Decompressor(encoding)
+        except CompressionError:
+            self.is_readable = False
+
+    def feed(self, chunk: bytes) -> None:
+        if not self.is_readable:
+            return
+        try:
+            for piece in self._decompressor.feed(chunk):
+                self._take(piece)
+        except (CompressionError, EventTooLarge, _Unreadable):
+            self.is_readable, self._events, self._held = False, None, bytearray()
+
+    def finish(self) -> None:
+        """At its end, or where it was cut."""
+        if self._events:
+            self._read_event(self._events.finish())
+        elif self._held:
+            self._read(bytes(self._held))
+        self._events, self._held = None, bytearray()
+
+    def _take(self, piece: bytes) -> None:
+        self._size += len(piece)
+        if not (self._events or self._held):
+            # By its content, since not every server labels a stream.
+            piece = piece.lstrip()
+            if piece and piece[0] not in b"{[":
+                self._events = EventStream()
+        if not self._events:
+            self._held += piece
+        events = self._events.feed(piece) if self._events else []
+        self._count += len(events)
+        too_long = self._count > MAX_EVENTS or self._size > MAX_UNPACKED
+        if too_long or len(self._held) > MAX_EVENT_BYTES:
+            raise _Unreadable
+        for event in events:
+            self._read_event(event)
+
+    def _read_event(self, event: Event) -> None:
+        if event.data is None:
+            # What is neither JSON nor events, such as audio, is all the model's work.
+            is_framing = event.raw.lstrip().startswith((b":", b"event:", b"id:", b"retry:"))
+            self._report.written += 0 if is_framing else len(event.raw.strip())
+        elif event.data != b"[DONE]":
+            self._read(event.data)
+
+    def _read(self, data: bytes) -> None:
+        documents = documents_in(data)
+        if documents is None:
+            self._report.written += len(data)
+        for document in documents or ():
+            self._report.read(document)
