@@ -218,3 +218,20 @@ def test_a_real_credential_in_a_command_or_its_variables_arrives_as_its_dummy(up
         seen = box.exec(f"echo $KEY $OTHER {real}", env={"OTHER": real}).text.split()
     assert seen == [seen[0]] * 3
     assert real not in seen
+
+
+@pytest.mark.docker
+def test_roots_command_in_another_users_sandbox_has_the_same_way_out(tmp_path, ca, portal, origin):
+    portal.serve(origin)
+    policy = cli.write_policy(tmp_path, {"allow": ["api.test"]}, ca, portal.address)
+    with Sandbox(policy, uplink=portal.network) as box:
+
+        def curl(*words):
+            return box.exec(["curl", "-sS", "--max-time", "5", *words], user="root")
+
+        assert "host-not-allowed" in curl("https://attacker.test/echo").text
+        assert not curl("--noproxy", "*", "--fail", f"http://{portal.address}/echo").ok
+        assert origin.received_nothing()
+        assert curl("--fail", "https://api.test/echo").ok
+    assert [request.host for request in origin.requests] == ["api.test"]
+    assert "attacker.test" in {event.host for event in box.events() if event.decision == "deny"}
