@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,7 +120,7 @@ def stage(*who: str, egress_env: dict[str, str] | None = None) -> Iterator[Stage
             DIRECT: _direct,
             SQUID: _squid,
             MITMDUMP: _mitmdump,
-            EGRESS: lambda made: _egress(made, egress_env or {}),
+            EGRESS: lambda made: egress(made, egress_env or {}),
         }
         _nginx(made)
         made.ways = {one: starters[one](made) for one in who}
@@ -190,13 +190,16 @@ def _mitmdump(made: Stage) -> Way:
     return Way(folder / "mitmproxy-ca-cert.pem", port, pid)
 
 
-def _egress(made: Stage, env: dict[str, str]) -> Way:
-    port, run = free_port(), made.folder / "run"
+def egress(made: Stage, env: dict[str, str], rules: Sequence[object] = (), **keys: object) -> Way:
+    """`rules` and `keys` are added to its policy."""
+    port = free_port()
+    run = made.folder / f"run-{port}"
     own = [f"{HOST}:{made.port}", f"{HOST}:{made.spare_port}"]
     others = [f"service{number}.example.com" for number in range(RULES - len(own))]
     names = [f"TOKEN_{number}" for number in range(CREDENTIALS)]
     policy = {
-        "allow": others + own,
+        **keys,
+        "allow": [*others, *own, *rules],
         "credentials": {
             name: {"hosts": [host]} for name, host in zip(names, [HOST, *others], strict=False)
         },
