@@ -46,23 +46,24 @@ def operations_in(sent: Sent) -> list[Operation]:
     if sum(len(each.text) for each in documents) > MAX_DOCUMENT_CHARACTERS:
         raise unreadable(f"its GraphQL is longer than {MAX_DOCUMENT_CHARACTERS // 2**20} MiB")
     operations: list[Operation] = []
-    tokens_left = MAX_TOKENS
+    tokens_left = fields_left = MAX_TOKENS
     for document in documents:
         tree = _parsed(document.text, tokens_left)
         tokens_left -= tree.token_count
         nodes, fragments = _definitions(tree)
         if len(operations) + len(nodes) > MAX_OPERATIONS:
             raise unreadable(f"it has more than {MAX_OPERATIONS} operations")
-        operations += (
-            Operation(
-                kind=node.operation.value,
-                roots=tuple(fields_of(node.selection_set, fragments)),
-                node=node,
-                fragments=fragments,
-                variables=document.variables,
+        for node in nodes:
+            roots = tuple(fields_of(node.selection_set, fragments))
+            # Many operations can share one large fragment.
+            if (fields_left := fields_left - len(roots)) < 0:
+                raise unreadable(f"its operations have more than {MAX_TOKENS:,} root fields")
+            kind, variables = node.operation.value, document.variables
+            operations.append(
+                Operation(
+                    kind=kind, roots=roots, node=node, fragments=fragments, variables=variables
+                )
             )
-            for node in nodes
-        )
     return operations
 
 
@@ -91,12 +92,12 @@ def _parsed(text: str, most_tokens: int) -> DocumentNode:
                 raise unreadable("a comment in its GraphQL could end in two places")
     try:
         return parse(text, no_location=True, max_tokens=max(most_tokens, 1))
-    except RecursionError:
-        raise unreadable("its GraphQL is nested too deeply") from None
     except GraphQLSyntaxError as error:
         # The parser's own words quote the document, perhaps a part of a secret.
         if "tokens. Parsing aborted" in error.message:
             raise unreadable(f"its GraphQL has more than {MAX_TOKENS:,} tokens") from None
+        if "too deeply" in error.message:
+            raise unreadable("its GraphQL is nested too deeply") from None
         at = error.locations[0] if error.locations else None
         where = f" at line {at.line}, column {at.column}" if at else ""
         raise unreadable(f"its GraphQL has a syntax error{where}") from None

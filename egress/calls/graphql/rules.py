@@ -17,7 +17,7 @@ ALWAYS_ALLOWED = "__typename"
 
 
 def refusal_of(call: Call, rules: Iterable[Rule]) -> Decision | None:
-    name, key = call.operation or "", KEYS[call.kind or "query"]
+    name, key = call.operation or "", KEYS.get(call.kind or "", "queries")
     for rule in rules:
         listed = getattr(rule.graphql, key, None)
         if listed is None or name == ALWAYS_ALLOWED or is_listed(name, listed):
