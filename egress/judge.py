@@ -79,6 +79,10 @@ class Judge:
             route.checks += checks_for(request, rules, context)
         return route
 
+    def on_the_body(self, request: Request) -> list[Rule]:
+        """The policy's `allow` rules whose body conditions apply to it."""
+        return self._rules.on_the_body(request)
+
     def by_allow_rules(self, request: Request) -> Decision:
         """What a request that waits on a lookup gets if its host is not the registry's."""
         return self._rules.decide(request)

@@ -5,20 +5,23 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.calls.checks import decide_on_body
 from egress.errors import EgressError
 from egress.gateway.vetting import first_allowed, proxy_for
 from egress.judge import Judge
+from egress.policy.body import Sent, Verdict
 from egress.policy.decision import Decision, Refused
 from egress.policy.hosts import bracketed, is_address, parse_host, split_authority
 from egress.policy.model import DOCKER_HOST, Host, Policy, Registry
 from egress.policy.normalise import normalise, raw_request_for
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.policy.rules import covers
+from egress.policy.rules import READ_METHODS, covers
 from egress.policy.shorthand import without_login
 from egress.policy.units import format_rate, format_size
+from egress.records import Call
 from egress.registries.discovery import find_registries
-from egress.review.text import safe
+from egress.review.text import calls, safe
 
 _USUAL_PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80}
 _DIRECT = "It goes directly, as no_proxy lists it."
@@ -41,6 +44,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     method: str | None = None
     path: str | None = None
     credentials: tuple[str, ...] = ()
+    calls: tuple[Call, ...] = ()
     notes: tuple[str, ...] = ()
 
 
@@ -51,9 +55,14 @@ def explain(
     *,
     headers: Sequence[str] = (),
     has_body: bool = False,
+    body: bytes | None = None,
     address: str | None = None,
 ) -> Explanation:
-    """`address` is what the host is taken to resolve to: nothing is looked up."""
+    """`address` is what the host is taken to resolve to: nothing is looked up.
+
+    With `has_body` and no `body`, what hangs on the body is left open.
+    """
+    has_body |= bool(body)
     policy, unfound = _with_registries(policy)
     url = url if "://" in url else f"https://{url}"
     scheme, _, rest = url.partition("://")
@@ -75,6 +84,9 @@ def explain(
         return _connection(policy, relayed, request.host, request.port, address)
     route = Route(malformed) if malformed else judge.route(request)
     route, proviso = _before_lookup(judge, request, route)
+    verdict = _on_the_body(route, request, body)
+    if verdict and verdict.refusal and not (verdict.lookup or verdict.asks):
+        route.decision = verdict.refusal.under(route.decision)
     result = _result(policy, route, request.protocol, request.host, request.port, address)
     names = [
         binding.name
@@ -98,7 +110,13 @@ def explain(
         method=request.method,
         path=request.path,
         credentials=tuple(names) if allowed else (),
-        notes=(*result.notes, *(_conditions(policy, route, proviso) if allowed else ()), *unfound),
+        calls=verdict.calls if verdict else (),
+        notes=(
+            *result.notes,
+            *(_conditions(policy, route, proviso) if allowed else ()),
+            *(_body_notes(verdict) if allowed and route.checks else ()),
+            *unfound,
+        ),
     )
 
 
@@ -108,6 +126,7 @@ def explanation_lines(result: Explanation) -> Iterator[str]:
     what = f"{result.method} {what}{result.path}" if result.method else what
     yield safe(f"{'deny' if result.reason else 'allow'}  {what}")
     rows = [
+        ("asks for", calls(result.calls, most=20)),
         ("reason", result.reason and f"{result.reason}: {result.message}"),
         ("rule", result.rule and f"{result.rule} ({result.source})"),
         ("to allow it", result.fix),
@@ -143,6 +162,25 @@ def _before_lookup(judge: Judge, request: Request, route: Route) -> tuple[Route,
         return route, None
     why = "its rules decide" if route.decision.allowed else route.decision.message
     return Route(plain), f"if that lists files on {request.host}, {why}"
+
+
+def _on_the_body(route: Route, request: Request, body: bytes | None) -> Verdict | None:
+    """None if no rule reads it, or it is not given."""
+    unknown = body is None and (request.has_body or request.method not in READ_METHODS)
+    if unknown or not (route.checks and route.decision.allowed):
+        return None
+    return decide_on_body(route.checks, Sent(request, body or b""))
+
+
+def _body_notes(verdict: Verdict | None) -> Iterator[str]:
+    if verdict is None:
+        yield "The final answer depends on the request's body. Give it with --data."
+    elif verdict.asks:
+        yield "It passes only if a person approves the call."
+    elif verdict.lookup:
+        yield f"The final answer depends on what {verdict.lookup.request.host} tells the gateway."
+    elif verdict.body is not None:
+        yield "The gateway changes the body, to hold it to the policy."
 
 
 def _header(text: str) -> tuple[bytes, bytes]:

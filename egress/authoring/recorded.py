@@ -3,10 +3,21 @@
 import re
 from typing import Literal, NamedTuple, cast, get_args
 
+from msgspec import structs
+
 from egress.policy.hosts import parse_host
+from egress.policy.normalise import normalise, raw_request_for
 from egress.policy.paths import readings
 from egress.policy.request import Request, RequestProtocol
-from egress.records import AttemptRecord, DecisionRecord, PushRecord, RequestRecord
+from egress.records import (
+    CUT_MARK,
+    MASK,
+    AttemptRecord,
+    Call,
+    DecisionRecord,
+    PushRecord,
+    RequestRecord,
+)
 
 _LFS_TRANSFER = re.compile(r"/(?:info/lfs|gitlab-lfs)/(?:objects/[0-9a-f]{64}|verify\Z)")
 
@@ -30,6 +41,18 @@ def by_git_entry(record: DecisionRecord) -> bool:
 def is_lfs_transfer(request: Request) -> bool:
     """On a forge's own host. An entry of `git` allows one that a batch call has offered."""
     return bool(_LFS_TRANSFER.search(request.path))
+
+
+def request_by_provider(call: Call) -> Request | None:
+    """What a model's provider was asked to reach, if the log has its URL whole."""
+    if not (call.url and call.operation) or MASK in call.url or CUT_MARK in call.url:
+        return None
+    try:
+        raw = raw_request_for(call.operation, call.url, has_body=call.operation == "POST")
+    except ValueError:
+        return None
+    request, fault = normalise(raw)
+    return None if fault else structs.replace(request, headers=(), names=())
 
 
 def request_in(record: AttemptRecord | None) -> Request | None:

@@ -13,6 +13,8 @@ from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
+from egress.authoring.replay_calls import BY_NAME, BodyRules, refusal_of_urls
+from egress.calls.checks import Context
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
 from egress.judge import Judge
@@ -26,6 +28,7 @@ from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.records import (
     CUT_MARK,
+    CallRecord,
     ConnectionRecord,
     DecisionRecord,
     Finding,
@@ -43,8 +46,8 @@ from egress.review.text import plural, safe, shorten
 
 MOST_CHANGES = 5000
 
-Brought = list[PushRecord | PackageRecord]
-"""The refs that an attempt pushed, or the packages that it fetched."""
+Brought = list[PushRecord | PackageRecord | CallRecord]
+"""The refs that an attempt pushed, the packages that it fetched, or its WebSocket's calls."""
 
 _WHATEVER_THE_POLICY = (
     Reason.MALFORMED_REQUEST,
@@ -52,6 +55,7 @@ _WHATEVER_THE_POLICY = (
     Reason.DIRECT_CONNECTION,
     Reason.INTERNAL_ERROR,
 )
+_REST_OF_THE_BODY = "the rest of the body, which is not on record"
 # Refusals that came after the rules had allowed the request, and what each of them hangs on.
 _HANGS_ON: dict[str | None, str] = {
     Reason.UNINSPECTABLE: "the body, which is not on record",
@@ -141,7 +145,7 @@ def _attempts(folder: RunFolder, brought: dict[int, Brought]) -> Iterator[Decide
     latest: Decided | None = None
     for entry in entries(folder):
         record = entry.record
-        if isinstance(record, PushRecord | PackageRecord):
+        if isinstance(record, PushRecord | PackageRecord | CallRecord):
             brought.setdefault(record.id, []).append(record)
         elif isinstance(entry, Decided) and not (entry.by_gateway or entry.unused):
             yield from [latest] if latest else []
@@ -240,6 +244,8 @@ class Rejudge:
         if request and is_lfs_transfer(request) and new.decision.reason == Reason.PATH_NOT_ALLOWED:
             new = self._route_of_its_batch(request) or new
         ruling = self._by_rules(entry, old, new, brought)
+        if ruling.decision == "allow" and request and new.decision.matched:
+            ruling = self._by_body(entry, request, old, brought)
         if ruling.decision == "allow":
             ruling = self._after_rules(entry, old, new)
         if ruling.decision != "deny" and (entry.findings or entry.ignored):
@@ -324,6 +330,31 @@ class Rejudge:
             return unknown("the end of its path, which was too long to record")
         return Ruling("allow")
 
+    def _by_body(self, entry: Decided, request: Request, old: Route, brought: Brought) -> Ruling:
+        """Under the `allow` rules' conditions on the body."""
+        before = BodyRules(self._old_judge.on_the_body(request), self._old.models)
+        now = BodyRules(self._judge.on_the_body(request), self._new.models)
+        if not old.checks:  # Refused by its URL, so its body was never read.
+            before = BodyRules((), self._old.models)
+        calls = [*entry.calls, *(call for record in brought for call in record.calls)]
+        context = Context(self._new.models, self._judge.route)
+        if now.reads_models and (reason := refusal_of_urls(calls, context)):
+            return Ruling("deny", reason)
+        if before.terms == now.terms:
+            return past(entry) if entry.reason in BY_NAME else Ruling("allow")
+        if reason := now.refusal(calls):
+            return Ruling("deny", reason)
+        if now.asks(calls):
+            return past(entry) if before.asks(calls) else unknown("a person's answer")
+        if entry.reason == Reason.UNINSPECTABLE and before.formats != now.formats:
+            return unknown(_HANGS_ON[entry.reason])
+        # A model's request is read no further than its first fault.
+        if entry.reason in BY_NAME and now.reads_models:
+            return unknown(_REST_OF_THE_BODY)
+        says_nothing = not (request.has_body or request.websocket or request.query or calls)
+        doubt = now.formats and not says_nothing and now.doubt(before, calls)
+        return unknown(doubt) if doubt else Ruling("allow")
+
     def _had_registry(self, record: DecisionRecord) -> bool:
         """Whether an index that the new policy also has sent the workload to this host."""
         urls = {r.url for r in self._old.registries if record.rule == f"registries.{r.ecosystem}"}
@@ -334,7 +365,10 @@ class Rejudge:
         if entry.reason in _HANGS_ON:
             same = self._terms(self._old, old) == self._terms(self._new, new)
             return past(entry) if same else unknown(_HANGS_ON[entry.reason])
-        by_headers = not entry.findings and entry.reason != Reason.REF_NOT_ALLOWED
+        by_headers = not entry.findings and entry.reason not in (Reason.REF_NOT_ALLOWED, *BY_NAME)
+        if by_headers and entry.refused and entry.calls and entry.calls[0].url:
+            same = _texts(self._old) == _texts(self._new)
+            return past(entry) if same else unknown(_REST_OF_THE_BODY)
         if record.decision == "deny" and by_headers and old.decision.allowed:
             # Refused for something in its headers, such as a method override.
             same = [r.text for r in old.decision.matched] == [r.text for r in new.decision.matched]
@@ -505,6 +539,10 @@ def _waivers(policy: Policy, route: Route) -> set[str]:
     of_rules = (waiver for rule in route.decision.matched for waiver in rule.ignore)
     of_entry = route.listing.ignore if isinstance(route, Listed) else ()
     return {*policy.leaks.ignore, *of_rules, *of_entry}
+
+
+def _texts(policy: Policy) -> list[set[str]]:
+    return [{rule.text for rule in rules} for rules in (policy.allow, policy.deny)]
 
 
 def _issuers(route: Route) -> set[str]:

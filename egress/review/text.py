@@ -100,6 +100,8 @@ def attempt(record: AttemptRecord | None, *, query: bool = True) -> str:
 
 def call(asked: Call) -> str:
     """What a body asked for. Not yet safe to print."""
+    if asked.url:
+        return f"the provider's {asked.operation} {asked.url}"
     if asked.tool:
         return f"{'tool' if asked.api == 'mcp' else 'hosted tool'} {asked.tool}"
     if asked.model:

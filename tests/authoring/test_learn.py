@@ -125,7 +125,10 @@ def test_a_preset_is_used_only_where_it_is_about_as_tight(learned):
     result = learned(run)
     assert result.keys["include"] == ["anthropic"]
     assert [rule["host"] for rule in result.keys["allow"]] == ["github.com"]
-    assert (result.policy.credentials, result.replayed.changes) == ((), [])
+    assert result.policy.credentials == ()
+    # The preset refuses hosted tools, and the run's rule did not look for them.
+    assert [change.now for change in result.replayed.changes] == ["unknown"]
+    assert "The run did not read its model calls" in result.text
 
 
 @pytest.mark.parametrize(

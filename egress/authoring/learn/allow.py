@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from egress.authoring.learn.calls import advice_on_unread, body_terms
 from egress.authoring.learn.observed import Endpoint, Observed
 from egress.authoring.learn.sections import uncovered
 from egress.judge import Judge
@@ -60,6 +61,8 @@ class Allow:
 
         def is_included(endpoint: Endpoint, requests: set[Request]) -> bool:
             own = [rule for rule in self._matched(endpoint, requests) if rule.text not in texts]
+            if any(rule.text not in texts for each in requests for rule in self._on_body(each)):
+                return False
             decisions = [*map(by_include.decide, requests)] or [
                 by_include.connection(*endpoint[:2])
             ]
@@ -80,17 +83,26 @@ class Allow:
         if not visits.reached:
             self.lines.append("  # This host never answered, so the run may not need it.")
         unwanted = {request for request in self._unwanted if Endpoint.of(request) == endpoint}
-        # A waiver on a few paths must not spread to the rest of the host.
+        # A waiver or a body's format on a few paths must not spread to the rest of the host.
         groups: dict[str, set[Request]] = {}
         for request in requests:
             waivers = _waivers_of(self._matched(endpoint, {request}))
-            groups.setdefault(flow(waivers) if waivers else "", set()).add(request)
-        for waived, group in sorted(groups.items()) or [("", set())]:
-            terms = _terms_of(self._matched(endpoint, group))
-            avoid = unwanted | (requests - group) if waived else unwanted
+            own = [flow(waivers)] if waivers else []
+            own += (rule.text for rule in self._on_body(request))
+            groups.setdefault(" ".join(own), set()).add(request)
+        for own_terms, group in sorted(groups.items()) or [("", set())]:
+            on_body = self._on_body(next(iter(group))) if group else []
+            calls = {call for request, call in visits.calls if request in group}
+            terms = _terms_of(self._matched(endpoint, group)) | body_terms(on_body, calls)
+            avoid = unwanted | (requests - group) if own_terms else unwanted
+            if not on_body and (advice := advice_on_unread(sorted(r.path for r in group))):
+                self.lines.append(f"  # {advice}")
             for rule in _rules_for(endpoint, group, terms, avoid=avoid, countless=visits.countless):
                 self._rules.append(rule)
                 self.lines.append(f"  - {flow(rule)}")
+
+    def _on_body(self, request: Request) -> list[Rule]:
+        return self._judge.on_the_body(request)
 
     def _matched(self, endpoint: Endpoint, requests: Iterable[Request]) -> set[Rule]:
         """The run's own rules for them. With no requests, for a connection that was relayed."""
@@ -125,6 +137,9 @@ class Allow:
         bound = {binding.name: binding.swaps() for binding in self._policy.credentials}
         if any(b.name in bound and not b.swaps() <= bound[b.name] for b in preset.credentials):
             return False
+        asked = (each for requests in needs.values() for each in requests)
+        if any(_formats(self._on_body(each)) - _formats(rules.on_the_body(each)) for each in asked):
+            return False
         wrote = any(r.method not in READ_METHODS for requests in needs.values() for r in requests)
         return (
             2 * len({endpoint.host for endpoint in needs})
@@ -132,6 +147,10 @@ class Allow:
             and (wrote or not any(map(can_write, preset.allow)))
             and not any(_terms_of(self._matched(*need)) for need in needs.items())
         )
+
+
+def _formats(rules: Iterable[Rule]) -> set[object]:
+    return {(rule.api, rule.mcp, rule.graphql) for rule in rules}
 
 
 def _rules_for(
@@ -158,8 +177,8 @@ def _rules_for(
         return {key: value for key, value in (("methods", methods), ("paths", paths)) if value}
 
     parts = [narrowing(requests)]
-    # Two rules would be two budgets.
-    if reads and writes and not {"max_upload", "max_rate"} & terms.keys():
+    # Two rules would be two budgets, or two lists of tools to keep alike.
+    if reads and writes and not {"max_upload", "max_rate", "mcp", "graphql"} & terms.keys():
         apart = [narrowing(reads), narrowing(writes)]
         parts = apart if apart[0].get("paths") != apart[1].get("paths") else parts
     return [where | part | terms if part or terms else shorthand_for(*endpoint) for part in parts]

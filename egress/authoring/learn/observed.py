@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
-from egress.authoring.recorded import Pushed, by_git_entry, request_in
+from egress.authoring.recorded import Pushed, by_git_entry, request_by_provider, request_in
 from egress.git.section import GitSection
 from egress.policy.addresses import is_public
 from egress.policy.hosts import parse_host
@@ -18,6 +18,8 @@ from egress.policy.request import Request
 from egress.records import (
     MASK,
     AttemptRecord,
+    Call,
+    CallRecord,
     DecisionRecord,
     PackageRecord,
     PushRecord,
@@ -29,6 +31,8 @@ from egress.review.entries import Decided, Entry, entries
 
 MOST_REQUESTS = 5000
 """Different ones to one endpoint. Past that, its paths are not narrowed."""
+MOST_CALLS = 2000
+"""Different ones, each with its request, to one endpoint."""
 MOST_NOTES = 50
 MOST_PIECES = 1000
 
@@ -49,6 +53,7 @@ class Visits(Struct):
     requests: set[Request] = field(default_factory=set)
     answered: set[Request] = field(default_factory=set)
     """Those that got a status below 400."""
+    calls: set[tuple[Request, Call]] = field(default_factory=set)
     reached: bool = False
     private: bool = False
     countless: bool = False
@@ -78,10 +83,14 @@ class Observed:
         pieces = _FirstPieces(entries(folder))
         # A push or a package is recorded before it is known how its request ended.
         waiting: dict[int, list[PushRecord | PackageRecord]] = {}
+        messages: dict[int, set[Call]] = {}
         for entry in entries(folder):
             record = entry.record
             if isinstance(record, PushRecord | PackageRecord):
                 waiting.setdefault(record.id, []).append(record)
+                continue
+            if isinstance(record, CallRecord):
+                messages.setdefault(record.id, set()).update(record.calls)
                 continue
             brought = waiting.pop(record.id, []) if isinstance(record, RequestRecord) else []
             if entry.findings:
@@ -100,11 +109,14 @@ class Observed:
                     _note(self.suspects, text.attempt(entry.record, query=False), entry.count)
                     self._taint(entry.record)
                 else:
-                    self._honest(entry)
+                    self._honest(entry, {*entry.calls, *messages.pop(entry.record.id, ())})
                     self._note_brought(brought)
 
     def requests(self) -> Iterator[Request]:
         return (request for visits in self.endpoints.values() for request in visits.requests)
+
+    def calls(self) -> set[Call]:
+        return {call for visits in self.endpoints.values() for _, call in visits.calls}
 
     def rules_for_all(self) -> tuple[Rule, ...]:
         """Rules that allow anything at each of `endpoints`."""
@@ -128,7 +140,7 @@ class Observed:
         if (request := request_in(record)) and len(self.tainted) < MOST_REQUESTS:
             self.tainted.add(request)
 
-    def _honest(self, entry: Decided) -> None:
+    def _honest(self, entry: Decided, calls: set[Call]) -> None:
         record, response = entry.record, entry.response
         self.hosts.add(record.host)
         request = request_in(record)
@@ -157,8 +169,15 @@ class Observed:
             visits.countless = True
             request = structs.replace(request, path="/", query="")
         visits.requests.add(request)
+        if len(visits.calls) < MOST_CALLS:
+            visits.calls.update((request, call) for call in calls)
         if answered:
             visits.answered.add(request)
+        # The policy must allow these too, though the workload did not make them itself.
+        for other in filter(None, map(request_by_provider, calls)):
+            theirs = self.endpoints.setdefault(Endpoint.of(other), Visits(reached=True))
+            if len(theirs.requests) < MOST_REQUESTS:
+                theirs.requests.add(other)
 
 
 class _FirstPieces:

@@ -10,6 +10,7 @@ from egress.audit.folder import RunFolder
 from egress.audit.published import published_by
 from egress.audit.reader import read_records, start_record
 from egress.authoring.learn.allow import Allow
+from egress.authoring.learn.calls import advice_on_presets, models_for
 from egress.authoring.learn.git import advice_on_pushes
 from egress.authoring.learn.includes import Includes, included_files, load_included
 from egress.authoring.learn.observed import Observed
@@ -69,7 +70,9 @@ class _Proposal:
             *_advice(policy, sections, included),
         ]
         names = [*includes.names, *self.allow.presets]
+        self.advice += advice_on_presets(load_included(self.allow.presets), policy)
         kept = _kept(policy, sections, observed.tainted_hosts - observed.hosts)
+        kept = structs.replace(kept, models=models_for(observed.calls(), policy.models))
         kept = self._admit_forge_api(kept, load_included(names).allow + self.allow.rules())
         self.keys = _own_keys(kept, names)
 

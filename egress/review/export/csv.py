@@ -41,7 +41,7 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "unused": lambda entry: "true" if isinstance(entry, Decided) and entry.unused else None,
     "sandbox": lambda e: e.record.name if isinstance(e.record, StartRecord) else None,
     **_fields("record", "previous", "previous_sha256"),
-    **{name: partial(_of_calls, name) for name in ("api", "model", "tool", "operation")},
+    **{name: partial(_of_calls, name) for name in ("api", "model", "tool", "operation", "url")},
 }
 
 
