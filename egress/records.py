@@ -482,6 +482,16 @@ class GrantRecord(_Tagged, frozen=True, kw_only=True):
     until: Annotated[Text, doc("RFC 3339; null is the rest of the run.")] = None
 
 
+class CredentialRecord(_Tagged, frozen=True, kw_only=True):
+    """Egress asked a server for a credential's token. It comes before the token's first use."""
+
+    name: Annotated[str, doc("The credential.")] = ""
+    action: Annotated[str, doc("minted, renewed, reused (from another run) or failed.")] = ""
+    url: Annotated[str, doc("The token endpoint, or GitHub's API.")] = ""
+    expires: Annotated[Text, doc("RFC 3339, if the server told.")] = None
+    error: Error = None
+
+
 class ExecRecord(_Tagged, frozen=True, kw_only=True):
     """A command was started in a live sandbox. An exit record gives its status."""
 
@@ -540,6 +550,7 @@ KnownRecord = (
     | ResponseRecord
     | PackageRecord
     | PushRecord
+    | CredentialRecord
     | HostRecord
 )
 

@@ -53,7 +53,10 @@ class UsersSettings:
         """Each file, or key of a file, with the reason."""
         self._credentials = Credentials(secrets)
         self._tokens = Tokens(policy.leaks.patterns)
-        origins = (*(each.origin for each in policy.credentials), *policy.leaks.protect)
+        origins = (
+            *(at for each in policy.credentials for at in each.origins),
+            *policy.leaks.protect,
+        )
         named = (origin.value for origin in origins if origin.kind == "file")
         places = (*named, *KERNEL_PATHS, str(key_directory()), str(runs_directory().parent))
         self._private = [Path(os.path.realpath(place)) for place in places]

@@ -109,6 +109,11 @@ def sandboxes_directory() -> Path:
     return runs_directory().parent / "sandboxes"
 
 
+def tokens_directory() -> Path:
+    """Holds the tokens that last from one run to the next."""
+    return runs_directory().parent / "tokens"
+
+
 @contextlib.contextmanager
 def writing_state() -> Iterator[None]:
     """Around what writes in Egress's state folder, to say what to do if it cannot."""

@@ -34,6 +34,7 @@ _NEVER_MASKED = {
     "response": _OURS,
     "package": frozenset({"event", "ecosystem", "sha256"}),
     "grant": frozenset({"event", "action", "until"}),
+    "credential": frozenset({"event", "name", "action", "expires"}),
     "file": frozenset({"event", "direction", "sha256"}),
     "end": frozenset({"event", "outcome"}),
 }

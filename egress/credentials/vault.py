@@ -93,7 +93,9 @@ class Vault:
         return dummies
 
     def refresh(self, name: str, secret: Secret) -> None:
-        if secret != self.secret(name):
+        if name not in self._versions:
+            self._versions[name], self._scrubbed_to[name] = [], make_dummy(secret).encode()
+        if [secret] != self._versions[name][:1]:
             older = [old for old in self._versions[name] if old != secret]
             self._versions[name] = [secret, *older][:MOST_VERSIONS]
             self._replacements, self._weak = {}, self._find_weak()

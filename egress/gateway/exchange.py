@@ -11,6 +11,7 @@ from egress.gateway.attempt import Attempt, State
 from egress.gateway.calls import Calls
 from egress.gateway.grants import Grants
 from egress.gateway.own_client import OwnClient
+from egress.gateway.renewals import TokenUse
 from egress.gateway.request_body import RequestBody
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.sign_in import SignIn
@@ -80,6 +81,7 @@ class Exchange:
         """Only at a minted credential's login endpoint."""
         self._let_through: list[Finding] = []
         self._transfer: Transfer | None = None
+        self._use: TokenUse | None = None
 
     async def _carry(self) -> None:
         """Every exit but the end is an exception, and `serve` lets nothing out after one."""
@@ -106,14 +108,16 @@ class Exchange:
         size = _head_size(request) + len(body.ready)
         run.admit(route.decision, size)
         target = await run.resolver.target(request.host, request.port, request.tls, route)
-        request, credentials = self._swap(request)
+        swapped, credentials = await self._swap_when_fresh(request)
         try:
-            await self._record_and_send(target, request, size, credentials)
+            await self._record_and_send(target, swapped, size, credentials)
         except Dropped as dropped:
             if not (body.repeatable and (dropped.unprocessed or _is_idempotent(request))):
                 raise
             self._begin_again(dropped, size)
-            await self._record_and_send(target, request, size, credentials)
+            if self._use and not self._use.in_bodies:
+                swapped, _ = await self._swap_when_fresh(request)
+            await self._record_and_send(target, swapped, size, credentials, is_repeat=True)
 
     async def serve(self) -> UpstreamFailure | None:
         """Gives the far side's failure, if that is how it ended."""
@@ -198,6 +202,15 @@ class Exchange:
         client = OwnClient(own, self._client)
         return await Exchange(self._run, self._grants, client, "gateway").serve()
 
+    async def _swap_when_fresh(self, request: Request) -> tuple[Request, tuple[str, ...]]:
+        """Only the swap tells whether it holds a token that is being renewed."""
+        unswapped = self._body.ready
+        while True:
+            swapped, names = self._swap(request)
+            if not await self._run.renewals.had_to_wait(names):
+                return swapped, names
+            self._body.ready = unswapped
+
     def _swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
         self._sign_in = SignIn.of(self._run, request, self._body.ready)
         if self._sign_in:
@@ -210,7 +223,12 @@ class Exchange:
         return request, names
 
     async def _record_and_send(
-        self, target: Target, request: Request, size: int, credentials: tuple[str, ...]
+        self,
+        target: Target,
+        request: Request,
+        size: int,
+        credentials: tuple[str, ...],
+        is_repeat: bool = False,
     ) -> None:
         run, attempt, client, route = self._run, self._attempt, self._client, self._route
         # The run may have stopped, or the rule gone, while this request waited.
@@ -224,6 +242,7 @@ class Exchange:
         attempt.decided(route.decision, self._let_through, target, credentials)
         headers = self._body.framed(upstream_headers(run, request, is_read=bool(self._meter)))
         head = request.method.encode(), request.target.encode("latin-1"), headers
+        self._use = run.renewals.use(credentials, is_repeat)
         origin = await attempt.dial(lambda to: client.dial(to, *head, request.has_body), size)
         self._transfer = Transfer(
             run,
@@ -236,12 +255,14 @@ class Exchange:
             bool(credentials),
             self._calls,
             self._sign_in,
+            self._use,
         )
         await self._transfer.both_ways()
 
     def _begin_again(self, dropped: Dropped, size: int) -> None:
         """The origin may get it twice, so the log and the budgets get it twice."""
         self._body.keep()
+        self._abort_origin()
         if self._meter:
             self._meter.attempt_id = None
         self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
@@ -348,6 +369,8 @@ class Exchange:
             self._run.record(structs.replace(event, id=self._attempt.id))
 
     def _abort_origin(self) -> None:
+        if self._use:
+            self._use.end()
         if self._transfer:
             self._transfer.origin.abort()
 

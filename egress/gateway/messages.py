@@ -16,7 +16,7 @@ from msgspec import Struct, field
 from egress.credentials.minted.tokens import Tokens
 from egress.credentials.secret import Secret
 from egress.policy.model import Policy, Rule
-from egress.records import HostRecord, RunOutcome, StartRecord
+from egress.records import CredentialRecord, HostRecord, RunOutcome, StartRecord
 
 ANSWER_SECONDS = 60.0
 """How long a call of a tool waits for a person, unless `--ask-timeout` says otherwise."""
@@ -89,6 +89,23 @@ class Refresh(Struct, frozen=True, tag=True):
     secrets: dict[str, Secret]
 
 
+class Pause(Struct, frozen=True, tag=True):
+    """A token is about to be renewed. The gateway answers with Paused, and a Renewed follows."""
+
+    name: str
+
+
+class Renewed(Struct, frozen=True, tag=True):
+    """A credential has its first token or a new one, unless there is an `error`."""
+
+    name: str
+    record: CredentialRecord | None
+    secrets: dict[str, Secret]
+    seconds: float | None = None
+    """Until the token expires, if that is known."""
+    error: str | None = None
+
+
 Choice = Literal["once", "run", "no"]
 
 
@@ -110,7 +127,7 @@ class Saved(Struct, frozen=True, tag=True):
     error: str | None = None
 
 
-Command = Saved | Finish | Refresh | Answer | Note
+Command = Saved | Finish | Refresh | Pause | Renewed | Answer | Note
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -142,6 +159,19 @@ class Noted(Struct, frozen=True, tag=True):
     """The record's id, which the gateway gives to all but an `exit`. None: it was not written."""
 
 
+class Paused(Struct, frozen=True, tag=True):
+    """No request with the credential's token is on its way."""
+
+    name: str
+
+
+class Wanted(Struct, frozen=True, tag=True):
+    """The credential's token of this number has expired, or an origin has refused it."""
+
+    name: str
+    number: int
+
+
 class Halted(Struct, frozen=True, tag=True):
     """The gateway passes nothing any more. The host ends the workload, then sends Finish."""
 
@@ -157,7 +187,7 @@ class Save(Struct, frozen=True, tag=True):
     tokens: Tokens
 
 
-Notice = Save | Ready | Question | Withdrawn | Noted | Halted
+Notice = Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
 
 
 class Grant(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -12,6 +12,7 @@ from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
 from egress.gateway.ledger import Ledger
 from egress.gateway.messages import Halted, Launch, Notice
+from egress.gateway.renewals import Renewals
 from egress.gateway.resolver import UpstreamResolver
 from egress.gateway.secret_hosts import SecretHosts
 from egress.gateway.token_saver import TokenSaver
@@ -36,6 +37,7 @@ class RunState:
         self.vault = Vault(policy.credentials, launch.secrets, launch.dummies, launch.minted)
         self.token_saver = TokenSaver(notify, wanted=launch.minted is not None)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
+        self.renewals = Renewals(policy.credentials, notify)
         self.budgets = Budgets()
         self.ledger = Ledger()
         self.resolver = UpstreamResolver(launch, self.vault)

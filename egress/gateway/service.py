@@ -15,6 +15,7 @@ from typing import BinaryIO
 from msgspec import DecodeError, structs
 
 from egress.audit.writer import LogUnwritable
+from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.control import CONTROL_SOCKET
 from egress.gateway.gateway import Gateway
@@ -32,8 +33,10 @@ from egress.gateway.messages import (
     Noted,
     Notice,
     Packet,
+    Pause,
     Ready,
     Refresh,
+    Renewed,
     Saved,
     decode,
     encode,
@@ -159,12 +162,23 @@ class _Service:
             case Note():
                 _notify(Noted(command.number, self._record(command.record)))
             case Refresh():
-                try:
-                    for name, secret in command.secrets.items():
-                        self._run.vault.refresh(name, secret)
-                    self._run.inspector.refresh()
-                except Exception as error:
-                    self._run.halt("failed", _explain(error))
+                self._refresh(command.secrets)
+            case Pause():
+                self._run.renewals.pause(command.name)
+            case Renewed() if not self._finish.done():
+                self._refresh(command.secrets)
+                with suppress(Refused):
+                    if command.record:
+                        self._run.record(command.record)
+                self._run.renewals.take(command)
+
+    def _refresh(self, secrets: dict[str, Secret]) -> None:
+        try:
+            for name, secret in secrets.items():
+                self._run.vault.refresh(name, secret)
+            self._run.inspector.refresh()
+        except Exception as error:
+            self._run.halt("failed", _explain(error))
 
     def _record(self, record: HostRecord) -> int | None:
         """Gives its id, once it is written."""

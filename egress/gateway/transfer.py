@@ -8,6 +8,7 @@ from functools import partial
 from egress.credentials.scrubber import Scrubbing
 from egress.gateway.attempt import Attempt, State
 from egress.gateway.calls import Calls
+from egress.gateway.renewals import TokenUse
 from egress.gateway.request_body import SMALL_BODY, RequestBody
 from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
 from egress.gateway.run_state import RunState
@@ -65,6 +66,7 @@ class Transfer:
     """The request holds a real credential, which the answer may echo."""
     calls: Calls | None
     sign_in: SignIn | None
+    use: TokenUse | None
 
     def __post_init__(self) -> None:
         self._scrubbing = self._to_scrub()
@@ -134,6 +136,8 @@ class Transfer:
     async def _receive(self) -> bool:
         run, origin, request = self.run, self.origin, self.request
         response = await self._final_head()
+        if self.use:
+            await self.use.answered(response.status, lambda: self.body.repeatable)
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")

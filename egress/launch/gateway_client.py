@@ -21,14 +21,17 @@ from egress.gateway.messages import (
     Note,
     Noted,
     Notice,
+    Paused,
     Question,
     Ready,
     Save,
     Saved,
+    Wanted,
     Withdrawn,
     decode,
     encode,
 )
+from egress.launch.kinds.provider import Provider
 from egress.launch.prepare import Prepared
 from egress.launch.renewal import keep_fresh
 from egress.records import HostRecord, RunOutcome
@@ -76,6 +79,7 @@ class GatewayClient:
         self._answered = threading.Event()
         self._finishing = threading.Event()
         self._gone = threading.Event()
+        self._renewals: dict[str, Callable[[Paused | Wanted], None]] = {}
         self.halted: Halted | None = None
 
     def start(self, launch: Launch) -> Ready:
@@ -86,7 +90,9 @@ class GatewayClient:
             why = self.halted.message if self.halted else "it did not answer"
             raise EgressError(f"the gateway could not start: {why}")
         for provider in self._prepared.providers:
-            if provider.due:
+            if provider.binding.token_url:
+                self._renew_tokens(provider)
+            elif provider.due:
                 in_background(keep_fresh, provider, self._send, self._finishing)
         return self._ready
 
@@ -107,6 +113,15 @@ class GatewayClient:
         if not self._gone.is_set():
             self._send(Finish(outcome, status, message))
             self._gone.wait(SEAL_SECONDS)
+        for provider in self._prepared.providers:
+            provider.finish()
+
+    def _renew_tokens(self, provider: Provider) -> None:
+        from egress.launch.token_renewal import TokenRenewal  # Most runs need not load it.
+
+        renewal = TokenRenewal(provider, self._send, self._finishing)
+        self._renewals[provider.binding.name] = renewal.hear
+        renewal.start()
 
     def _send(self, message: Struct) -> None:
         try:
@@ -138,6 +153,8 @@ class GatewayClient:
                             self._news.notify_all()
                     case Save():
                         self._save(notice)
+                    case Paused() | Wanted() if hear := self._renewals.get(notice.name):
+                        hear(notice)
                     case Halted():
                         self._halt(notice)
         with self._news:

@@ -20,18 +20,24 @@ WAKE_SECONDS = 1
 def keep_fresh(provider: Provider, send: Callable[[Struct], None], stop: threading.Event) -> None:
     """Returns when `stop` is set, or nothing more is due."""
     due, pause = provider.due, 0.0
-    while due and _wait_for(due, stop):
+    while due and wait_for(due, stop):
         try:
             send(Refresh(provider.renew(stop)))
             due, pause = provider.due, 0
         except EgressError as error:
             if not pause and not stop.is_set():
                 say(f"{error} (its last value stays in use)")
-            pause = min(2 * pause or FIRST_RETRY_SECONDS, RETRY_SECONDS)
+            pause = next_pause(pause)
             due = Moment.after(pause)
 
 
-def _wait_for(due: Moment, stop: threading.Event) -> bool:
+def next_pause(last: float, longest: float = RETRY_SECONDS) -> float:
+    return min(2 * last or FIRST_RETRY_SECONDS, longest)
+
+
+def wait_for(due: Moment, stop: threading.Event, sooner: threading.Event | None = None) -> bool:
+    """False if `stop` was set first."""
     while (left := due.seconds_left()) > 0 and not stop.is_set():
-        stop.wait(min(left, WAKE_SECONDS))
+        if (sooner or stop).wait(min(left, WAKE_SECONDS)):
+            break
     return not stop.is_set()

@@ -25,7 +25,9 @@ _WATCHED = """exec 3<&0 </dev/null
 exec /bin/sh -c "$1" 3<&-"""
 
 
-def read_secret(origin: Origin, name: str, stop: threading.Event | None = None) -> Secret:
+def read_secret(
+    origin: Origin, name: str, stop: threading.Event | None = None, *, several_lines: bool = False
+) -> Secret:
     """Setting `stop` ends a command that is still running."""
     try:
         where = origin.value if origin.kind == "file" else _describe(origin)
@@ -34,7 +36,7 @@ def read_secret(origin: Origin, name: str, stop: threading.Event | None = None) 
         value = text.strip().encode()
         if not value:
             raise ValueError(f"{_describe(origin)} is empty")
-        if b"\n" in value:
+        if b"\n" in value and not several_lines:
             raise ValueError(f"{_describe(origin)} has more than one line, and a credential is one")
         if origin.kind == "command" and value.lower() in _NO_VALUE:
             raise ValueError("its command printed a word for no value. Run it yourself to see why")

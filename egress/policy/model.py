@@ -155,9 +155,31 @@ class AwsSettings(KindSettings, frozen=True, kw_only=True, tag="aws"):
 class OauthSettings(KindSettings, frozen=True, kw_only=True, tag="oauth"):
     """Egress gets access tokens from an OAuth server, and renews them."""
 
+    token_url: str
+    client_id: str
+    client_auth: Literal["basic", "body", "none"] | None = None
+    """None: either. With `none` the client has no secret, and the origin is the refresh token's."""
+    refresh_token: Origin | None = None
+    scopes: tuple[str, ...] = ()
+    audience: str | None = None
+    resource: tuple[str, ...] = ()
+
 
 class GithubAppSettings(KindSettings, frozen=True, kw_only=True, tag="github-app"):
     """Egress gets an installation's tokens with the app's key, and renews them."""
+
+    app_id: str
+    api_url: str
+    installation_id: str | None = None
+    repositories: tuple[str, ...] = ()
+    """As OWNER/NAME, all of one owner. A name may hold a `*`."""
+    permissions: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def narrowed_to(self) -> tuple[str, ...]:
+        """The names to ask GitHub for, which takes no pattern. Empty: all that the app has."""
+        names = tuple(each.partition("/")[2] for each in self.repositories)
+        return () if any("*" in name for name in names) else names
 
 
 class MintedSettings(KindSettings, frozen=True, kw_only=True, tag="minted"):
@@ -180,6 +202,19 @@ class Binding(Struct, frozen=True, kw_only=True):
     kind: AwsSettings | OauthSettings | GithubAppSettings | MintedSettings | None = None
     """None: a value that is swapped as it is."""
     source: str = ""
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        """Every place that a secret of it is read from."""
+        second = self.kind.refresh_token if isinstance(self.kind, OauthSettings) else None
+        return (self.origin, second) if second and second != self.origin else (self.origin,)
+
+    @property
+    def token_url(self) -> str | None:
+        """Where the host asks for its tokens, if it does."""
+        if isinstance(self.kind, GithubAppSettings):
+            return self.kind.api_url
+        return self.kind.token_url if isinstance(self.kind, OauthSettings) else None
 
     def swaps(self) -> set[tuple[str, Place]]:
         """Where its dummy is swapped, in a form that can be compared with another policy's."""

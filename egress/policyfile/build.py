@@ -78,7 +78,7 @@ def build_policy(
     obeyed = [*files, *policy.upstream.ca, *policy.addons, *lockfiles]
     return replace(
         policy,
-        credentials=tuple(bindings.values()),
+        credentials=tuple(_completed(binding, policy) for binding in bindings.values()),
         files=tuple(dict.fromkeys(obeyed)),
         includes=tuple(dict.fromkeys(includes)),
     )
@@ -169,9 +169,6 @@ def _price(name: str, entry: Setting) -> ModelPrice:
 
 def _binding(name: str, entry: Setting) -> Binding:
     origin: Origin = entry.get("from", Origin("env", name))
-    for key in ("ttl", "folder"):
-        if key in entry.value and origin.kind != "command":
-            raise entry.part(key).node.error(f"{key} goes with `from: command:…` only.")
     hosts = _rules(entry.get("hosts", ()), allow=False)
     for rule in hosts:
         if rule.protocol not in (None, "https"):
@@ -191,7 +188,22 @@ def _binding(name: str, entry: Setting) -> Binding:
         owners = [name for name, each in KINDS.items() if key in each.keys]
         if owners and entry.get("kind") not in owners:
             raise entry.part(key).node.error(f"{key} goes with `kind: {owners[0]}` only.")
-    return kind.build(binding, entry) if kind else binding
+    binding = kind.build(binding, entry) if kind else binding
+    if all(each.kind != "command" for each in binding.origins):
+        for key in ("ttl", "folder") if binding.token_url is None else ("folder",):
+            if key in entry.value:
+                raise entry.part(key).node.error(f"{key} goes with `from: command:…` only.")
+    return binding
+
+
+def _completed(binding: Binding, policy: Policy) -> Binding:
+    proxy = policy.upstream.proxy
+    if proxy and proxy.credential == binding.name and binding.token_url is not None:
+        raise EgressError(
+            f"{binding.source}: {binding.name} cannot be the login of upstream.proxy, since its "
+            "token comes through that proxy. Give the proxy a credential with no `kind`."
+        )
+    return KINDS[binding.kind.name].complete(binding, policy) if binding.kind else binding
 
 
 def _leaks(settings: Setting) -> Leaks:

@@ -12,6 +12,8 @@ from egress.policy.model import (
     DEFAULT_PLACES,
     Binding,
     Models,
+    OauthSettings,
+    Origin,
     Policy,
     Registry,
     Repository,
@@ -100,10 +102,15 @@ def models_keys(models: Models) -> Keys:
 
 
 def _masked(binding: Binding, secrets: Collection[Secret]) -> Binding:
-    if binding.origin.kind != "command":
-        return binding
-    command = masked_command(binding.origin.value, secrets)
-    return replace(binding, origin=replace(binding.origin, value=command))
+    def masked(origin: Origin) -> Origin:
+        is_command = origin.kind == "command"
+        return (
+            replace(origin, value=masked_command(origin.value, secrets)) if is_command else origin
+        )
+
+    if isinstance(kind := binding.kind, OauthSettings) and kind.refresh_token:
+        kind = replace(kind, refresh_token=masked(kind.refresh_token))
+    return replace(binding, origin=masked(binding.origin), kind=kind)
 
 
 def masked_command(command: str, secrets: Collection[Secret] = ()) -> str:

@@ -105,7 +105,7 @@ _BINDING = Fields(
     {
         "kind": (values.one_of(*KINDS), "How it is signed or minted. Without it, it is swapped."),
         "from": (values.SECRET_ORIGIN, "env:NAME (the default), file:PATH or command:COMMAND."),
-        "ttl": (values.above_zero(parse_duration), "How often the command is run again."),
+        "ttl": (values.above_zero(parse_duration), "How often the value is renewed."),
         "folder": (values.FILE, "Where the command runs. The default is this file's folder."),
         "hosts": (ListOf(_NARROW_RULE), "Where the dummy is swapped. This does not allow them."),
         "in": (

@@ -14,6 +14,7 @@ from egress.policy import hosts, units
 from egress.policy.addresses import is_forbidden
 from egress.policy.limits import MAX_NAME_CHARACTERS
 from egress.policy.model import HostPattern, Mount, Origin, Place, PublishedPort, UpstreamProxy
+from egress.policy.normalise import request_for
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
 from egress.policy.units import parse_count, parse_dollars
 from egress.policyfile.nodes import Node
@@ -236,6 +237,14 @@ def _url(text: str) -> str:
     return _split_url(text).geturl()
 
 
+def _https_url(text: str) -> str:
+    if not text.lower().startswith("https://"):
+        raise ValueError("a secret is sent there, so it is a URL that starts with https://")
+    start, mark, query = text.partition("?")
+    request_for("POST", url := _url(start) + mark + query)
+    return url
+
+
 def _proxy(text: str) -> UpstreamProxy:
     url = _split_url(text)
     if url.path.strip("/"):
@@ -286,6 +295,7 @@ HOST_PATTERN = plain(hosts.parse_pattern)
 NO_PROXY = plain(_no_proxy)
 FILE_GLOB = plain(_file_glob)
 URL = plain(_url)
+HTTPS_URL = plain(_https_url)
 PROXY_URL = plain(_proxy)
 REGEX = Single(_regex, secret=True, verbatim=True)
 FILE = Single(lambda text, node: host_path(text, node.document.folder))

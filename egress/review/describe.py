@@ -9,6 +9,7 @@ from egress.policy.units import format_size
 from egress.records import (
     AddonScript,
     CallRecord,
+    CredentialRecord,
     Cut,
     DecisionRecord,
     DnsRecord,
@@ -64,6 +65,8 @@ def subject(entry: Entry, *, query: bool | str = True) -> str:
             return f"{record.repo} {record.ref}"
         case GrantRecord():
             return f"{record.action} {granted(record)}"
+        case CredentialRecord():
+            return f"{record.name} {record.action}"
         case EndRecord():
             return ending(record)
         case UnknownRecord():
@@ -157,6 +160,9 @@ def _outcome(entry: Entry) -> str:
             return "accepted" if record.accepted else "not accepted"
         case GrantRecord():
             return grantor(record)
+        case CredentialRecord():
+            until = f", until {record.expires}" if record.expires else ""
+            return record.error or f"from {record.url}{until}"
         case EndRecord():
             return record.message or ""
     return ""

@@ -155,8 +155,9 @@ def _never_shown(
         if entry.is_symlink() and (entry / "audit.jsonl").exists():
             yield entry.resolve(), "a run folder"
     for binding in policy.credentials:
-        if binding.origin.kind == "file":
-            yield Path(binding.origin.value), f"the credential {binding.name}"
+        for origin in binding.origins:
+            if origin.kind == "file":
+                yield Path(origin.value), f"the credential {binding.name}"
 
 
 def _never_changed(policy: Policy) -> Iterator[tuple[Path, str]]:

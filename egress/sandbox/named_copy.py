@@ -77,7 +77,7 @@ def credentials_for_sync(
         for binding in (each for each in policy.credentials if each.name not in secrets):
             read = provider_for(binding, policy).read()
             secrets |= read
-            variables |= read.keys() if binding.origin.kind == "env" else set()
+            variables |= set(read if any(at.kind == "env" for at in binding.origins) else ())
     except EgressError as error:
         raise EgressError(f"{error} `sync` needs it, to keep it out of the sandbox.") from None
     searched = dict(settings.searched.items() & fingerprints(secrets, settings.salt).items())

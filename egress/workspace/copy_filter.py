@@ -86,9 +86,10 @@ class CopyFilter:
         self._keep = Patterns(from_top(policy.sandbox.keep, source))
         self._hide = Patterns(from_top(policy.sandbox.hide, source), names_anywhere=True)
         self._credential_files = {
-            os.path.realpath(binding.origin.value)
+            os.path.realpath(origin.value)
             for binding in policy.credentials
-            if binding.origin.kind == "file"
+            for origin in binding.origins
+            if origin.kind == "file"
         }
 
     def by_path(

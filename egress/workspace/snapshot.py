@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from egress.audit.folder import RunFolder, runs_directory, sandboxes_directory
+from egress.audit.folder import RunFolder, runs_directory, sandboxes_directory, tokens_directory
 from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
@@ -99,7 +99,7 @@ def snapshot(
 
 def private_folders(own: Path) -> list[Path]:
     """Egress's own, which are never part of a copy."""
-    folders = (own, runs_directory(), sandboxes_directory(), key_directory())
+    folders = (own, runs_directory(), sandboxes_directory(), tokens_directory(), key_directory())
     return [path.resolve() for path in folders]
 
 

@@ -122,6 +122,7 @@ def _kept(policy: Policy, sections: Policy, shunned: set[str | None]) -> Policy:
         each.name
         for each in policy.credentials
         if each.name in implied and not each.hosts and each.origin == Origin("env", each.name)
+        if not each.kind
     }
     pinned = {host: at for host, at in policy.upstream.hosts.items() if host not in shunned}
     return structs.replace(
@@ -165,7 +166,7 @@ def _advice(policy: Policy, sections: Policy, included: Policy) -> list[str]:
     advice += [
         f"Write the command of {binding.name} again: the run masked a secret in it."
         for binding in policy.credentials
-        if MASK in binding.origin.value
+        if any(MASK in origin.value for origin in binding.origins)
     ]
     if any(MASK in command for command in policy.sandbox.setup):
         advice.append("Write sandbox.setup again: the run masked a secret in it.")

@@ -9,7 +9,8 @@ from egress.policy.model import Binding, Policy
 _KINDS: dict[str | None, str] = {
     # aws
     None: "plain:PlainProvider",
-    # oauth, github-app
+    "oauth": "oauth:OauthProvider",
+    "github-app": "github_app:GithubAppProvider",
     "minted": "minted:MintedProvider",
 }
 

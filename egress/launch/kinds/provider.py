@@ -73,6 +73,9 @@ class Provider:
         """
         return {}
 
+    def finish(self) -> None:
+        """The run has ended. Returns once nothing that must be kept is still on its way."""
+
 
 def lasting_dummy(secret: Secret, earlier: str | None) -> str:
     """The earlier one, unless the credential is now of another kind: clients go by the prefix."""

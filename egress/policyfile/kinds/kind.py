@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from egress.policy.inline_yaml import Value
-from egress.policy.model import Binding
+from egress.policy.model import Binding, Policy
 from egress.policyfile.shapes import Setting, Shape
 
 
@@ -16,3 +16,5 @@ class CredentialKind(Struct, frozen=True, kw_only=True):
     """From what the common keys gave, and the entry. Raises EgressError."""
     dump: Callable[[Binding], Mapping[str, Value | None]]
     """Its keys for a run's policy.yaml. None takes a common key out."""
+    complete: Callable[[Binding, Policy], Binding] = lambda binding, _: binding
+    """Adds what follows from the rest of the policy. Raises EgressError."""

@@ -1,0 +1,56 @@
+"""What the kinds share whose value is a token that Egress gets from a server."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from egress.credentials.secret import Secret
+from egress.launch.kinds.provider import Moment, Provider, Secrets
+from egress.launch.kinds.tokens.answers import TokenError
+from egress.launch.kinds.tokens.client import TokenClient
+from egress.launch.kinds.tokens.token import Token
+
+START_PAUSES = (0.5, 1, 2)
+"""Between the tries at a run's start, while the server is down."""
+
+
+class TokenProvider(Provider, ABC):
+    token: Token | None = None
+    is_shared = False
+    """Another run got the token."""
+
+    @abstractmethod
+    def obtain(self, client: TokenClient) -> Token:
+        """Raises TokenError."""
+
+    def new_secrets(self) -> Secrets:
+        """All that the server has given."""
+        return {self.binding.name: self.token.value} if self.token else {}
+
+    def start(self, secrets: Mapping[str, Secret], trusted_pem: str) -> Secrets:
+        self._client = TokenClient(self.policy.upstream, trusted_pem, secrets)
+        for pause in START_PAUSES:
+            try:
+                return self._next()
+            except TokenError as error:
+                if not error.may_pass or error.retry_after > START_PAUSES[-1]:
+                    raise
+                time.sleep(max(pause, error.retry_after))
+        return self._next()
+
+    def renew(self, stop: threading.Event) -> Secrets:
+        return self._next()
+
+    def _next(self) -> Secrets:
+        try:
+            # Ctrl-C does not reach this thread, so a rotated refresh token is still kept.
+            with ThreadPoolExecutor(1) as pool:
+                self.token = pool.submit(self.obtain, self._client).result()
+        except TokenError as error:
+            name, url = self.binding.name, self.binding.token_url
+            text = f"The credential {name} gets no token from {url}: {error}."
+            raise TokenError(text, may_pass=error.may_pass, retry_after=error.retry_after) from None
+        self.due = Moment.after(self.token.renew_at - time.time())
+        return self.new_secrets()
