@@ -23,12 +23,21 @@ from egress.policy.hosts import (
     patterns_for,
     patterns_overlap,
 )
-from egress.policy.model import Binding, HostPattern, Policy, Registry, Repository, Rule
+from egress.policy.model import (
+    AwsSettings,
+    Binding,
+    HostPattern,
+    Policy,
+    Registry,
+    Repository,
+    Rule,
+)
 from egress.policy.normalise import request_for
 from egress.policy.rules import can_write
 from egress.policy.units import format_duration, format_size
 from egress.policyfile.dump import masked_command
 from egress.policyfile.forge_api import ways_round
+from egress.policyfile.kinds.aws import covers_buckets
 from egress.policyfile.unsafe import covers_anyones_name, refuse_unsafe
 from egress.registries import ecosystem_of
 from egress.review.text import plural, safe
@@ -151,6 +160,8 @@ def _capped(lines: list[str]) -> list[str]:
 def _binding(binding: Binding) -> str:
     origin = binding.origin
     source = "a command" if origin.kind == "command" else f"{origin.kind}:{origin.value}"
+    if isinstance(binding.kind, AwsSettings):
+        source = f"{'the AWS_* variables' if origin.kind == 'env' else source}, signed again (aws)"
     hosts = ", ".join(rule.text for rule in binding.hosts)
     return f"{binding.name} from {source}" + (f", for {hosts}" if hosts else "")
 
@@ -301,6 +312,8 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
         if not binding.hosts and name not in added:
             message = f"{name} has no hosts, so its dummy is never swapped for the real value."
             yield Risk("credential-unused", binding.source, message)
+        if isinstance(binding.kind, AwsSettings):
+            yield from _of_aws(binding, binding.kind)
         for rule in binding.hosts:
             if not any(
                 rule.port in (None, port) and patterns_overlap(rule.host, host)
@@ -311,6 +324,18 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
                     "Binding does not allow a host: add it to allow."
                 )
                 yield Risk("credential-host-not-allowed", rule.source, message)
+
+
+def _of_aws(binding: Binding, settings: AwsSettings) -> Iterator[Risk]:
+    for rule in (each for each in binding.hosts if covers_buckets(each.host)):
+        message = (
+            f"{binding.name} is bound to {rule.host}, which covers other people's buckets. One "
+            "that lets anyone write would take the workload's uploads. List your own buckets."
+        )
+        yield Risk("other-buckets", rule.source, message)
+    if calls := ", ".join(settings.may_issue):
+        message = f"{binding.name} lets the workload get a real credential, with {calls}."
+        yield Risk("issues-credentials", binding.source, message)
 
 
 def _of_sections(policy: Policy) -> Iterator[Risk]:

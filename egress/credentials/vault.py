@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from egress.compression import codings_in
-from egress.credentials import places
+from egress.credentials import aws, places
 from egress.credentials.dummies import make_dummy
 from egress.credentials.minted.endpoints import settings_of
 from egress.credentials.minted.tokens import MintedTokens, Token, Tokens
@@ -19,9 +19,12 @@ from egress.credentials.strength import is_weak
 from egress.policy.decision import Reason, refuse
 from egress.policy.headers import header, replaced
 from egress.policy.hosts import pattern_covers
-from egress.policy.model import Binding, Host
+from egress.policy.model import AwsSettings, Binding, Host
 from egress.policy.request import Request
 from egress.policy.rules import covers
+
+if TYPE_CHECKING:
+    from egress.credentials.aws.account import AwsAccount
 
 MOST_VERSIONS = 64
 """Of one refreshed credential. Older ones have long expired, and memory must stay flat."""
@@ -58,7 +61,12 @@ class Vault:
     ) -> None:
         self.minted = MintedTokens(bindings, minted or {})
         self.dummies: Mapping[str, bytes] = {name: text.encode() for name, text in dummies.items()}
-        self.bindings = [b for b in bindings if b.hosts and b.name in dummies]
+        self.aws: AwsAccount | None = None
+        if signing := next((b for b in bindings if isinstance(b.kind, AwsSettings)), None):
+            from egress.credentials.aws import account  # Few runs need it.
+
+            self.aws = account.AwsAccount(signing, self.dummies, frozenset(secrets), self.secret)
+        self.bindings = [b for b in bindings if b.hosts and b.name in dummies and b is not signing]
         self.bindings += self.minted.endpoints.bindings
         self._places = {binding.name: _places_by_kind(binding) for binding in self.bindings}
         self._versions = {name: [secret] for name, secret in secrets.items()}
@@ -116,6 +124,8 @@ class Vault:
         """For the scanner: the dummies that `swap` would replace, as BLANK at equal length."""
         for each in self._swaps(request, body):
             request, body = _put(each, None, request, body)
+        if self.aws:
+            request = self.aws.blank(request)
         return request, body
 
     def swap(self, request: Request, body: bytes) -> Swapped:
@@ -176,6 +186,8 @@ class Vault:
 
     def is_bound_to(self, name: str, host: Host) -> bool:
         rules = (rule for each in self.bindings if each.name == name for rule in each.hosts)
+        if self.aws and name in aws.VARIABLES:
+            rules = (rule for rule in self.aws.binding.hosts)
         return any(pattern_covers(rule.host, host) for rule in rules)
 
     def is_weak_away_from(self, name: str, host: Host | None) -> bool:

@@ -29,6 +29,9 @@ from egress.records import Finding, RequestRecord, Usage
 if TYPE_CHECKING:
     from egress.gateway.metering import Meter
 
+if TYPE_CHECKING:
+    from egress.gateway.aws_signing import AwsSigning
+
 MAX_LOOKUPS = 6
 """Index requests to decide on one file, so that one request cannot set off any number."""
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 section 9.2.2
@@ -74,6 +77,7 @@ class Exchange:
         )
         self._attempt = Attempt(run, self._asked)
         self._body = RequestBody(run, client, request, self._make_own_request)
+        self._aws = _aws_signing(run, self._body)
         self._route = _NO_ROUTE
         self._calls: Calls | None = None
         """Only under a route that decides on the body."""
@@ -104,6 +108,8 @@ class Exchange:
         if self._calls:
             await self._calls.admit(run, request)
         request = route.outgoing(request)
+        if self._aws:
+            await self._aws.check(request)
         body.leaves_as(request)
         size = _head_size(request) + len(body.ready)
         run.admit(route.decision, size)
@@ -154,6 +160,8 @@ class Exchange:
     async def _decide_on_body(self) -> None:
         route = self._route
         self._calls = None
+        if self._aws and route.decision.allowed:
+            await self._aws.hold()
         if route.checks and route.decision.allowed:
             self._calls = Calls(route, self._make_own_request, self._grants.calls)
             await self._calls.decide(self._body)
@@ -208,8 +216,12 @@ class Exchange:
         while True:
             swapped, names = self._swap(request)
             if not await self._run.renewals.had_to_wait(names):
-                return swapped, names
+                break
             self._body.ready = unswapped
+        if self._aws:
+            swapped, signed_with = await self._aws.sign(swapped)
+            names += signed_with
+        return swapped, names
 
     def _swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
         self._sign_in = SignIn.of(self._run, request, self._body.ready)
@@ -256,6 +268,7 @@ class Exchange:
             self._calls,
             self._sign_in,
             self._use,
+            self._aws.incoming if self._aws else None,
         )
         await self._transfer.both_ways()
 
@@ -379,6 +392,14 @@ class Exchange:
             self._client.abort()
         else:
             await replies.send(self._client, self.request, reply)
+
+
+def _aws_signing(run: RunState, body: RequestBody) -> "AwsSigning | None":
+    if not (run.vault.aws and run.vault.aws.guards(body.request)):
+        return None
+    from egress.gateway.aws_signing import AwsSigning  # Few runs need it.
+
+    return AwsSigning(run.vault.aws, body)
 
 
 def _is_final_yes(route: Route) -> bool:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from urllib.parse import quote
 
+from egress.gateway.aws_errors import aws_error
 from egress.gateway.wire import ClientGone, ClientStream, Response
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers, header, replaced
@@ -65,6 +66,8 @@ def _reply(
     accepts_json = b"json" in (header(request.headers, b"accept") or b"")
     if agent.startswith(PLAIN_TEXT_CLIENTS) and not accepts_json:
         kind, body = b"text/plain; charset=utf-8", line + b"\n"
+    elif header(request.headers, b"amz-sdk-invocation-id"):
+        kind, body = aws_error(request, code, text)
     else:
         problem = {
             "title": code,

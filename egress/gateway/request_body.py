@@ -1,6 +1,7 @@
 """What the workload sends with one request: holding it, scanning it and letting it go."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from egress.calls.checks import unpacked
@@ -64,6 +65,7 @@ class RequestBody:
         self._stream: StreamScan | ChunkedScan | UploadScan | None = None
         self._upload: UploadScan | None = None
         self._findings: list[Finding] = []
+        self._onward: Callable[[bytes], bytes] = bytes
         self._packed = request.has_body and bool(header(request.headers, b"content-encoding"))
         self._aws_chunked = request.has_body and is_aws_chunked(request)
         self.expects = request.has_body and b"100-continue" in tokens(request.headers, b"expect")
@@ -235,6 +237,10 @@ class RequestBody:
             self.ready = body
         return request, names
 
+    def send_through(self, onward: Callable[[bytes], bytes]) -> None:
+        """`onward` gets `ready` and each later part once it is scanned, and gives what leaves."""
+        self._onward, self.ready = onward, onward(self.ready)
+
     def framed(self, headers: Headers) -> Headers:
         """The headers with the body's length after scanning. Redacting a stream keeps that."""
         if not self._request.has_body:
@@ -251,13 +257,13 @@ class RequestBody:
         assert stream
         chunk = await self._read_gathered()
         if chunk:
-            return await off_loop(self._work(chunk), lambda: stream.feed(chunk))
+            return await off_loop(self._work(chunk), lambda: self._onward(stream.feed(chunk)))
         rest = await off_loop(MAX_WHOLE_BODY, stream.finish)
         if self._upload:
             await self._upload.confirm(self._make_request)
         self._scan_trailers()
         self.complete = True
-        return rest
+        return self._onward(rest)
 
     async def _read_gathered(self) -> bytes:
         self._gathered = parts = [await self._client.read()]
@@ -278,6 +284,11 @@ class RequestBody:
     @property
     def holds_a_secret(self) -> bool:
         return any(finding.is_leak for finding in self._untaken())
+
+    @property
+    def is_redacted(self) -> bool:
+        """Whether the part that was scanned last was changed."""
+        return any((each.where, each.outcome) == ("body", "redacted") for each in self._untaken())
 
     def take_findings(self) -> list[Finding]:
         found, self._findings = self._untaken(), []

@@ -17,7 +17,7 @@ from egress.gateway.sign_in import Read, SignIn
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.policy.headers import Headers, tokens, without
-from egress.policy.parts import Download, through_all
+from egress.policy.parts import Download, Incoming, through_all
 from egress.policy.request import Request
 from egress.policy.route import Route
 
@@ -67,6 +67,8 @@ class Transfer:
     calls: Calls | None
     sign_in: SignIn | None
     use: TokenUse | None
+    signed_echoes: Incoming | None
+    """Takes what the gateway signed the request with out of the answer."""
 
     def __post_init__(self) -> None:
         self._scrubbing = self._to_scrub()
@@ -158,7 +160,12 @@ class Transfer:
         return True
 
     def _incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
-        readers = [self.route.incoming, *(check.incoming for check in self.route.checks)]
+        readers: list[Incoming] = [
+            self.route.incoming,
+            *(check.incoming for check in self.route.checks),
+        ]
+        if self.signed_echoes:
+            readers.append(self.signed_echoes)
         return through_all(readers, status, headers)
 
     async def _deliver(self, answer: ResponseFilter, part: bytes) -> None:

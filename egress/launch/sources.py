@@ -55,6 +55,11 @@ def read_again(origin: Origin, name: str, first: Secret, stop: threading.Event) 
     return secret
 
 
+def command_output(origin: Origin, stop: threading.Event) -> bytes:
+    """All that a credential's command prints. Raises ValueError."""
+    return _run(origin, MAX_SECRET_BYTES, stop)
+
+
 def read_protected(policy: Policy) -> dict[str, Secret]:
     """By `env:NAME` or `file:PATH`, as the gateway is to index them."""
     if not policy.leaks.protect:

@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from egress.credentials.aws import KEY_ID
 from egress.credentials.minted.endpoints import fields_in
 from egress.credentials.minted.names import names_a_code, takes_refresh_token
 from egress.credentials.places import message_fields
 from egress.credentials.vault import Vault
+from egress.leaks.aws_logins import with_aws_logins
 from egress.leaks.head import Field
 from egress.leaks.hit import Hit
 from egress.leaks.issued import IssuedTokens, Source
@@ -29,7 +31,7 @@ class ForeignLogins:
         # A binding may narrow where its own dummy works, but it guards all of the host.
         self._bound = [
             (replace(rule, paths=(), methods=(), protocol=None), binding)
-            for binding in vault.bindings
+            for binding in (*vault.bindings, *([vault.aws.binding] if vault.aws else []))
             for rule in binding.hosts
         ]
         self._known: Memo[tuple[str, int, bool], frozenset[Place]] = Memo()
@@ -50,7 +52,7 @@ class ForeignLogins:
             return []
         if places and body:
             self._issued.note_sent(request, body)
-        found = list(logins(request, body, places, self._dummies))
+        found = self._logins(request, body, places, terms)
         renewing = self._refresh_tokens(found, body) if signs_in else []
         if signs_in:
             _drop_codes(request, body, fields)
@@ -74,6 +76,17 @@ class ForeignLogins:
         if terms.vouched:
             excused.add("query")
         return self._foreign(request, terms, [each for each in found if each.where not in excused])
+
+    def _logins(
+        self, request: Request, body: bytes, places: frozenset[Place], terms: Terms
+    ) -> list[Login]:
+        if not ((aws := self._vault.aws) and aws.guards(request)):
+            return list(logins(request, body, places, self._dummies))
+        request = aws.without_own_signature(request)
+        found = list(logins(request, body, places, self._dummies))
+        if terms.allow_foreign:
+            return found
+        return with_aws_logins(found, request, body, self._issued, terms)
 
     def _refresh_tokens(self, found: list[Login], body: bytes) -> list[Login]:
         """Those in a request to a login endpoint that are not the run's own."""
@@ -100,7 +113,7 @@ class ForeignLogins:
             sources = [each for each in self._issued.sources(login.value) if each.as_login]
             if not any(self._was_issued_for(each, request, terms, login) for each in sources):
                 others = (each.host for each in sources if each.host != request.host)
-                foreign.append(replace(login, issuer=next(others, "")))
+                foreign.append(replace(login, issuer=next(others, login.issuer)))
         return foreign[:_MOST_REPORTED]
 
     def _was_issued_for(self, source: Source, request: Request, terms: Terms, login: Login) -> bool:
@@ -110,7 +123,8 @@ class ForeignLogins:
             return True
         # One credential that opens both hosts shows that they are one service.
         bound = self._vault.is_bound_to
-        names = (each.name for each in self._vault.bindings if bound(each.name, request.host))
+        every = (KEY_ID, *(each.name for each in self._vault.bindings))
+        names = (name for name in every if bound(name, request.host))
         one_service = any(bound(name, Host(source.host)) for name in names)
         return one_service and login.where == "query" and source.is_for(request)
 

@@ -43,6 +43,10 @@ _URL_HEADER = re.compile(rb"(?:.*-)?(?:location|ur[li]|asyncoperation)")
 _TEXT = re.compile(rb"(?i)text/|json|xml|urlencoded|jwt|yaml|pem")
 _MAY_ISSUE = re.compile(rb"(?i)json|urlencoded")
 _LINK = re.compile(rb"<([^<>]*)>")
+# Of AWS's presigned URLs, and of its upload forms as JSON or HTML gives them.
+_SIGNATURE = re.compile(
+    rb"""(?i)signature[\\"' ]{0,4}(?:[=:]|value=)[\\"' ]{0,4}([\w%+/=]{20,200})"""
+)
 _DOMAIN = re.compile(rb"(?i);\s*domain=\.?([\w.-]+)")
 
 
@@ -113,6 +117,12 @@ class IssuedTokens:
                 hit.issuer = sources[0].host
         return hits
 
+    def signature_issuers(self, signature: bytes) -> set[str]:
+        """The hosts that gave out a URL or a form with this signature."""
+        if not self.sources(signature):
+            self._read(lambda host, size: True)
+        return {source.host for source in self.sources(signature)}
+
     def _returns(self, request: Request, terms: Terms, hit: Hit) -> bool:
         return hit.kind == "pattern" and any(
             source.may_go_to(request, terms) or source.is_for(request)
@@ -122,6 +132,8 @@ class IssuedTokens:
     def _read(self, wanted: Callable[[str, int], bool]) -> None:
         with self._reading:
             for host, text in self._transcripts.unread(wanted):
+                for value in islice(_SIGNATURE.finditer(text), MOST):
+                    self._add(unquote_to_bytes(value[1]), Source(host, as_login=False))
                 with suppress(Uninspectable):
                     for hit in self._scan(text):
                         if hit.kind == "pattern":

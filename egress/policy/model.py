@@ -134,7 +134,7 @@ DEFAULT_PLACES = tuple(
 class Origin(Struct, frozen=True):
     """Where on the host a secret is read from. A file's path is absolute."""
 
-    kind: Literal["env", "file", "command"]
+    kind: Literal["env", "file", "command", "profile"]
     value: str
     folder: str = ""
     """The folder that a command runs in: its policy file's."""
@@ -150,6 +150,9 @@ class KindSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 class AwsSettings(KindSettings, frozen=True, kw_only=True, tag="aws"):
     """The workload signs with dummies, and the gateway signs again."""
+
+    may_issue: tuple[str, ...] = ()
+    """Calls such as `sts:AssumeRole`, whose answer gives the workload a real credential."""
 
 
 class OauthSettings(KindSettings, frozen=True, kw_only=True, tag="oauth"):

@@ -169,6 +169,8 @@ def _price(name: str, entry: Setting) -> ModelPrice:
 
 def _binding(name: str, entry: Setting) -> Binding:
     origin: Origin = entry.get("from", Origin("env", name))
+    if origin.kind == "profile" and entry.get("kind") != "aws":
+        raise entry.part("from").node.error("profile:NAME goes with `kind: aws` only.")
     hosts = _rules(entry.get("hosts", ()), allow=False)
     for rule in hosts:
         if rule.protocol not in (None, "https"):

@@ -104,7 +104,10 @@ _MODELS: Keys = {
 _BINDING = Fields(
     {
         "kind": (values.one_of(*KINDS), "How it is signed or minted. Without it, it is swapped."),
-        "from": (values.SECRET_ORIGIN, "env:NAME (the default), file:PATH or command:COMMAND."),
+        "from": (
+            values.SECRET_ORIGIN,
+            "env:NAME (the default), file:PATH, command:COMMAND or, for aws, profile:NAME.",
+        ),
         "ttl": (values.above_zero(parse_duration), "How often the value is renewed."),
         "folder": (values.FILE, "Where the command runs. The default is this file's folder."),
         "hosts": (ListOf(_NARROW_RULE), "Where the dummy is swapped. This does not allow them."),

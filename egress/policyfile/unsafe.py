@@ -10,9 +10,10 @@ from typing import Any
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.hosts import PRIVATE_DOMAINS, domain_of, is_wildcard
-from egress.policy.model import HostPattern, Policy
+from egress.policy.model import AwsSettings, Binding, HostPattern, Policy, Rule
 from egress.policy.rules import covers
 from egress.policyfile.forge_api import WayRound, ways_round
+from egress.policyfile.kinds import aws
 
 # Shorter than any token. A password as short as this may also be a word that a setting needs.
 _SHORTEST_TOKEN = 16
@@ -24,9 +25,12 @@ _SHARED = ("amazonaws.com", "azure.com", "core.windows.net", "windows.net", "goo
 
 def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -> None:
     """`secrets` are the credentials' real values, where they have been read."""
+    aws.check_only_user_of_variables(policy)
     for binding in policy.credentials:
         for rule in binding.hosts:
-            if covers_anyones_server(rule.host):
+            if isinstance(binding.kind, AwsSettings):
+                _refuse_wide_aws(binding, rule)
+            elif covers_anyones_server(rule.host):
                 raise EgressError(
                     f"{rule.source}: {binding.name} is bound to {rule.host}, where anyone can run "
                     "a server and be sent its real value. List your own hosts."
@@ -40,6 +44,17 @@ def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -
                 f"{way.rule.source}: {way.describe()} Narrow the rule's methods or paths, or add "
                 f"`forge_api: allow` to the git entry at {way.repository.source} if this is meant."
             )
+
+
+def _refuse_wide_aws(binding: Binding, rule: Rule) -> None:
+    """Whoever's server gets a signed request gets the session token too."""
+    wide = aws.is_wildcard_in_aws(rule.host) or covers_anyones_server(rule.host)
+    if wide and not aws.is_answered_by_aws(rule.host):
+        raise EgressError(
+            f"{rule.source}: {binding.name} is bound to {rule.host}, where anyone can run a server "
+            "and be sent your signed requests. List your own hosts and each service's, such as "
+            "sts.eu-west-1.amazonaws.com or my-bucket.s3.eu-west-1.amazonaws.com."
+        )
 
 
 def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str, Secret]) -> None:

@@ -174,12 +174,14 @@ def _origin(*kinds: str) -> Single:
     def parse(text: str, node: Node) -> Origin:
         kind, _, value = (part.strip() for part in text.partition(":"))
         if kind not in kinds or not value:
-            choices = " or ".join(forms[kind] for kind in kinds)
+            choices = " or ".join(forms[kind] for kind in kinds if kind in forms)
             raise ValueError(f"write {choices}; a secret itself never goes in a policy")
         if kind == "env":
             return Origin("env", env_name(value))
         if kind == "file":
             return Origin("file", host_path(value, node.document.folder))
+        if kind == "profile":
+            return Origin("profile", value)
         return Origin("command", value, host_path(".", node.document.folder))
 
     return Single(parse, {"type": "string", "pattern": f"^({'|'.join(kinds)}):"}, secret=True)
@@ -287,7 +289,7 @@ SIZE = plain(units.parse_size, _NUMBER_OR_TEXT)
 DURATION = plain(units.parse_duration, _NUMBER_OR_TEXT)
 RATE = plain(units.parse_rate)
 NAME = Single(lambda text, _: env_name(text), secret=True)
-SECRET_ORIGIN = _origin("env", "file", "command")
+SECRET_ORIGIN = _origin("env", "file", "command", "profile")
 PROTECTED_ORIGIN = _origin("env", "file")
 PLACE = plain(_place, {"type": "string", "pattern": "^(header|query|field|message|path):"})
 WAIVER = Single(_waiver, secret=True)

@@ -7,7 +7,7 @@ from egress.policy.model import Binding, Policy
 
 # By name, so that a run imports only the kinds that its policy has.
 _KINDS: dict[str | None, str] = {
-    # aws
+    "aws": "aws:AwsProvider",
     None: "plain:PlainProvider",
     "oauth": "oauth:OauthProvider",
     "github-app": "github_app:GithubAppProvider",
