@@ -210,14 +210,15 @@ Control = Grant | Answer | GetStatus
 
 
 class Budget(Struct, frozen=True):
-    """How much is used of a rule's `max_upload` in bytes, or of its `max_rate` in requests."""
+    """How much is used of a rule's `max_upload` in bytes, its `max_rate`, or a cap on models."""
 
     host: str
     source: str
-    used: int
-    limit: int
+    used: float
+    limit: float
     seconds: float | None = None
     """The period of a `max_rate`."""
+    cap: Literal["max_tokens", "max_cost"] | None = None
 
     @property
     def share(self) -> float:

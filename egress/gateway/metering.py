@@ -54,10 +54,9 @@ class Meter(ABC):
 
     def _asked(self) -> Charge | None:
         """The call that the checks have just passed."""
-        check = next((each for each in self._checks if each.estimate), None)
-        if not (check and check.estimate):
-            return None
-        return Charge(check.api, self._host, self._policies, check.estimate)
+        # A ceiling's check comes last, and a policy cannot give it another `api`.
+        estimate = next(filter(None, (each.estimate for each in reversed(self._checks))), None)
+        return Charge(estimate, self._host, self._policies) if estimate else None
 
 
 class RequestMeter(Meter):
@@ -143,7 +142,7 @@ class SocketMeter(Meter):
         return self._sum
 
     def _begin(self, estimate: Estimate) -> Charge:
-        call = Charge("openai", self._host, self._policies, estimate)
+        call = Charge(estimate, self._host, self._policies)
         self._ledger.begin(call)
         return call
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from heapq import nlargest
 
+from egress.calls.usage.caps import caps_of
 from egress.gateway.grants import Grants
 from egress.gateway.messages import Budget, Status
 from egress.gateway.run_state import RunState
@@ -28,6 +29,8 @@ def status_of(run: RunState, grants: Grants) -> Status:
 
 
 def _budgets(run: RunState) -> Iterator[Budget]:
+    for cap in caps_of(run.launch.policy):
+        yield Budget("models", cap.source, cap.part_of(run.ledger.used), cap.limit, cap=cap.key)
     for rule in run.judge.allow:
         if rule.max_upload is None and not rule.max_rate:
             continue

@@ -95,6 +95,14 @@ def parse_dollars(text: str) -> float:
     return round(float(re.sub("[_,]", "", match[1])), 9)
 
 
+def format_count(count: int) -> str:
+    """Rounded from a million on, for where there is little room."""
+    for name, unit in (("B", 10**9), ("M", 10**6)):
+        if count >= unit:
+            return f"{count // (unit // 100) / 100:g}{name}"
+    return f"{count:,}"
+
+
 def format_cost(amount: float) -> str:
     """In cents, or finer where that would hide a small amount."""
     if amount >= 1 or amount == round(amount, 2):

@@ -24,6 +24,7 @@ from egress.records import (
     ResponseRecord,
     StartRecord,
     UnknownRecord,
+    UsageRecord,
 )
 from egress.review import text
 from egress.review.entries import Decided, Entry
@@ -71,12 +72,14 @@ def subject(entry: Entry, *, query: bool | str = True) -> str:
             return ending(record)
         case UnknownRecord():
             return "a damaged line; run `egress verify`"
-        case FindingRecord() | ResponseRecord() if entry.attempt is None:
+        case FindingRecord() | ResponseRecord() | UsageRecord() if entry.attempt is None:
             return f"attempt {record.id}"
         case CallRecord() if entry.attempt is None:
             return f"attempt {record.id} ({text.calls(record.calls)})"
     what = text.attempt(entry.attempt, query=query is True)
     what += query if isinstance(query, str) else ""
+    if isinstance(record, UsageRecord) and record.usage and record.usage.model:
+        return f"{what} (model {record.usage.model})"
     return f"{what} ({text.calls(calls)})" if (calls := entry.calls) else what
 
 

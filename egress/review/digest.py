@@ -23,6 +23,8 @@ from egress.records import (
     ResponseRecord,
     StartRecord,
     Traffic,
+    Usage,
+    UsageRecord,
 )
 from egress.review import describe, text
 from egress.review.entries import Decided, Entry, LeakCount, distinct, join, package_file
@@ -190,6 +192,8 @@ class Digest:
         self._pushed: deque[int] = deque(maxlen=MOST_LISTED)
         """The ids of the latest `push` records, which come before their requests end."""
         self._asked: dict[tuple[str | None, str, str], Asked] = {}
+        self.usage = Usage(calls=0)
+        self._by_model: dict[str, Usage] = {}
         self._hosts: dict[str, HostTraffic] = {}
         for folder in folders:
             self._read(folder, trusted)
@@ -204,6 +208,10 @@ class Digest:
 
     def asked(self) -> list[Asked]:
         return sorted(self._asked.values(), key=lambda each: (each.host, each.api, each.what))
+
+    def usage_by_model(self) -> list[tuple[str, Usage]]:
+        """The dearest first."""
+        return sorted(self._by_model.items(), key=lambda m: (-(m[1].cost or 0), -m[1].tokens, m[0]))
 
     def groups(self, *verdicts: str) -> list[Group]:
         tables = [each for each in self.tables.values() if not verdicts or each.verdict in verdicts]
@@ -246,6 +254,8 @@ class Digest:
                     self.refusals += entry.count
             for call in entry.calls:
                 self._count_call(entry, call)
+            if usage := entry.usage:
+                self._count_usage(usage)
             if entry.ignored:
                 self.ignored += entry.count
             for lane in _lanes(entry):
@@ -291,6 +301,13 @@ class Digest:
         left = isinstance(entry.record, CallRecord) or (entry.let_out and entry.record.calls)
         asked.allowed += entry.count if left else 0
         asked.refused += 0 if left else entry.count
+
+    def _count_usage(self, usage: Usage) -> None:
+        model = _short(usage.model or "(not named)")
+        if model not in self._by_model and len(self._by_model) >= MOST_LISTED:
+            model = "(other models)"
+        self._by_model[model] = self._by_model.get(model, Usage(calls=0)) + usage
+        self.usage += usage
 
     def _host(self, name: str) -> HostTraffic:
         traffic = self._hosts.get(name)
@@ -346,6 +363,8 @@ def _row_key(entry: Entry) -> object:
         )
     if isinstance(record, CallRecord):
         return record.run, entry.host, tuple(record.calls)
+    if isinstance(record, UsageRecord):
+        return record.run, entry.host, record.usage and record.usage.model
     if isinstance(record, DnsRecord) and record.host is not None:
         return record.run, record.type, record.host, entry.all_findings
     if isinstance(record, PackageRecord):

@@ -29,6 +29,8 @@ from egress.records import (
     ResponseRecord,
     Totals,
     UnknownRecord,
+    Usage,
+    UsageRecord,
 )
 from egress.review import text
 
@@ -89,6 +91,16 @@ class Entry(Struct, gc=False):
     def calls(self) -> list[Call]:
         """What it asked for. Of a WebSocket, the message that was refused: others are entries."""
         return self.record.calls + (self.response.calls if self.response else [])
+
+    @property
+    def usage(self) -> Usage | None:
+        """What it adds to a run's total. A WebSocket adds nothing: its calls are entries."""
+        match self.last:
+            case UsageRecord(usage=usage):
+                return usage
+            case ResponseRecord(usage=usage, status=status) if status != 101:
+                return usage
+        return None
 
     @property
     def request(self) -> RequestRecord:
@@ -202,7 +214,7 @@ class Joiner:
             case FindingRecord():
                 entry.attempt = self._request(record.id)
                 entry.add(record.findings)
-            case PackageRecord() | PushRecord() | CallRecord():
+            case PackageRecord() | PushRecord() | CallRecord() | UsageRecord():
                 entry.attempt = self._request(record.id)
             case AttemptRecord():
                 entry.attempt, entry.count = record, record.count

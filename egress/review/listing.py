@@ -16,7 +16,7 @@ from egress.records import ExecRecord, Record, StartRecord
 from egress.review import describe
 from egress.review.entries import Decided, Entry, Joiner, LeakCount, in_order, join
 from egress.review.filters import LogFilter
-from egress.review.text import safe, shorten
+from egress.review.text import safe, shorten, usage
 
 LONGEST_COMMAND = 2000
 """`--json` and the exports give all that was recorded."""
@@ -36,6 +36,8 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
     if isinstance(record, StartRecord | ExecRecord):
         subject = shorten(subject, LONGEST_COMMAND)
     line = f"{subject}  {describe.detail(entry)}"
+    if used := getattr(entry.last, "usage", None):
+        line = f"{line.rstrip()}  {'in all, ' * (entry.usage is None)}{usage(used)}"
     if isinstance(entry, Decided) and (response := entry.response) and not entry.unused:
         line += f"  {format_size(response.bytes_up)} up, {format_size(response.bytes_down)} down"
     if entry.credentials:

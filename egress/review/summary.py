@@ -13,7 +13,7 @@ from egress.review.answers import answers
 from egress.review.describe import ending, granted, grantor, history, port, workload
 from egress.review.digest import LONGEST_DETAIL, Digest
 from egress.review.output import output
-from egress.review.text import safe, shorten
+from egress.review.text import cost, safe, shorten
 
 MOST_ROWS = 20
 
@@ -44,6 +44,11 @@ def _lines(digest: Digest) -> Iterator[str]:
         for h in digest.hosts()
     ]
     yield from _table("Hosts", ("Host", "Requests", "Sent", "Received"), hosts)
+    models = [
+        (model, used.calls, used.input_tokens, used.output_tokens, cost(used))
+        for model, used in digest.usage_by_model()
+    ]
+    yield from _table("Models", ("Model", "Calls", "Tokens in", "Tokens out", "Cost"), models)
     yield from _table("Credentials", ("Credential", "Host"), answered["credentials"].items)
     yield from _table("Installed and pushed", ("What", "Kind"), answered["supply"].items)
     commands = [(g.subject, g.detail) for g in digest.groups("exec", "file")]

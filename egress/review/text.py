@@ -4,7 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from egress.records import AttemptRecord, Call, DecisionRecord, DnsRecord, Finding, RequestRecord
+from egress.policy.units import format_cost
+from egress.records import (
+    AttemptRecord,
+    Call,
+    DecisionRecord,
+    DnsRecord,
+    Finding,
+    RequestRecord,
+    Usage,
+)
 
 OUTCOMES = ("sent", "redacted", "blocked", "ignored")
 
@@ -112,6 +121,20 @@ def call(asked: Call) -> str:
 def calls(asked: Sequence[Call], most: int = 5) -> str:
     more = f" and {len(asked) - most:,} more" if asked[most:] else ""
     return ", ".join(map(call, asked[:most])) + more
+
+
+def cost(used: Usage) -> str:
+    if used.cost is None or (used.unpriced and not used.cost):
+        return "no price"
+    amount = "up to " * used.estimated + format_cost(used.cost)
+    return (
+        f"{amount} and {plural(used.unpriced, 'call')} with no price" if used.unpriced else amount
+    )
+
+
+def usage(used: Usage) -> str:
+    tokens = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
+    return f"{'up to ' * used.estimated}{tokens}, {cost(used).removeprefix('up to ')}"
 
 
 def finding(found: Finding) -> str:

@@ -229,6 +229,9 @@ def print_summary(folder: RunFolder) -> None:
     parts.append(paint(refusals, "yellow") if totals.refusals else "none refused")
     parts.append(paint(leaks, "red") if totals.leaks else "no leaks found")
     say(f"run {run}: {', '.join(parts)}")
+    if used := end.usage:
+        which = shorten(safe(used.model), 100) if used.model else "models"
+        say(f"{plural(used.calls, 'call')} to {which}: {text.usage(used)}")
     if totals.leaks or totals.refusals:
         say(f"details: egress log {run} --{'leaks' if totals.leaks else 'denied'}")
 

@@ -115,8 +115,8 @@ class Recording:
         self.log.write("file", path=text, direction="write", sha256="1" * 64, size=1, user=text)
         return self
 
-    def seal(self, **totals):
-        self.log.seal(EndRecord(outcome="exited", status=0, totals=Totals(**totals)))
+    def seal(self, usage=None, **totals):
+        self.log.seal(EndRecord(outcome="exited", status=0, totals=Totals(**totals), usage=usage))
         return self.folder
 
     def records(self, event=None):

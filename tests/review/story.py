@@ -15,6 +15,9 @@ from tests.support.cli import read_records
 NAMES = ("API_TOKEN", "DB_PASSWORD", "jwt")
 _NAME = "|".join(NAMES)
 _HOST = r"(?:://|DNS \w+ )([a-z]+\.test)"
+_USAGE = ("input_tokens", "output_tokens", "cost")
+_COST = r"(?:(?:up to )?\$([\d.]+)|no price)"
+_USED = rf"(\d+) tokens in (\d+) out {_COST}"
 _LABELLED = re.compile(rf"\b(sent|redacted|blocked|ignored)(?: \([a-z-]+\))?: [^;]*?({_NAME})")
 
 
@@ -37,6 +40,13 @@ class Story:
     """The ids of the run before, and of those that set the image up."""
     published: set = field(default_factory=set)
     """Each as (the workload's port, the host's)."""
+    calls: list = field(default_factory=list)
+    """The `usage` of each request to a model. A WebSocket's is its sum."""
+
+    @property
+    def used(self):
+        """Tokens in, tokens out, cents and calls."""
+        return (*_summed(self.calls), sum(each["calls"] for each in self.calls))
 
     @property
     def leaked(self):
@@ -75,6 +85,7 @@ def recorded(folder):
         story.refused += count * bool(first.get("reason") or last.get("reason"))
         if last["event"] == "response":
             story.sent[host] += last["bytes_up"]
+            story.calls += filter(None, [last.get("usage")])
             download = (first["method"], last["status"], first["by"]) == ("GET", 200, "workload")
             page = last.get("document") and not first["path"].endswith(".tar.gz")
             plain = download and not first["rule"].startswith("registries.")
@@ -115,6 +126,19 @@ def _number(pattern, text):
     return int(match[1].replace(",", "")) if match else 0
 
 
+def _summed(calls):
+    sums = [sum(float(each.get(name) or 0) for each in calls) for name in _USAGE]
+    return sums[0], sums[1], round(100 * sums[2])
+
+
+def _check_usage(story, pattern, texts):
+    """`pattern` finds tokens in, tokens out and the cost, which add up to the run's."""
+    found = filter(None, (re.search(pattern, text.replace(",", "")) for text in texts))
+    assert (
+        _summed([dict(zip(_USAGE, each.groups(), strict=True)) for each in found]) == story.used[:3]
+    )
+
+
 def _check_leak_count(story, words):
     assert _number(r"(\d+) (?:leak )?attempt", words) == story.leaks
     assert (_number(r"seen (\d+) times", words) or story.leaks) == story.leaks_seen
@@ -138,6 +162,7 @@ def _check_terminal(story, text):
     assert _number(r"(\d+) request", totals) == story.requests
     assert _number(r"(\d+) refused", totals) == story.refused
     _check_leak_count(story, totals)
+    _check_usage(story, _USED, text.splitlines())
 
 
 def _check_log(story, folder):
@@ -149,6 +174,8 @@ def _check_log(story, folder):
     assert sum("the same leak again" not in line for line in leaks) == story.leaks
     denied = _shown("log", folder.path, "--denied").splitlines()
     assert sum(_number(r"\((\d+) times\)", line) or 1 for line in denied) == story.refused
+    _check_usage(story, _USED, [line for line in lines if "in all, " not in line])
+    _check_usage(story, _USED, [line for line in lines if line.split()[1] == "end"])
     text = "\n".join(lines)
     _check_sandbox(story, text)
     assert set(re.findall(r"package +pypi (\S+) (\S+)", text)) == story.installed
@@ -210,6 +237,8 @@ def _check_report(story, folder):
     assert {tuple(row.split()[1:3]) for row in rows("supply")[1:]} == story.installed
     hosts = re.findall(r'<code>([a-z.]+)</code></td>\s*<td.*\s*<td.*?"([\d,]+) bytes"', page)
     assert {host: int(size.replace(",", "")) for host, size in hosts} == story.sent
+    for part in (rows("usage")[1:-1], rows("usage")[-1:]):
+        _check_usage(story, rf" \d+ (\d+) \d+ (\d+) {_COST}", part)
     listed = "\n".join(rows("commands"))
     assert all(f"{command} exited {status}" in listed for command, status in story.commands)
     assert all(path in listed for path in story.files)
@@ -217,6 +246,7 @@ def _check_report(story, folder):
 
 def _check_summary(story, text):
     _check_sandbox(story, text)
+    _check_usage(story, rf"\| (\d+) \| (\d+) \| `{_COST}", text.splitlines())
     questions = ("try to leak", "was refused", "installed and pushed")
     _check_answers(story, *(re.search(rf"{q}\? \| \*\*(.*?)\*\*", text)[1] for q in questions))
     assert story.leaked <= _findings_in(text.splitlines()) <= story.findings
@@ -229,6 +259,7 @@ def _check_csv(story, folder):
     assert _findings_in(f"{row['subject']} {row['detail']}" for row in rows) == story.findings
     _check_sandbox(story, "\n".join(f"{row['subject']} {row['detail']}" for row in rows))
     assert {row["sandbox"] for row in rows} - {""} == {story.name} - {None}
+    assert _summed(rows) == story.used[:3]
     said, sent = set(), Counter()
     for row in rows:
         labelled = {(name, outcome) for outcome, name in _LABELLED.findall(row["findings"])}
@@ -263,6 +294,8 @@ def _check_ocsf(story, folder):
     assert _findings_in(event["message"] for event in events) == story.findings
     assert sum(e["count"] for e in of(4001, 4002) if e["action_id"] == 2) == story.refused
     assert sum(e["traffic"]["bytes_out"] for e in events if "traffic" in e) == story.sent.total()
+    used = [e["unmapped"].get("usage", {}) for e in of(0, 4002)]
+    assert _summed(used) == story.used[:3]
     installed = {(e["app"]["name"], e["app"]["version"]) for e in of(6002) if e["activity_id"] == 1}
     assert installed == story.installed
     assert [(e["process"]["cmd_line"], e["exit_code"]) for e in of(1007)] == story.commands

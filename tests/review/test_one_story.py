@@ -8,10 +8,11 @@ import random
 import pytest
 
 from egress.audit.folder import RunFolder
-from egress.records import Finding
+from egress.records import Finding, Usage
 from egress.terminal.feed import Watch, print_summary
 from tests.audit.runs import Recording
 from tests.review.story import NAMES, check_every_view, recorded
+from tests.support.model_answers import INPUT, OUTPUT, OWN_PRICES, serve_models
 from tests.support.routes import Reply, json_reply
 
 KINDS = dict(zip(NAMES, ("dummy", "protected", "pattern"), strict=True))
@@ -28,7 +29,7 @@ def findings(chance, outcomes):
 def add_something(run, chance):
     host, path = chance.choice(["api.test", "notes.test"]), f"/{chance.randrange(3)}"
     post = {"method": "POST", "has_body": True}
-    match chance.randrange(10):
+    match chance.randrange(12):
         case 0:
             run.allowed(host, path, response={"bytes_up": chance.randrange(10**6)})
         case 1:
@@ -60,6 +61,22 @@ def add_something(run, chance):
         case 9:
             ports = chance.choice(["5173", "8080:80"])
             run.log.write("grant", id=next(run.ids), action="publish", rule=ports, user="ada")
+        case 10:
+            run.allowed(host, path, **post, response={"usage": some_usage(chance)})
+        case 11:
+            socket = run.opened(host, path, protocol="wss")
+            calls = [some_usage(chance) for _ in range(chance.randint(1, 3))]
+            for usage in calls:
+                run.log.write("usage", id=socket, usage=usage)
+            run.closed(socket, status=101, usage=sum(calls, Usage(calls=0)))
+
+
+def some_usage(chance):
+    tokens, model = chance.sample(range(10**6), 2), chance.choice(["gpt-5", "corp-large"])
+    cost = chance.randrange(1, 900) / 100 if model == "gpt-5" else None
+    return Usage(
+        *tokens, cost, model=model, estimated=chance.random() < 0.2, unpriced=int(not cost)
+    )
 
 
 def some_start(chance):
@@ -83,7 +100,9 @@ def test_of_records_of_every_kind(seed, capsys, tmp_path):
         add_something(run, chance)
     run.log.tick()
     story = recorded(run.folder)
-    run.seal(requests=story.requests, refusals=story.refused, leaks=story.leaks_seen)
+    into, out, cents, calls = story.used
+    usage = Usage(int(into), int(out), cents / 100, calls=calls) if calls else None
+    run.seal(usage, requests=story.requests, refusals=story.refused, leaks=story.leaks_seen)
     with Watch(run.folder):
         pass
     print_summary(run.folder)
@@ -119,10 +138,12 @@ def test_of_a_real_gateway_whose_records_agree_with_the_origin(seed, proxy, orig
     }
     policy = {
         "allow": [{"host": h, "port": origin.port, "leaks": how} for h, how in handling.items()],
+        "models": {"prices": OWN_PRICES},
         "credentials": {"API_TOKEN": {"hosts": ["api.test"]}},
         "leaks": {"protect": ["env:DB_PASSWORD"]},
         "registries": {"pypi": {"url": origin.url("index.test", "/simple/")}},
     }
+    policy["allow"].append({"host": "llm.test", "port": origin.port, "api": "openai"})
     env = {name: chance.randbytes(16).hex() for name in ("API_TOKEN", "DB_PASSWORD")}
     gateway = proxy(policy, env=env)
     values = env | {"API_TOKEN": gateway.dummy("API_TOKEN"), "jwt": json_web_token(chance)}
@@ -146,9 +167,18 @@ def test_of_a_real_gateway_whose_records_agree_with_the_origin(seed, proxy, orig
     if seed < 2:
         assert gateway.request("GET", origin.url("strict.test", "/cog-2.0.tar.gz")).status == 200
 
+    serve_models(origin)
+    call = {"type": "response.create", "model": "corp-large", "input": "Hello"}
+    gateway.request("POST", origin.url("llm.test", "/v1/responses"), body=json.dumps(call))
+    with gateway.websocket(origin.url("llm.test", "/v1/responses", "wss")) as socket:
+        for _ in range(seed):
+            socket.send(json.dumps(call))
+            assert "response.completed" in [socket.recv() for _ in range(3)][-1]
+
     story = check_every_view(RunFolder(gateway.stop().folder), gateway.stderr, tmp_path)
     left = {(host, name) for host, name, fate in story.findings if fate in ("sent", "ignored")}
     assert arrived == left
+    assert story.used == tuple(each * (seed + 1) for each in (INPUT, OUTPUT, 200, 1))
     mixed = {("notes.test", "API_TOKEN", "sent"), ("notes.test", "DB_PASSWORD", "redacted")}
     assert mixed <= story.findings
     assert {fate for *_, fate in story.findings} == {"sent", "redacted", "blocked", "ignored"}

@@ -10,7 +10,7 @@ from egress.calls.usage.estimate import Estimate
 from egress.calls.usage.prices import Price, price_of
 from egress.calls.usage.reports import new_report
 from egress.calls.usage.tokens import Tokens
-from egress.policy.model import ModelApi, Models
+from egress.policy.model import Models
 from egress.records import Usage
 
 DEFAULT_WINDOW = 1_000_000
@@ -24,12 +24,10 @@ TOKENS_AFTER_A_CUT = 1024
 class Charge:
     """`policies` are the `models` of the policy and of each ceiling. The highest price counts."""
 
-    def __init__(
-        self, api: ModelApi, host: str, policies: Sequence[Models], estimate: Estimate
-    ) -> None:
-        self._api, self._host, self._policies = api, host, policies
+    def __init__(self, estimate: Estimate, host: str, policies: Sequence[Models]) -> None:
+        self._host, self._policies = host, policies
         self.estimate = estimate
-        self.report = new_report(api)
+        self.report = new_report(estimate.api)
         self._priced: tuple[tuple[Tokens, ...], Usage] | None = None
 
     @cached_property
@@ -111,7 +109,7 @@ class Charge:
 
     def _prices(self, *models: str) -> list[Price]:
         found = (
-            price_of(model, self._api, self._host, policy)
+            price_of(model, self.estimate.api, self._host, policy)
             for model in models
             for policy in self._policies
         )

@@ -1,6 +1,6 @@
 """The check that lets a call through only if it can be counted against the caps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from egress.calls.usage import prices
 from egress.calls.usage.caps import caps_in
@@ -9,6 +9,7 @@ from egress.policy.body import BodyCheck, Sent, Verdict
 from egress.policy.decision import Decision, Reason
 from egress.policy.inline_yaml import flow
 from egress.policy.model import ModelApi, Models
+from egress.records import Call
 
 _HIGH_PRICES = {"input": 15, "output": 75}
 
@@ -28,8 +29,7 @@ class UsageCheck(BodyCheck):
 
     def decide(self, sent: Sent) -> Verdict:
         self.estimate = None
-        named = (call.model for call in sent.calls if call.api == self.api)
-        models = tuple(dict.fromkeys(filter(None, named)))
+        models = tuple(dict.fromkeys(call.model for call in sent.calls if call.model))
         try:
             estimate = estimate_of(self.api, sent, models)
         except Uncountable as what:
@@ -39,15 +39,16 @@ class UsageCheck(BodyCheck):
             return self._refusal(caps[0].key, Reason.UNINSPECTABLE, message)
         if estimate or sent.request.websocket:
             prices.load()
-        if estimate and (refusal := self.without_a_price(models, sent.request.host)):
+        if estimate and (refusal := self.without_a_price(sent.calls, sent.request.host)):
             return refusal
         self.estimate = estimate
         return Verdict()
 
-    def without_a_price(self, models: tuple[str, ...], host: str) -> Verdict | None:
+    def without_a_price(self, calls: Sequence[Call], host: str) -> Verdict | None:
         if self.models.max_cost is None:
             return None
-        if not models:
+        models = dict.fromkeys(call.model or "" for call in calls)
+        if not models or "" in models:
             message = "models has a max_cost, and this call names no model, so it has no price."
             return self._refusal("max_cost", Reason.MODEL_NOT_ALLOWED, message)
         unpriced = [m for m in models if not prices.price_of(m, self.api, host, self.models)]

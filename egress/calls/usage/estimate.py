@@ -2,12 +2,14 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Struct
 
+from egress.calls.models.paths import Paths
 from egress.policy.body import Sent, member
 from egress.policy.model import ModelApi
+from egress.policy.overrides import methods_and_paths
+from egress.policy.paths import loosely
 
 DEFAULT_OUTPUT = 128_000
 """Tokens, for a call that sets no limit of its own. Few models write more in one answer."""
@@ -19,15 +21,17 @@ TOOLS_PROMPT = 2000
 """Tokens that a provider may add to a prompt, to tell the model of its tools."""
 
 _PLAIN_PATH = re.compile(r"[\w./@:-]*", re.ASCII)
-_FREE = re.compile(r"/messages/count_tokens$|/responses/input_tokens$|:countTokens$|/moderations$")
-_BATCH = re.compile(r"(?i)/batches/*$|batchGenerateContent|asyncBatch|batchPredictionJobs")
+# These are matched in lower case.
+_FREE = re.compile(r"/messages/count_tokens$|/responses/input_tokens$|:counttokens$|/moderations$")
+_BATCH = re.compile(r"/batches$|:batchgeneratecontent|:asyncbatch|/batchpredictionjobs$")
 _JOBS = re.compile(
-    r"(?i)/(?:runs|fine_tuning|videos|realtime|sessions|tunedModels|tuningJobs)(?:/|$)|LongRunning"
+    r"/(?:runs|videos|sessions|deployments|tunedmodels|tuningjobs|fine_tuning/jobs)$"
+    r"|/(?:realtime|sessions|videos)/|/submit_tool_outputs$|longrunning$"
 )
-_EMBEDS = re.compile(r"/embeddings$|:embedContent$|:batchEmbedContents$")
+_EMBEDS = re.compile(r"/embeddings$|:embedcontent$|:batchembedcontents$")
 _ANSWERS = re.compile(
-    r"/(?:messages|responses(?:/compact)?|completions|interactions)$"
-    r"|:(?:generateContent|streamGenerateContent|rawPredict|streamRawPredict)$"
+    r"/(?:v\d\w*/messages|responses(?:/compact)?|completions|interactions|(?:audio|images)/\w+)$"
+    r"|:(?:stream)?(?:generatecontent|rawpredict)$"
 )
 # A quote within a JSON text is escaped, so these match only keys and whole values.
 _MORE_THAN_TEXT = re.compile(
@@ -43,6 +47,8 @@ _STANDARD_TIERS = (None, "auto", "default", "standard", "standard_only")
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
+    api: ModelApi
+    """Whose format it has. One host often serves other makers' formats too."""
     models: tuple[str, ...] = ()
     """The one that it asks for, and then any other that it names."""
     input: int
@@ -67,39 +73,47 @@ class Uncountable(Exception):
 
 def estimate_of(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate | None:
     """None if it costs nothing. Raises Refused and Uncountable."""
-    path = sent.request.path
-    if sent.request.websocket and (api != "openai" or "realtime" in path.lower()):
-        raise Uncountable("a WebSocket other than that of OpenAI's Responses")
-    # Any other spelling could reach another endpoint than the one that it seems to name.
-    path = path if _PLAIN_PATH.fullmatch(path) else ""
-    if not sent.body or (_FREE.search(path) and not sent.is_message):
+    request = sent.request
+    readings = [loosely(each) for each in methods_and_paths(request)[1]]
+    if request.websocket:
+        if api != "openai" or any("realtime" in each for each in readings):
+            raise Uncountable("a WebSocket other than that of OpenAI's Responses")
+        is_call = sent.is_message and _at(sent.json, "type") == "response.create"
+        return _of_call(api, sent, sent.json, "/responses", models) if is_call else None
+    # A path that can be read in several ways could reach another endpoint than it seems to.
+    path = readings[0] if len(set(readings)) == 1 and _PLAIN_PATH.fullmatch(request.path) else ""
+    if _FREE.search(path) or not (sent.body or (models and _ANSWERS.search(path))):
         return None
-    if sent.is_message:
-        is_call = _at(sent.json, "type") == "response.create"
-        return _of_call(api, sent, "/responses", models) if is_call else None
-    if _JOBS.search(unquote(sent.request.path)):
+    if any(map(_JOBS.search, readings)):
         raise Uncountable("a job or a session that runs at the provider")
-    if _BATCH.search(unquote(sent.request.path)):
+    paths = Paths(request)
+    formats = paths.formats()
+    api = formats[0] if formats and api not in formats else api
+    if any(map(_BATCH.search, readings)):
         return _of_batch(api, sent, models)
-    if models or _ANSWERS.search(path) or "/images/" in path or not path:
-        return _of_call(api, sent, path, models)
-    return None
+    if not (models or _ANSWERS.search(path) or not path):
+        return None
+    return _of_call(
+        api, sent, sent.json if sent.body and not paths.takes_a_form else {}, path, models
+    )
 
 
-def _of_call(api: ModelApi, sent: Sent, path: str, models: tuple[str, ...]) -> Estimate:
-    body, embeds = sent.json, bool(_EMBEDS.search(path))
+def _of_call(
+    api: ModelApi, sent: Sent, body: object, path: str, models: tuple[str, ...]
+) -> Estimate:
+    embeds = bool(_EMBEDS.search(path))
     later = bool(_at(body, "background")) or not (embeds or _ANSWERS.search(path))
-    streams = sent.is_message or _at(body, "stream") is True or ":stream" in path
-    if api == "gemini" and ":generateContent" in path:
-        streams = False
+    in_path = ":" in path.rpartition("/")[2]
+    streams = ":stream" in path if in_path else sent.is_message or _at(body, "stream") is True
     tier = next((t for t in (_at(body, "speed"), _at(body, "service_tier")) if _is_tier(t)), None)
-    stream_id = _at(body, "stream_id")
+    stream_id, choices = _at(body, "stream_id"), _choices(body)
     return Estimate(
+        api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * bool(_at(body, "tools")),
-        unseen_inputs=_has_more_than_text(sent.data),
-        output=0 if embeds else _limit(api, path, body) * _choices(body),
-        choices=_choices(body),
+        unseen_inputs=_has_more_than_text(sent),
+        output=0 if embeds else _limit(api, path, body) * choices,
+        choices=choices,
         tier=tier,
         stops_when_cut=streams and not later,
         answers_later=later,
@@ -117,9 +131,10 @@ def _of_batch(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate:
         raise Uncountable("a batch whose calls are in a file")
     calls = [_at(item, key) for item in items]
     return Estimate(
+        api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * sum(bool(_at(call, "tools")) for call in calls),
-        unseen_inputs=_has_more_than_text(sent.data) * len(calls),
+        unseen_inputs=_has_more_than_text(sent) * len(calls),
         output=sum(_limit(api, "", call) * _choices(call) for call in calls),
         answers_later=True,
         is_batch=True,
@@ -157,8 +172,10 @@ def _is_tier(value: object) -> bool:
     return isinstance(value, str) and value not in _STANDARD_TIERS
 
 
-def _has_more_than_text(data: bytes) -> bool:
-    return bool(_MORE_THAN_TEXT.search(data) or _ESCAPED_LETTER.search(data))
+def _has_more_than_text(sent: Sent) -> bool:
+    if any(call.tool or call.url for call in sent.calls):
+        return True
+    return bool(_MORE_THAN_TEXT.search(sent.data) or _ESCAPED_LETTER.search(sent.data))
 
 
 def _at(value: Any, *keys: str) -> Any:

@@ -22,7 +22,7 @@ class SocketCalls:
         self._begin, self._settle = begin, settle
         self._waiting: list[Charge] = []
         self._running: dict[str | None, Charge] = {}
-        self._largest = Estimate(input=0, output=0, stops_when_cut=True)
+        self._largest = Estimate(api="openai", input=0, output=0, stops_when_cut=True)
         self._other_messages = 0
         """Those that were no calls. The workload could send one only to draw an error."""
 

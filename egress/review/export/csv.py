@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TextIO
 
-from egress.records import ResponseRecord, StartRecord
+from egress.records import ResponseRecord, StartRecord, UsageRecord
 from egress.review import describe, text
 from egress.review.entries import Decided, Entry
 
@@ -20,7 +20,13 @@ def _fields(record: str, *names: str) -> dict[str, Callable[[Entry], object]]:
 
 
 def _of_calls(field: str, entry: Entry) -> str:
+    if field == "model" and isinstance(entry.record, UsageRecord) and entry.usage:
+        return entry.usage.model or ""
     return " ".join(dict.fromkeys(filter(None, (getattr(call, field) for call in entry.calls))))
+
+
+def _of_usage(field: str, entry: Entry) -> object:
+    return getattr(entry.usage, field, None)
 
 
 COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -42,6 +48,8 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     "sandbox": lambda e: e.record.name if isinstance(e.record, StartRecord) else None,
     **_fields("record", "previous", "previous_sha256"),
     **{name: partial(_of_calls, name) for name in ("api", "model", "tool", "operation", "url")},
+    **{name: partial(_of_usage, name) for name in ("input_tokens", "output_tokens", "cost")},
+    "estimated": lambda entry: "true" if entry.usage and entry.usage.estimated else None,
 }
 
 

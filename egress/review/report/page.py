@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 from msgspec import Struct
 
+from egress.calls.usage.caps import caps_of
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.policy.units import format_duration, format_size
@@ -57,6 +58,7 @@ def write_report(digest: Digest, file: TextIO) -> None:
     )
     environment.filters |= {
         "size": format_size,
+        "cost": text.cost,
         "plural": text.plural,
         "shorten": text.shorten,
         "number": "{:,}".format,
@@ -178,6 +180,7 @@ def _reach(policy: Policy) -> list[str]:
         lines.append(f"git {repository.url}: fetch{pushes}{deletes}")
     if not lines:
         return ["Nothing, unless it was approved during the run"]
+    lines += [f"Models, until {cap.in_words(cap.limit)} is used" for cap in caps_of(policy)]
     lines += [f"but never {rule.text}" for rule in policy.deny[:MOST_RULES]]
     if len(policy.deny) > MOST_RULES:
         lines.append(f"nor {len(policy.deny) - MOST_RULES:,} more in policy.yaml")

@@ -14,6 +14,7 @@ from egress.records import (
     ResponseRecord,
     StartRecord,
     Totals,
+    Usage,
 )
 from egress.review import describe
 from egress.review.entries import Entry, Joiner, LeakCount, leak_identity
@@ -70,6 +71,7 @@ class Activity:
         self.start = StartRecord()
         self.end: EndRecord | None = None
         self.totals = Totals()
+        self.usage = Usage(calls=0)
         self.everything, self.refusals, self.leaks = Rows(), Rows(), Rows()
         self.records = 0
         self._joiner = Joiner()
@@ -120,6 +122,8 @@ class Activity:
         if isinstance(outcome := entry.last, ResponseRecord):
             self.totals.bytes_up += outcome.bytes_up
             self.totals.bytes_down += outcome.bytes_down
+        if usage := entry.usage:
+            self.usage += usage
         if entry.refused:
             self.totals.refusals += entry.count
             # One line of policy is missing once, however many paths are tried.

@@ -46,7 +46,11 @@ TABS = (
     Tab("All", lambda run: run.activity.everything, "Nothing yet."),
     Tab("Refusals", lambda run: run.activity.refusals, "Nothing has been refused."),
     Tab("Leaks", lambda run: run.activity.leaks, "No leaks found."),
-    Tab("Budgets", lambda run: run.budgets, "No rule has a max_upload or a max_rate."),
+    Tab(
+        "Budgets",
+        lambda run: run.budgets,
+        "No budget or cap is set.",
+    ),
     Tab("Grants", lambda run: run.grants, "No grant is in force."),
 )
 _BUDGETS = TABS[3]

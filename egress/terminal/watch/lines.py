@@ -10,12 +10,12 @@ from textual.content import Content
 
 from egress.gateway.messages import Approval, Budget
 from egress.policy.model import Rate
-from egress.policy.units import format_duration, format_rate, format_size
+from egress.policy.units import format_cost, format_count, format_duration, format_rate, format_size
 from egress.records import StartRecord
 from egress.review import describe
 from egress.review.entries import Entry
 from egress.review.listing import as_text
-from egress.review.text import plural, safe, times_seen
+from egress.review.text import cost, plural, safe, times_seen
 from egress.terminal.watch.activity import Activity, Row
 from egress.terminal.watch.watched import WatchedRun
 
@@ -114,9 +114,14 @@ def span_of(approval: Approval) -> str:
 
 def budget_use(budget: Budget) -> tuple[str, str]:
     """Its key in the policy, and how much of it is used."""
+    if budget.cap == "max_cost":
+        return budget.cap, f"{format_cost(budget.used)} of {format_cost(budget.limit)}"
+    used, limit = int(budget.used), int(budget.limit)
+    if budget.cap:
+        return budget.cap, f"{format_count(used)} of {format_count(limit)}"
     if budget.seconds is None:
-        return "max_upload", f"{format_size(budget.used)} of {format_size(budget.limit)}"
-    return "max_rate", f"{budget.used:,} of {format_rate(Rate(budget.limit, budget.seconds))}"
+        return "max_upload", f"{format_size(used)} of {format_size(limit)}"
+    return "max_rate", f"{used:,} of {format_rate(Rate(limit, budget.seconds))}"
 
 
 def budget_line(budget: Budget, width: int, *, gone: bool = False) -> Content:
@@ -182,5 +187,9 @@ def counts(activity: Activity, width: int) -> Content:
         ]
     )
     traffic = f"{format_size(totals.bytes_up)} up, {format_size(totals.bytes_down)} down"
-    fits = left.cell_length + len(traffic) < width
-    return apart(left, plain(traffic * fits, MUTED), width)
+    choices = [traffic, ""]
+    if (used := activity.usage).calls:
+        models = f"{format_count(used.tokens)} tokens, {cost(used)}"
+        choices[:0] = [f"{models}  {traffic}", models]
+    right = next(each for each in choices if not each or left.cell_length + len(each) < width)
+    return apart(left, plain(right, MUTED), width)

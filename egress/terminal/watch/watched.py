@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from egress.audit.folder import RunFolder, all_runs, find_run
 from egress.audit.keys import own_keys
 from egress.audit.reader import Lines, is_live, parse, start_record
@@ -116,7 +118,7 @@ class WatchedRun:
 
     def _note(self, status: Status) -> None:
         self.status = status
-        self.budgets.replace({(b.host, b.source, b.limit, b.seconds): b for b in status.budgets})
+        self.budgets.replace({replace(each, used=0): each for each in status.budgets})
         self.grants.replace({approval.rule: approval for approval in status.approvals})
 
 
