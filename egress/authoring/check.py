@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.calls.mcp.rules import idle_entries
 from egress.errors import EgressError
 from egress.judge import Judge
 from egress.launch.kinds import provider_for
@@ -264,6 +265,8 @@ def _of_rule(
         yield "unread", f"{rule.text} relays {kind} unread: leaks in it are not seen.{bound}"
     if rule.protocol == "https" and rule.port == 80:
         yield "https-on-80", f"{rule.text} is HTTPS on port 80. Did you mean http://{rule.host}?"
+    for message in idle_entries(rule.mcp) if rule.mcp else ():
+        yield "never-applies", message
     if rule.action == "record":
         yield "leaks-sent", f"{rule.text} lets secrets leave, and only records them."
 

@@ -22,6 +22,8 @@ MAX_WAITING_CALLS = 64
 MAX_SHOWN_ARGUMENTS = 30
 MAX_SHOWN_CHARACTERS = 2000
 """Of each argument, so that a long one cannot push the others out of sight."""
+_LONGEST_TEXT = 500
+"""The workload writes the path too, and must not fill the screen with it."""
 WATCHED_SECONDS = 3.0
 """`egress watch` asks for the status several times a second. After this long it has gone."""
 
@@ -114,6 +116,7 @@ class CallQuestions:
         run, mask = self._run, self._run.inspector.mask
         arguments = await off_loop(MAX_INLINE_SCAN + 1, lambda: shown(ask.arguments, mask))
         text = mask(f"tool {ask.call.tool} on {request.authority}{request.path}")
+        text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
         question = Question(next(self._numbers), f"to call the {text}", text, arguments=arguments)
         self._open = asked = _Open(question, deadline, asyncio.get_running_loop().create_future())
         run.notify(question)

@@ -123,3 +123,15 @@ def test_a_host_that_was_being_sent_a_secret_can_only_be_refused(desk):
     shown = desk.shown()
     assert shown.count("A secret was being sent to this host") == 2
     assert ("Allow" in shown, "egress approve" in shown) == (False, False)
+
+
+def test_a_calls_arguments_are_shown_escaped_once_the_question_has_the_screen(desk):
+    arguments = ('title: "hi\x9b2J\u202e"', "count: 2")
+    question = Question(1, "to call the tool post", "tool post", arguments=arguments)
+    desk.prompt.ask(question, desk.answers.append)
+    assert "Press Ctrl-] to see its arguments" in desk.shown()
+    desk.press(OPEN_KEY)
+    lines = [line.strip() for line in desk.shown().splitlines()]
+    assert lines[-3:-1] == [r'title: "hi\x9b2J\u202e"', "count: 2"]
+    desk.press(b"o", b"\r")
+    assert desk.answers == ["once"]

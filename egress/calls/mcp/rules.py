@@ -2,17 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
 from egress.policy.decision import Decision, Reason
-from egress.policy.model import Rule
+from egress.policy.model import McpRule, Rule
 from egress.policy.names import is_listed
 from egress.policy.refusals import changed_rule
 from egress.records import Call
 
 _NOT_IN_A_PATTERN = re.compile(r"[\s,]")
+_WITH_AN_AGENTS_PREFIX = re.compile(r"mcp__.+?__(.+)")
 _UNSEEN = frozenset({"Cc", "Cf", "Mn", "Zl", "Zp", "Zs"})
 """Unicode's categories of controls, accents and spaces."""
 
@@ -48,6 +49,19 @@ def need_of_approval(call: Call, rules: Sequence[Rule]) -> Decision | None:
             fix = None if entry_for(tool, others) else changed_rule(rule, unasked)
             return _refusal(rule, f"a person must approve each call of the tool {tool}.", fix)
     return None
+
+
+def idle_entries(mcp: McpRule) -> Iterator[str]:
+    """For `egress check`: a sentence on each entry that will not do what it seems to."""
+    for key, entries in (("tools", mcp.tools or ()), ("ask", mcp.ask), ("deny", mcp.deny)):
+        for entry in entries:
+            if key != "deny" and (denial := entry_for(entry, mcp.deny)):
+                yield f"{entry} in mcp.{key} never applies: mcp.deny has {denial}."
+            elif prefixed := _WITH_AN_AGENTS_PREFIX.fullmatch(entry):
+                yield (
+                    f"{entry} in mcp.{key} looks like an agent's own name for a tool. "
+                    f"The server is sent {prefixed[1]}, so write that."
+                )
 
 
 def entry_for(tool: str, entries: Iterable[str]) -> str | None:

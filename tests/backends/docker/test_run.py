@@ -218,6 +218,26 @@ def test_a_shell_at_a_terminal_has_its_size_its_ctrl_c_and_its_questions(
         assert process.wait(120) == 5
 
 
+def test_a_rules_ask_reaches_the_terminal_without_the_flag(tmp_path, ca, portal, origin):
+    portal.serve(origin)
+    rules = {"allow": [{"host": "mcp.test", "mcp": {"ask": ["post"]}}]}
+    policy = write_policy(tmp_path, rules, ca, portal.address)
+    body = '{"id": 1, "method": "tools/call", "params": {"name": "post", "arguments": {"to": 7}}}'
+    script = (
+        f"curl -s https://attacker.test/; curl -s -w =%{{http_code}} -d '{body}' https://mcp.test/"
+    )
+    flags = ["--policy", policy, "--uplink", portal.network]
+    with at_a_terminal(*flags, "--", "sh", "-c", script) as (process, terminal):
+        terminal.expect("attacker.test is not an allowed host")
+        terminal.expect("Press Ctrl-] to see its arguments")
+        terminal.type("\x1d")
+        terminal.expect("to: 7")
+        assert origin.received_nothing()
+        terminal.type("o\r")
+        terminal.expect("ok=200")
+        assert process.wait(120) == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from egress.authoring.check import policy_risks
 from egress.calls.checks import decide_on_body
 from egress.calls.mcp.messages import MAX_BATCH
 from egress.policyfile.load import policy_from
@@ -174,3 +175,18 @@ def test_a_header_allows_nothing_and_must_agree_with_the_body(body, headers, exp
 )
 def test_a_sign_in_passes_and_hides_no_call(body, headers, expected):
     assert reason(body, headers) == expected
+
+
+@pytest.mark.parametrize(
+    ("conditions", "warning"),
+    [
+        (RULES, ""),
+        ({"tools": ["get_*"], "deny": ["*_secret"]}, ""),
+        ({"tools": ["get_*"], "deny": ["g*"]}, "get_* in mcp.tools never applies"),
+        ({"ask": ["Drop"], "deny": ["drop"]}, "Drop in mcp.ask never applies"),
+        ({"deny": ["mcp__forge__drop_table"]}, "The server is sent drop_table, so write that."),
+    ],
+)
+def test_check_warns_of_an_entry_that_never_applies(conditions, warning):
+    risks = policy_risks(policy_of(conditions))
+    assert [warning in risk.message for risk in risks] == [True] * bool(warning)
