@@ -67,6 +67,9 @@ def test_once_lets_out_one_call_and_no_refuses_the_next(desk, gateway, origin):
     desk.answer("once")
     assert first.result().json() == "ran"
     second = desk.send(call("make_tea", sugar=2, note="hot"))
+    desk.question()
+    with pytest.raises(EgressError, match="no longer open"):
+        send_answer(gateway.folder, Answer(question.id, "once", "ann"))
     desk.answer("no")
     assert said(second).endswith("The person asked said no.")
     assert len(origin.requests) == 1
