@@ -5,7 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
@@ -26,6 +26,10 @@ MODELS = {"allow": ["claude-*"], "max_tokens": 10**11, "max_cost": 900_000}
 class _Provider(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionResetError):  # How the gateway ends an idle connection.
+            super().handle()
 
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
