@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from egress.calls.checks import decide_on_body
 from egress.calls.graphql import operations, transport, uploads
 from egress.judge import Judge
-from egress.policy.body import Sent
+from egress.policy.body import MAX_NAME, Sent
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 from tests.fuzz.targets.graphql import wipes
@@ -178,6 +178,12 @@ FINE = {"query": "{ me }"}
         {"body": {"query": "type A { b: Int }"}},
         {"body": {"query": "mutation { note"}},
         {"body": {"query": [WIPE]}},
+        {"body": {"query": "{ me } type A { b: Int }"}},
+        {"body": {"query": "fragment F on M { wipe }"}},
+        {"body": {**FINE, "variables": [1]}},
+        {"body": "\0{&query=%7Bme%7D", "kind": FORM},
+        {"body": b"--b--\r\n", "kind": "multipart/form-data; boundary=b"},
+        upload("{ me }", "[]"),
         {"body": []},
         {"body": [[FINE]]},
         {"method": "DELETE"},
@@ -204,12 +210,26 @@ def test_what_cannot_be_read_in_just_one_way_is_uninspectable(sent):
         ),
         (lambda n: {"query": "{a}".ljust(operations.MAX_DOCUMENT_CHARACTERS + n)}, "longer"),
         (lambda n: {"query": "{a" * (50 + 5000 * n) + "}" * (50 + 5000 * n)}, "deeply"),
+        (lambda n: {"query": "{" + "a" * (MAX_NAME + n) + "}"}, "name"),
+        (
+            lambda n: {"query": "{...F}" * 100 + "fragment F on Q {" + "a " * (500 + n) + "}"},
+            "root",
+        ),
     ],
-    ids=["batch", "operations", "tokens", "length", "depth"],
+    ids=["batch", "operations", "tokens", "length", "depth", "name", "fields"],
 )
 def test_a_request_at_a_limit_passes_and_one_past_it_says_which(sent, words):
     assert reason(sent(0)) is None
     assert words in verdict(sent(1)).refusal.message
+
+
+def test_a_form_has_a_limit_of_fields():
+    form = "query=%7Bme%7D" + "&" * transport.MAX_FORM_FIELDS
+    assert (reason(form, FORM), reason(form + "&", FORM)) == (None, UNREAD)
+
+
+def test_an_operations_name_alone_is_a_persisted_query():
+    assert "persisted" in verdict({"operationName": "Wipe"}).refusal.message
 
 
 def test_an_upload_has_a_limit_of_files():
