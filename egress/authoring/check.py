@@ -27,7 +27,9 @@ from egress.policy.hosts import (
 from egress.policy.model import (
     AwsSettings,
     Binding,
+    GithubAppSettings,
     HostPattern,
+    OauthSettings,
     Policy,
     Registry,
     Repository,
@@ -163,8 +165,22 @@ def _binding(binding: Binding) -> str:
     source = "a command" if origin.kind == "command" else f"{origin.kind}:{origin.value}"
     if isinstance(binding.kind, AwsSettings):
         source = f"{'the AWS_* variables' if origin.kind == 'env' else source}, signed again (aws)"
+    if binding.token_url:
+        source += f", renewed at {binding.token_url} {_asked_as(binding)}"
     hosts = ", ".join(rule.text for rule in binding.hosts)
     return f"{binding.name} from {source}" + (f", for {hosts}" if hosts else "")
+
+
+def _asked_as(binding: Binding) -> str:
+    if isinstance(kind := binding.kind, GithubAppSettings):
+        reach = " and ".join(kind.repositories) if kind.narrowed_to else "all of its repositories"
+        rights = "".join(f", {name}: {level}" for name, level in kind.permissions)
+        return f"as the app {kind.app_id}, on {reach}{rights}"
+    assert isinstance(kind, OauthSettings)
+    terms = [f"as {kind.client_id}"]
+    terms += ["with a refresh token"] if kind.refresh_token else []
+    terms += [f"with the scope {' '.join(kind.scopes)}"] if kind.scopes else []
+    return ", ".join(terms)
 
 
 def _registry(registry: Registry) -> str:

@@ -96,6 +96,11 @@ def explain(
     if route.credential and route.credential not in names:
         names.append(route.credential)
     allowed = result.decision == "allow"
+    unfound += [
+        f"Egress gets the token of {each.name} from {each.token_url}, and renews it."
+        for each in policy.credentials
+        if allowed and each.token_url and each.name in names
+    ]
     if policy.addons:
         unfound.append(_SCRIPTED)
     if request.host in ("localhost", "127.0.0.1", "::1"):

@@ -104,6 +104,8 @@ class Renewed(Struct, frozen=True, tag=True):
     seconds: float | None = None
     """Until the token expires, if that is known."""
     error: str | None = None
+    may_pass: bool = False
+    """The error is an outage, and not a refusal."""
 
 
 Choice = Literal["once", "run", "no"]

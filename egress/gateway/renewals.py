@@ -20,7 +20,7 @@ ARRIVAL_SECONDS = 0.5
 MAX_PAUSE_SECONDS = 2
 """After this, requests go on with the old token while a slow server is still being asked."""
 MAX_OUTAGE_SECONDS = 10
-"""How long requests wait for a new token once theirs is dead, while the server fails."""
+"""How long requests wait for a new token once theirs is dead, while the server is down."""
 MAX_WAIT_SECONDS = 90
 QUIET_SECONDS = 60
 """After a 401 that a new token did not cure, so that a workload cannot have many minted."""
@@ -51,6 +51,7 @@ class _Token:
         self._paused_until = 0.0
         self._is_renewing = False
         self._error: str | None = None
+        self._patience: float = MAX_WAIT_SECONDS
         self._missed_since: float | None = None
         self._changed = asyncio.Event()
 
@@ -60,7 +61,10 @@ class _Token:
 
     def take(self, renewed: Renewed) -> None:
         self._is_renewing, self._paused_until, self._error = False, 0, renewed.error
-        if not renewed.error:
+        if renewed.error:
+            self._patience = MAX_OUTAGE_SECONDS if renewed.may_pass else 0
+        else:
+            self._patience = MAX_WAIT_SECONDS
             self.number, self._missed_since = self.number + 1, None
             self._expires = math.inf if renewed.seconds is None else time.time() + renewed.seconds
         self._changed.set()
@@ -81,8 +85,7 @@ class _Token:
                 self._missed_since = now
                 if not self._error:
                     self._want()
-            patience = MAX_OUTAGE_SECONDS if self._error else MAX_WAIT_SECONDS
-            if (left := self._missed_since + patience - now) <= 0:
+            if (left := self._missed_since + self._patience - now) <= 0:
                 cause = self._error or "Egress has not renewed it, and may be suspended."
                 raise UpstreamFailure(f"the token of {self.name} has expired. {cause}")
             await self._change(left)

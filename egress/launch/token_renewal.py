@@ -60,7 +60,7 @@ class TokenRenewal:
             try:
                 self._tell("renewed", self._provider.renew(self._stop))
             except TokenError as error:
-                self._failed(str(error), is_news=error.may_pass not in told)
+                self._failed(error, is_news=error.may_pass not in told)
                 told.add(error.may_pass)
                 pause = next_pause(
                     pause, RETRY_SECONDS if error.may_pass else REFUSED_RETRY_SECONDS
@@ -87,19 +87,27 @@ class TokenRenewal:
         seconds = None if expires is None else expires - time.time()
         self._send(Renewed(self._name, record, secrets, seconds))
 
-    def _failed(self, error: str, is_news: bool) -> None:
+    def _failed(self, error: TokenError, is_news: bool) -> None:
         """Of a row of failures, only the first outage and the first refusal are told."""
         provider, record = self._provider, None
         if is_news and not self._stop.is_set():
             url = provider.binding.token_url or ""
-            record = CredentialRecord(name=self._name, action="failed", url=url, error=error)
+            record = CredentialRecord(name=self._name, action="failed", url=url, error=str(error))
             expires = provider.token and provider.token.expires
             until = f" until {_as_text(expires)}" if expires else ""
             lasts = not expires or expires > time.time()
             state = f"the last one stays in use{until}" if lasts else "the last one has expired"
             say(f"{error} Egress keeps trying, and {state}.")
         self._wanted.clear()
-        self._send(Renewed(self._name, record, provider.new_secrets(), error=error))
+        self._send(
+            Renewed(
+                self._name,
+                record,
+                provider.new_secrets(),
+                error=str(error),
+                may_pass=error.may_pass,
+            )
+        )
 
 
 def _as_text(moment: float) -> str:

@@ -17,6 +17,8 @@ from tests.support.routes import Reply
 from tests.support.token_servers import GithubApi, OauthServer, app_key, as_json, as_pem
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 REFRESHED = {"refresh_token": "env:SHOP_REFRESH"}
 
 
@@ -177,16 +179,14 @@ def test_the_old_token_serves_while_the_server_fails_or_hangs(proxy, origin):
 def test_an_expired_token_is_not_sent_and_the_workload_is_told_why(proxy, origin):
     server = OauthServer(origin, lifetime=1)
     running = proxy(server.policy(), env=server.env)
-    server.instead = lambda _: as_json({"error": "temporarily_unavailable"}, 503)
+    server.secret = "changed"
     running.wait_for_record("credential", action="failed")
     wait_for(lambda: time.time() > max(server.valid_until.values()) + 0.5)
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(me, running, server)
-        assert running.request("GET", origin.url("api.test", "/me")).text == "no"
-        answer = waiting.result()
+    assert running.request("GET", origin.url("api.test", "/me")).text == "no"
+    answer = me(running, server)
     assert answer.status == 502
     assert "the token of SHOP has expired" in answer.text
-    assert "503 temporarily_unavailable" in answer.text
+    assert "401 invalid_client" in answer.text
     assert (server.accepted, server.refused) == ([], [""])
 
 
