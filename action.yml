@@ -14,6 +14,9 @@ inputs:
   policy:
     description: Policy files, one a line. With no policy and no `allow`, the step is offline.
     default: ""
+  ceiling:
+    description: Ceilings, one a line. The runner's own and EGRESS_CEILING apply too.
+    default: ""
   allow:
     description: Hosts, URLs or presets to allow, one a line.
     default: ""
@@ -90,6 +93,7 @@ runs:
         EGRESS_INPUT_RUN: ${{ inputs.run }}
         EGRESS_INPUT_SHELL: ${{ inputs.shell }}
         EGRESS_INPUT_POLICY: ${{ inputs.policy }}
+        EGRESS_INPUT_CEILING: ${{ inputs.ceiling }}
         EGRESS_INPUT_ALLOW: ${{ inputs.allow }}
         EGRESS_INPUT_CREDENTIALS: ${{ inputs.credentials }}
         EGRESS_INPUT_IMAGE: ${{ inputs.image }}

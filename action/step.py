@@ -123,6 +123,7 @@ def run_arguments() -> list[str]:
     return [
         *("--no-tty", f"--run-dir={RUN.path}", f"--workspace={workspace}"),
         *flags("policy", lines("policy")),
+        *flags("ceiling", lines("ceiling")),
         *flags("allow", lines("allow")),
         *flags("credential", lines("credentials")),
         *flags("env", variables(settings)),

@@ -5,16 +5,19 @@ from weakref import WeakValueDictionary
 
 from egress.calls.checks import Context, checks_for
 from egress.policy.decision import Decision, Reason, Refused
-from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
+from egress.policy.model import Host, Policy, Rule, RuleProtocol
 from egress.policy.refusals import protocol_not_allowed
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.policy.rules import Rules
+from egress.policy.rules import Rules, host_port_rule
 from egress.registries.sections import sections_for
 
 
 class Judge:
-    """Decides by a whole policy, with no I/O: `deny`, then `registries` and `git`, then `allow`."""
+    """Decides by a whole policy, with no I/O: `deny`, then `registries` and `git`, then `allow`.
+
+    What comes of that is then held to the policy's ceilings, if it has any.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.allow: tuple[Rule, ...] = ()
@@ -27,7 +30,12 @@ class Judge:
         self.origins = frozenset(
             (origin.host, origin.port) for section in self._sections for origin in section.origins()
         )
-        self.enforce((*policy.allow, *map(_host_port_rule, policy.sandbox.host_ports)))
+        self.ceilings = None
+        if policy.ceilings:
+            from egress.ceilings.all import Ceilings  # Most runs have none.
+
+            self.ceilings = Ceilings(policy, self.route)
+        self.enforce((*policy.allow, *map(host_port_rule, policy.sandbox.host_ports)))
 
     def enforce(self, allow: Sequence[Rule]) -> None:
         """Replace the `allow` rules, as a live grant does."""
@@ -51,6 +59,12 @@ class Judge:
     def route(self, request: Request, only: Rule | None = None) -> Route:
         """The decision. `only` replaces the `allow` rules, to see what approving it would do."""
         request = self.unaliased(request)
+        route = self._by_policy(request, only)
+        if self.ceilings:
+            return self.ceilings.route(request, route, self._rules.on_the_body(request))
+        return route
+
+    def _by_policy(self, request: Request, only: Rule | None) -> Route:
         if denial := self._rules.denial(request):
             return Route(denial)
         for section in self._sections:
@@ -85,41 +99,38 @@ class Judge:
 
     def by_allow_rules(self, request: Request) -> Decision:
         """What a request that waits on a lookup gets if its host is not the registry's."""
-        return self._rules.decide(request)
+        decision = self._rules.decide(request)
+        return self.ceilings.by_allow_rules(request, decision) if self.ceilings else decision
 
     def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
         """The decision on a connection that would be relayed unread."""
         decision = self._rules.connection(host, port, speaks)
-        if decision.allowed and not self.relay_protocol(host, port):
+        relayed = self.relay_protocol(host, port)
+        if decision.allowed and not relayed:
             return protocol_not_allowed(host, port, speaks or "tcp", "https")
+        if self.ceilings:
+            return self.ceilings.connection(host, port, relayed or speaks or "tcp", decision)
         return decision
 
     def origin(self, host: Host, port: int) -> Decision:
         """For a connection on which no request came: whether any could have been allowed."""
         decision = self._rules.origin(host, port)
         by_section = (host, port) in self.origins and decision.reason != Reason.DENIED_BY_RULE
-        return Decision() if by_section and not decision.allowed else decision
+        decision = Decision() if by_section and not decision.allowed else decision
+        return self.ceilings.origin(host, port, decision) if self.ceilings else decision
 
-    def relay_protocol(self, host: Host, port: int) -> str | None:
+    def relay_protocol(self, host: Host, port: int) -> RuleProtocol | None:
         # Relayed unread, a registry or a repository would escape its section's rules.
         return None if (host, port) in self.origins else self._rules.relay_protocol(host, port)
 
     def lists(self, host: Host) -> bool:
+        if self.ceilings and not self.ceilings.lists(host):
+            return False
         return self._rules.lists(host) or any(host == listed for listed, _ in self.origins)
 
     def has_tcp_rule(self, host: Host) -> bool:
-        return self._tcp_rules.lists(host)
+        return self._tcp_rules.lists(host) and self.lists(host)
 
     def ports(self) -> frozenset[int]:
         ruled = (rule.port for rule in self.allow if rule.port)
         return frozenset({80, 443, *ruled, *(port for _, port in self.origins)})
-
-
-def _host_port_rule(port: int) -> Rule:
-    return Rule(
-        host=HostPattern(DOCKER_HOST),
-        port=port,
-        protocol="tcp",
-        text=f"host_ports: [{port}]",
-        source="sandbox.host_ports",
-    )

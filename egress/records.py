@@ -251,6 +251,22 @@ class AddonScript(Struct, frozen=True):
     sha256: Annotated[str, doc("Of its content.", pattern=_SHA256)]
 
 
+class PolicyFile(Struct, frozen=True):
+    """A file that a policy was read from."""
+
+    path: str
+    sha256: Annotated[str, doc("Of its content.", pattern=_SHA256)]
+
+
+class CeilingFile(PolicyFile, frozen=True, omit_defaults=True):
+    """A ceiling that the run was under."""
+
+    includes: Annotated[
+        tuple[PolicyFile | Cut, ...], doc("The files and lock files that it reads.", optional=True)
+    ] = ()
+    presets: Annotated[tuple[PolicyFile | Cut, ...], doc("Those it includes.", optional=True)] = ()
+
+
 class Record(Struct, frozen=True, kw_only=True, gc=False):
     """A line of the audit log. The writer fills in these fields, which every event has.
 
@@ -322,6 +338,12 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     registries: list[GivenRegistry | Cut] = []
     addons: Annotated[
         tuple[AddonScript | Cut, ...], doc("The scripts that saw the traffic.", optional=True)
+    ] = ()
+    sources: Annotated[
+        tuple[PolicyFile | Cut, ...], doc("The policy's files and presets.", optional=True)
+    ] = ()
+    ceilings: Annotated[
+        tuple[CeilingFile | Cut, ...], doc("The ceilings that it was under.", optional=True)
     ] = ()
     policy_sha256: Annotated[str, doc("Of the run's policy.yaml.", pattern=_SHA256)] = ""
     version: Annotated[str, doc("Egress's version.")] = ""

@@ -67,13 +67,14 @@ def with_agent_installed(agent: Agent, plan: RunPlan, *, again: bool) -> RunPlan
 
 
 def install_policy(agent: Agent, users: Policy) -> Policy:
-    """Of the user's policy it takes only the image, `deny` and the way to the outside."""
+    """Of the user's policy it takes only the image, `deny`, the ceilings and the way out."""
     own = {"task": f"install {agent.name}", "allow": agent.install.allow}
     policy, proxy = policy_from(own, Path()), users.upstream.proxy
     logins = (b for b in users.credentials if proxy and b.name == proxy.credential)
     return replace(
         policy,
         deny=users.deny,
+        ceilings=users.ceilings,
         registries=tuple(Registry(ecosystem=e, source="agent") for e in agent.install.registries),
         upstream=users.upstream,
         credentials=tuple(replace(binding, hosts=()) for binding in logins),

@@ -51,6 +51,7 @@ class Sandbox:
         policy: PolicySource = None,
         *,
         name: str | None = None,
+        ceilings: Sequence[StrPath] = (),
         allow: Sequence[str] = (),
         credentials: Sequence[str] = (),
         image: str | None = None,
@@ -78,11 +79,15 @@ class Sandbox:
             "limits": _plain(limits or {}),
         }
         folder = None if run_dir is None else Path(run_dir)
+        paths = [ceilings] if isinstance(ceilings, str | os.PathLike) else ceilings
+        bounds = tuple(str(Path(path).absolute()) for path in paths)
         self._plan: Callable[..., RunPlan]
         if name is None:
-            self._plan = partial(RunPlan, policy=policy_for(policy, **flags), uplink=uplink)
+            self._plan = partial(
+                RunPlan, policy=policy_for(policy, **flags), ceilings=bounds, uplink=uplink
+            )
         else:
-            choices = Choices(**_remembered_form(policy), **flags, uplink=uplink)
+            choices = Choices(**_remembered_form(policy), **flags, ceilings=bounds, uplink=uplink)
             self._plan = partial(plan_named, NamedSandbox(name).name, choices)
         self._name, self._run_dir, self._notify = name, folder, notify
         self._run: StartedRun | None = None

@@ -16,6 +16,7 @@ from egress.records import (
     GivenMount,
     GivenPort,
     GivenRegistry,
+    PolicyFile,
     Totals,
     Usage,
 )
@@ -87,8 +88,9 @@ class Masking:
             return self._text(value)
         if value is None or isinstance(value, int | float):
             return value
-        if isinstance(value, AddonScript):
-            return {"path": self._text(value.path), "sha256": value.sha256}
+        if isinstance(value, AddonScript | PolicyFile):
+            fields = msgspec.structs.asdict(value).items()
+            return {k: v if k == "sha256" else self._nested(v) for k, v in fields if v}
         if isinstance(value, dict):
             return {
                 key if key in _FIELD_NAMES else self._text(str(key)): self._nested(item)

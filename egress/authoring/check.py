@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.authoring.past_ceiling import past_ceilings
 from egress.calls.mcp.rules import idle_entries
 from egress.errors import EgressError
 from egress.judge import Judge
@@ -27,6 +28,7 @@ from egress.policy.hosts import (
 from egress.policy.model import (
     AwsSettings,
     Binding,
+    Ceiling,
     GithubAppSettings,
     HostPattern,
     OauthSettings,
@@ -38,7 +40,9 @@ from egress.policy.model import (
 from egress.policy.normalise import request_for
 from egress.policy.rules import can_write
 from egress.policy.units import format_duration, format_size
+from egress.policyfile.ceiling import NO_BOUND
 from egress.policyfile.dump import masked_command
+from egress.policyfile.excess import Excess
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.kinds.aws import covers_buckets
 from egress.policyfile.unsafe import covers_anyones_name, refuse_unsafe
@@ -81,16 +85,20 @@ class Checked(Struct, frozen=True):
     warnings: list[Risk]
     missing: list[str]
     """What a run would need and this machine does not have now. No command is run to find out."""
+    past_ceiling: list[Excess] = []
 
 
-def check_policy(policy: Policy) -> Checked:
+def check_policy(policy: Policy, ceilings: tuple[Ceiling, ...] = ()) -> Checked:
     refuse_unsafe(policy)
     warnings, missing = policy_risks(policy), list(_missing(policy))
     for path in filter(os.path.exists, policy.addons):
         read_script(path)
     warnings += _unprotected(policy, missing)
-    warnings += _refused_mounts(policy)
-    return Checked(True, summarise(policy), warnings, missing)
+    warnings += _refused_mounts(replace(policy, ceilings=ceilings))
+    summary = summarise(policy)
+    if ceilings:
+        summary["ceilings"] = list(map(_ceiling, ceilings))
+    return Checked(True, summary, warnings, missing, past_ceilings(policy, ceilings))
 
 
 def summarise(policy: Policy) -> dict[str, list[str]]:
@@ -137,15 +145,19 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
 
 def check_lines(name: str, checked: Checked) -> Iterator[str]:
     count = f", with {plural(len(checked.warnings), 'warning')}" if checked.warnings else ""
-    yield f"{safe(name)} is valid{count}."
+    past = len(checked.past_ceiling)
+    but = f", but goes past a ceiling in {plural(past, 'place')}" if past else ""
+    yield f"{safe(name)} is valid{count}{but}."
     yield ""
     if not {"allow", "registries", "git"} & checked.summary.keys():
         yield f"  {'allow':<13}nothing: the workload is offline"
     for key, lines in checked.summary.items():
         for index, line in enumerate(_capped(lines)):
             yield f"  {'' if index else key:<13}{safe(line)}"
-    if checked.warnings or checked.missing:
+    if checked.warnings or checked.missing or past:
         yield ""
+    for excess in checked.past_ceiling:
+        yield f"past the ceiling: {safe(str(excess))}{' No run starts.' * excess.stops}"
     by_code: dict[str, list[str]] = {}
     for risk in checked.warnings:
         where = f"{risk.source}: " if risk.source else ""
@@ -158,6 +170,11 @@ def check_lines(name: str, checked: Checked) -> Iterator[str]:
 def _capped(lines: list[str]) -> list[str]:
     more = len(lines) - _SHOWN
     return [*lines[:_SHOWN], f"and {more:,} more (--json lists all)"] if more > 1 else lines
+
+
+def _ceiling(ceiling: Ceiling) -> str:
+    keys = [key for key in ceiling.policy.lines if key.isidentifier() and key not in NO_BOUND]
+    return f"{ceiling.path} bounds {', '.join(keys) or 'nothing'}"
 
 
 def _binding(binding: Binding) -> str:

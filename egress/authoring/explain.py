@@ -1,15 +1,18 @@
 """`egress explain`: the gateway's decision on one request, without sending anything."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.calls.checks import decide_on_body
 from egress.errors import EgressError
-from egress.gateway.vetting import first_allowed, proxy_for
+from egress.gateway.vetting import first_allowed, proxy_for, vet_pin
 from egress.judge import Judge
+from egress.leaks.ceilings import terms_for
 from egress.policy.body import Sent, Verdict
+from egress.policy.ceiling import CEILING_RULE, refusing_line
 from egress.policy.decision import Decision, Refused
 from egress.policy.hosts import bracketed, is_address, parse_host, split_authority
 from egress.policy.model import DOCKER_HOST, Host, Policy, Registry
@@ -19,6 +22,7 @@ from egress.policy.route import Route
 from egress.policy.rules import READ_METHODS, covers
 from egress.policy.shorthand import without_login
 from egress.policy.units import format_rate, format_size
+from egress.policyfile.excess import on_the_host
 from egress.records import Call
 from egress.registries.discovery import find_registries
 from egress.review.text import calls, safe
@@ -27,6 +31,14 @@ _USUAL_PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80}
 _DIRECT = "It goes directly, as no_proxy lists it."
 _SCRIPTED = "The policy's addons see it first. This is the decision if they leave it as it is."
 _RELAYED = "It is relayed unread: not scanned, and no credential is swapped in."
+
+
+class Said(Struct, frozen=True):
+    """What the policy says without its ceilings, or what one ceiling says."""
+
+    decision: str
+    rule: str | None
+    source: str | None
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -46,6 +58,10 @@ class Explanation(Struct, frozen=True, kw_only=True):
     credentials: tuple[str, ...] = ()
     calls: tuple[Call, ...] = ()
     notes: tuple[str, ...] = ()
+    policy: Said | None = None
+    """Only under a ceiling."""
+    ceilings: tuple[Said, ...] = ()
+    """Each one, if all pass it. Otherwise the one that refuses it, if any does."""
 
 
 def explain(
@@ -62,7 +78,29 @@ def explain(
 
     With `has_body` and no `body`, what hangs on the body is left open.
     """
-    has_body |= bool(body)
+    decide = partial(_explain, method=method, url=url, headers=headers, body=body, address=address)
+    result = decide(policy, has_body=has_body or bool(body))
+    if not policy.ceilings:
+        return result
+    alone = decide(replace(policy, ceilings=()), has_body=has_body or bool(body))
+    stops = (str(each) for ceiling in policy.ceilings for each in on_the_host(policy, ceiling))
+    return replace(
+        result,
+        policy=Said(alone.decision, alone.rule, alone.source),
+        notes=(*result.notes, *(f"No run starts: {each}" for each in stops)),
+    )
+
+
+def _explain(
+    policy: Policy,
+    *,
+    method: str,
+    url: str,
+    headers: Sequence[str],
+    has_body: bool,
+    body: bytes | None,
+    address: str | None,
+) -> Explanation:
     policy, unfound = _with_registries(policy)
     url = url if "://" in url else f"https://{url}"
     scheme, _, rest = url.partition("://")
@@ -133,12 +171,32 @@ def explanation_lines(result: Explanation) -> Iterator[str]:
     rows = [
         ("asks for", calls(result.calls, most=20)),
         ("reason", result.reason and f"{result.reason}: {result.message}"),
-        ("rule", result.rule and f"{result.rule} ({result.source})"),
+        ("rule", not result.policy and result.rule and f"{result.rule} ({result.source})"),
+        ("policy", result.policy and _in_words(result.policy)),
+        *(("ceiling", _in_words(each)) for each in result.ceilings),
         ("to allow it", result.fix),
         ("credentials", ", ".join(result.credentials)),
         *(("note", note) for note in result.notes),
     ]
     yield from (f"  {label:<13}{safe(text)}" for label, text in rows if text)
+
+
+def _in_words(said: Said) -> str:
+    verb = "allows it" if said.decision == "allow" else "refuses it"
+    return " ".join(
+        filter(None, [verb, said.rule and f"by {said.rule}", said.source and f"({said.source})"])
+    )
+
+
+def _of_ceilings(policy: Policy, decision: Decision) -> Iterator[Said]:
+    for ceiling in policy.ceilings:
+        if (decision.rule, decision.source) == (CEILING_RULE, ceiling.path):
+            yield Said("deny", None, refusing_line(ceiling, decision))
+    for within in decision.ceilings if decision.allowed else ():
+        rule = next((rule.text for rule in within.matched), None)
+        line = within.line or within.ceiling
+        is_included = not line.startswith(within.ceiling)
+        yield Said("allow", rule, f"{line}, in {within.ceiling}" if is_included else line)
 
 
 def _with_registries(policy: Policy) -> tuple[Policy, list[str]]:
@@ -224,25 +282,32 @@ def _result(
         host=without_login(host),
         port=port,
         notes=tuple(notes),
+        ceilings=tuple(_of_ceilings(policy, decision)),
     )
 
 
 def _by_address(policy: Policy, route: Route, host: Host, address: str | None) -> Decision | None:
     upstream = policy.upstream
-    if host in upstream.hosts or is_address(host) or host == DOCKER_HOST:
+    if is_address(host) or host == DOCKER_HOST:
         return None
     if f".{host}".endswith(".localhost"):  # RFC 6761 section 6.3
         address = address or "127.0.0.1"
     try:
-        if address:
+        if fixed := upstream.hosts.get(host):
+            vet_pin(route.decision, host, fixed)
+        elif address:
             first_allowed(host, [address], route, upstream)
     except Refused as refused:
-        return replace(refused.decision, rule=route.decision.rule, source=route.decision.source)
+        return _named(refused.decision, route.decision)
     return None
 
 
+def _named(refusal: Decision, ruled: Decision) -> Decision:
+    return refusal if refusal.rule else replace(refusal, rule=ruled.rule, source=ruled.source)
+
+
 def _budgets(decision: Decision) -> Iterator[str]:
-    for rule in decision.matched:
+    for rule in (*decision.matched, *(r for each in decision.ceilings for r in each.matched)):
         if rule.max_upload is not None:
             yield f"A run may send {format_size(rule.max_upload)} under the rule at {rule.source}."
         if rule.max_rate:
@@ -254,10 +319,10 @@ def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[s
         yield f"A run fetches the registry's index first: {proviso}"
     if route.reads_body:
         yield "The final answer depends on the request's body, such as the refs of a push."
-    rules = route.decision.matched
-    if (action := policy.leaks.action_under(rules)) != "block":
-        yield f"The action on a leak here is {action}."
-    if waived := [*policy.leaks.ignore, *(each for rule in rules for each in rule.ignore)]:
+    terms = terms_for(policy, route.decision)
+    if terms.action != "block":
+        yield f"The action on a leak here is {terms.action}."
+    if waived := [each for each in terms.ignore if all(c.leaves(each) for c in terms.ceilings)]:
         yield f"These findings are recorded and let through: {', '.join(dict.fromkeys(waived))}."
-    if issuers := [each for rule in rules for each in rule.tokens_from]:
+    if issuers := terms.tokens_from:
         yield f"Tokens issued in the run by {', '.join(issuers)} may be sent here."

@@ -15,11 +15,14 @@ from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.authoring.replay_calls import BY_NAME, BodyRules, refusal_of_urls
 from egress.calls.checks import Context
+from egress.ceilings.settings import narrowed
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
 from egress.judge import Judge
 from egress.leaks.budgets import Budgets
+from egress.leaks.ceilings import terms_for
 from egress.policy.addresses import is_public, vet
+from egress.policy.ceiling import CEILING_RULE
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.hosts import parse_host
 from egress.policy.inline_yaml import flow
@@ -106,7 +109,7 @@ class Replay(Struct):
 
 def replay(folder: RunFolder, policy: Policy) -> Replay:
     old = run_policy(folder)
-    rejudge = Rejudge(old, _with_registries(policy, old))
+    rejudge = Rejudge(old, narrowed(_with_registries(policy, old), old.ceilings))
     result = Replay()
     changes: dict[object, ChangedDecision] = {}
     brought: dict[int, Brought] = {}
@@ -231,7 +234,7 @@ class Rejudge:
 
     def _ruling(self, entry: Decided, brought: Brought) -> Ruling:
         record = entry.record
-        if record.reason in _WHATEVER_THE_POLICY:
+        if record.reason in _WHATEVER_THE_POLICY or record.rule == CEILING_RULE:
             return past(entry)
         request = request_in(record)
         routes = self._routes(record, request)
@@ -400,7 +403,7 @@ class Rejudge:
         networks = {*route.addresses, *(network for rule in rules for network in rule.addresses)}
         reach = (networks, route.private, route.beside)
         upstream = structs.replace(policy.upstream, ca=())
-        return budgets, reach, upstream, policy.leaks.action_under(rules)
+        return budgets, reach, upstream, terms_for(policy, route.decision).action
 
     def _is_out_of_bounds(self, record: DecisionRecord, route: Route) -> bool:
         if not record.address or record.host in (record.address, *self._new.upstream.hosts):
@@ -417,9 +420,9 @@ class Rejudge:
             return False
 
     def _is_over_budget(self, entry: Decided, old: Decision, new: Decision) -> bool:
-        had = {(rule.max_upload, rule.max_rate) for rule in old.matched}
+        had = {(rule.max_upload, rule.max_rate) for rule in old.budgeted}
         # A budget that it kept within at the time cannot refuse it now.
-        rules = [rule for rule in new.matched if (rule.max_upload, rule.max_rate) not in had]
+        rules = [rule for rule in new.budgeted if (rule.max_upload, rule.max_rate) not in had]
         with suppress(ValueError):
             self._now = max(self._now, datetime.fromisoformat(entry.record.time).timestamp())
         try:
@@ -430,11 +433,14 @@ class Rejudge:
 
     def _by_findings(self, entry: Decided, old: Route, new: Route, so_far: Ruling) -> Ruling:
         decision, waivers = new.decision, _waivers(self._new, new)
-        action = self._new.leaks.action_under(decision.matched)
+        terms = terms_for(self._new, decision)
+        action = terms.action
         findings = [
             found
             for found in entry.all_findings
-            if found.kind != "pattern" or waivers.isdisjoint((found.name, found.fingerprint))
+            if found.kind != "pattern"
+            or waivers.isdisjoint((found.name, found.fingerprint))
+            or not all(each.lets_waive(found) for each in terms.ceilings)
         ]
         if not findings:
             return so_far
@@ -550,7 +556,7 @@ def _issuers(route: Route) -> set[str]:
 
 
 def _allows_foreign(policy: Policy, decision: Decision) -> bool:
-    return decision.allowed and policy.leaks.allows_foreign_under(decision.matched)
+    return decision.allowed and terms_for(policy, decision).allow_foreign
 
 
 def _unsourced(entries: Iterable[Registry | Repository], **others: None) -> set[object]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct, structs
 
 from egress.policy.body import Ask, BodyCheck, Sent, Verdict
+from egress.policy.ceiling import CEILING_RULE, by_ceiling
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.headers import without
 from egress.policy.model import ModelApi, Models, Rule
@@ -27,7 +28,7 @@ class Context(Struct, frozen=True):
             return route.decision
         if route.reads_body or (route.checks and request.has_body):
             why = "the policy decides on the bodies sent to"
-        elif any(r.max_upload is not None or r.max_rate for r in route.decision.matched):
+        elif any(r.max_upload is not None or r.max_rate for r in route.decision.budgeted):
             why = "the policy has a budget for"
         else:
             return decide_on_body(route.checks, Sent(request, b"")).refusal or route.decision
@@ -79,6 +80,8 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
             verdict = check.decide(sent)
         except Refused as refused:
             verdict = Verdict(refusal=refused.decision)
+        if check.ceiling:
+            verdict = _as_the_ceilings(verdict, check.ceiling)
         if verdict.refusal:
             return structs.replace(verdict, calls=tuple(dict.fromkeys(verdict.calls) | calls))
         calls |= dict.fromkeys(verdict.calls)
@@ -91,6 +94,18 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
         calls = {first.call: None} | calls
         return Verdict(calls=tuple(calls), body=body, refusal=first.refusal, asks=(first, *more))
     return Verdict(calls=tuple(calls), body=body)
+
+
+def _as_the_ceilings(verdict: Verdict, path: str) -> Verdict:
+    """A call that it has a person approve is not refused for good, so those words stay."""
+    asks = (
+        structs.replace(
+            ask, refusal=structs.replace(ask.refusal, fix=None, rule=CEILING_RULE, source=path)
+        )
+        for ask in verdict.asks
+    )
+    refusal = verdict.refusal and by_ceiling(verdict.refusal, path)
+    return structs.replace(verdict, refusal=refusal, asks=tuple(asks))
 
 
 def unpacked(request: Request) -> Request:

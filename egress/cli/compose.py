@@ -36,6 +36,7 @@ def command() -> None:
 @_files
 @_name
 @flags.policy
+@flags.ceilings
 @flags.allow
 @flags.credentials
 @click.option("-d", "--detach", is_flag=True, help="Return once the services have started.")
@@ -50,6 +51,7 @@ def up(
     files: tuple[Path, ...],
     name: str | None,
     policy: tuple[Path, ...],
+    ceilings: tuple[str, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     detach: bool,
@@ -85,6 +87,7 @@ def up(
     limits = {"timeout": timeout} if timeout else {}
     plan = RunPlan(
         policy=policy_for(policy, allow=allow, credentials=credentials, limits=limits),
+        ceilings=ceilings,
         run_dir=run_dir,
         uplink=uplink,
         command=[*words, *(["--", *services] if services else [])],

@@ -10,6 +10,7 @@ import msgspec
 from egress.authoring.explain import explain, explanation_lines
 from egress.cli import flags
 from egress.errors import EgressError
+from egress.launch.ceilings import under_ceilings
 from egress.policy.body import MAX_CALL_BYTES
 from egress.policyfile.load import load_policy
 from egress.text_files import read_bytes
@@ -18,6 +19,7 @@ from egress.text_files import read_bytes
 @click.command()
 @click.argument("request", nargs=-1, required=True, metavar="[METHOD] URL")
 @flags.policy
+@flags.ceilings
 @flags.allow
 @flags.credentials
 @click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="A request header.")
@@ -30,6 +32,7 @@ from egress.text_files import read_bytes
 def command(
     request: tuple[str, ...],
     policy: tuple[Path, ...],
+    ceilings: tuple[str, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     header: tuple[str, ...],
@@ -54,7 +57,7 @@ def command(
     if request[2:] or (request[1:] and "/" in request[0]) or request[-1] in HTTPMethod:
         raise click.UsageError("Give one URL, with or without a method before it.")
     method, url = ("GET" if data is None else "POST", *request)[-2:]
-    loaded = load_policy(policy, allow=allow, credentials=credentials)
+    loaded = under_ceilings(load_policy(policy, allow=allow, credentials=credentials), ceilings)
     result = explain(
         loaded, method, url, headers=header, has_body=body, body=_given(data), address=address
     )

@@ -41,6 +41,14 @@ policy = click.option(
     type=click.Path(path_type=Path),
     help="The policy file. Several are joined, as by `include`.",
 )
+ceilings = click.option(
+    "--ceiling",
+    "ceilings",
+    multiple=True,
+    type=click.Path(),
+    metavar="FILE",
+    help="A policy that nothing may go past. All that are given apply.",
+)
 allow = click.option(
     "--allow",
     multiple=True,

@@ -7,6 +7,7 @@ import click
 
 from egress.cli import flags
 from egress.errors import STATUS
+from egress.launch.ceilings import under_ceilings
 from egress.launch.proxy import Proxy
 from egress.notices import say
 from egress.policyfile.load import load_policy
@@ -15,6 +16,7 @@ from egress.terminal.feed import Watch, print_summary
 
 @click.command()
 @flags.policy
+@flags.ceilings
 @flags.allow
 @flags.credentials
 @click.option(
@@ -33,6 +35,7 @@ from egress.terminal.feed import Watch, print_summary
 @flags.ask_timeout
 def command(
     policy: tuple[Path, ...],
+    ceilings: tuple[str, ...],
     allow: tuple[str, ...],
     credentials: tuple[str, ...],
     listen: str,
@@ -55,7 +58,7 @@ def command(
       while [ ! -e run/env ]; do sleep 0.1; done
       (set -a; . run/env; curl https://example.com)
     """
-    loaded = load_policy(policy, allow=allow, credentials=credentials)
+    loaded = under_ceilings(load_policy(policy, allow=allow, credentials=credentials), ceilings)
     seconds = flags.seconds("--ask-timeout", ask_timeout)
     proxy = Proxy(loaded, listen, run_dir, private_network, answer_seconds=seconds)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

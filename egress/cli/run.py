@@ -50,7 +50,9 @@ def command(
     choices, fields = run_flags.read(fail_on=fail_on, **options)
     fields["command"] = list(words)
     if name is None:
-        plan = RunPlan(policy=policy_of(choices), uplink=choices.uplink, **fields)
+        plan = RunPlan(
+            policy=policy_of(choices), ceilings=choices.ceilings, uplink=choices.uplink, **fields
+        )
     else:
         plan = plan_named(name, choices, **fields)
     raise SystemExit(run_in_terminal(plan, fail_on=fail_on, summary=summary))

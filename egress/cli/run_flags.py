@@ -16,6 +16,7 @@ LIMITS = ("cpus", "memory", "pids", "disk", "timeout")
 _OPTIONS = (
     click.option("-d", "--detach", is_flag=True, help="Run in the background."),
     flags.policy,
+    flags.ceilings,
     flags.allow,
     flags.credentials,
     click.option(

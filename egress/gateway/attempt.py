@@ -213,7 +213,7 @@ class Attempt:
         """Counts bytes that are about to leave. Raises Refused past a budget."""
         self._take(Step.SEND)
         self._run.check_open()
-        self._run.budgets.spend(self._decision.matched, size)
+        self._run.budgets.spend(self._decision.budgeted, size)
         self._bytes_up += size
 
     def kept_back(self, size: int) -> None:

@@ -146,7 +146,7 @@ class Gateway:
             run.record(record)
         except Refused:
             return None
-        run.count_leak(host, findings, self.launch.policy.leaks.action)
+        run.count_leak(host, findings, run.terms(Decision()).action)
         if type != "A":
             return None
         if host and f".{host}".endswith(".localhost"):

@@ -64,7 +64,9 @@ class Grants:
                 "--for is above zero and at most 365d. Leave it out for the whole run."
             )
         rule = _approved_rule(grant.rule, grant.user)
-        note = self._check_budgets(rule)
+        ceilings = self._run.judge.ceilings
+        by_ceilings = ceilings.check_grant(rule) if ceilings else None
+        note = self._check_budgets(rule) or by_ceilings
         self._approve(rule, grant.user, 0 if grant.once else grant.seconds)
         if (asked := self._open) and (route := self._allowing(asked.request)):
             asked.route.set_result(route)

@@ -9,7 +9,7 @@ from cachetools import LRUCache, TTLCache
 
 from egress.credentials.vault import Vault
 from egress.gateway.messages import Launch
-from egress.gateway.vetting import first_allowed, proxy_for
+from egress.gateway.vetting import first_allowed, proxy_for, vet_pin, vet_proxy
 from egress.gateway.wire import Target, UpstreamFailure, Via
 from egress.policy.addresses import is_forbidden
 from egress.policy.decision import Reason, refuse
@@ -44,6 +44,7 @@ class UpstreamResolver:
             await self._vet_for_proxy(host, route)
             via = Via(proxy.host, proxy.port, proxy.tls, self._login_for(proxy))
             address = _as_written(proxy.host, (await self._addresses(proxy.host))[0])
+            vet_proxy(route.decision, address)
             return Target(host, port, tls, address, via)
         return Target(host, port, tls, await self._vetted(host, route))
 
@@ -57,6 +58,7 @@ class UpstreamResolver:
 
     async def _vetted(self, host: Host, route: Route) -> str:
         if fixed := self._upstream.hosts.get(host):
+            vet_pin(route.decision, host, fixed)
             return _as_written(host, fixed)
         rules = route.decision.matched
         if is_address(host) and (route.chosen or any(str(rule.host) == host for rule in rules)):

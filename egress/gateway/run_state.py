@@ -17,7 +17,7 @@ from egress.gateway.resolver import UpstreamResolver
 from egress.gateway.secret_hosts import SecretHosts
 from egress.gateway.token_saver import TokenSaver
 from egress.judge import Judge
-from egress.leaks.inspector import Budgets, Inspector, Terms
+from egress.leaks.inspector import Budgets, Inspector, Terms, terms_for
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.model import Action, Rule
 from egress.records import DecisionRecord, DnsRecord, Finding, Record, Totals
@@ -63,15 +63,7 @@ class RunState:
         self.log.write(launch.start)
 
     def terms(self, decision: Decision, vouched: bool = False) -> Terms:
-        leaks = self.launch.policy.leaks
-        return Terms(
-            action=leaks.action_under(decision.matched),
-            allow_foreign=leaks.allows_foreign_under(decision.matched),
-            refused=not decision.allowed,
-            vouched=vouched,
-            ignore=leaks.ignore + tuple(each for rule in decision.matched for each in rule.ignore),
-            tokens_from=tuple(host for rule in decision.matched for host in rule.tokens_from),
-        )
+        return terms_for(self.launch.policy, decision, vouched)
 
     def record(self, record: Record) -> None:
         """No record, no request: a log that cannot be written ends the run."""
@@ -112,7 +104,7 @@ class RunState:
     def admit(self, decision: Decision, size: int) -> None:
         """Charges a new attempt and its first bytes to the budgets. Raises Refused."""
         self.check_open()
-        self.budgets.admit(decision.matched, size)
+        self.budgets.admit(decision.budgeted, size)
 
     def use_up(self, decision: Decision) -> None:
         """An attempt is allowed. Any that is still on its way then finds the rule withdrawn."""

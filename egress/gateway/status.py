@@ -31,7 +31,8 @@ def status_of(run: RunState, grants: Grants) -> Status:
 def _budgets(run: RunState) -> Iterator[Budget]:
     for cap in caps_of(run.launch.policy):
         yield Budget("models", cap.source, cap.part_of(run.ledger.used), cap.limit, cap=cap.key)
-    for rule in run.judge.allow:
+    bounds = run.judge.ceilings.bounds if run.judge.ceilings else ()
+    for rule in (*run.judge.allow, *(rule for each in bounds for rule in each.budgets.values())):
         if rule.max_upload is None and not rule.max_rate:
             continue
         sent, requests = run.budgets.used(rule)

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from egress.gateway.wire import UpstreamFailure
 from egress.leaks.inspector import MAX_FINDINGS, Allowance, Inspector, StreamScan, Terms
+from egress.policy.ceiling import CEILING_RULE
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.parts import Location, OwnRequest, Upload
 from egress.policy.request import Request
@@ -131,7 +132,7 @@ class UploadScan:
     def _raise_refusal(self) -> None:
         if not (refusal := self._refusal):
             return
-        if refusal.reason == Reason.LEAK:
+        if refusal.reason == Reason.LEAK and refusal.rule != CEILING_RULE:
             stopped = [each for each in self._seen if each.outcome in ("blocked", "redacted")]
             fingerprints = {each.fingerprint for each in stopped}
             # No waiver helps if a credential or protected data is among them.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
 
-from egress.policy.addresses import vet
-from egress.policy.decision import Reason, Refused, refuse
+from egress.policy.addresses import is_public, vet
+from egress.policy.ceiling import by_ceiling
+from egress.policy.decision import Decision, Reason, Refused, Within, refuse
 from egress.policy.hosts import is_address, is_wildcard, pattern_covers
 from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import Host, HostPattern, Upstream, UpstreamProxy
@@ -41,10 +42,42 @@ def first_allowed(
         networks += upstream.addresses
     for address in addresses:
         objection = vet(address, private=route.private, networks=networks, own=own)
-        if objection is None:
+        ceiling = _ceiling_against(address, route, beside)
+        if objection is None and not ceiling:
             return address
     curable = vet(address, private=True, networks=(), own=own) is None
+    if curable and ceiling:
+        refusal = _refusal(host, address, "a private address", None).decision
+        raise Refused(by_ceiling(refusal, ceiling))
     raise _refusal(host, address, objection, route if curable else None)
+
+
+def vet_pin(decision: Decision, host: Host, address: str) -> None:
+    """Raises Refused if `upstream.hosts` leads to a public server that a ceiling does not allow."""
+    against = [within for within in decision.ceilings if not within.public_pin]
+    _refuse_if_public(address, f"upstream.hosts fixes {host}", against)
+
+
+def vet_proxy(decision: Decision, address: str) -> None:
+    """Raises Refused if `upstream.proxy` is a public server that a ceiling does not allow."""
+    against = [within for within in decision.ceilings if not within.public_proxy]
+    _refuse_if_public(address, "upstream.proxy is", against)
+
+
+def _refuse_if_public(address: str, what: str, against: list[Within]) -> None:
+    if against and is_public(address):
+        message = f"{what} at {address}, which is not an allowed host"
+        refusal = Decision(reason=Reason.HOST_NOT_ALLOWED, message=message)
+        raise Refused(by_ceiling(refusal, against[0].ceiling))
+
+
+def _ceiling_against(address: str, route: Route, beside: Sequence[str]) -> str | None:
+    for within in route.decision.ceilings:
+        if within.networks is not None:
+            networks = (*within.networks, *(beside if within.beside else ()))
+            if vet(address, private=False, networks=networks, own=()):
+                return within.ceiling
+    return None
 
 
 def _refusal(host: Host, address: str, objection: str | None, route: Route | None) -> Refused:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import structs
 
+from egress.policy.ceiling import by_ceiling
 from egress.policy.decision import Decision, Reason
 from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import Repository
@@ -94,21 +95,39 @@ class Listing:
         self.credential = next((each.credential for each in repositories if each.credential), None)
         self.addresses = tuple(address for each in repositories for address in each.addresses)
         self.ignore = tuple(waiver for entry in spelled for waiver in entry.repository.ignore)
+        self.ceilings: dict[str, Listing] = {}
+        """What each ceiling with `git` says of it, by that ceiling's file."""
+
+    def grants_nothing(self) -> None:
+        """For a ceiling's listing that carries out what a plain rule of the policy allows."""
+        self.credential, self.addresses, self.ignore = None, (), ()
 
     def may(self, right: Right, ref: str) -> bool:
-        return any(entry.may(right, ref) for entry in self._entries)
+        return any(entry.may(right, ref) for entry in self._entries) and all(
+            other is self or other.may(right, ref) for other in self.ceilings.values()
+        )
 
     def named(self, right: Right) -> list[str]:
+        if not all(other is self or other.named(right) for other in self.ceilings.values()):
+            return []
         return [text for entry in self._entries for text in getattr(entry.repository, right)]
 
     def refusal(self, message: str, **refs: list[str]) -> Decision:
         """`refs` are the rights that would allow it."""
         fix = fix_for(self.url, **refs) if refs else None
-        return structs.replace(
+        refusal = structs.replace(
             self.decision, reason=Reason.REF_NOT_ALLOWED, message=message, fix=fix
         )
+        needed = [(r, full_ref(ref)) for r in RIGHTS for ref in refs.get(r, ())]
+        for path, other in self.ceilings.items():
+            if other is self or not all(other.may(right, ref) for right, ref in needed):
+                return by_ceiling(refusal, path)
+        return refusal
 
     def lacks(self, right: Right, ref: str) -> Decision:
+        for path, other in self.ceilings.items():
+            if other is not self and not other.may(right, ref):
+                return by_ceiling(other.lacks(right, ref), path)
         named = ", ".join(self.named(right))
         verb = "deleted" if right == "delete" else "pushed"
         message = f"{ref} may not be {verb} in {self.url}; "
@@ -154,9 +173,13 @@ def _check_url(url: str) -> None:
         raise ValueError("a repository's URL has no ? or # part")
 
 
+def full_ref(ref: str) -> str:
+    return ref if ref.startswith("refs/") else BRANCHES + ref
+
+
 def _pattern(text: str) -> str:
     """As in a refspec, a * also matches slashes. A short name is a branch."""
-    full = text if text.startswith("refs/") else BRANCHES + text
+    full = full_ref(text)
     if not is_ref(full.replace("*", "x")):
         raise ValueError(
             f"{text!r} is not a ref: write a branch like agent/*, or a full name like refs/tags/v*"

@@ -56,6 +56,7 @@ class EgressConfig(BaseModel, frozen=True, extra="forbid"):
     """Arguments of `egress.Sandbox`, for when a policy file alone will not do."""
 
     policy: str | None = None
+    ceilings: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     credentials: tuple[str, ...] = ()
     image: str | None = None

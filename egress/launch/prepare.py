@@ -10,11 +10,13 @@ from typing import Any
 
 from msgspec import convert, structs
 
+from egress.audit.ceilings import recorded_ceiling, recorded_files
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.messages import Launch, Script
+from egress.launch.ceilings import ready_to_start
 from egress.launch.clients import env_file
 from egress.launch.kinds import provider_for
 from egress.launch.kinds.provider import Provider
@@ -22,7 +24,7 @@ from egress.launch.private_mirrors import with_private_mirrors
 from egress.launch.sources import read_protected
 from egress.launch.token_store import TokenStore
 from egress.policy.limits import MAX_POLICY_BYTES
-from egress.policy.model import MintedSettings, Policy
+from egress.policy.model import MintedSettings, Policy, Written
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
 from egress.records import AddonScript, RunKey, StartRecord
@@ -67,7 +69,7 @@ class Prepared:
         sandbox = structs.replace(self.policy.sandbox, env={})
         return Launch(
             run=self.run,
-            policy=structs.replace(self.policy, sandbox=sandbox),
+            policy=structs.replace(self.policy, sandbox=sandbox, written=Written()),
             secrets=self.secrets,
             dummies=self.dummies,
             protected=self.protected,
@@ -96,6 +98,7 @@ def prepare(
 ) -> Prepared:
     signs_in = any(isinstance(binding.kind, MintedSettings) for binding in policy.credentials)
     token_store = TokenStore(tokens_file) if tokens_file and signs_in else None
+    policy = ready_to_start(policy)
     scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
@@ -121,6 +124,8 @@ def prepare(
         registries=[{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
         policy_sha256=hashlib.sha256(enforced).hexdigest(),
         addons=tuple(AddonScript(s.path, hashlib.sha256(s.source).hexdigest()) for s in scripts),
+        sources=recorded_files(policy.written.sources),
+        ceilings=tuple(map(recorded_ceiling, policy.ceilings)),
         version=__version__,
         key=convert(key, RunKey),
     )

@@ -7,6 +7,9 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
+from egress.policy.ceiling import CEILING_RULE, by_ceiling
 from egress.policy.decision import Decision, Reason, Refused
 from egress.policy.model import Rule
 from egress.policy.units import format_duration, format_size
@@ -90,12 +93,7 @@ class Budgets:
 
 
 def _exceeded(rule: Rule, message: str, retry_after: int | None = None) -> Refused:
-    return Refused(
-        Decision(
-            reason=Reason.BUDGET_EXCEEDED,
-            message=message,
-            rule=rule.text,
-            source=rule.source,
-            retry_after=retry_after,
-        )
-    )
+    refusal = Decision(reason=Reason.BUDGET_EXCEEDED, message=message, retry_after=retry_after)
+    if rule.text == CEILING_RULE:
+        return Refused(by_ceiling(refusal, rule.source))
+    return Refused(replace(refusal, rule=rule.text, source=rule.source))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from egress.credentials.secret import Secret
 from egress.credentials.vault import Vault
 from egress.leaks.budgets import Budgets
+from egress.leaks.ceilings import terms_for
 from egress.leaks.decoding.archives import declared_in, is_packed
 from egress.leaks.foreign import ForeignLogins, is_ordinary_word
 from egress.leaks.head import Field, HeadScanner
@@ -43,6 +44,7 @@ __all__ = [
     "Transcript",
     "holds_secret",
     "is_packed",
+    "terms_for",
 ]
 
 _SAMPLE = 64 * 1024

@@ -7,8 +7,10 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from egress.leaks.hit import Hit, Uninspectable
+from egress.policy.ceiling import by_ceiling
 from egress.policy.decision import Decision, Reason
-from egress.policy.model import Action, HostPattern
+from egress.policy.hosts import pattern_covers
+from egress.policy.model import Action, Host, HostPattern
 from egress.records import Finding
 
 Outcome = Literal["blocked", "redacted", "sent", "ignored"]
@@ -26,6 +28,42 @@ _WHAT = {
 _GUESSES = {"separated", "case"}
 
 
+class CeilingTerms(Struct, frozen=True, kw_only=True):
+    """What one ceiling lets a policy waive in one request, and what it does with the rest."""
+
+    path: str
+    action: Action
+    ignore: tuple[str, ...]
+    guarded: frozenset[str] | None
+    """The formats and patterns for which only `ignore` may be waived. None: all."""
+    allow_foreign: bool
+    tokens_from: tuple[HostPattern, ...] | None
+    """None: any."""
+
+    def lets_waive(self, hit: Hit | Finding) -> bool:
+        is_free = self.guarded is not None and hit.name not in self.guarded
+        return hit.kind == "pattern" and (is_free or _is_among(hit, self.ignore))
+
+    def leaves(self, waiver: str) -> bool:
+        """As far as the waiver itself tells: a fingerprint does not show its format."""
+        return waiver in self.ignore or not (self.guarded is None or waiver in self.guarded)
+
+    def refuses(self, hit: Hit) -> bool:
+        """Whether no policy could let it out."""
+        if hit.issuer and (
+            self.tokens_from is None
+            or any(pattern_covers(each, Host(hit.issuer)) for each in self.tokens_from)
+        ):
+            return False
+        if hit.kind == "foreign":
+            return bool(hit.issuer) or not self.allow_foreign
+        return not self.lets_waive(hit) and (self.action != "record" or hit.kind == "pattern")
+
+
+def _is_among(hit: Hit | Finding, waivers: tuple[str, ...]) -> bool:
+    return hit.name in waivers or hit.fingerprint in waivers
+
+
 class Terms(Struct, frozen=True):
     """What the policy says about leaks in one request."""
 
@@ -39,9 +77,14 @@ class Terms(Struct, frozen=True):
     """The waivers in force: names of formats, and fingerprints."""
     tokens_from: tuple[HostPattern, ...] = ()
     """Hosts whose tokens may be sent here."""
+    ceilings: tuple[CeilingTerms, ...] = ()
+
+    def waives(self, hit: Hit) -> bool:
+        by_policy = hit.kind == "pattern" and _is_among(hit, self.ignore)
+        return by_policy and all(each.lets_waive(hit) for each in self.ceilings)
 
     def outcome(self, hit: Hit) -> Outcome:
-        if hit.kind == "pattern" and (hit.name in self.ignore or hit.fingerprint in self.ignore):
+        if self.waives(hit):
             return "ignored"
         if self.refused or hit.kind == "foreign" or self.action in ("stop", "block"):
             return "blocked"
@@ -109,7 +152,11 @@ def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms, leaks: list[H
     elif hit.kind == "pattern" and not terms.refused:
         fingerprints = list(dict.fromkeys(each.fingerprint for each in leaks))
         fix = f"leaks: {{ignore: {json.dumps(fingerprints[:MAX_FINDINGS])}}}"
-    return Decision(reason=reason, message=message, fix=fix)
+    refusal = Decision(reason=reason, message=message, fix=fix)
+    for ceiling in terms.ceilings:
+        if any(map(ceiling.refuses, leaks or [hit])):
+            return by_ceiling(refusal, ceiling.path)
+    return refusal
 
 
 def uninspectable(where: str, cause: Uninspectable) -> Decision:

@@ -153,6 +153,9 @@ class BodyCheck(ABC):
         """Its next decision may take long whatever the body's size, as it loads a library."""
         return False
 
+    ceiling: str | None = None
+    """The file of the ceiling whose rules these are."""
+
     @abstractmethod
     def decide(self, sent: Sent) -> Verdict:
         """For every request, even one with no body, and each message. May raise Refused."""

@@ -40,6 +40,26 @@ class Reason(StrEnum):
         return list(Reason).index(self)
 
 
+class Within(Struct, frozen=True, kw_only=True):
+    """The terms on which one ceiling passes an attempt."""
+
+    ceiling: str
+    line: str | None = None
+    """Of the rule or entry that passes it. None if the ceiling sets no bound on hosts."""
+    matched: tuple[Rule, ...] = ()
+    budgets: tuple[Rule, ...] = ()
+    networks: tuple[str, ...] | None = None
+    """The private ranges that the host may be in. None: any that the policy allows."""
+    beside: bool = False
+    """Whether it may also be where its registry's index or its repository is."""
+    public_pin: bool = True
+    """Whether `upstream.hosts` may lead it to a public address."""
+    public_proxy: bool = True
+    """Whether `upstream.proxy` may be at a public address."""
+    ignore: tuple[str, ...] = ()
+    """The waivers of its `git` entry."""
+
+
 class Decision(Struct, frozen=True, kw_only=True):
     reason: Reason | None = None
     """None when allowed."""
@@ -53,6 +73,14 @@ class Decision(Struct, frozen=True, kw_only=True):
     """Every `allow` rule that covers it: all their budgets and leak settings apply."""
     retry_after: int | None = None
     """For a refusal that time alone lifts: the seconds until it does."""
+    ceilings: tuple[Within, ...] = ()
+
+    @property
+    def budgeted(self) -> tuple[Rule, ...]:
+        """The policy's and the ceilings' rules, whose budgets all apply."""
+        if not self.ceilings:
+            return self.matched
+        return (*(rule for each in self.ceilings for rule in each.budgets), *self.matched)
 
     @property
     def allowed(self) -> bool:
@@ -65,9 +93,10 @@ class Decision(Struct, frozen=True, kw_only=True):
 
     def under(self, ruled: "Decision") -> "Decision":
         """A refusal of what `ruled` allowed, with that rule's name if it has none of its own."""
+        held = structs.replace(self, ceilings=ruled.ceilings)
         if self.rule is not None:
-            return structs.replace(self, matched=self.matched or ruled.matched)
-        return structs.replace(self, rule=ruled.rule, source=ruled.source, matched=ruled.matched)
+            return structs.replace(held, matched=self.matched or ruled.matched)
+        return structs.replace(held, rule=ruled.rule, source=ruled.source, matched=ruled.matched)
 
     def masked(self, mask: Callable[[str], str]) -> "Decision":
         """Its words quote the request, which may hold a secret."""

@@ -6,12 +6,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
+from egress.policy.addresses import is_public
 from egress.policy.model import Host, HostPattern
 
 MAX_NAME_LENGTH = 253
 MAX_LABEL_LENGTH = 63
 PRIVATE_DOMAINS = ("test", "internal", "local", "corp", "lan", "example")
 """Top-level domains in which nobody can register a name."""
+ANY = "~any~"
+"""Stands for the text of a wildcard. No host has it."""
 _MAX_SPELLING_LENGTH = 4 * MAX_NAME_LENGTH
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -141,6 +144,23 @@ def pattern_covers(pattern: HostPattern, host: Host) -> bool:
     if pattern.startswith("."):
         return f".{host}".endswith(pattern)
     return str(pattern) == host
+
+
+def hosts_under(pattern: HostPattern) -> list[Host]:
+    """Names that stand for all that it covers: no pattern spells out the text in its wildcards."""
+    if pattern == "*":
+        return [Host(f"{ANY}.{ANY}")]
+    prefix, name = _split_prefix(pattern)
+    name = name.replace("*", ANY)
+    below = [f"{ANY}.{name}"] if prefix else []
+    return list(map(Host, below if prefix == "*." else [name, *below]))
+
+
+def pattern_within(inner: HostPattern, outer: HostPattern) -> bool:
+    """Whether `outer` covers every host that `inner` does."""
+    if outer == "*":
+        return not is_address(inner) or is_public(inner)
+    return all(pattern_covers(outer, host) for host in hosts_under(inner))
 
 
 def domain_of(pattern: HostPattern) -> Host:

@@ -113,6 +113,8 @@ class Models(Struct, frozen=True, kw_only=True):
     """US dollars."""
     prices: tuple[ModelPrice, ...] = ()
     source: str = ""
+    is_ceilings: bool = False
+    """Then `source` is that ceiling's file."""
 
 
 class Place(Struct, frozen=True):
@@ -278,6 +280,8 @@ class Registry(Struct, frozen=True, kw_only=True):
     options: tuple[tuple[str, bool | str | tuple[str | tuple[str, str], ...]], ...] = ()
     """The values of its ecosystem's own keys, but for those that are fields above."""
     source: str = ""
+    ceilings: "tuple[Registry, ...]" = ()
+    """The ceilings' entries that a package must pass too. Each has its ceiling as `source`."""
 
     def option(self, key: str) -> Any:
         """The value of one of its ecosystem's own keys. It is false if the key is not set."""
@@ -370,6 +374,52 @@ class SandboxSettings(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
 
 
+class SourceFile(Struct, frozen=True):
+    """A file that a policy was read from."""
+
+    path: str
+    sha256: str
+    is_preset: bool = False
+
+
+class Written(Struct, frozen=True, eq=False):
+    """Where a policy was written. Policies that say the same are equal, wherever that was."""
+
+    sources: tuple[SourceFile, ...] = ()
+    """Its own files, includes and presets, in the order in which they were read."""
+    lines: dict[str, str] = field(default_factory=dict)
+    """`file:line` for each key that it gives, as `sandbox.user`, and for `KEY=ENTRY` of a list."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Written)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class Ceiling(Struct, frozen=True, kw_only=True):
+    """A policy that bounds another. It grants nothing."""
+
+    path: str
+    policy: "Policy"
+    model_rules: tuple[Rule, ...] = ()
+    """The model APIs that the presets know, which it holds even if no rule says `api`."""
+    usual_registries: tuple[Registry, ...] = ()
+    """For its entries with no `url`: where this machine's clients would go."""
+    default_registries: tuple[str, ...] = ()
+    """The URLs among those that no setting of the user's has chosen."""
+
+    def sets(self, key: str) -> bool:
+        """A key that it lacks sets no bound."""
+        return key in self.policy.lines
+
+    def line_of(self, key: str) -> str:
+        """Where it has the key, or else the nearest one above it."""
+        while key and not self.sets(key):
+            key = key.rpartition(".")[0]
+        return self.policy.lines.get(key, self.path)
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     task: str | None = None
     allow: tuple[Rule, ...] = ()
@@ -387,6 +437,15 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Every file that was read to make it, so that none of them is mounted writable."""
     includes: tuple[str, ...] = ()
     """The files that the policy's own file includes, as absolute paths."""
+    written: Written = field(default_factory=Written)
+    ceilings: tuple[Ceiling, ...] = ()
+
+    @property
+    def lines(self) -> dict[str, str]:
+        return self.written.lines
+
+    def line_of(self, key: str, entry: object = None) -> str | None:
+        return self.lines.get(key if entry is None else f"{key}={entry}")
 
     def by_ecosystem(self) -> dict[str, tuple[Registry, ...]]:
         names = dict.fromkeys(entry.ecosystem for entry in self.registries)

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from egress.policy.body import BodyCheck
 from egress.policy.decision import Decision
 from egress.policy.headers import Headers
+from egress.policy.model import Registry
 from egress.policy.parts import Download, Reply, Upload
 from egress.policy.request import Request
 from egress.records import PackageRecord, PushRecord
@@ -23,6 +24,8 @@ class Route:
     """An index to fetch first. The gateway passes it through its own route, then asks again."""
     unknown_host: bool = False
     """Only `lookup` can show that the host is the registry's."""
+    registry: Registry | None = None
+    """The entry of `registries` that carries it out."""
     credential: str | None = None
     """The name of a credential that the gateway adds."""
     private: bool = False

@@ -10,7 +10,7 @@ from egress.policy.addresses import is_public
 from egress.policy.decision import Decision
 from egress.policy.globs import Glob, GlobTree, globs_of
 from egress.policy.hosts import bracketed, by_domain, is_address, pattern_covers, patterns_for
-from egress.policy.model import Host, Rule, RuleProtocol
+from egress.policy.model import DOCKER_HOST, Host, HostPattern, Rule, RuleProtocol
 from egress.policy.overrides import methods_and_paths
 from egress.policy.paths import loose_forms
 from egress.policy.request import Request
@@ -124,6 +124,17 @@ class Rules:
     def connection(self, host: Host, port: int, speaks: RuleProtocol | None = None) -> Decision:
         """Decides a connection that is not HTTP. `speaks` is tcp or tls, if that is known."""
         relayed = self.relay_protocol(host, port)
+        if denial := self.relay_denial(host, port, relayed):
+            return denial
+        # A `tcp` rule carries TLS too, but a `tls` rule nothing else.
+        needs = "tcp" if relayed == "tcp" else speaks or relayed or "tcp"
+        groups = self._allowing(host, port, needs)
+        if isinstance(groups, Decision):
+            return groups
+        return _allowed(tuple(rule for group in groups for rule in group.at("")))
+
+    def relay_denial(self, host: Host, port: int, relayed: RuleProtocol | None) -> Decision | None:
+        """By `deny`, for a connection that is relayed as tcp or tls, or that no rule relays."""
         what = f"{bracketed(host)}:{port}"
         for group in self._denying(host, port):
             rule = group.first
@@ -134,12 +145,11 @@ class Rules:
                 return refusals.denied(whole[0], what)
             if relayed:
                 return refusals.denied(rule, what, unread=True)
-        # A `tcp` rule carries TLS too, but a `tls` rule nothing else.
-        needs = "tcp" if relayed == "tcp" else speaks or relayed or "tcp"
-        groups = self._allowing(host, port, needs)
-        if isinstance(groups, Decision):
-            return groups
-        return _allowed(tuple(rule for group in groups for rule in group.at("")))
+        return None
+
+    def denies_all_of(self, host: Host) -> bool:
+        groups = (group for group in self._denying(host, 0) if group.first.protocol is None)
+        return any(not (rule.methods or rule.paths) for group in groups for rule in group.at(""))
 
     def origin(self, host: Host, port: int) -> Decision:
         """Whether anything at all may go to this host and port."""
@@ -216,6 +226,16 @@ def covers(rule: Rule, request: Request) -> bool:
     globs = _globs(rule.paths)
     return all(_permits(rule.methods, method, request) for method in methods) and (
         not globs or all(any(glob.matches(path) for glob in globs) for path in paths)
+    )
+
+
+def host_port_rule(port: int) -> Rule:
+    return Rule(
+        host=HostPattern(DOCKER_HOST),
+        port=port,
+        protocol="tcp",
+        text=f"host_ports: [{port}]",
+        source="sandbox.host_ports",
     )
 
 

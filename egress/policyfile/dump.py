@@ -1,5 +1,6 @@
 """A Policy as one self-contained file: a run's policy.yaml."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import asdict, replace
@@ -11,6 +12,7 @@ from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import (
     DEFAULT_PLACES,
     Binding,
+    Ceiling,
     Models,
     OauthSettings,
     Origin,
@@ -30,6 +32,8 @@ Keys = Mapping[str, Value | None]
 
 INCLUDED = "# Written out below: "
 """Starts the first line, which names the included files, so that `learn` can name them again."""
+CEILING, CEILING_LINE = "# Under the ceiling ", "#   "
+"""Start the comments that hold each ceiling, so that `replay` has them and the log's hash too."""
 
 
 def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
@@ -58,8 +62,22 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("upstream", _lines(_upstream(policy.upstream))),
         *_lines({"addons": policy.addons}),
         *_under("sandbox", _lines(_sandbox(policy.sandbox, secrets))),
+        *(line for ceiling in policy.ceilings for line in _ceiling(ceiling, secrets)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _ceiling(ceiling: Ceiling, secrets: Collection[Secret]) -> Iterator[str]:
+    """`keys` tells its own keys from the defaults that a dump adds."""
+    head = {
+        "path": ceiling.path,
+        "keys": [key for key in ceiling.policy.lines if "=" not in key],
+        "usual": [(entry.ecosystem, entry.url) for entry in ceiling.usual_registries],
+        "defaults": ceiling.default_registries,
+    }
+    yield CEILING + json.dumps(head)
+    for line in dump_policy(ceiling.policy, secrets).split("\n")[:-1]:
+        yield CEILING_LINE + line
 
 
 def _given(keys: Keys) -> dict[str, Value]:

@@ -1,16 +1,17 @@
 """From a policy's files, its includes and the command line's flags to a Policy."""
 
+import hashlib
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from egress.errors import EgressError
 from egress.policy.limits import MAX_INCLUDE_DEPTH, MAX_POLICY_BYTES
-from egress.policy.model import Policy
+from egress.policy.model import Policy, Rule, SourceFile, Written
 from egress.policy.shorthand import without_login
 from egress.policyfile import values
 from egress.policyfile.build import build_policy
@@ -21,6 +22,7 @@ from egress.text_files import decode_text, read_bytes
 
 _PRESETS = Path(import_module("egress.allowlists").__path__[0])
 _POLICY_SUFFIXES = (".yaml", ".yml", ".json")
+_OF_RULES = ("allow", "deny")
 _HOST_LINE = values.shorthand(allow=True)
 
 
@@ -76,6 +78,13 @@ def load_policy(
     return layers.policy(settings, credentials)
 
 
+def load_checked(path: Path, check: Callable[[Node], None]) -> Policy:
+    """`check` sees each of its YAML files, but no preset, before that is read as a policy."""
+    layers = _Layers(check=check)
+    layers.add_file(path)
+    return layers.policy(layers.merged())
+
+
 def policy_from(mapping: Mapping[str, object], base: Path) -> Policy:
     return policy_at(node_from(mapping, Document("policy", base)))
 
@@ -122,7 +131,11 @@ class _Layer(Struct, eq=False):
 class _Layers:
     """The files and flags of one policy, each read once, and how their settings merge."""
 
-    def __init__(self, texts: PolicyTexts | None = None) -> None:
+    def __init__(
+        self, texts: PolicyTexts | None = None, check: Callable[[Node], None] | None = None
+    ) -> None:
+        self._check = check
+        self._sources: list[SourceFile] = []
         self._texts = texts or PolicyTexts({})
         self._base: set[_Layer] = set()
         self.files: list[str] = []
@@ -144,6 +157,8 @@ class _Layers:
         self._base = {layer, *layer.includes}
 
     def add(self, node: Node) -> _Layer:
+        if self._check and not node.document.preset:
+            self._check(node)
         if isinstance(node.value, dict) and "version" in node.value:
             # Before the keys: a later version's would only be called unknown.
             values.VERSION.read(node.value["version"], "version")
@@ -163,7 +178,15 @@ class _Layers:
 
     def policy(self, merged: Setting, credentials: Collection[str] = ()) -> Policy:
         """`credentials` are those of the presets' bindings that are wanted besides."""
-        return build_policy(merged, {*self.named, *credentials}, self.files, self.includes)
+        policy = build_policy(merged, {*self.named, *credentials}, self.files, self.includes)
+        lines: dict[str, str] = {}
+        for layer in sorted(self._layers, key=lambda each: each.settings.node.document.preset):
+            is_preset = layer.settings.node.document.preset
+            for key, source in _lines(layer.settings, ""):
+                # Whoever includes a preset asks for its hosts. The rest of it is only on offer.
+                if not is_preset or key in ("allow", "deny"):
+                    lines.setdefault(key, source)
+        return structs.replace(policy, written=Written(tuple(self._sources), lines))
 
     def _include(self, text: str, node: Node) -> _Layer:
         folder = node.document.folder
@@ -199,6 +222,9 @@ class _Layers:
             if (text := self._texts.given.get(key := str(path.absolute()))) is None:
                 data = self._read(path, f"{where}cannot read {document.name}")
                 text = decode_text(data, document.name)
+            else:
+                data = text.encode()
+            self._sources.append(SourceFile(key, hashlib.sha256(data).hexdigest(), document.preset))
             if not document.preset:
                 self._texts.used[key] = text
             self._open[real] = document.name
@@ -233,6 +259,23 @@ class _Layers:
         top = Node("", document)
         self._layers.append(_Layer(Setting({"allow": Setting(rules, top)}, top), set()))
         return self._layers[-1]
+
+
+def _lines(setting: Setting, key: str) -> Iterator[tuple[str, str]]:
+    """For `Policy.lines`. A rule has its own source."""
+    if isinstance(setting.value, dict):
+        for name, part in setting.value.items():
+            below = f"{key}.{name}" if key else name
+            yield below, part.node.source
+            yield from _lines(part, below)
+    elif isinstance(setting.value, list):
+        for item in setting.value:
+            if isinstance(item.value, dict):
+                yield from (
+                    _lines(item, key) if key not in _OF_RULES or "leaks" in item.value else ()
+                )
+            elif not isinstance(item.value, Rule):
+                yield f"{key}={item.value}", item.node.source
 
 
 def _entries(line: str) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
+from egress.policy.decision import Decision
 from egress.policy.hosts import PRIVATE_DOMAINS, domain_of, is_wildcard
 from egress.policy.model import AwsSettings, Binding, HostPattern, Policy, Rule
 from egress.policy.rules import covers
@@ -39,7 +40,7 @@ def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -
         if len(value) >= _SHORTEST_TOKEN:
             _refuse_token(policy, name, value.encode(errors="surrogateescape"), secrets or {})
     for way in ways_round(policy):
-        if not way.repository.allow_forge_api and _can_be_taken(way, policy):
+        if not way.repository.allow_forge_api and can_be_taken(way, policy):
             raise EgressError(
                 f"{way.rule.source}: {way.describe()} Narrow the rule's methods or paths, or add "
                 f"`forge_api: allow` to the git entry at {way.repository.source} if this is meant."
@@ -58,6 +59,7 @@ def _refuse_wide_aws(binding: Binding, rule: Rule) -> None:
 
 
 def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str, Secret]) -> None:
+    from egress.leaks.ceilings import terms_for
     from egress.leaks.tokens import standard_tokens  # Slow to import, and seldom needed.
 
     start = f"sandbox.env or --env would give the workload {name}"
@@ -68,7 +70,7 @@ def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str,
                 f"{name} its own entry under credentials, so that the workload gets a dummy."
             )
     for hit in standard_tokens().search(value):
-        if {hit.name, hit.fingerprint}.isdisjoint(policy.leaks.ignore):
+        if not terms_for(policy, Decision()).waives(hit):
             raise EgressError(
                 f"{start}, which holds a real token ({hit.name}). Move it to credentials, so that "
                 "the workload gets a dummy. If it is no secret, say so: "
@@ -76,7 +78,7 @@ def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str,
             )
 
 
-def _can_be_taken(way: WayRound, policy: Policy) -> bool:
+def can_be_taken(way: WayRound, policy: Policy) -> bool:
     """Not with no login, if the rule is `*` or the repository is public and only fetched."""
     if any(covers(rule, way.request) for each in policy.credentials for rule in each.hosts):
         return True

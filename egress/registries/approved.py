@@ -89,7 +89,10 @@ def _settle(claims: list[_Claim]) -> Route | None:
             continue
         try:
             if (route := claim()) is not None:
+                route.registry = registry.entry
                 return route
         except Refused as refused:
-            refusal = refusal or (ecosystem, Route(registry.refusal(refused.decision)))
+            route = Route(registry.refusal(refused.decision))
+            route.registry = registry.entry
+            refusal = refusal or (ecosystem, route)
     return refusal[1] if refusal else None

@@ -28,6 +28,8 @@ class Key(NamedTuple):
     """Discovery fills it in, so it tells of one machine and not of the user's intent."""
     summary: str | None = None
     """What `egress check` says of an entry that sets it."""
+    opens: bool = False
+    """When true it lets more out, so a ceiling can forbid it with `false`."""
 
 
 class Purl(NamedTuple):
@@ -106,10 +108,10 @@ class Ecosystem:
 
     def is_public(self, url: str) -> bool:
         """Whether it is the default registry, as far as this machine's clients can tell."""
-        return self._default is not None and self._default.rstrip("/") == url.rstrip("/")
+        return self.default is not None and self.default.rstrip("/") == url.rstrip("/")
 
     @cached_property
-    def _default(self) -> str | None:
+    def default(self) -> str | None:
         from egress.registries.machines import HostMachine
 
         return self.finder().default(HostMachine())

@@ -116,7 +116,7 @@ class IndexedRegistry(PackageRegistry):
 
     def route_elsewhere(self, request: Request, allowed: Decision) -> Route | None:
         server = server_of(request)
-        named = rules_naming_host(allowed)
+        named = [] if self.rules.has_a_ceiling else rules_naming_host(allowed)
         # A rule that names paths on this host is there for something other than the registry.
         ours = not any(rule.paths for rule in named) and (
             server in self._stores or server == server_of(self.base)

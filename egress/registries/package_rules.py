@@ -9,11 +9,15 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from egress.policy.ceiling import by_ceiling
 from egress.policy.decision import Decision, Reason
 from egress.policy.model import Pin, Registry
 from egress.policy.units import format_duration
 from egress.registries.hashes import algorithms_of
+
+_NO_FILES_HASH = "sha256:" + "0" * 64
 
 
 class Requirement(Struct, frozen=True):
@@ -54,9 +58,12 @@ class Objection(Struct, frozen=True):
     cause: str
     """Reads after the subject. It is the same for all the versions that one setting hides."""
     fix: str | None = None
+    ceiling: str | None = None
+    """The file of the ceiling that objects, if it is not the policy."""
 
     def decision(self) -> Decision:
-        return Decision(reason=self.reason, message=f"{self.subject} {self.cause}", fix=self.fix)
+        refusal = Decision(reason=self.reason, message=f"{self.subject} {self.cause}", fix=self.fix)
+        return by_ceiling(refusal, self.ceiling) if self.ceiling else refusal
 
 
 class PackageRules:
@@ -76,12 +83,25 @@ class PackageRules:
         self._pins: dict[str, dict[str, Pin]] = {}
         for pin in registry.pins or ():
             self._add(pin)
-        self.closed = (registry.packages, registry.pins, registry.lockfiles) != (None, None, ())
-        """Whether only the packages that the policy names may pass."""
-        self.names_packages = self.closed or bool(registry.deny)
-        self.approved_names = [*self._pins, *self._approved.names]
+        self._ceilings = ceilings = [type(self)(each, naming) for each in registry.ceilings]
+        self._closed = (registry.packages, registry.pins, registry.lockfiles) != (None, None, ())
+        self.closed: bool = self._closed or any(each.closed for each in ceilings)
+        """Whether only the packages that the policy or a ceiling names may pass."""
+        entries = (registry, *registry.ceilings)
+        self.names_packages: bool = self.closed or any(each.deny for each in entries)
+        self.needs_times: bool = any(each.min_age for each in entries)
+        self.has_a_ceiling: bool = any(e.names_packages or e.needs_times for e in ceilings)
+        """Whether one restricts its packages, so that no `allow` rule may make an exception."""
+        names_of = [[*self._pins, *self._approved.names], *(e.approved_names for e in ceilings)]
+        self.approved_names: list[str] = next(filter(None, names_of), [])
         # It is asked for each file of an index, and the search for a near miss is slow.
         self.against_name = lru_cache(maxsize=64)(self._against_name)
+
+    def _by_a_ceiling(self, ask: "Callable[[PackageRules], Objection | None]") -> Objection | None:
+        for rules in self._ceilings:
+            if objection := ask(rules):
+                return replace(objection, fix=None, ceiling=rules.entry.source)
+        return None
 
     def _add(self, pin: Pin) -> None:
         versions = self._pins.setdefault(self._naming.name(pin.name), {})
@@ -102,7 +122,8 @@ class PackageRules:
     def restricts(self, name: str) -> bool:
         """Whether any version of this package might be refused."""
         denied = self._denied.about(self._naming.name(name))
-        return bool(self.closed or denied or self.entry.min_age)
+        by_ceiling = any(rules.restricts(name) for rules in self._ceilings)
+        return bool(self.closed or denied or self.needs_times or by_ceiling)
 
     def against_scope(self, name: str) -> Objection | None:
         # Some registries ignore a scope's case.
@@ -120,16 +141,19 @@ class PackageRules:
     def mentions(self, name: str) -> bool:
         """Whether the policy itself spells this name, so that it carries nothing else."""
         name = self._naming.name(name)
+        if any(rules.mentions(name) for rules in self._ceilings):
+            return True
         return name in self._pins or name in self._approved.names or name in self._denied.names
 
     def _against_name(self, name: str) -> Objection | None:
-        if objection := self.against_scope(name):
+        objection = self._by_a_ceiling(lambda rules: rules.against_name(name))
+        if objection := objection or self.against_scope(name):
             return objection
         normal = self._naming.name(name)
         for entry in self._denied.about(normal):
             if entry.covers is None:
                 return self._denial(name, entry)
-        if not self.closed or normal in self._pins or self._approved.about(normal):
+        if not self._closed or normal in self._pins or self._approved.about(normal):
             return None
         cause = "is not approved" if self.entry.pins is None else f"is not in {self._lock}"
         if near := difflib.get_close_matches(normal, self.approved_names, n=1, cutoff=0.8):
@@ -139,7 +163,8 @@ class PackageRules:
         return Objection(Reason.PACKAGE_NOT_ALLOWED, name, cause, fix)
 
     def against_version(self, name: str, version: str) -> Objection | None:
-        if objection := self.against_name(name):
+        objection = self._by_a_ceiling(lambda rules: rules.against_version(name, version))
+        if objection := objection or self.against_name(name):
             return objection
         normal, subject = self._naming.name(name), f"{name} {version}"
         for entry in self._denied.about(normal):
@@ -152,12 +177,14 @@ class PackageRules:
             cause = f"is not in {self._lock}, which has {spelled}"
             return Objection(Reason.PACKAGE_NOT_ALLOWED, subject, cause)
         entries = self._approved.about(normal)
-        if not self.closed or any(_covers(entry, version, unreadable=False) for entry in entries):
+        if not self._closed or any(_covers(entry, version, unreadable=False) for entry in entries):
             return None
         cause = f"is not approved; {' or '.join(entry.text for entry in entries)} is"
         return Objection(Reason.PACKAGE_NOT_ALLOWED, subject, cause)
 
     def against_file(self, file: File) -> Objection | None:
+        if self._ceilings and (theirs := self._by_a_ceiling(lambda e: e.against_file(file))):
+            return theirs
         objection = self.against_version(file.name, file.version) or self.against_format(file)
         return objection or self._against_age(file)
 
@@ -184,8 +211,14 @@ class PackageRules:
         return Objection(Reason.PACKAGE_TOO_NEW, f"{file.name} {file.version}", cause, fix)
 
     def locked_hashes(self, file: File) -> tuple[str, ...]:
+        """The file must have one of them. Under a ceiling's lock file, one that both accept."""
         pin = self.pin_for(file.name, file.version)
-        return pin.hashes if pin and file.filename not in pin.unhashed else ()
+        hashes = pin.hashes if pin and file.filename not in pin.unhashed else ()
+        for theirs in filter(None, (rules.locked_hashes(file) for rules in self._ceilings)):
+            ours = algorithms_of(hashes)
+            both = (each for each in theirs if each in hashes or not algorithms_of((each,)) & ours)
+            hashes = tuple(both) or (_NO_FILES_HASH,)
+        return hashes
 
     def unhashed_notice(self, file: File) -> str | None:
         """Only for the first such file of a run: a lock file may have hundreds."""
@@ -201,6 +234,8 @@ class PackageRules:
 
     def against_hash(self, file: File) -> Objection | None:
         """When the index's own hash shows that the file is not the locked one."""
+        if objection := self._by_a_ceiling(lambda rules: rules.against_hash(file)):
+            return objection
         locked = self.locked_hashes(file)
         if not locked or set(locked) & set(file.hashes):
             return None

@@ -8,6 +8,7 @@ from typing import ClassVar
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
+from egress.policy.ceiling import CEILING_RULE
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.model import Registry, Rule
 from egress.policy.normalise import request_for
@@ -114,6 +115,8 @@ class PackageRegistry(ABC):
         return origin_of(request) == origin_of(self.base)
 
     def refusal(self, decision: Decision) -> Decision:
+        if decision.rule == CEILING_RULE:
+            return decision
         return replace(decision, rule=self.allowed.rule, source=self.allowed.source)
 
     def read_only(self, request: Request) -> Refused:

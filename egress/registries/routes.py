@@ -80,7 +80,8 @@ class IndexFilter(Download):
         self._hidden: dict[str, dict[str, None]] = {}
 
     def hide(self, what: str, objection: Objection) -> None:
-        self._hidden.setdefault(objection.cause, {})[what] = None
+        under = f", under the ceiling {objection.ceiling}" if objection.ceiling else ""
+        self._hidden.setdefault(objection.cause + under, {})[what] = None
 
     def notice(self) -> str | None:
         parts = []

@@ -1,9 +1,11 @@
 """The sections of a policy. Each protocol's module is imported only when a policy needs it."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from egress.policy.model import Policy
+from egress.policy.model import Policy, Registry
 from egress.policy.route import Section
+from egress.policy.rules import Rules
 from egress.registries import ecosystem_of
 
 if TYPE_CHECKING:
@@ -17,17 +19,26 @@ def sections_for(policy: Policy) -> tuple[Section, ...]:
         from egress.git.section import GitSection
 
         sections.append(GitSection(policy.git))
-    registries = [
-        ecosystem_of(entry.ecosystem).protocol()(entry, entry.url)
-        for entry in policy.registries
-        if entry.url
-    ]
-    if registries:
-        from egress.policy.rules import Rules
-        from egress.registries.approved import ApprovedRegistries
+    entries = policy.registries
+    if policy.ceilings:
+        from egress.registries.ceilings import with_bounds
 
-        sections.append(ApprovedRegistries(registries, Rules(policy.allow, ())))
+        entries = tuple(with_bounds(entry, policy.ceilings) for entry in entries)
+    if entries and (section := registries_section(entries, Rules(policy.allow, ()))):
+        sections.append(section)
     return tuple(sections)
+
+
+def registries_section(entries: Iterable[Registry], rules: Rules) -> Section | None:
+    """None if no entry has a URL."""
+    registries = [
+        ecosystem_of(entry.ecosystem).protocol()(entry, entry.url) for entry in entries if entry.url
+    ]
+    if not registries:
+        return None
+    from egress.registries.approved import ApprovedRegistries
+
+    return ApprovedRegistries(registries, rules)
 
 
 def client_mounts(policy: Policy) -> dict[str, str]:

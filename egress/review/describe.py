@@ -20,6 +20,7 @@ from egress.records import (
     FindingRecord,
     GrantRecord,
     PackageRecord,
+    PolicyFile,
     PushRecord,
     ResponseRecord,
     StartRecord,
@@ -112,7 +113,7 @@ def granted(grant: GrantRecord) -> str:
     return next(map(port, published_by(grant)), grant.rule)
 
 
-def addon(script: AddonScript | Cut) -> str:
+def hashed_file(script: AddonScript | PolicyFile | Cut) -> str:
     return script if isinstance(script, str) else f"{script.path} (sha256:{script.sha256})"
 
 
@@ -153,7 +154,8 @@ def _outcome(entry: Entry) -> str:
             return "listed" if record.listed else "not listed"
         case StartRecord():
             task = [f"task {record.task}"] if record.task else []
-            addons = [f"addon {addon(script)}" for script in record.addons]
+            addons = [f"addon {hashed_file(script)}" for script in record.addons]
+            addons += (f"ceiling {hashed_file(each)}" for each in record.ceilings)
             ports = [f"publish {port(each)}" for each in published_by(record)]
             run = f"{record.mode} run {record.run}"
             return ", ".join([run, *history(record), *task, *addons, *ports])

@@ -58,6 +58,8 @@ def _lines(digest: Digest) -> Iterator[str]:
     yield from _table("Granted", ("What", "How"), grants)
     addons = [(script.path, script.sha256) for script in uncut(run.start.addons)]
     yield from _table("Addons", ("Script", "SHA-256"), addons)
+    ceilings = [(each.path, each.sha256) for each in uncut(run.start.ceilings)]
+    yield from _table("Ceilings", ("File", "SHA-256"), ceilings)
 
 
 def _table(

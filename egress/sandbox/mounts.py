@@ -163,6 +163,9 @@ def _never_shown(
 def _never_changed(policy: Policy) -> Iterator[tuple[Path, str]]:
     for name in policy.files:
         yield Path(name), "the policy or a file that it reads"
+    for ceiling in policy.ceilings:
+        for name in ceiling.policy.files:
+            yield Path(name), "a ceiling or a file that it reads"
     for name in policy.upstream.ca:
         yield Path(name), "a certificate that the policy trusts"
     yield user_directory("XDG_CACHE_HOME", ".cache"), "Egress's cache"

@@ -53,6 +53,7 @@ class Choices(Struct, frozen=True, kw_only=True, omit_defaults=True):
     publish: tuple[str, ...] = ()
     limits: dict[str, str | float] = {}
     uplink: str | None = None
+    ceilings: tuple[str, ...] = ()
 
 
 class Remembered(Struct, frozen=True, kw_only=True):

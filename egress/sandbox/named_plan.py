@@ -50,7 +50,12 @@ def plan_named(name: str, given: Choices, **fields: Any) -> RunPlan:
             **{key: getattr(policy.sandbox, key) for key in FIXED},
         )
         return RunPlan(
-            policy=policy, uplink=choices.uplink, named=named, remembered=remembered, **fields
+            policy=policy,
+            ceilings=choices.ceilings,
+            uplink=choices.uplink,
+            named=named,
+            remembered=remembered,
+            **fields,
         )
     except BaseException:
         named.release()
@@ -85,6 +90,7 @@ def _absolute(given: Choices) -> Choices:
     return replace(
         given,
         policy=tuple(str(Path(path).absolute()) for path in given.policy),
+        ceilings=tuple(str(Path(path).absolute()) for path in given.ceilings),
         workspace=None if place is None else read_flag("workspace", {"workspace": place}).workspace,
         mounts=tuple(f"{m.source}:{m.target}:{'rw' if m.writable else 'ro'}" for m in mounts),
     )
@@ -102,6 +108,8 @@ def joined(given: Choices, before: Remembered | None) -> tuple[Choices, PolicyTe
         old, texts = replace(old, policy=(), mapping=None, allow=(), credentials=()), {}
     new = {key: value for key, value in asdict(given).items() if value != unset[key]}
     new |= {"env": old.env | given.env, "limits": old.limits | given.limits}
+    # No later start may drop a ceiling.
+    new["ceilings"] = tuple(dict.fromkeys(old.ceilings + given.ceilings))
     return replace(old, **new, **emptied), PolicyTexts(texts)
 
 

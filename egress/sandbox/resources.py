@@ -13,8 +13,9 @@ import msgspec
 from egress.audit.folder import RunFolder, writing_state
 from egress.errors import EgressError
 from egress.gateway.messages import ANSWER_SECONDS, Halted
+from egress.launch.ceilings import ready_to_start, refuse_in_sandbox
 from egress.notices import say
-from egress.policy.model import Policy, PublishedPort
+from egress.policy.model import Policy, PublishedPort, SandboxSettings
 from egress.records import Given, GrantRecord, HostRecord, RunOutcome, StartRecord
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.published_ports import PublishedPorts, WorkloadLoopback
@@ -51,6 +52,13 @@ class RunPlan:
     detached: bool = False
     """Whether the process that holds the run leaves its terminal."""
     setup_runs: tuple[str, ...] = ()
+    ceilings: Sequence[str] = ()
+    """Files that bound the policy, besides the machine's and the variable's."""
+
+    def __post_init__(self) -> None:
+        """Here, since images are fetched and folders are copied before the gateway is prepared."""
+        held = ready_to_start(self.policy, self.ceilings, in_sandbox=True)
+        object.__setattr__(self, "policy", held)
 
 
 def provide(root: Path, content: Mapping[str, bytes], mode: int = 0o644) -> None:
@@ -118,6 +126,7 @@ class Resources(ABC):
         return self.gateway_client.record(record)
 
     def publish(self, port: PublishedPort, user: str) -> None:
+        refuse_in_sandbox(self.plan.policy, SandboxSettings(publish=(port,)))
         grant = GrantRecord(action="publish", rule=str(port), user=user)
         self.published.add(port, lambda: self.record(grant))
 

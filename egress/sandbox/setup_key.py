@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from egress.policy.model import Policy, SandboxSettings
+from egress.policy.model import Policy, SandboxSettings, Written
 
 _PLACES = ("source", "lockfiles")
 """They say where something was written. A lock file's content is in `pins`."""
@@ -18,6 +18,7 @@ def setup_key(policy: Policy, steps: Sequence[str], base: str) -> str:
     given = policy.sandbox
     sandbox = SandboxSettings(host_ports=given.host_ports)
     rules = replace(policy, task=None, files=(), includes=(), addons=(), sandbox=sandbox)
+    rules = replace(rules, written=Written(), ceilings=())
     parts = [
         base,
         given.image is None,
@@ -25,6 +26,7 @@ def setup_key(policy: Policy, steps: Sequence[str], base: str) -> str:
         given.env,
         _without_places(msgspec.to_builtins(rules)),
         list(map(_digest_of_script, policy.addons)),
+        *([file.sha256 for file in each.policy.written.sources] for each in policy.ceilings),
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 

@@ -56,7 +56,8 @@ def _prompt_for(plan: RunPlan) -> Prompt | None:
     """`--ask` needs a terminal. A rule's `mcp.ask` uses one if there is one."""
     if plan.ask_seconds:
         return Prompt()
-    if any(rule.mcp and rule.mcp.ask for rule in plan.policy.allow):
+    policies = (plan.policy, *(ceiling.policy for ceiling in plan.policy.ceilings))
+    if any(rule.mcp and rule.mcp.ask for policy in policies for rule in policy.allow):
         with suppress(EgressError):
             return Prompt()
     return None

@@ -25,7 +25,9 @@ def meaning(policy):
 
     def strip(value):
         if isinstance(value, dict):
-            skipped = {"files", "includes", "source"} - ({"source"} if "target" in value else set())
+            skipped = {"files", "includes", "written"} | (
+                set() if "target" in value else {"source"}
+            )
             return {
                 k: list(v) if k == "env" else strip(v) for k, v in value.items() if k not in skipped
             }

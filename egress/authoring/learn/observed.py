@@ -12,6 +12,7 @@ from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, request_by_provider, request_in
 from egress.git.section import GitSection
 from egress.policy.addresses import is_public
+from egress.policy.ceiling import CEILING_RULE
 from egress.policy.hosts import parse_host
 from egress.policy.model import DOCKER_HOST, Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.request import Request
@@ -79,6 +80,7 @@ class Observed:
         self.leaks: Counter[str] = Counter()
         self.suspects: Counter[str] = Counter()
         self.refusals: Counter[str] = Counter()
+        self.past_ceiling: Counter[str] = Counter()
         self._git = GitSection(policy.git)
         pieces = _FirstPieces(entries(folder))
         # A push or a package is recorded before it is known how its request ended.
@@ -103,7 +105,9 @@ class Observed:
                 last = entry.response or record
                 fix = last.fix if isinstance(last, DecisionRecord | ResponseRecord) else None
                 what = f"{text.attempt(entry.attempt, query=False)} ({entry.reason})"
-                _note(self.refusals, f"{fix}  for {what}" if fix else what, entry.count)
+                by_ceiling = isinstance(record, DecisionRecord) and record.rule == CEILING_RULE
+                notes = self.past_ceiling if by_ceiling else self.refusals
+                _note(notes, f"{fix}  for {what}" if fix else what, entry.count)
             elif isinstance(entry, Decided) and entry.let_out:
                 if pieces.may_be_in(entry):
                     _note(self.suspects, text.attempt(entry.record, query=False), entry.count)

@@ -16,6 +16,7 @@ from egress.authoring.learn.includes import Includes, included_files, load_inclu
 from egress.authoring.learn.observed import Observed
 from egress.authoring.learn.sections import sections_for
 from egress.authoring.learn.text import Keys, beyond, block, comment, keys_of, with_short_paths
+from egress.ceilings.settings import without_ceilings
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
 from egress.policy.model import Origin, Policy, Registry, Rule
@@ -31,7 +32,7 @@ _HEAD = ("version", "task", "include")
 
 def learn(folder: RunFolder, place: Path | None = None) -> str:
     """`place` is the folder that the policy is for. Its paths are relative to that."""
-    policy, start = run_policy(folder), start_record(folder.log)
+    policy, start = without_ceilings(run_policy(folder)), start_record(folder.log)
     observed = Observed(folder, policy)
     place = (place or Path()).absolute()
     files = included_files(folder)
@@ -52,6 +53,7 @@ def learn(folder: RunFolder, place: Path | None = None) -> str:
         *_notes("Never proposed: these attempts had a finding.", observed.leaks),
         *_notes("Nor these, which may have carried a secret's first pieces.", observed.suspects),
         *_notes("Refused in the run, and still refused. Add any that you want.", observed.refusals),
+        *_notes("Refused by a ceiling. No line here would allow them.", observed.past_ceiling),
     ]
     return "\n".join(lines) + "\n"
 

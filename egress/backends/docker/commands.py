@@ -20,6 +20,7 @@ from egress.backends.docker.root_container import as_root
 from egress.backends.docker.workload import Workload
 from egress.errors import EgressError
 from egress.in_container.processes import MARKER
+from egress.launch.ceilings import refuse_in_sandbox
 from egress.policy.model import SandboxSettings
 from egress.records import ExecRecord, ExitRecord, FileRecord
 from egress.sandbox.commands import STDOUT, Command, Commands, FileError, Process, UnknownUser
@@ -119,6 +120,7 @@ class DockerCommands(Commands):
                 return self._read(path, LARGEST_ACCOUNTS, "0:0")
             return b""
 
+        refuse_in_sandbox(self._workload.plan.policy, SandboxSettings(user=user))
         try:
             account = choose_account(SandboxSettings(user=user), _LiveAccounts(read))
         except EgressError as error:

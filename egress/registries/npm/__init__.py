@@ -22,7 +22,13 @@ class Npm(Ecosystem):
 
     help = "For npm, Yarn and pnpm."
     keys = (
-        Key("audit", "truth", "Let `npm audit` through, scanned.", summary="audits are sent"),
+        Key(
+            "audit",
+            "truth",
+            "Let `npm audit` through, scanned.",
+            summary="audits are sent",
+            opens=True,
+        ),
         Key(
             "scopes",
             "texts",

@@ -124,7 +124,7 @@ class NpmRegistry(IndexedRegistry):
         url = self._usual_url(name, version)
         file = File(name, version, url.rpartition("/")[2], url)
         is_usual = key_of(request.url) == key_of(url)
-        if is_usual and not self.entry.min_age and self.rules.locked_hashes(file):
+        if is_usual and not self.rules.needs_times and self.rules.locked_hashes(file):
             return self.route_file(request, url, file)
         return super().route_unlisted(request, name, version)
 
@@ -149,7 +149,7 @@ class NpmRegistry(IndexedRegistry):
     def index_accept(self, request: Request) -> bytes:
         """Only the full document has publication times."""
         accepted = header(request.headers, b"accept") or b""
-        if self.entry.min_age or not (_ABBREVIATED in accepted or self.looked_up_by(request)):
+        if self.rules.needs_times or not (_ABBREVIATED in accepted or self.looked_up_by(request)):
             return b"application/json"
         return _ABBREVIATED + b", application/json;q=0.8"
 

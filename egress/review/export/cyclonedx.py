@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 from egress.records import DecisionRecord, EndRecord, PackageRecord, StartRecord, uncut
 from egress.registries import ecosystem_of
 from egress.review import text
-from egress.review.describe import addon
+from egress.review.describe import hashed_file
 from egress.review.entries import Decided, Entry, distinct, package_file
 from egress.version import __version__
 
@@ -45,6 +45,7 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             if run not in components[key]["properties"]:
                 components[key]["properties"].append(run)
     addons = dict.fromkeys(script for start in runs.values() for script in start.addons)
+    ceilings = dict.fromkeys(each for start in runs.values() for each in start.ceilings)
     tool = {"type": "application", "name": "Egress", "version": __version__}
     document: dict[str, Any] = {
         "bomFormat": "CycloneDX",
@@ -58,7 +59,8 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             "properties": [
                 *(_property("run", run) for run in runs),
                 *(_property(name, value) for name, value in _history(runs.values())),
-                *(_property("addon", addon(script)) for script in addons),
+                *(_property("addon", hashed_file(script)) for script in addons),
+                *(_property("ceiling", hashed_file(each)) for each in ceilings),
                 *(_property("unidentified-downloads-from", host) for host in unidentified),
             ],
         },

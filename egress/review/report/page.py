@@ -65,6 +65,7 @@ def write_report(digest: Digest, file: TextIO) -> None:
         "workload": describe.workload,
         "history": describe.history,
         "granted": describe.granted,
+        "hashed_file": describe.hashed_file,
         "span": describe.span,
         "ending": describe.ending,
         "moment": lambda time: time[:19].replace("T", " "),
@@ -131,7 +132,7 @@ def _access(run: DigestedRun) -> Access:
         "browser, outside the gateway"
         for port in run.verdict.published
     ]
-    grants, addons = start.grants, tuple(map(describe.addon, start.addons))
+    grants, addons = start.grants, tuple(map(describe.hashed_file, start.addons))
     if grants is None or start.mode != "sandbox":
         return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "", addons)
     read = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]

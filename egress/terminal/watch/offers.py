@@ -8,10 +8,11 @@ import yaml
 
 from egress.errors import EgressError
 from egress.gateway.secret_hosts import SECRET_HOST, SecretHosts
+from egress.policy.ceiling import CEILING_RULE
 from egress.policy.decision import Reason
 from egress.policy.model import Rule
 from egress.policyfile.load import policy_from, preset_names, preset_path
-from egress.records import CUT_MARK, MASK
+from egress.records import CUT_MARK, MASK, DecisionRecord
 from egress.review.entries import Entry
 from egress.terminal.watch.activity import fix_of
 
@@ -45,6 +46,8 @@ _WHY_NOT: dict[str | None, str] = {
 
 def rule_for(entry: Entry, secret_hosts: SecretHosts) -> Rule | str:
     """The rule that the refusal's own line of policy holds, or else why no grant is offered."""
+    if isinstance(entry.record, DecisionRecord) and entry.record.rule == CEILING_RULE:
+        return f"No grant lifts the ceiling {entry.record.source}."
     if entry.reason not in _BY_A_RULE:
         return _WHY_NOT.get(entry.reason, "No grant lifts this: no rule is missing.")
     if entry.findings or entry.host in secret_hosts:

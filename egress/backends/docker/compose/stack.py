@@ -41,7 +41,8 @@ from egress.backends.docker.resources import DockerResources
 from egress.backends.docker.system_files import TrustStores, additions, bundles, trust_stores
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
-from egress.policy.model import Mount
+from egress.launch.ceilings import refuse_in_sandbox
+from egress.policy.model import Mount, SandboxSettings
 from egress.records import Given, StartRecord
 from egress.registries.sections import client_mounts
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
@@ -137,6 +138,15 @@ class Stack(DockerResources):
             volumes = read_volumes(self._project, settings)
             check_volumes(self.engine, self._project, volumes, policy, self.plan.run_dir)
             image = self._image(images, name, settings)
+            asked = SandboxSettings(
+                image=None
+                if settings.get("image") == OWN_IMAGE and not settings.get("build")
+                else image,
+                user=str(settings.get("user") or "") or None,
+                mounts=volumes.binds + volumes.files,
+                env={key: str(value) for key, value in (settings.get("environment") or {}).items()},
+            )
+            refuse_in_sandbox(policy, asked)
             content = ImageContent(self.engine, images.fetch(image), self.run_lock.labels("image"))
             wishes = replace(
                 policy.sandbox,

@@ -1,0 +1,52 @@
+"""What a ceiling leaves of an `allow` rule, for `approve` and `check`."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from msgspec.structs import replace
+
+from egress.ceilings.bound import Bound
+from egress.ceilings.samples import requests_under
+from egress.policy.decision import Decision, Refused
+from egress.policy.hosts import pattern_covers, patterns_overlap
+from egress.policy.model import Rule
+from egress.policy.request import Request
+from egress.policy.route import Route
+from egress.policy.rules import covers
+
+
+def refusal_under(bound: Bound, rule: Rule) -> Decision | None:
+    """The ceiling's refusal of something that the rule allows, if there is any."""
+    requests = _requests(rule, bound.ceiling.policy.deny)
+    return next(filter(None, (_refusal(bound, rule, each) for each in requests)), None)
+
+
+def leaves_any_of(bound: Bound, rule: Rule) -> bool:
+    hosts = (host for host, port in bound.origins if port == rule.port)
+    if rule.protocol in ("https", "http") and any(pattern_covers(rule.host, h) for h in hosts):
+        return True
+    return not all(_refusal(bound, rule, each) for each in _requests(rule, bound.allow))
+
+
+def _requests(rule: Rule, others: tuple[Rule, ...]) -> Iterator[Request]:
+    """The rule's own samples, and those of the parts that it shares with any of `others`."""
+    yield from requests_under(rule)
+    as_read = replace(rule, protocol="http" if rule.protocol == "http" else "https")
+    for other in (each for each in others if patterns_overlap(each.host, rule.host)):
+        choices = (
+            {getattr(rule, key), getattr(other, key)} for key in ("host", "methods", "paths")
+        )
+        for host, methods, paths in product(*map(sorted, choices)):
+            mixed = replace(rule, host=host, methods=methods, paths=paths)
+            yield from (each for each in requests_under(mixed) if covers(as_read, each))
+
+
+def _refusal(bound: Bound, rule: Rule, request: Request) -> Decision | None:
+    try:
+        if rule.protocol in ("tcp", "tls"):
+            bound.connection(request.host, request.port, rule.protocol)
+        else:
+            bound.request(request, Route(Decision()))
+    except Refused as refused:
+        return refused.decision
+    return None

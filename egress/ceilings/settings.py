@@ -1,0 +1,72 @@
+"""The settings in which a ceiling narrows a policy before the run, and refuses nothing."""
+
+from msgspec.structs import asdict, replace
+
+from egress.policy.model import Binding, Ceiling, Leaks, Limits, Origin, Policy, SandboxSettings
+
+
+def narrowed(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Policy:
+    """The policy under these ceilings. Doing it again changes nothing."""
+    for ceiling in ceilings:
+        policy = replace(
+            policy,
+            credentials=tuple(_binding(each, ceiling) for each in policy.credentials),
+            leaks=_leaks(policy.leaks, ceiling.policy.leaks),
+            sandbox=_sandbox(policy.sandbox, ceiling),
+        )
+    return replace(policy, ceilings=ceilings)
+
+
+def without_ceilings(policy: Policy) -> Policy:
+    """Also without the patterns and the protected data that they added."""
+    leaks = policy.leaks
+    for own in (ceiling.policy.leaks for ceiling in policy.ceilings):
+        leaks = replace(
+            leaks,
+            protect=tuple(origin for origin in leaks.protect if origin not in own.protect),
+            patterns={n: r for n, r in leaks.patterns.items() if r not in own.patterns.values()},
+        )
+    return replace(policy, leaks=leaks, ceilings=())
+
+
+def _binding(binding: Binding, ceiling: Ceiling) -> Binding:
+    kind = binding.kind
+    if kind:
+        origins = {key: each for key, each in asdict(kind).items() if isinstance(each, Origin)}
+        kind = replace(kind, **{key: _origin(each, ceiling) for key, each in origins.items()})
+    return replace(binding, origin=_origin(binding.origin, ceiling), kind=kind)
+
+
+def _origin(origin: Origin, ceiling: Ceiling) -> Origin:
+    """A command runs in the ceiling's folder: `./token.sh` is another program elsewhere."""
+    listed = (each for binding in ceiling.policy.credentials for each in binding.origins)
+    same = [each for each in listed if (each.kind, each.value) == (origin.kind, origin.value)]
+    return origin if origin in same or not same else same[0]
+
+
+def _leaks(leaks: Leaks, own: Leaks) -> Leaks:
+    """Of two patterns with one name, the ceiling's gets a number, so that both are looked for."""
+    patterns = dict(leaks.patterns)
+    for name, regex in own.patterns.items():
+        names = (name, *(f"{name}-{number}" for number in range(2, len(patterns) + 3)))
+        patterns[next(each for each in names if patterns.get(each, regex) == regex)] = regex
+    protect = tuple(dict.fromkeys(leaks.protect + own.protect))
+    return replace(leaks, protect=protect, patterns=patterns)
+
+
+def _sandbox(given: SandboxSettings, ceiling: Ceiling) -> SandboxSettings:
+    most = ceiling.policy.sandbox
+    limits = {
+        key: min(value, getattr(most.limits, key))
+        if ceiling.sets(f"sandbox.limits.{key}")
+        else value
+        for key, value in asdict(given.limits).items()
+    }
+    bounds_keep = ceiling.sets("sandbox.files.keep")
+    return replace(
+        given,
+        limits=Limits(**limits),
+        ignored="skip" if most.ignored == "skip" else given.ignored,
+        keep=tuple(glob for glob in given.keep if glob in most.keep or not bounds_keep),
+        hide=tuple(dict.fromkeys(given.hide + most.hide)),
+    )

@@ -1,0 +1,127 @@
+"""Reading a ceiling's file, and keeping a run's ceilings in its policy.yaml."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from egress.errors import EgressError
+from egress.policy.model import Ceiling, HostedTool, Policy, Registry, Rule, SourceFile, Written
+from egress.policyfile.dump import CEILING, CEILING_LINE
+from egress.policyfile.load import load_checked, load_preset, policy_at, preset_names
+from egress.policyfile.nodes import Document, Node, parse_yaml
+from egress.registries import ecosystem_of
+from egress.registries.discovery import find_registries
+
+NO_BOUND = ("version", "task", "include")
+_MEAN_NOTHING_EMPTY = ("leaks", "models", "sandbox", "sandbox.limits", "sandbox.files")
+
+
+def load_ceiling(path: Path) -> Ceiling:
+    """Raises EgressError for anything that could leave a run with fewer bounds than were meant."""
+    try:
+        policy = load_checked(path, _refuse_unfinished)
+        locks = dict.fromkeys(lock for entry in policy.registries for lock in entry.lockfiles)
+        sources = (*policy.written.sources, *map(_hashed, locks))
+        policy = replace(policy, written=Written(sources, policy.lines))
+        for entry in policy.registries:
+            if entry.scopes and not entry.url:
+                raise EgressError(f"{entry.source}: in a ceiling, `scopes` needs the `url`.")
+    except (EgressError, OSError) as error:
+        raise EgressError(f"the ceiling {path} cannot be used: {error}") from None
+    unnamed = [entry for entry in policy.registries if not entry.url]
+    usual = tuple(found for entry in unnamed for found in _usual(entry.ecosystem))
+    defaults = (e.url for e in usual if e.url and ecosystem_of(e.ecosystem).is_public(e.url))
+    return _ceiling(str(path), policy, usual, tuple(defaults))
+
+
+def ceilings_in(text: str) -> tuple[Ceiling, ...]:
+    """Those that `dump_policy` wrote into a run's policy.yaml."""
+    ceilings = []
+    for part in text.split(f"\n{CEILING}")[1:]:
+        first, *lines = part.split("\n")
+        head = json.loads(first)
+        content = "\n".join(line.removeprefix(CEILING_LINE) for line in lines)
+        policy = policy_at(parse_yaml(content, Document(head["path"], Path("/"))))
+        policy = replace(policy, written=Written(lines=dict.fromkeys(head["keys"], head["path"])))
+        usual = tuple(Registry(ecosystem=name, url=url) for name, url in head["usual"])
+        ceilings.append(_ceiling(head["path"], policy, usual, tuple(head["defaults"])))
+    return tuple(ceilings)
+
+
+def _ceiling(
+    path: str, policy: Policy, usual: tuple[Registry, ...], defaults: tuple[str, ...]
+) -> Ceiling:
+    models = replace(policy.models, source=path, is_ceilings=True)
+    if "models.hosted_tools" not in policy.lines:
+        models = replace(models, hosted_tools=(HostedTool("*"),))
+    return Ceiling(
+        path=path,
+        policy=replace(policy, models=models),
+        model_rules=_model_rules() if policy.lines.keys() & {"models", "allow", "deny"} else (),
+        usual_registries=usual,
+        default_registries=defaults,
+    )
+
+
+def _hashed(path: str) -> SourceFile:
+    with Path(path).open("rb") as file:
+        return SourceFile(path, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+@cache
+def _model_rules() -> tuple[Rule, ...]:
+    rules = (rule for name in preset_names() for rule in load_preset(name).allow if rule.api)
+    return tuple(dict.fromkeys(replace(rule, methods=(), paths=()) for rule in rules))
+
+
+def _usual(name: str) -> Iterator[Registry]:
+    """The registry that this machine's client uses, and the one that it would use by default."""
+    with suppress(EgressError):
+        found = find_registries(Policy(registries=(Registry(ecosystem=name),)), None)[0].registries
+        yield from (Registry(ecosystem=name, url=each.url) for each in found)
+    if default := ecosystem_of(name).default:
+        yield Registry(ecosystem=name, url=default.rstrip("/") + "/")
+
+
+def _refuse_unfinished(root: Node) -> None:
+    """A file that was emptied or cut off is often still a valid policy, with fewer bounds."""
+    if root.blank or (isinstance(root.value, dict) and root.value and _says_nothing(root.value)):
+        raise root.error("it sets no bound. Was the file emptied or cut off?")
+    for key, node in _keys(root, ""):
+        is_free = key.startswith(("sandbox.env.", "credentials.", "registries."))
+        if node.blank and not (is_free and key.count(".") == 1 + key.startswith("sandbox")):
+            raise _no_value(key, node)
+        if node.value == {} and key in _MEAN_NOTHING_EMPTY:
+            raise node.error(f"an empty {key} sets no bound. Give it a key, or remove it.")
+    key, last = "", root
+    while last.value and isinstance(last.value, dict | list):
+        key, last = (
+            [*last.value.items()][-1] if isinstance(last.value, dict) else (key, last.value[-1])
+        )
+    if last.blank:
+        raise _no_value(key, last)
+
+
+def _says_nothing(keys: dict[str, Node]) -> bool:
+    return keys.keys() <= set(NO_BOUND) and not ("include" in keys and keys["include"].value)
+
+
+def _keys(node: Node, above: str) -> Iterator[tuple[str, Node]]:
+    if isinstance(node.value, dict):
+        for name, each in node.value.items():
+            yield above + name, each
+            yield from _keys(each, f"{above}{name}.")
+    elif isinstance(node.value, list):
+        for each in node.value:
+            yield from _keys(each, above)
+
+
+def _no_value(key: str, node: Node) -> EgressError:
+    return node.error(
+        f"{key} ends with no value. Was the file cut off? If it is meant, write [] or {{}}."
+    )
