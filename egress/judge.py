@@ -27,8 +27,14 @@ class Judge:
         self._models = policy.models
         self._ecosystems = set(policy.by_ecosystem())
         self._sections = sections_for(policy)
+        self._pull_requests = None
+        if policy.git:
+            from egress.calls.pull_requests.section import PullRequestSection
+
+            self._pull_requests = PullRequestSection(policy)
+        self._every_section = (*self._sections, *filter(None, [self._pull_requests]))
         self.origins = frozenset(
-            (origin.host, origin.port) for section in self._sections for origin in section.origins()
+            (origin.host, origin.port) for each in self._every_section for origin in each.origins()
         )
         self.ceilings = None
         if policy.ceilings:
@@ -74,9 +80,12 @@ class Judge:
             except Refused as refused:
                 return Route(refused.decision)
         decision = (Rules([only], ()) if only else self._rules).decide(request)
-        if decision.allowed:
-            return self._allowed_by_rule(request, decision)
-        for section in self._sections:
+        route = self._allowed_by_rule(request, decision) if decision.allowed else None
+        if self._pull_requests:
+            route = self._pull_requests.route(request, route) or route
+        if route:
+            return route
+        for section in self._every_section:
             decision = section.advised(request, decision)
         from egress.registries.advice import with_registry_advice  # Only a refusal needs it.
 

@@ -59,6 +59,8 @@ class Exchange:
     ) -> None:
         """With `refusal` or `broken_off` it has ended already, and is only scanned and recorded."""
         request, fault = normalise(client.request)
+        if run.unused_logins and not fault:
+            request = run.unused_logins.taken_from(request)
         self.request = request = request if fault else run.judge.unaliased(request)
         self._fault = refusal or fault
         self._came_broken_off = broken_off

@@ -36,6 +36,11 @@ class RunState:
         self.judge = Judge(policy)
         self.vault = Vault(policy.credentials, launch.secrets, launch.dummies, launch.minted)
         self.token_saver = TokenSaver(notify, wanted=launch.minted is not None)
+        self.unused_logins = None
+        if any(entry.pull_requests for entry in policy.git):
+            from egress.calls.pull_requests.logins import UnusedLogins  # Few runs need it.
+
+            self.unused_logins = UnusedLogins(policy, self.vault)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
         self.renewals = Renewals(policy.credentials, notify)
         self.budgets = Budgets()

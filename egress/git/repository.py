@@ -44,6 +44,10 @@ class ListedRepository:
                 f"{repository.url} does not name a repository: "
                 "write it like https://git.example.com/acme/shop"
             )
+        if repository.pull_requests and not any(map(_names_branches, repository.push)):
+            raise ValueError(
+                "pull_requests needs the branches that they may come from: add `push: [agent/*]`"
+            )
         self._patterns = {
             right: [_pattern(text) for text in getattr(repository, right)] for right in RIGHTS
         }
@@ -56,8 +60,14 @@ class ListedRepository:
         keys |= {right: getattr(repository, right) for right in RIGHTS}
         keys["leaks"] = {"ignore": repository.ignore} if repository.ignore else {}
         keys["forge_api"] = "allow" if repository.allow_forge_api else ""
+        keys["pull_requests"] = repository.pull_requests
         keys |= {"credential": repository.credential or "", "addresses": repository.addresses}
         return flow({key: value for key, value in keys.items() if value})
+
+    def exactness(self) -> tuple[bool, int, str, str]:
+        """Sorts the most exact entry first."""
+        repository = self.repository
+        return "*" in self.name, -len(self.name), repository.url, repository.credential or ""
 
     def spell(self, path: str) -> str | None:
         """`path` as the policy spells it, or None if it is not this repository.
@@ -92,6 +102,15 @@ class Listing:
         self.path = spelled[used[0]]
         self.url = structs.replace(request, path=without_suffix(self.path), query="").url
         self.decision = Decision(rule=used[0].text, source=repositories[0].source)
+        self.pull_requests = next(
+            (
+                Decision(rule=entry.text, source=entry.repository.source)
+                for entry in used
+                if entry.repository.pull_requests
+            ),
+            None,
+        )
+        """The decision of the entry that allows them, if one does."""
         self.credential = next((each.credential for each in repositories if each.credential), None)
         self.addresses = tuple(address for each in repositories for address in each.addresses)
         self.ignore = tuple(waiver for entry in spelled for waiver in entry.repository.ignore)
@@ -185,6 +204,10 @@ def _pattern(text: str) -> str:
             f"{text!r} is not a ref: write a branch like agent/*, or a full name like refs/tags/v*"
         )
     return full
+
+
+def _names_branches(text: str) -> bool:
+    return not text.startswith("refs/") or text.startswith((BRANCHES, "refs/*"))
 
 
 def _folded(folder: str) -> list[str]:

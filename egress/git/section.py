@@ -55,7 +55,7 @@ class GitSection(Section):
         self._created = CreatedRefs()
         self._offers = Offers()
         # The most exact entry comes first, whatever the policy's order.
-        for entry in sorted(map(ListedRepository, repositories), key=_exactness):
+        for entry in sorted(map(ListedRepository, repositories), key=ListedRepository.exactness):
             self._by_host.setdefault(entry.origin.host, []).append(entry)
 
     def route(self, request: Request) -> Route | None:
@@ -156,11 +156,6 @@ def _is_git(request: Request, entries: list[ListedRepository]) -> bool:
         if _GIT_PATH.search(path) or (path.endswith("/head") and path.count("/") in depths):
             return True
     return False
-
-
-def _exactness(entry: ListedRepository) -> tuple[bool, int, str, str]:
-    repository = entry.repository
-    return "*" in entry.name, -len(entry.name), repository.url, repository.credential or ""
 
 
 def _refused(

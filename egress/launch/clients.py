@@ -126,7 +126,12 @@ def _section_settings(policy: Policy, folder: str) -> list[ClientSettings]:
         return []
     from egress.registries.sections import sections_for  # Slow to import, and seldom needed.
 
-    return [section.client_settings(folder) for section in sections_for(policy)]
+    sections = sections_for(policy)
+    if any(entry.pull_requests for entry in policy.git):
+        from egress.calls.pull_requests.section import PullRequestSection
+
+        sections += (PullRequestSection(policy),)
+    return [section.client_settings(folder) for section in sections]
 
 
 def _java_trust_store(pem: str) -> bytes:
