@@ -56,6 +56,7 @@ def _reach(policy: Policy, asks: bool) -> Iterator[str]:
     for entry in policy.git:
         changes = {"push": entry.push, "force": entry.force, "delete": entry.delete}
         may = ["fetch", *(f"{verb} {' '.join(refs)}" for verb, refs in changes.items() if refs)]
+        may += ["pull requests"] * entry.pull_requests
         yield f"{entry.url} ({', '.join(may)})"
     yield from (f"this machine's port {port}" for port in policy.sandbox.host_ports)
     if asks:

@@ -219,6 +219,7 @@ def _repository(repository: Repository) -> str:
         f"push to {', '.join(repository.push)}" if repository.push else "",
         f"rewrite {', '.join(repository.force)}" if repository.force else "",
         f"delete {', '.join(repository.delete)}" if repository.delete else "",
+        "open and update its own pull requests" if repository.pull_requests else "",
         f"ignore {', '.join(repository.ignore)}" if repository.ignore else "",
         "the forge's API may write to it" if repository.allow_forge_api else "",
     ]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.calls.checks import decide_on_body
+from egress.calls.pull_requests.route import CallRoute
 from egress.errors import EgressError
 from egress.gateway.vetting import first_allowed, proxy_for, vet_pin
 from egress.judge import Judge
@@ -319,6 +320,9 @@ def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[s
         yield f"A run fetches the registry's index first: {proviso}"
     if route.reads_body:
         yield "The final answer depends on the request's body, such as the refs of a push."
+    if isinstance(route, CallRoute) and route.listing and route.call.reads_body:
+        branches = ", ".join(dict.fromkeys(route.listing.named("push")))
+        yield f"Under pull_requests, only one from {branches} may be opened or updated."
     terms = terms_for(policy, route.decision)
     if terms.action != "block":
         yield f"The action on a leak here is {terms.action}."

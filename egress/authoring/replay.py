@@ -14,7 +14,9 @@ from msgspec import Struct, field, structs
 from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.authoring.replay_calls import BY_NAME, BodyRules, refusal_of_urls
+from egress.authoring.replay_pull_requests import BRANCH, PullRequestRights, was_the_entrys
 from egress.calls.checks import Context
+from egress.calls.pull_requests.route import CallRoute
 from egress.ceilings.settings import narrowed
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
@@ -201,6 +203,7 @@ class Rejudge:
         self._old_judge, self._judge = Judge(old), Judge(new)
         self._same_git = _unsourced(old.git) == _unsourced(new.git)
         self._same_refs = _unwaived(old.git) == _unwaived(new.git)
+        self._pull_requests = PullRequestRights(old, new)
         self._same_registries: set[str] = set()
         self._other_packages: dict[str, list[PackageRules]] = {}
         """By `rule`, for the registries that differ only in `packages`."""
@@ -242,18 +245,42 @@ class Rejudge:
             masked = entry.findings and entry.refused
             return past(entry) if masked else unknown("details that the log does not have")
         old, new = routes
-        if request and _was_offered(record, request, old):
+        if request and not isinstance(old, CallRoute) and _was_offered(record, request, old):
             return self._lfs_transfer(entry, request, new)
         if request and is_lfs_transfer(request) and new.decision.reason == Reason.PATH_NOT_ALLOWED:
             new = self._route_of_its_batch(request) or new
-        ruling = self._by_rules(entry, old, new, brought)
-        if ruling.decision == "allow" and request and new.decision.matched:
-            ruling = self._by_body(entry, request, old, brought)
+        if isinstance(new, CallRoute):
+            ruling = self._by_pull_requests(entry, old, new, brought)
+        else:
+            ruling = self._by_rules_and_body(entry, request, old, new, brought)
         if ruling.decision == "allow":
             ruling = self._after_rules(entry, old, new)
         if ruling.decision != "deny" and (entry.findings or entry.ignored):
             ruling = self._by_findings(entry, old, new, ruling)
         return ruling
+
+    def _by_rules_and_body(
+        self, entry: Decided, request: Request | None, old: Route, new: Route, brought: Brought
+    ) -> Ruling:
+        ruling = self._by_rules(entry, old, new, brought)
+        if ruling.decision != "allow" or not (request and new.decision.matched):
+            return ruling
+        if new.checks and was_the_entrys(entry):
+            return unknown(_REST_OF_THE_BODY)
+        return self._by_body(entry, request, old, brought)
+
+    def _by_pull_requests(
+        self, entry: Decided, old: Route, new: CallRoute, brought: Brought
+    ) -> Ruling:
+        """It passes if its entry allows it, or else an `allow` rule."""
+        if allowed := self._pull_requests.allow(entry, old, new):
+            return Ruling("allow")
+        ruling = past(entry) if entry.refused else Ruling("deny", Reason.OPERATION_NOT_ALLOWED)
+        had = old.by_rule if isinstance(old, CallRoute) else None
+        same_rules = had and new.by_rule and _matched(had) == _matched(new.by_rule)
+        if new.by_rule and not (same_rules and was_the_entrys(entry)):
+            ruling = self._by_rules_and_body(entry, new.call.request, old, new.by_rule, brought)
+        return unknown(BRANCH) if allowed is None and ruling.decision == "deny" else ruling
 
     def _lfs_transfer(self, entry: Decided, request: Request, new: Route) -> Ruling:
         """Its URL came in the answer to a batch call, which is not on record."""
@@ -374,7 +401,7 @@ class Rejudge:
             return past(entry) if same else unknown(_REST_OF_THE_BODY)
         if record.decision == "deny" and by_headers and old.decision.allowed:
             # Refused for something in its headers, such as a method override.
-            same = [r.text for r in old.decision.matched] == [r.text for r in new.decision.matched]
+            same = _matched(old) == _matched(new)
             return past(entry) if same else unknown("its headers, which are not on record")
         if self._is_out_of_bounds(record, new):
             return Ruling("deny", Reason.PRIVATE_ADDRESS)
@@ -549,6 +576,10 @@ def _waivers(policy: Policy, route: Route) -> set[str]:
 
 def _texts(policy: Policy) -> list[set[str]]:
     return [{rule.text for rule in rules} for rules in (policy.allow, policy.deny)]
+
+
+def _matched(route: Route) -> list[str]:
+    return [rule.text for rule in route.decision.matched]
 
 
 def _issuers(route: Route) -> set[str]:

@@ -44,7 +44,7 @@ class ListedRepository:
                 f"{repository.url} does not name a repository: "
                 "write it like https://git.example.com/acme/shop"
             )
-        if repository.pull_requests and not any(map(_names_branches, repository.push)):
+        if repository.pull_requests and not any(map(names_branches, repository.push)):
             raise ValueError(
                 "pull_requests needs the branches that they may come from: add `push: [agent/*]`"
             )
@@ -206,7 +206,7 @@ def _pattern(text: str) -> str:
     return full
 
 
-def _names_branches(text: str) -> bool:
+def names_branches(text: str) -> bool:
     return not text.startswith("refs/") or text.startswith((BRANCHES, "refs/*"))
 
 

@@ -8,11 +8,14 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.calls.graphql.rules import refusal_of
+from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
 from egress.policy.hosts import is_address
 from egress.policy.model import Host, Policy, Repository, Rule
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
 from egress.policy.rules import Rules, can_write
+from egress.records import Call
 
 _REPOSITORY_WRITES = (
     "PUT contents/README.md",
@@ -69,13 +72,25 @@ def ways_round(policy: Policy) -> Iterator[WayRound]:
     writers = [rule for rule in policy.allow if can_write(rule)] if policy.git else []
     if not writers:
         return
-    rules = Rules(writers, policy.deny)
+    rules, every_rule = Rules(writers, policy.deny), Rules(policy.allow, ())
     paths = " ".join(path for rule in writers for path in rule.paths)
     ids = ["1", *re.findall(r"/(?:projects|repositories)/([0-9]+)", paths)[:100]]
     for repository in policy.git:
         for request in _writes(repository, ids, paths):
-            for rule in () if rules.denial(request) else rules.decide(request).matched:
-                yield WayRound(rule, repository, request)
+            if not (rules.denial(request) or _is_held_back(request, every_rule)):
+                for rule in rules.decide(request).matched:
+                    yield WayRound(rule, repository, request)
+
+
+def _is_held_back(request: Request, rules: Rules) -> bool:
+    """Whether conditions on the body leave no write. They hold for a wider rule too."""
+    if not (conditions := [rule for rule in rules.on_the_body(request) if rule.graphql]):
+        return False
+    if not request.path.endswith("/graphql"):
+        # A REST API would ignore the `query` that gets a body past such a rule.
+        return False
+    calls = (Call("graphql", operation=name, kind="mutation") for name in WRITE_TO_A_BRANCH)
+    return all(refusal_of(call, conditions) for call in calls)
 
 
 def _writes(repository: Repository, ids: list[str], allowed_paths: str) -> Iterator[Request]:

@@ -42,8 +42,10 @@ def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -
     for way in ways_round(policy):
         if not way.repository.allow_forge_api and can_be_taken(way, policy):
             raise EgressError(
-                f"{way.rule.source}: {way.describe()} Narrow the rule's methods or paths, or add "
-                f"`forge_api: allow` to the git entry at {way.repository.source} if this is meant."
+                f"{way.rule.source}: {way.describe()} Narrow the rule's methods, paths or "
+                "mutations. To open pull requests, no rule is needed: add `pull_requests: true` to "
+                f"the git entry at {way.repository.source}. If any write is meant, add "
+                "`forge_api: allow` there."
             )
 
 

@@ -243,8 +243,8 @@ def test_opening_a_pull_request_opens_no_more_of_the_api(project):
     pushed(run, "refs/heads/x")
     run.allowed("git.test", "/api/v1/repos/a/shop/pulls", **POST)
     keys = learned(run)
-    assert keys["allow"][0]["paths"] == ["/api/v1/repos/a/shop/pulls"]
-    assert keys["git"] == [{"repo": SHOP, "push": ["x"]}]
+    assert "allow" not in keys
+    assert keys["git"] == [{"repo": SHOP, "push": ["x"], "pull_requests": True}]
 
 
 def test_another_folders_run_is_never_taken(project, tmp_path):

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from egress.authoring.learn.observed import Observed
 from egress.authoring.recorded import Pushed
-from egress.git.repository import ListedRepository, Right, is_ref, short_ref
+from egress.git.repository import ListedRepository, Right, is_ref, names_branches, short_ref
 from egress.judge import Judge
 from egress.policy.model import Policy, Repository
 from egress.policy.normalise import request_for
@@ -25,13 +25,18 @@ def used_repositories(observed: Observed, entries: Iterable[Repository]) -> Iter
         judge = Judge(Policy(git=(repository,)))
         served = [request for request in observed.git if judge.route(request).decision.allowed]
         pushed = [each for each in observed.pushed if _covers(repository, each.repo)]
+        opened = ListedRepository(repository).text in observed.pull_requests
         # An entry may only add `force` or a waiver to another's.
-        if served or pushed:
+        if served or pushed or opened:
             writes = (
                 any(map(_writes, served))
                 or ListedRepository(repository).text in observed.lfs_uploaders
             )
-            yield _narrowed(repository, pushed, writes=writes)
+            used = _narrowed(repository, pushed, writes=writes)
+            # The log does not name a pull request's branch, which an earlier run may have pushed.
+            keeps_push = opened and not any(map(names_branches, used.push))
+            push = repository.push if keeps_push else used.push
+            yield structs.replace(used, push=push, pull_requests=opened)
 
 
 def recognised_repositories(

@@ -10,6 +10,7 @@ from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, request_by_provider, request_in
+from egress.calls.pull_requests.route import API
 from egress.git.section import GitSection
 from egress.policy.addresses import is_public
 from egress.policy.ceiling import CEILING_RULE
@@ -75,6 +76,8 @@ class Observed:
         self.pushed: set[Pushed] = set()
         self.lfs_uploaders: set[str | None] = set()
         """The `rule` of each entry of `git` that let an LFS object out."""
+        self.pull_requests: set[str | None] = set()
+        """The `rule` of each entry of `git` that let a request to its forge's API out."""
         self.tainted: set[Request] = set()
         self.tainted_hosts: set[str | None] = set()
         self.leaks: Counter[str] = Counter()
@@ -153,6 +156,9 @@ class Observed:
             self.registries.setdefault(record.rule, set()).update(
                 [request] if request and answered else []
             )
+            return
+        if any(call.api == API for call in calls):
+            self.pull_requests.add(record.rule)
             return
         if request and (by_git_entry(record) or self._git.route(request)):
             self.git.add(request)

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from egress.authoring.learn.git import recognised_repositories, used_repositories
 from egress.authoring.learn.observed import Endpoint, Observed
+from egress.authoring.learn.pull_requests import needs_a_rule, with_pull_requests
 from egress.authoring.recorded import is_lfs_transfer
 from egress.judge import Judge
 from egress.policy.decision import Reason
@@ -34,6 +35,8 @@ def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy
     answered = [request for visits in observed.endpoints.values() for request in visits.answered]
     answered.sort(key=lambda request: request.url)
     sections = _with_recognised(observed, answered, used, policy)
+    keyed = (e if e in given else with_pull_requests(e, answered) for e in sections.git)
+    sections = structs.replace(sections, git=tuple(keyed))
     registries = (_held_to_use(registry, observed, answered) for registry in sections.registries)
     return structs.replace(sections, registries=tuple(registries))
 
@@ -68,7 +71,7 @@ def uncovered(requests: Iterable[Request], sections: Policy, urls: set[str]) -> 
         # A file elsewhere passes only if an index lists it, and the run will have read that index.
         index = route.lookup
         listed = index is None or index.url in urls or Endpoint.of(index) == Endpoint.of(request)
-        return route.decision.allowed and listed
+        return route.decision.allowed and listed and not needs_a_rule(route)
 
     return {request for request in requests if not is_covered(request)}
 

@@ -17,13 +17,16 @@ from graphql import (
 )
 
 from egress.calls.graphql.operations import Operation, operations_in
+from egress.calls.graphql.rules import KEYS
 from egress.calls.pull_requests.api_call import ApiCall, Fields, json_object, quoted
+from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
 from egress.calls.pull_requests.github_fields import KINDS
 from egress.calls.pull_requests.lookups import at
 from egress.calls.pull_requests.rest import NAME
-from egress.calls.pull_requests.site import check_existing, check_head, not_allowed
+from egress.calls.pull_requests.site import check_existing, check_head, not_allowed, rule_for
 from egress.git.repository import Listing
 from egress.policy.body import Sent, unreadable
+from egress.policy.inline_yaml import Value
 
 MAX_ROOTS = 20
 
@@ -117,9 +120,11 @@ class GraphqlCall(ApiCall):
 
     def _other(self, kind: str, name: str) -> Exception:
         self.operation = name
+        listed: dict[str, Value] = {"queries": [], KEYS[kind]: [name]}
         return not_allowed(
             f"the {kind} {name}. It allows reading, opening and updating pull requests, "
-            "and no merging, reviewing, commenting or labelling"
+            "and no merging, reviewing, commenting or labelling",
+            None if name in WRITE_TO_A_BRANCH else rule_for(self.request, graphql=listed),
         )
 
     def _named(self, arguments: dict[str, Any]) -> Listing:

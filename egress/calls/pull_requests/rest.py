@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from egress.calls.pull_requests.api_call import ApiCall, Fields, json_object, quoted
 from egress.calls.pull_requests.lookups import at, unanswered
-from egress.calls.pull_requests.site import Site, check_existing, check_head, not_allowed
+from egress.calls.pull_requests.site import Site, check_existing, check_head, not_allowed, rule_for
 from egress.git.repository import Listing
 from egress.policy.body import Sent
 from egress.policy.request import Request
@@ -15,6 +15,8 @@ NAME = r"[A-Za-z0-9_.-]{1,255}"
 NUMBER = r"/[1-9][0-9]{0,17}"
 FOLDERS = rf"(?:/{NAME}){{0,5}}?"
 """What a forge that is not at its host's root has before its paths."""
+# What an `allow` rule can open without a way to write to a branch.
+_BESIDE = re.compile(rf"/\w+{NUMBER}/(?:reviews|comments|requested_reviewers|approve)", re.ASCII)
 
 
 class RestCall(ApiCall):
@@ -50,7 +52,8 @@ class RestCall(ApiCall):
         if not (self.reads_body or is_read):
             raise not_allowed(
                 f"{request.method} {request.path}. It allows reading, opening and updating "
-                "pull requests, and no merging, reviewing or commenting"
+                "pull requests, and no merging, reviewing or commenting",
+                rule_for(request) if _BESIDE.fullmatch(self.tail) else None,
             )
         if is_read and request.has_body:
             raise not_allowed("a GET with a body")

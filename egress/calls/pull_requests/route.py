@@ -122,7 +122,9 @@ class _Check(BodyCheck):
         return headers, _WithoutTokens(hidden) if hidden else None
 
     def refusal(self, decision: Decision) -> Reply | None:
-        return json_refusal(decision)
+        of_rules = () if self._route.listing else self._of_rules
+        replies = (each.refusal(decision) for each in of_rules)
+        return next(filter(None, replies), None) or json_refusal(decision)
 
 
 def json_refusal(decision: Decision) -> Reply:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from egress.git.repository import BRANCHES, ListedRepository, Listing, fix_for, is_ref, short_ref
 from egress.policy.decision import Reason, Refused, refuse
-from egress.policy.inline_yaml import Value
+from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import Host, Repository
 from egress.policy.request import Request
 
@@ -92,9 +92,17 @@ def fix_with_key(listing: Listing) -> str:
     return fix_for(listing.url, **keys, pull_requests=True)
 
 
-def not_allowed(what: str) -> Refused:
+def rule_for(request: Request, **more: Value) -> str:
+    """The line that allows a request beside the entry, and without its credential."""
+    keys: dict[str, Value] = {"host": request.host}
+    keys |= {} if request.port == 443 else {"port": request.port}
+    keys |= {} if request.tls else {"protocol": "http"}
+    return f"allow: [{flow(keys | {'methods': [request.method], 'paths': [request.path]} | more)}]"
+
+
+def not_allowed(what: str, fix: str | None = None) -> Refused:
     """`what` completes "pull_requests does not allow"."""
-    return refuse(Reason.OPERATION_NOT_ALLOWED, f"pull_requests does not allow {what}")
+    return refuse(Reason.OPERATION_NOT_ALLOWED, f"pull_requests does not allow {what}", fix)
 
 
 def branch_in(value: object, field: str) -> str:

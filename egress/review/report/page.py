@@ -178,7 +178,8 @@ def _reach(policy: Policy) -> list[str]:
     for repository in policy.git:
         pushes = f", push to {', '.join(repository.push)}" if repository.push else " only"
         deletes = f", delete {', '.join(repository.delete)}" if repository.delete else ""
-        lines.append(f"git {repository.url}: fetch{pushes}{deletes}")
+        pulls = ", open and update its own pull requests" * repository.pull_requests
+        lines.append(f"git {repository.url}: fetch{pushes}{deletes}{pulls}")
     if not lines:
         return ["Nothing, unless it was approved during the run"]
     lines += [f"Models, until {cap.in_words(cap.limit)} is used" for cap in caps_of(policy)]

@@ -179,3 +179,17 @@ def test_a_real_gitea(ca, proxy, tmp_path):
     assert replay(folder, policy_from(learned, tmp_path)).unknown
     del learned["git"][0]["pull_requests"]
     assert replay(folder, policy_from(learned, tmp_path)).now_refused == 3
+
+
+def test_learn_proposes_the_key_for_a_run_that_opened_one_by_a_rule(proxy, origin, tmp_path):
+    server = GitServer(origin, tmp_path)
+    server.create("acme/shop")
+    Github(origin)
+    repo, pulls = server.url("acme/shop"), origin.url("git.test", "/api/v3/repos/acme/shop/pulls")
+    gateway = proxy({"allow": [f"git.test:{origin.port}"]})
+    push = f"git clone -q {repo} w; cd w; git push -q origin @:refs/heads/agent/x"
+    assert gateway.run("bash", "-ec", push, env=GIT_ENV, cwd=tmp_path).status == 0
+    assert gateway.request("POST", pulls, JSON, '{"head": "agent/x"}').status == 200
+    learned = yaml.safe_load(learn(RunFolder(gateway.stop().folder)))
+    assert learned["git"] == [{"repo": repo, "push": ["agent/x"], "pull_requests": True}]
+    assert "allow" not in learned

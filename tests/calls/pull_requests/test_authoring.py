@@ -1,0 +1,78 @@
+import pytest
+import yaml
+
+from egress.authoring.explain import explain
+from egress.calls.pull_requests.logins import PLACEHOLDER
+from egress.errors import EgressError
+from egress.launch.clients import client_env
+from egress.policyfile.unsafe import refuse_unsafe
+from tests.calls.pull_requests.asking import GRAPHQL, entry, mutation, policy_of
+from tests.support.cli import egress
+
+PULLS = "https://api.github.com/repos/acme/shop/pulls"
+ENDPOINT = {"host": "api.github.com", "paths": ["/graphql"]}
+
+
+def test_check_says_what_the_key_allows(tmp_path):
+    (tmp_path / "egress.yaml").write_text(yaml.safe_dump({"git": [entry()]}))
+    done = egress("check", tmp_path / "egress.yaml", env={"TOKEN": "t" * 20})
+    assert done.status == 0, done.stderr
+    assert "push to agent/*; open and update its own pull requests, with TOKEN" in done.stdout
+
+
+def test_explain_names_the_branches_and_what_it_cannot_know():
+    policy = policy_of(entry())
+    result = explain(policy, "PATCH", f"{PULLS}/3", body=b"{}")
+    assert (result.decision, result.credentials) == ("allow", ("TOKEN",))
+    assert "only one from agent/*" in result.notes[0]
+    assert "api.github.com tells the gateway" in result.notes[1]
+    assert explain(policy, "POST", PULLS, body=b'{"head": "main"}').reason == "ref-not-allowed"
+
+
+@pytest.mark.parametrize(
+    ("rules", "safe"),
+    [
+        ([ENDPOINT], False),
+        ([ENDPOINT | {"graphql": {}}], True),
+        ([ENDPOINT, ENDPOINT | {"graphql": {"mutations": ["addComment", "createIssue"]}}], True),
+        ([ENDPOINT | {"graphql": {"mutations": ["create*"]}}], False),
+        ([ENDPOINT | {"graphql": {"mutations": ["mergePullRequest"]}}], False),
+        ([{"host": "api.github.com", "graphql": {}}], False),
+    ],
+)
+def test_a_graphql_rule_is_a_way_round_only_if_it_can_write_to_a_branch(rules, safe):
+    policy = policy_of(entry(pull_requests=False), allow=rules)
+    if safe:
+        refuse_unsafe(policy)
+    else:
+        with pytest.raises(EgressError, match="add `pull_requests: true`"):
+            refuse_unsafe(policy)
+
+
+@pytest.mark.parametrize(
+    ("url", "body"),
+    [(GRAPHQL, mutation("addComment")), (GRAPHQL, {"query": "{ a }"}), (f"{PULLS}/3/reviews", {})],
+)
+def test_the_fix_for_another_call_is_a_rule_that_works(forges, url, body):
+    fix = forges.ask(policy_of(entry()), "POST", url, body).decision.fix
+    fixed = policy_of(entry(), **yaml.safe_load(fix))
+    refuse_unsafe(fixed)
+    assert forges.ask(fixed, "POST", url, body).reason is None
+
+
+@pytest.mark.parametrize(
+    ("given", "keys", "expected"),
+    [
+        (entry(), {}, {"GH_TOKEN": PLACEHOLDER}),
+        (entry(credential="GITHUB_TOKEN"), {}, {}),
+        (entry(pull_requests=False), {}, {}),
+        (
+            entry("https://git.test/a/b", credential="GITLAB_TOKEN"),
+            {"include": ["github"]},
+            {"GH_ENTERPRISE_TOKEN": PLACEHOLDER, "GITLAB_HOST": "git.test"},
+        ),
+    ],
+)
+def test_a_client_gets_a_placeholder_where_it_has_no_dummy(given, keys, expected):
+    env = client_env(policy_of(given, **keys), proxy_url="http://proxy.test", folder="/egress")
+    assert {name: env[name] for name in env if name.startswith(("GH_", "GITLAB_"))} == expected
