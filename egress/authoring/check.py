@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.calls.mcp.rules import idle_entries
 from egress.errors import EgressError
@@ -275,6 +276,7 @@ def policy_risks(policy: Policy) -> list[Risk]:
         for rule in policy.allow
         for code, message in _of_rule(rule, denied, denied_paths)
     ]
+    risks += (Risk(*each) for each in model_risks(policy))
     return [*risks, *_of_credentials(policy), *_of_sections(policy), *_of_settings(policy)]
 
 

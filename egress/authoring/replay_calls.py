@@ -59,7 +59,7 @@ class BodyRules:
 
 def refusal_of_urls(calls: Sequence[Call], context: Context) -> Reason | None:
     """Of the URLs that a model's provider was asked to reach."""
-    decisions = map(context.decide, filter(None, map(request_by_provider, calls)))
+    decisions = map(context.decide_for_provider, filter(None, map(request_by_provider, calls)))
     return next((decision.reason for decision in decisions if decision.reason), None)
 
 

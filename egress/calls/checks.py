@@ -22,6 +22,10 @@ class Context(Struct, frozen=True):
     """How the policy would take another request."""
 
     def decide(self, request: Request) -> Decision:
+        """Whether the workload could make this request itself."""
+        return self.route(request).decision
+
+    def decide_for_provider(self, request: Request) -> Decision:
         """Whether a model's provider may make this request, which the gateway will not see."""
         route = self.route(request)
         if not route.decision.allowed:
@@ -43,7 +47,7 @@ def checks_for(request: Request, rules: Sequence[Rule], context: Context) -> tup
         from egress.calls.models.check import ModelCheck
         from egress.calls.usage.check import UsageCheck
 
-        checks.append(ModelCheck(api, context.models, context.decide))
+        checks.append(ModelCheck(api, context.models, context.decide_for_provider))
         checks.append(UsageCheck(api, context.models))
 
     if mcp := [rule for rule in rules if rule.mcp]:

@@ -22,6 +22,7 @@ from egress.policy.request import Request
 # RFC 6455 section 7.4.1
 BROKEN = 1006
 POLICY_VIOLATION = 1008
+MAX_CLOSE_REASON = 123
 CLOSE_SECONDS = 10.0
 """For one side to finish, once the other has closed."""
 
@@ -64,7 +65,7 @@ class WebSocketRelay:
             )
         except Refused as refused:
             await self._tell(refused.decision)
-            client.close(POLICY_VIOLATION, f"Egress refused a message ({refused.decision.reason})")
+            client.close(POLICY_VIOLATION, self._why_closed(refused.decision))
             raise
         for side in (origin, client):
             side.close(self._closing or BROKEN)
@@ -123,6 +124,13 @@ class WebSocketRelay:
         with suppress(Refused):
             await off_loop(work_of(refused.data), partial(_scanned, scan, refused, refused.data))
         self.attempt.found(scan.take_findings(), cut=True)
+
+    def _why_closed(self, refusal: Decision) -> str:
+        """Some clients show nothing else, so it has the fix if that fits."""
+        words = f"Egress refused a message ({refusal.reason})"
+        fix = self.calls and refusal.masked(self.run.inspector.mask).fix
+        with_fix = f"{words}. Add to the policy: {fix}"
+        return with_fix if fix and len(with_fix.encode()) <= MAX_CLOSE_REASON else words
 
     async def _tell(self, decision: Decision) -> None:
         mask = self.run.inspector.mask

@@ -81,7 +81,8 @@ class Sent:
 
 def read_json(data: bytes) -> Any:
     """Only JSON that every server reads alike. Raises Refused."""
-    if len(data) > MAX_JSON_PARTS and _has_too_many_parts(data):
+    # At its densest, as in `[],[],`, JSON has two parts in three bytes.
+    if 2 * len(data) > 3 * MAX_JSON_PARTS and _has_too_many_parts(data):
         raise unreadable(f"its JSON has more than {MAX_JSON_PARTS:,} parts")
     try:
         return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_repeats)

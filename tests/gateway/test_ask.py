@@ -141,3 +141,11 @@ def test_the_first_answer_wins_and_the_other_side_is_told(rig, first):
     gateway.run(story())
     assert (client.refusal, gateway.dials, gateway.records("grant")) == ("host-not-allowed", [], [])
     assert gateway.notices[1:] == [Withdrawn(1, "no")] * (first == "elsewhere")
+
+
+def test_a_host_that_a_models_provider_is_to_reach_is_not_put_to_a_person(rig):
+    """The question would be about the provider, which is allowed already."""
+    gateway = rig({"allow": [{"host": "llm.test", "api": "openai"}]}, ask_seconds=60)
+    body = b'{"input": [{"content": [{"image_url": "https://docs.test/a.png"}]}]}'
+    assert answering(gateway, "run", "llm.test", parts=[body]).refusal == "host-not-allowed"
+    assert gateway.notices == gateway.dials == []

@@ -79,11 +79,10 @@ class ModelCheck(BodyCheck):
                 tools.append(tool)
         return tools, changes
 
-    def last_message(self, decision: Decision) -> bytes:
-        code, text = str(decision.reason), decision.told("message")
+    def last_message(self, decision: Decision) -> bytes | None:
         if self._api == "gemini":
-            error = {"code": 403, "status": "PERMISSION_DENIED", "message": text}
-            return json.dumps({"error": error}).encode()
+            return None  # Its clients show why the socket closed, and would take this for a reply.
+        code, text = str(decision.reason), decision.told("message")
         error = {"type": code, "code": code, "message": text}
         return json.dumps({"type": "error", "status": 403, "error": error}).encode()
 

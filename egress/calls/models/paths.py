@@ -30,6 +30,7 @@ _HOSTED = {
 }
 _WEBHOOKS = re.compile(r"/webhook(?:s|_endpoints)(?:/|$)")
 _FORM_UPLOAD = re.compile(
+    r"^(?:/(?!v\d)[-\w]+){0,2}"  # A company's gateway has a prefix.
     rf"{_VERSION}/(?:(?:containers/[^/]+/)?files|uploads/[^/]+/parts|skills(?:/[^/]+/versions)?)$"
 )
 _RAW_UPLOAD = re.compile(

@@ -5,13 +5,27 @@ So text, schemas and a tool call's arguments are never looked into, whatever the
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any
 
 from egress.calls.models.asked import Asked, Json, name_in
 from egress.policy.body import MAX_NAME, unreadable
 
 type Reader = Shape | Callable[[Asked, Any], object]
+
+
+MAX_REMEMBERED_KEYS = 512
+"""For each shape. A conversation uses a few dozen keys, thousands of times."""
+
+
+class _Remembered(dict[str, "Reader | None"]):
+    def __init__(self, find: Callable[[str], Reader | None]) -> None:
+        self._find = find
+
+    def __missing__(self, key: str) -> Reader | None:
+        found = self._find(key)
+        if len(self) < MAX_REMEMBERED_KEYS and len(key) <= MAX_NAME:
+            self[key] = found
+        return found
 
 
 class Shape:
@@ -23,6 +37,7 @@ class Shape:
 
     def __init__(self, **readers: Reader) -> None:
         self.readers: dict[str, Reader] = {}
+        self._as_spelled = _Remembered(lambda key: self.readers.get(folded(key)))
         self.add(**readers)
 
     def add(self, **readers: Reader) -> None:
@@ -34,25 +49,20 @@ class Shape:
         waiting: deque[tuple[Shape, object]] = deque([(self, value)])
         while waiting:
             shape, value = waiting.popleft()
-            if isinstance(value, list):
-                waiting += [(shape, each) for each in value if isinstance(each, dict | list)]
-            elif isinstance(value, dict):
-                for key, inner in value.items():
-                    reader = shape.readers.get(folded(key))
-                    if reader is None or inner is None:
-                        continue
-                    if not isinstance(reader, Shape):
-                        reader(asked, inner)
-                    elif not isinstance(inner, str):
-                        waiting.append((reader, inner))
+            for each in value if isinstance(value, list) else (value,):
+                if isinstance(each, list):
+                    waiting.append((shape, each))
+                elif isinstance(each, dict):
+                    for key, inner in each.items():
+                        if (reader := shape._as_spelled[key]) is None or inner is None:
+                            continue
+                        if not isinstance(reader, Shape):
+                            reader(asked, inner)
+                        elif not isinstance(inner, str):
+                            waiting.append((reader, inner))
 
 
 def folded(key: str) -> str:
-    return _folded(key[:MAX_NAME])
-
-
-@lru_cache(maxsize=1024)
-def _folded(key: str) -> str:
     return key.partition("\0")[0].casefold().replace("_", "").replace("-", "")
 
 
