@@ -1,7 +1,11 @@
 """What one ceiling says of a request or a connection, with no I/O."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
+from egress.calls.pull_requests.route import EntryRoute
+from egress.calls.pull_requests.site import sites_of
 from egress.git.repository import Listing
 from egress.git.routes import Listed
 from egress.git.section import GitSection
@@ -38,6 +42,9 @@ class Bound:
             if (url := entry.url)
         ]
         urls = [base for _, base in self._registries] + list(self.git.origins() if self.git else ())
+        sites = sites_of(own.git).items()
+        self._forges = {key: site for key, site in sites if site.takes_pull_requests}
+        urls += (site.api for site in self._forges.values())
         self.origins = frozenset((url.host, url.port) for url in urls)
         self.budgets = {
             id(rule): replace(rule, text=CEILING_RULE, source=ceiling.path)
@@ -54,7 +61,7 @@ class Bound:
         if denial := self._rules.denial(request):
             raise self.refused(denial)
         within = self._by_registries(request, route.registry) or self._by_git(request, route)
-        return within or self.by_allow_rules(request)
+        return within or self._by_pull_requests(request, route) or self.by_allow_rules(request)
 
     def by_allow_rules(self, request: Request) -> Within:
         relayed = self._rules.relay_protocol(request.host, request.port)
@@ -165,6 +172,17 @@ class Bound:
             listing.ceilings[self.ceiling.path] = own
         within = self._within(request.host, own.addresses, own.decision.source)
         return replace(within, beside=True, ignore=own.ignore)
+
+    def _by_pull_requests(self, request: Request, route: Route) -> Within | None:
+        """For an API that only its `git` opens. The route's check bounds repository and branch."""
+        site = self._forges.get((request.host, request.port))
+        if not (site and isinstance(route, EntryRoute)):
+            return None
+        with suppress(Refused):
+            return self.by_allow_rules(request)
+        route.falls_back = False
+        entry = site.first()
+        return self._within(request.host, entry.addresses, entry.decision.source)
 
     def _listing(self, request: Request, *, is_entry: bool) -> Listing | None:
         assert self.git

@@ -39,7 +39,9 @@ class EntryRoute(Route):
         self.listing: Listing | None = None
         """None when it passes by those alone."""
         self._takes_passwords = bool(call and call.takes_passwords)
-        self._refusal: Decision | None = None
+        self.falls_back = by_rule is not None
+        """False too if a ceiling leaves only the entry's way open."""
+        self._decision = by_rule.decision if by_rule else Decision()
         self.pass_under(listing)
 
     def pass_under(self, listing: Listing | None) -> None:
@@ -51,15 +53,15 @@ class EntryRoute(Route):
     @property
     def decision(self) -> Decision:
         """Only the body may tell which entry or rule it passes under."""
-        if self._refusal:
-            return self._refusal
-        by_rule = self.by_rule.decision if self.by_rule else Decision()
         named = self.listing.pull_requests if self.listing else None
-        return structs.replace(named or by_rule, matched=by_rule.matched)
+        named = named or (self.by_rule.decision if self.by_rule else None)
+        if not (named and self._decision.allowed):
+            return self._decision
+        return structs.replace(self._decision, rule=named.rule, source=named.source)
 
     @decision.setter
     def decision(self, decision: Decision) -> None:
-        self._refusal = None if decision.allowed else decision
+        self._decision = decision
 
     def outgoing(self, request: Request) -> Request:
         if not self.listing:
@@ -100,7 +102,7 @@ class _Check(BodyCheck):
             return Verdict(calls=self._calls(), refusal=pending.decision, lookup=pending.lookup)
         except Refused as refused:
             verdict = Verdict(calls=self._calls(), refusal=refused.decision)
-            if not route.by_rule:
+            if not (route.by_rule and route.falls_back):
                 return verdict
             route.pass_under(None)
             by_rules = decide_on_body(self._of_rules, sent)

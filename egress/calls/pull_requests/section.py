@@ -31,6 +31,10 @@ class PullRequestSection(Section):
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._sites = sites_of(policy.git)
+        for ceiling in (each for each in policy.ceilings if each.sets("git")):
+            theirs = sites_of(ceiling.policy.git)
+            for key, site in self._sites.items():
+                site.ceilings[ceiling.path] = theirs.get(key)
 
     def route(self, request: Request, by_rule: Route | None = None) -> Route | None:
         """`by_rule` is the request's route if `allow` lets it through."""

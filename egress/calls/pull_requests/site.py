@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from egress.git.repository import BRANCHES, ListedRepository, Listing, fix_for, is_ref, short_ref
-from egress.policy.decision import Reason, Refused, refuse
+from egress.policy.ceiling import by_ceiling
+from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import Host, Repository
 from egress.policy.request import Request
@@ -27,6 +28,8 @@ class Site:
         self.api = origin
         if self.forge == "github":
             self.api = structs.replace(origin, host=Host(f"api.{host}"))
+        self.ceilings: dict[str, Site | None] = {}
+        """The same server as each ceiling with `git` has it, by that ceiling's file."""
         self.last_used: str | None = None
         """The credential that is tried first for an id, since clients read before they write."""
         self.project_paths: dict[str, str] = {}
@@ -46,10 +49,16 @@ class Site:
     def opened(self, path: str) -> Listing:
         """The same, for a repository that must have the key. Raises Refused."""
         listing = self.listing(path)
-        if listing and listing.pull_requests:
-            return listing
         url = structs.replace(self.origin, path=path).url
         message = f"no git entry allows pull requests in {url}"
+        for file, site in self.ceilings.items() if listing else ():
+            bound = site.listing(path) if site else None
+            if not (listing and bound and bound.pull_requests):
+                refusal = Decision(reason=Reason.OPERATION_NOT_ALLOWED, message=message)
+                raise Refused(by_ceiling(refusal, file))
+            listing.ceilings[file] = bound
+        if listing and listing.pull_requests:
+            return listing
         fix = fix_with_key(listing) if listing else None
         raise refuse(Reason.OPERATION_NOT_ALLOWED, message, fix)
 
@@ -121,8 +130,7 @@ def check_head(listing: Listing, head: object, field: str) -> None:
         head = bare
     ref = BRANCHES + branch_in(head, field)
     if not listing.may("push", ref):
-        named = ", ".join(dict.fromkeys(listing.named("push")))
-        message = f"a pull request in {listing.url} may come only from {named}, not {head}"
+        message = f"a pull request in {listing.url} may come only from a `push` branch, not {head}"
         raise Refused(listing.refusal(message, push=[short_ref(ref)]))
 
 
