@@ -1,16 +1,20 @@
 """`kind: oauth` and `kind: github-app` in a policy, and in the commands that read one."""
 
+import os
 from pathlib import Path
 
 import pytest
 import yaml
 
+from egress.audit.folder import create_run_folder, tokens_directory
 from egress.authoring.explain import explain
 from egress.errors import EgressError
 from egress.policy.model import Origin
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import policy_from
 from egress.sandbox.mounts import check_mounts
+from egress.workspace.changes import Store
+from egress.workspace.snapshot import snapshot
 from tests.support.cli import egress, write_policy
 from tests.support.token_servers import GithubApi, OauthServer, app_key, as_pem
 
@@ -103,6 +107,17 @@ def test_a_refresh_tokens_file_cannot_be_mounted(tmp_path):
     check_mounts(read(OAUTH, sandbox=sandbox), Path("/absent"), None)
     with pytest.raises(EgressError, match="the credential T"):
         check_mounts(read(binding, sandbox=sandbox), Path("/absent"), None)
+
+
+def test_a_workspace_leaves_out_a_refresh_tokens_file_and_the_kept_tokens(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home := tmp_path / "home"))
+    tokens_directory().mkdir(parents=True)
+    for path in (tokens_directory() / "kept", home / "second", home / "notes"):
+        path.write_text("short")
+    policy = read(OAUTH | {"from": "env:S", "refresh_token": f"file:{home}/second"})
+    folder = create_run_folder("run", tmp_path / "run")
+    snapshot(home, folder, owner=(os.getuid(), os.getgid()), policy=policy, secrets={})
+    assert [path.name for path in Store(folder).copy.rglob("*") if path.is_file()] == ["notes"]
 
 
 def test_explain_tells_where_the_token_comes_from_and_keeps_that_host_shut():

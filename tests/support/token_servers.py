@@ -38,7 +38,7 @@ class Issuer:
     def issue(self, prefix=""):
         if self.revokes:
             self.valid_until.clear()
-        token = prefix + secrets.token_hex(18)
+        token = prefix + secrets.token_hex(18 + len(self.tokens) % 3)  # Real ones vary in length.
         self.valid_until[token] = time.time() + self.lifetime
         self.tokens.append(token)
         return token

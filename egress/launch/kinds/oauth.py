@@ -41,6 +41,8 @@ class OauthProvider(TokenProvider):
         self._rotated: Secrets = {}
         self._store: TokenStore | None = None
         self._renewing = threading.Lock()
+        """Held from spending a refresh token until the next one is kept."""
+        self._has_ended = False
 
     def check(self) -> None:
         for origin in self._origins.values():
@@ -62,11 +64,14 @@ class OauthProvider(TokenProvider):
     def obtain(self, client: TokenClient) -> Token:
         if self._store:
             with self._renewing:
+                if self._has_ended:
+                    raise TokenError("the run has ended")
                 return self._refresh(client, self._store)
         began = time.monotonic()
         return self._token_in(self._ask(client, None), began)
 
     def finish(self) -> None:
+        self._has_ended = True
         with self._renewing:
             if self._store:
                 self._store.close()

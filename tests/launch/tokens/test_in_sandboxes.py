@@ -60,7 +60,7 @@ def test_the_python_api_renews(server, ca, portal, tmp_path):
     path = write_policy(tmp_path, policy_of(server), ca, portal.address)
     with Sandbox(path, uplink=portal.network, run_dir=tmp_path / "run") as box:
         wait_for_renewal(tmp_path / "run")
-        assert box.exec(["sh", "-c", ASK]).stdout == "you"
+        assert box.exec(["sh", "-c", ASK]).stdout == b"you"
 
 
 def test_a_compose_service_gets_a_dummy_in_place_of_the_clients_secret(

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from egress.audit.folder import tokens_directory
-from tests.support.cli import egress
+from tests.support.cli import EGRESS, egress, environment, write_policy
 from tests.support.git_server import GitServer
 from tests.support.routes import Reply
 from tests.support.token_servers import GithubApi, OauthServer, app_key, as_json, as_pem
@@ -124,6 +125,22 @@ def test_a_run_that_ends_during_a_renewal_still_keeps_the_next_refresh_token(pro
     following = proxy(server.policy(**REFRESHED), env=server.env)
     following.wait_for_record("credential", action="renewed")
     assert server.signed_in
+
+
+def test_ctrl_c_during_the_start_still_keeps_the_next_refresh_token(proxy, origin, ca, tmp_path):
+    server, waiting = OauthServer(origin), threading.Event()
+    server.afterwards = lambda: (waiting.set(), origin.wait_for_release())
+    policy = server.policy(**REFRESHED)
+    command = [*EGRESS, "proxy", "--listen", "0", "--policy", write_policy(tmp_path, policy, ca)]
+    with subprocess.Popen(command, env=environment(server.env)) as starting:
+        assert waiting.wait(60)
+        starting.send_signal(signal.SIGINT)
+        with pytest.raises(subprocess.TimeoutExpired):
+            starting.wait(0.5)
+        origin.release()
+        starting.wait(60)
+    assert me(proxy(policy, env=server.env), server).status == 200
+    assert len(server.forms) == 1
 
 
 def test_a_token_that_a_host_refuses_is_renewed_and_the_request_sent_again(proxy, origin):

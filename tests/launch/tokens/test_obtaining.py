@@ -33,15 +33,18 @@ REFRESHED = {"refresh_token": "env:SHOP_REFRESH"}
 def start(ca, tmp_path, monkeypatch):
     monkeypatch.setattr(provider, "START_PAUSES", (0, 0))
     monkeypatch.setenv("SSL_CERT_FILE", str(ca.path))  # The system's bundle is slow to load.
+    runs = []
 
     def prepared(policy, env):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
         run = prepare(load_policy(write_policy(tmp_path, policy, ca)), run_dir=None)
-        run.providers[0].finish()
+        runs.append(run)
         return run
 
-    return prepared
+    yield prepared
+    for run in runs:
+        run.providers[0].finish()
 
 
 @pytest.fixture
@@ -205,11 +208,13 @@ def test_the_next_run_takes_the_kept_token_and_other_scopes_get_their_own(start,
     assert Secret(server.refresh_tokens[-1].encode()) in other.secrets.values()
 
 
-def test_a_refresh_token_that_is_not_rotated_is_used_again(start, server):
+def test_a_refresh_token_that_is_not_rotated_is_used_again_until_the_run_ends(start, server):
     server.rotates = False
     run = start(server.policy(**REFRESHED), server.env)
     run.providers[0].renew(None)
     run.providers[0].finish()
+    with pytest.raises(EgressError, match="the run has ended"):
+        run.providers[0].renew(None)
     assert len(server.tokens) == 2
 
 

@@ -8,7 +8,6 @@ import base64
 import os
 import ssl
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import h11
@@ -43,11 +42,7 @@ class TokenClient:
 
     def ask(self, method: str, url: str, headers: Mapping[str, str], body: bytes = b"") -> Answer:
         """Raises TokenError. A redirect is an answer like any other, and is never followed."""
-        # In a thread, since a program that uses the Python API may have a loop in this one.
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(
-                asyncio.run, self._ask(request_for(method, url), headers, body)
-            ).result()
+        return asyncio.run(self._ask(request_for(method, url), headers, body))
 
     async def _ask(self, request: Request, headers: Mapping[str, str], body: bytes) -> Answer:
         assert request.tls

@@ -4,13 +4,14 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 
 from egress.credentials.secret import Secret
 from egress.launch.kinds.provider import Moment, Provider, Secrets
 from egress.launch.kinds.tokens.answers import TokenError
 from egress.launch.kinds.tokens.client import TokenClient
 from egress.launch.kinds.tokens.token import Token
+from egress.threads import in_background
 
 START_PAUSES = (0.5, 1, 2)
 """Between the tries at a run's start, while the server is down."""
@@ -43,14 +44,24 @@ class TokenProvider(Provider, ABC):
     def renew(self, stop: threading.Event) -> Secrets:
         return self._next()
 
-    def _next(self) -> Secrets:
+    def _obtain_into(self, result: Future[Token]) -> None:
         try:
-            # Ctrl-C does not reach this thread, so a rotated refresh token is still kept.
-            with ThreadPoolExecutor(1) as pool:
-                self.token = pool.submit(self.obtain, self._client).result()
+            result.set_result(self.obtain(self._client))
+        except Exception as error:
+            result.set_exception(error)
+
+    def _next(self) -> Secrets:
+        # In a thread, which Ctrl-C does not reach, and in which no loop of the caller's runs.
+        result: Future[Token] = Future()
+        in_background(self._obtain_into, result)
+        try:
+            self.token = result.result()
         except TokenError as error:
             name, url = self.binding.name, self.binding.token_url
             text = f"The credential {name} gets no token from {url}: {error}."
             raise TokenError(text, may_pass=error.may_pass, retry_after=error.retry_after) from None
+        except BaseException:
+            self.finish()
+            raise
         self.due = Moment.after(self.token.renew_at - time.time())
         return self.new_secrets()
