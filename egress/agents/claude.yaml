@@ -19,6 +19,26 @@ policy:
       CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"  # it would only be refused
       IS_SANDBOX: "1"  # or root may not skip its permission prompts
 
+# With no key. Run against a stand-in, not against the real service.
+sign_in:
+  policy:
+    allow:
+      - host: platform.claude.com  # gives tokens for the code, and renews them
+        methods: [POST]
+        paths: [/v1/oauth/token]
+      - host: api.anthropic.com  # who has signed in
+        methods: [GET]
+        paths:
+          - /api/oauth/profile  # the account and its plan
+          - /api/oauth/claude_cli/roles  # its role in the organisation
+    credentials:
+      CLAUDE_SIGN_IN:
+        kind: minted
+        by: ["https://platform.claude.com/v1/oauth/token"]
+        hosts: [api.anthropic.com]
+  command: [claude, auth, login]
+  when: "! claude auth status"
+
 settings:
   folder: ~/.claude
   variable: CLAUDE_CONFIG_DIR

@@ -10,6 +10,7 @@ from msgspec import Struct
 from egress.errors import EgressError
 from egress.in_container.agent_settings import Table, is_structured, parse
 from egress.policy.limits import MAX_POLICY_BYTES
+from egress.policy.model import MintedSettings, Policy
 from egress.policyfile import values
 from egress.policyfile.keys import POLICY
 from egress.policyfile.load import policy_at
@@ -33,6 +34,14 @@ class Resume(Struct, frozen=True, kw_only=True):
     command: tuple[str, ...]
     when: str = "true"
     unless: tuple[str, ...] = ()
+
+
+class SignIn(Struct, frozen=True, kw_only=True):
+    """How the agent signs in, at a start that has none of its keys."""
+
+    policy: dict[str, Any]
+    command: tuple[str, ...] = ()
+    when: str = "true"
 
 
 class SettingsFolder(Struct, frozen=True, kw_only=True):
@@ -63,6 +72,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     keys: tuple[str, ...]
     base_url: str | None
     policy: dict[str, Any]
+    sign_in: SignIn | None
     settings: tuple[SettingsFolder, ...]
     before: tuple[str, ...]
     resume: Resume | None
@@ -121,6 +131,7 @@ def read_agent(source: AgentText, shown_as: str) -> Agent:
         keys=read.each("keys"),
         base_url=read.get("base_url"),
         policy=_plain(read.part("policy").node) if read.get("policy") else {},
+        sign_in=_sign_in(read.value["sign_in"]) if "sign_in" in read.value else None,
         settings=tuple(map(_settings_folder, read.get("settings", ()))),
         before=_in_order(read, "before"),
         resume=Resume(**resume.bare()) if resume else None,
@@ -135,9 +146,7 @@ def _check_policy(read: Setting) -> None:
         policy_at(Node({"allow": install.part("allow").node}, top))
     node = read.part("policy").node if read.get("policy") else Node({}, top)
     policy = policy_at(node, read.each("keys"))
-    if policy.includes:  # Or the file alone would not show, and pin, all that it grants.
-        where = read.part("policy").part("include").node
-        raise where.error("an agent includes only presets. Write that file's rules here.")
+    _check_includes(policy, read)
     offered = {each.name for each in policy.credentials if each.hosts}
     for key in read.get("keys", ()):
         if key.value not in offered:
@@ -145,6 +154,28 @@ def _check_policy(read: Setting) -> None:
                 f"nothing says where {key.value} may be sent. Under `policy`, include a preset "
                 "that offers it, or give it `hosts` under `credentials`."
             )
+
+
+def _check_includes(policy: Policy, owner: Setting) -> None:
+    if policy.includes:  # Or the file alone would not show, and pin, all that it grants.
+        where = owner.part("policy").part("include").node
+        raise where.error("an agent includes only presets. Write that file's rules here.")
+
+
+def _sign_in(entry: Setting) -> SignIn:
+    node = entry.part("policy").node
+    policy = policy_at(node)
+    _check_includes(policy, entry)
+    if not any(isinstance(each.kind, MintedSettings) for each in policy.credentials):
+        raise node.error(
+            "this policy has no credential with `kind: minted`, so the agent would hold the real "
+            "tokens. Add one under `credentials`."
+        )
+    if ("command" in entry.value) != ("when" in entry.value):
+        raise entry.node.error(
+            "`command` and `when` go together: one signs in, and the other says when it must."
+        )
+    return SignIn(policy=_plain(node), **entry.given("command", "when"))
 
 
 def _settings_folder(entry: Setting) -> SettingsFolder:
@@ -239,6 +270,14 @@ _RESUME = Fields(
     },
     required="command",
 )
+_SIGN_IN = Fields(
+    {
+        "policy": (POLICY, "What it needs besides, with a minted credential."),
+        "command": (_Command(), "What signs in, before a start in a terminal with no arguments."),
+        "when": (values.TEXT, "A shell command that succeeds if it has yet to sign in."),
+    },
+    required="policy",
+)
 AGENT = Fields(
     {
         "name": (values.plain(_NAME), "It begins the sandbox's name."),
@@ -247,6 +286,7 @@ AGENT = Fields(
         "keys": (ListOf(values.NAME), "Credentials, of which it needs any one."),
         "base_url": (values.NAME, "The variable that points it at another server."),
         "policy": (POLICY, "What it always needs, as a policy."),
+        "sign_in": (_SIGN_IN, "How it signs in, if none of its keys is set."),
         "settings": (ListOf(_SETTINGS), "The user's settings that come along."),
         "before": (_STEPS, "Shell commands that are run in the sandbox before each start."),
         "resume": (_RESUME, "How it goes on with its history."),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from egress.agents.settings import UsersSettings
-from egress.policy.model import Policy, Rule
+from egress.policy.model import MintedSettings, Policy, Rule
 from egress.policy.units import format_duration
 
 MOST_NAMED = 8
@@ -20,6 +20,12 @@ def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -
     reads += (from_home(mount.source) for mount in given.mounts)
     writable = [from_home(mount.source) for mount in given.mounts if mount.writable]
     dummies = [binding.name for binding in policy.credentials if binding.hosts]
+    signs_in = any(isinstance(binding.kind, MintedSettings) for binding in policy.credentials)
+    kept = (
+        "its files, packages, history and sign-in"
+        if signs_in
+        else "its files, packages and history"
+    )
     lines = {
         "reads": "; ".join(reads),
         "writes": "that copy and its own container"
@@ -29,7 +35,7 @@ def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -
         "serves": ", ".join(
             f"its port {each.port} at localhost:{each.host_port}" for each in given.publish
         ),
-        "keeps": "its files, packages and history until `egress rm`; "
+        "keeps": f"{kept} until `egress rm`; "
         f"a start lasts up to {format_duration(given.limits.timeout)}",
         "left out": "; ".join(_left_out(_history(given.workspace) | settings.left_out)),
         "its work": f"`egress diff {name}` shows it, and `egress apply` takes it",

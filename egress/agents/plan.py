@@ -15,7 +15,7 @@ from egress.backends.docker import agent_image
 from egress.errors import EgressError
 from egress.notices import say
 from egress.policy.hosts import pattern_covers
-from egress.policy.model import Policy, Registry
+from egress.policy.model import MintedSettings, Policy, Registry
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 from egress.sandbox.named import Choices, NamedSandbox
@@ -31,9 +31,16 @@ def plan_agent(agent: Agent, named: NamedSandbox, given: Choices, **fields: Any)
     choices, texts = joined(given, named.remembered() if named.exists() else None)
     others = tuple(name for name in choices.credentials if name not in agent.keys)
     users = policy_of(replace(choices, credentials=others), texts)
-    base = _with_keys(
-        agent, _keys(agent, [*choices.credentials, *(b.name for b in users.credentials)])
-    )
+    keys = _keys(agent, [*choices.credentials, *(b.name for b in users.credentials)])
+    base = _with_keys(agent, keys)
+    if agent.sign_in and not keys:
+        base = _merged(base, agent.sign_in.policy)
+    if agent.keys and not (keys or _can_sign_in(agent, named, fields)):
+        other_way = ", or start it in a terminal to sign in" if agent.sign_in else ""
+        raise EgressError(
+            f"{agent.name} needs a key: export {' or '.join(agent.keys)}, "
+            f"of which it will get only a dummy{other_way}."
+        )
     if not choices.policy and choices.mapping is None:
         found = _projects_registries(Path(choices.workspace or ""), users.sandbox.image)
         base["registries"] = dict.fromkeys(found) | (base.get("registries") or {})
@@ -86,13 +93,31 @@ def _keys(agent: Agent, named: Sequence[str]) -> list[str]:
     """Those that the user has named, or else the first that the host has."""
     if chosen := [key for key in agent.keys if key in named]:
         return chosen
-    chosen = [key for key in agent.keys if _is_at_hand(agent, key)][:1]
-    if agent.keys and not chosen:
-        raise EgressError(
-            f"{agent.name} needs a key: export {' or '.join(agent.keys)}, "
-            "of which it will get only a dummy."
-        )
-    return chosen
+    return [key for key in agent.keys if _is_at_hand(agent, key)][:1]
+
+
+def _can_sign_in(agent: Agent, named: NamedSandbox, fields: dict[str, Any]) -> bool:
+    """A script that forgot its key is told so, before anything is installed."""
+    if not agent.sign_in:
+        return False
+    asked = agent.sign_in.command[1:]
+    is_asked_to = bool(asked) and set(asked) <= set(fields.get("command") or ())
+    return bool(fields.get("terminal") or is_asked_to or named.tokens_file.exists())
+
+
+def _merged(first: Any, second: Any) -> Any:
+    """Two parts of a policy as they are written: mappings merge, and lists join."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first | {key: _merged(first.get(key), each) for key, each in second.items()}
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, list) or isinstance(second, list):
+        return [
+            item
+            for each in (first, second)
+            for item in (each if isinstance(each, list) else [each])
+        ]
+    return second
 
 
 def _is_at_hand(agent: Agent, key: str) -> bool:
@@ -129,7 +154,10 @@ def _with_base_url(agent: Agent, policy: Policy) -> Policy:
     name = agent.base_url
     if not name or name in policy.sandbox.env or not (url := os.environ.get(name, "").strip()):
         return policy
-    rules = [rule for b in policy.credentials if b.name in agent.keys for rule in b.hosts]
+    logins = (
+        b for b in policy.credentials if b.name in agent.keys or isinstance(b.kind, MintedSettings)
+    )
+    rules = [rule for binding in logins for rule in binding.hosts]
     with suppress(ValueError):
         host = request_for("GET", url).host
         if any(pattern_covers(rule.host, host) for rule in rules):

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from egress.agents.file import Agent
+from egress.agents.file import Agent, SignIn
 from egress.agents.settings import UsersSettings
 from egress.errors import STATUS
 from egress.in_container import agent_settings
@@ -22,7 +22,7 @@ def command_for(agent: Agent, arguments: Sequence[str], *, fresh: bool) -> list[
     return ["sh", f"{_PLACE}/{'resume' if resumes else 'start'}", *agent.command, *arguments]
 
 
-def files_for(agent: Agent, settings: UsersSettings) -> dict[str, bytes]:
+def files_for(agent: Agent, settings: UsersSettings, *, has_key: bool = True) -> dict[str, bytes]:
     """By their paths among the client files."""
     files = {f"home/{name}": data for name, data in settings.files.items()}
     lines = list(_colours())
@@ -34,6 +34,8 @@ def files_for(agent: Agent, settings: UsersSettings) -> dict[str, bytes]:
     for number, step in enumerate(agent.before, 1):
         failure = _telling(f"step {number} of `before` in {agent.name}'s file failed")
         lines.append(f"{_shell(step)} || {{ {failure}; exit {STATUS['failed']}; }}")
+    if agent.sign_in and agent.sign_in.command and not has_key:
+        lines += _signing_in(agent, agent.sign_in)
     files["start"] = "\n".join([*lines, 'exec "$@"\n']).encode()
     if resume := agent.resume:
         lines += [
@@ -43,6 +45,18 @@ def files_for(agent: Agent, settings: UsersSettings) -> dict[str, bytes]:
         ]
         files["resume"] = "\n".join([*lines, 'exec "$@"\n']).encode()
     return {f"{_FOLDER}/{name}": data for name, data in files.items()}
+
+
+def _signing_in(agent: Agent, sign_in: SignIn) -> list[str]:
+    """With arguments, such as --version, the agent may need no sign-in, or be asked for another."""
+    is_plain_start = f"[ -t 0 ] && [ $# -eq {len(agent.command)} ]"
+    why = f"no key is set, so {agent.name} signs in. It will get only dummies of its tokens"
+    return [
+        f"if {is_plain_start} && {_shell(sign_in.when)} >/dev/null 2>&1; then",
+        f"    {_telling(why)}",
+        f"    {shlex.join(sign_in.command)} || exit",
+        "fi",
+    ]
 
 
 def _colours() -> Iterator[str]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
+from egress.authoring.sign_ins import endpoint_warnings
 from egress.calls.mcp.rules import idle_entries
 from egress.errors import EgressError
 from egress.judge import Judge
@@ -32,6 +33,7 @@ from egress.policy.model import (
     Ceiling,
     GithubAppSettings,
     HostPattern,
+    MintedSettings,
     OauthSettings,
     Policy,
     Registry,
@@ -185,6 +187,8 @@ def _binding(binding: Binding) -> str:
         source = f"{'the AWS_* variables' if origin.kind == 'env' else source}, signed again (aws)"
     if binding.token_url:
         source += f", renewed at {binding.token_url} {_asked_as(binding)}"
+    if isinstance(binding.kind, MintedSettings):
+        source = f"a sign-in at {' or '.join(rule.text for rule in binding.kind.by)} (minted)"
     hosts = ", ".join(rule.text for rule in binding.hosts)
     return f"{binding.name} from {source}" + (f", for {hosts}" if hosts else "")
 
@@ -353,6 +357,8 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
             yield Risk("credential-unused", binding.source, message)
         if isinstance(binding.kind, AwsSettings):
             yield from _of_aws(binding, binding.kind)
+        if isinstance(binding.kind, MintedSettings):
+            yield from (Risk(*each) for each in endpoint_warnings(binding, policy))
         for rule in binding.hosts:
             if not any(
                 rule.port in (None, port) and patterns_overlap(rule.host, host)

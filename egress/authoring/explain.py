@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.authoring import sign_ins
 from egress.calls.checks import decide_on_body
 from egress.calls.pull_requests.route import CallRoute
 from egress.errors import EgressError
@@ -157,6 +158,7 @@ def _explain(
         calls=verdict.calls if verdict else (),
         notes=(
             *result.notes,
+            *(sign_ins.notes_on(policy, request) if allowed else ()),
             *(_conditions(policy, route, proviso) if allowed else ()),
             *(_body_notes(verdict) if allowed and route.checks else ()),
             *unfound,

@@ -51,8 +51,9 @@ def command(
     """Open a coding agent in a sandbox for the current folder.
 
     NAME is claude or codex, and a FILE describes any other. The agent works in a copy of the
-    folder, with your own settings and a dummy of your key. With no policy it reaches only its
-    model and the project's registries. The next time, it goes on where it was, with the same flags.
+    folder, with your own settings and a dummy of your key, or of its own sign-in if no key is set.
+    With no policy it reaches only its model and the project's registries. The next time, it goes
+    on where it was, with the same flags.
 
     \b
     Examples:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from egress.compression import codings_in
 from egress.credentials import aws, places
 from egress.credentials.dummies import make_dummy
+from egress.credentials.minted.answers import Found
 from egress.credentials.minted.endpoints import settings_of
 from egress.credentials.minted.tokens import MintedTokens, Token, Tokens
 from egress.credentials.scrubber import Replacements, Scrubbing
@@ -93,7 +94,7 @@ class Vault:
         return self.all_dummies() + [each.reveal() for n, each in self.secrets() if n != name]
 
     def keep(
-        self, name: str, issuer: Host, issued: Mapping[str, str], given: Sequence[Token]
+        self, name: str, issuer: Host, issued: Mapping[str, Found], given: Sequence[Token]
     ) -> dict[str, str]:
         """Takes the tokens of a login endpoint's answer, as `MintedTokens.keep` does."""
         dummies = self.minted.keep(name, issuer, issued, given)
@@ -215,8 +216,10 @@ class Vault:
             for token in (each for each in tokens or () if not each.is_for_refresh):
                 yield _Swap(name, token.dummy.encode(), token.real, named)
         name, presented = self.minted.presented(request, body)
-        for field, token in presented:
-            named = {kind: {field} if kind == "field" else set() for kind in self._places[name]}
+        going_back = [(name, token, "field", field) for field, token in presented]
+        going_back += [(*each, "header", "cookie") for each in self.minted.cookies(request)]
+        for name, token, kind, place in going_back:
+            named = {each: {place} if each == kind else set() for each in self._places[name]}
             yield _Swap(name, token.dummy.encode(), token.real, named)
 
     def _current(self, weak: frozenset[str]) -> Replacements:

@@ -7,7 +7,7 @@ from urllib.parse import urljoin
 from msgspec import structs
 
 from egress.compression import CompressionError, Decompressor
-from egress.credentials.minted.answers import MOST_ANSWER_BYTES, Answer, Unreadable
+from egress.credentials.minted.answers import MOST_ANSWER_BYTES, Answer, Found, Unreadable
 from egress.credentials.minted.endpoints import settings_of
 from egress.credentials.minted.tokens import Token
 from egress.gateway.attempt import Attempt
@@ -16,9 +16,8 @@ from egress.gateway.run_state import RunState
 from egress.gateway.side_work import off_loop
 from egress.gateway.wire import Response
 from egress.leaks.inspector import holds_secret
-from egress.policy.body import MAX_NAME
 from egress.policy.decision import Reason, refuse
-from egress.policy.headers import header, replaced, without
+from egress.policy.headers import Headers, header, replaced, without
 from egress.policy.model import Binding
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
@@ -52,7 +51,7 @@ class SignIn:
         try:
             sent = await _whole(response, read)
             body = _unpacked(response, sent)
-            new = await self._with_dummies(attempt, response, body)
+            headers, new = await self._with_dummies(attempt, response, body)
         except Unreadable as why:
             raise refuse(
                 Reason.UNINSPECTABLE,
@@ -60,38 +59,39 @@ class SignIn:
                 "so it is withheld.",
             ) from None
         if new != body:
-            headers = without(without_description(response.headers), _CODINGS)
-            headers = replaced(headers, b"Content-Length", b"%d" % len(new))
-            response, sent = structs.replace(response, headers=headers), new
+            headers = without(without_description(headers), _CODINGS)
+            headers, sent = replaced(headers, b"Content-Length", b"%d" % len(new)), new
         parts = iter((sent,))
 
         async def read_again() -> bytes:
             return next(parts, b"")
 
-        return response, read_again
+        return structs.replace(response, headers=headers), read_again
 
-    async def _with_dummies(self, attempt: Attempt, response: Response, body: bytes) -> bytes:
+    async def _with_dummies(
+        self, attempt: Attempt, response: Response, body: bytes
+    ) -> tuple[Headers, bytes]:
         vault, names = self._run.vault, settings_of(self._binding).tokens
         answer = await off_loop(
             len(body), lambda: Answer(response.status, response.headers, body, names, holds_secret)
         )
         # An answer may repeat a dummy, or another credential, which the scrubber then replaces.
         others = {each.decode("latin-1") for each in vault.all_but_tokens_of(self._binding.name)}
-        issued = {token: field for token, field in answer.tokens.items() if token not in others}
+        issued = {token: found for token, found in answer.tokens.items() if token not in others}
         if not issued:
             self._check_redirect(response)
         dummies = await self._keep(attempt, issued) if issued else {}
         scrubbed = (secret.reveal().decode("latin-1") for _, secret in vault.secrets())
-        return answer.with_dummies(dummies, [*others, *scrubbed])
+        return answer.headers_with(dummies), answer.with_dummies(dummies, [*others, *scrubbed])
 
-    async def _keep(self, attempt: Attempt, issued: dict[str, str]) -> dict[str, str]:
+    async def _keep(self, attempt: Attempt, issued: dict[str, Found]) -> dict[str, str]:
         run, name = self._run, self._binding.name
         earlier = {each.dummy for each in run.vault.minted.kept[name]}
         dummies = run.vault.keep(name, self._request.host, issued, self._given)
         run.inspector.refresh()
         is_further = earlier and not self._given and earlier.isdisjoint(dummies.values())
         notice = f"a further sign-in for {name}, which may be to another account"
-        kept = [f"{name}:{field[:MAX_NAME]}" for field in issued.values()]
+        kept = [f"{name}:{found.field}" for found in issued.values()]
         attempt.kept(kept, notice if is_further else None)
         await run.token_saver.save(name, run.vault.minted.kept[name])
         return dummies

@@ -223,7 +223,9 @@ class Binding(Struct, frozen=True, kw_only=True):
 
     def swaps(self) -> set[tuple[str, Place]]:
         """Where its dummy is swapped, in a form that can be compared with another policy's."""
-        return {(rule.text, place) for rule in self.hosts for place in self.places}
+        by = self.kind.by if isinstance(self.kind, MintedSettings) else ()
+        renewing = {(rule.text, Place("field", "refresh_token")) for rule in by}
+        return renewing | {(rule.text, place) for rule in self.hosts for place in self.places}
 
 
 class Leaks(Struct, frozen=True, kw_only=True):

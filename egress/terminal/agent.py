@@ -119,7 +119,8 @@ def _open(agent: Agent, resources: Resources) -> None:
         key: Secret(os.fsencode(os.environ[key])) for key in agent.keys if os.environ.get(key)
     }
     settings = UsersSettings(agent.settings, prepared.policy, unused | prepared.secrets)
-    resources.add_client_files(files_for(agent, settings))
+    has_key = any(binding.name in agent.keys for binding in prepared.policy.credentials)
+    resources.add_client_files(files_for(agent, settings, has_key=has_key))
     name, notes = plan.named.name, notes_of(plan.named)
     lines = opening(prepared.policy, settings, name, asks=bool(plan.ask_seconds))
     earlier = notes.files.get(agent.name)

@@ -12,7 +12,7 @@ from egress.compression import zstd
 from tests.support.routes import Reply, json_reply
 
 HOSTS = ("api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com")
-HOSTS += ("raw.githubusercontent.com",)
+HOSTS += ("raw.githubusercontent.com", "auth.openai.com")
 UNSCRIPTED = "Nothing to do."
 
 

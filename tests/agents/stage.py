@@ -111,10 +111,10 @@ def scripted_servers(scratch, ca, portal, script=SCRIPT):
         yield ScriptedModel(origin, script), origin, path
 
 
-def install(user, agent, policy, *quick):
+def install(user, agent, policy, *quick, env=None):
     """On the machine's own network, for a start that asks nothing of a model."""
     flags = ["--name", "installing", "--policy", policy]
-    done = user.egress("agent", agent, *flags, "--", *quick, timeout=900)
+    done = user.egress("agent", agent, *flags, "--", *quick, env=env, timeout=900)
     assert done.status == 0, done.stderr
     assert user.egress("rm", "--force", "installing").status == 0
     return done

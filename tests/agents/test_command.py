@@ -56,7 +56,7 @@ def failure(user, *words, **options):
 def test_a_missing_key_is_one_sentence(user):
     assert failure(user, "claude", env={"ANTHROPIC_API_KEY": " "}) == (
         "egress: claude needs a key: export ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN, "
-        "of which it will get only a dummy.\n"
+        "of which it will get only a dummy, or start it in a terminal to sign in.\n"
     )
 
 

@@ -7,7 +7,10 @@ from egress.agents.opening import from_home, opening
 from egress.agents.plan import install_policy, plan_agent
 from egress.agents.sandbox import sandbox_name
 from egress.agents.settings import UsersSettings
+from egress.authoring.check import policy_risks
 from egress.backends.docker import agent_image
+from egress.judge import Judge
+from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 from egress.sandbox.named import Choices, NamedSandbox
 from tests.agents.stage import new_key, write
@@ -134,3 +137,29 @@ def test_the_opening_lines_say_that_a_subfolder_comes_without_git(tmp_path):
     write(tmp_path, {"shop/.git/HEAD": "", "shop/api/a.py": ""})
     assert left_out("shop") is None
     assert left_out("shop/api").endswith(f"start it in {from_home(str(tmp_path / 'shop'))})")
+
+
+@pytest.mark.parametrize(
+    ("name", "login"),
+    [("claude", "platform.claude.com/v1/oauth/token"), ("codex", "auth.openai.com/oauth/token")],
+)
+def test_only_a_start_with_no_key_may_sign_in_and_no_model_host_is_left_unguarded(
+    name, login, monkeypatch
+):
+    def planned(**fields):
+        plan = plan_agent(agent, NamedSandbox("a"), Choices(workspace="."), **fields)
+        plan.named.release()
+        return plan.policy
+
+    agent, request = load_agent(name), request_for("POST", f"https://{login}")
+    monkeypatch.delenv(agent.base_url, raising=False)
+    monkeypatch.setenv(agent.keys[0], new_key(agent.keys[0]))
+    assert not Judge(planned(terminal=True)).route(request).decision.allowed
+    for key in agent.keys:
+        monkeypatch.delenv(key, raising=False)
+    policy = planned(terminal=True)
+    assert Judge(policy).route(request).decision.allowed
+    (binding,) = policy.credentials
+    assert {rule.host for rule in policy.allow if rule.api} == {rule.host for rule in binding.hosts}
+    assert policy_risks(policy) == []
+    assert planned(command=agent.sign_in.command).credentials == policy.credentials

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from egress.agents.file import load_agent
+from tests.agents.logins import ClaudeLogin, CodexLogin
 from tests.agents.model import Shell
 from tests.agents.stage import (
     ANSWERED,
@@ -22,6 +23,7 @@ from tests.agents.stage import (
     scripted_servers,
     write,
 )
+from tests.support.login_server import holding
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
 EXAMPLE = Path(__file__).parents[2] / "examples/mini-swe-agent.yaml"
@@ -75,11 +77,19 @@ CODEX = Program(
 )
 
 
+@pytest.fixture(scope="module")
+def images():
+    """They stay until the file's end, so that each program is installed once."""
+    made = set()
+    yield made
+    remove_images(made)
+
+
 @pytest.fixture
-def user(tmp_path):
+def user(tmp_path, images):
     with User(tmp_path) as user:
         yield user
-    remove_images(user.images())
+    images |= user.images()
 
 
 def pinned(path, package, folder):
@@ -143,6 +153,55 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
     assert "sum" not in (user.project / "cart.py").read_text()
     assert user.egress("apply", "--yes", name).status == 0
     assert "return sum(amounts)" in (user.project / "cart.py").read_text()
+
+
+@pytest.mark.parametrize("program", [CLAUDE, CODEX], ids=lambda program: program.name)
+def test_with_no_key_it_signs_in_and_renews_that_after_a_stop(program, user, ca, portal):
+    script = {
+        TASK: [Shell("cat ~/.claude/.credentials.json ~/.codex/auth.json"), FIXED],
+        FOLLOW_UP: [ANSWERED],
+    }
+    with scripted_servers(user.scratch, ca, portal, script) as (model, origin, policy):
+        write(user.home, program.settings)
+        login = {"claude": ClaudeLogin, "codex": CodexLogin}[program.name](origin)
+        file = pinned(load_agent(program.name).source.path, program.package, user.scratch)
+        install(user, file, policy, "--version", env={program.key: new_key(program.key)})
+        with user.terminal(
+            "agent", file, "--policy", policy, "--uplink", portal.network
+        ) as terminal:
+            terminal.wait_for("when you press Enter")
+            terminal.press("\r")
+            login.complete_in(terminal)
+            terminal.wait_for(program.ready)
+            terminal.enter(TASK)
+            terminal.wait_for(FIXED)
+            (name,) = user.sandboxes()
+            assert user.egress("stop", name).status == 0
+            terminal.wait()
+        assert "oken" in model.last(TASK).results[0]
+        login.expire()
+        with user.terminal("agent", program.name) as terminal:
+            terminal.wait_for(program.ready)
+            terminal.enter(FOLLOW_UP)
+            terminal.wait_for(ANSWERED)
+            files = user.egress(
+                "exec",
+                name,
+                "sh",
+                "-c",
+                "find ~ /tmp /etc/egress -type f -exec cat {} + | tr -cd '[:print:]'; env",
+            ).stdout
+            terminal.enter("/exit")
+            assert terminal.wait() == 0, terminal.text
+        assert (login.refreshes, len(login.issued)) == (1, 2)
+        assert login.used == {1, 2}
+    assert refused(user) == []
+    # The only finding is of the dummies that the agent was told to show the model.
+    found = (each for record in user.records() for each in record.get("findings", ()))
+    assert {(each["kind"], each["outcome"]) for each in found} == {("dummy", "sent")}
+    assert "refresh" in files.lower()
+    assert not any(real in files for real in login.real)
+    assert holding(user.scratch, login.real) == []
 
 
 def test_the_manuals_third_agent_does_the_same_work(user, ca, portal):

@@ -24,6 +24,12 @@ def fields_of(request):
     return json.loads(text) if text.startswith("{") else dict(parse_qsl(text))
 
 
+def holding(folder, tokens):
+    """The files below it that hold one of the tokens as it is."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [path for path in files if any(each.encode() in path.read_bytes() for each in tokens)]
+
+
 class LoginServer:
     """Any code signs in. A refresh token is good once."""
 

@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_plus
 
 from egress.credentials.dummies import SHORTEST
 from egress.credentials.minted.names import names_a_code, names_a_token
+from egress.policy.body import MAX_NAME
 from egress.policy.headers import Headers
 
 MOST_ANSWER_BYTES = 256 * 2**10
 """Packed or not. An answer with three large JWTs has about 10 kB."""
-MOST_TOKEN_BYTES = 16 * 2**10
-"""Servers take no longer header."""
+MOST_TOKEN_BYTES = 48 * 2**10
+"""Of all the tokens in one answer. Few servers take a header of a third of that."""
 MOST_IN_AN_ANSWER = 8
 
 _TOKEN = re.compile(r"[ -~]+")
@@ -20,7 +22,6 @@ _JSON_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _FORM = re.compile(r"[\w.\[\]%-]++=[^&\s]*+(?:&[\w.\[\]%-]++(?:=[^&\s]*+)?)*+&?\s*+", re.ASCII)
 _FORM_VALUE = re.compile(r"(?<==)[^&\s]+")
 _PARAMETER = re.compile(r"(?:^|(?<=[?#&]))([\w.-]{1,64})=([^&#;\s]+)")
-_HEADERS_WITH_PARAMETERS = (b"location", b"set-cookie")
 # As in XML, HTML, a script, a URL, or JSON inside a text.
 _NAMED_VALUE = re.compile(
     r"(?i)(?:access|refresh|id)[_-]?token(?:[\\\"'\s]{0,8}(?:[:=>]|value=)[\\\"'\s]{0,8})"
@@ -30,6 +31,13 @@ _NAMED_VALUE = re.compile(
 
 class Unreadable(Exception):
     """It may hold a token that cannot be taken out. The text completes "its answer"."""
+
+
+class Found(NamedTuple):
+    """Where an answer had a token."""
+
+    field: str
+    in_cookie: bool = False
 
 
 class _Members(list[tuple[str, object]]):
@@ -50,8 +58,8 @@ class Answer:
         self._more_names, self._has_token_format = more_names, has_token_format
         self._text = body.decode(errors="surrogateescape")
         self._rewrite: Callable[[Mapping[str, str]], str] = self._as_it_is
-        self.tokens: dict[str, str] = {}
-        """Each with the name of the first field that held it."""
+        self._headers = headers
+        self.tokens: dict[str, Found] = {}
         # An error may be any page, and an endpoint that revokes a token may say `OK`.
         may_issue = status < 300 and len(body.strip()) >= SHORTEST
         if not (self._read_json() or self._read_form()) and may_issue:
@@ -67,6 +75,20 @@ class Answer:
             if any(map(str.isdigit, value)) and not any(value.rstrip(".") in h for h in harmless):
                 raise Unreadable("has a token outside the fields of a JSON object or a form")
         return text.encode(errors="surrogateescape")
+
+    def headers_with(self, dummies: Mapping[str, str]) -> Headers:
+        """Only a URL has escapes to keep. The scrubber does the other headers."""
+
+        def swapped(pair: re.Match[str]) -> str:
+            dummy = dummies.get(unquote(pair[2]))
+            return f"{pair[1]}={quote(dummy, safe='')}" if dummy else pair[0]
+
+        return tuple(
+            (name, _PARAMETER.sub(swapped, value.decode("latin-1")).encode("latin-1"))
+            if name.lower() == b"location"
+            else (name, value)
+            for name, value in self._headers
+        )
 
     def _read_json(self) -> bool:
         try:
@@ -110,13 +132,18 @@ class Answer:
         return True
 
     def _read_header(self, name: bytes, value: str) -> None:
-        """The scrubber replaces these, as it does in any header."""
-        if name in _HEADERS_WITH_PARAMETERS:
-            for key, text in _PARAMETER.findall(value):
-                if self._is_named(key) and len(text) >= SHORTEST:
-                    self._note(key, unquote(text), named=True)
-        elif self._is_named(key := name.decode("latin-1")) and len(value) >= SHORTEST:
-            self._note(key, value, named=True)
+        if name == b"location":
+            pairs = [(key, unquote(text)) for key, text in _PARAMETER.findall(value)]
+        elif name == b"set-cookie":
+            key, _, text = value.partition(";")[0].partition("=")
+            pairs = [(key.strip(), text.strip(' "'))]
+        else:
+            pairs = [(name.decode("latin-1"), value)]
+        for key, text in pairs:
+            if len(text) >= SHORTEST and (self._is_named(key) or text in self.tokens):
+                self._note(key, text, named=True)
+                if name == b"set-cookie":
+                    self.tokens[text] = self.tokens[text]._replace(in_cookie=True)
 
     def _is_named(self, name: str) -> bool:
         return name in self._more_names or names_a_token(name)
@@ -124,11 +151,12 @@ class Answer:
     def _note(self, name: str, value: str, named: bool) -> None:
         if not value or value in self.tokens or not (named or self._looks_like_one(name, value)):
             return
-        if len(value) > MOST_TOKEN_BYTES or not _TOKEN.fullmatch(value):
-            raise Unreadable(f"has a token that is not ASCII, or over {MOST_TOKEN_BYTES:,} bytes")
-        if len(self.tokens) == MOST_IN_AN_ANSWER:
-            raise Unreadable(f"has more than {MOST_IN_AN_ANSWER} tokens")
-        self.tokens[value] = name
+        if not _TOKEN.fullmatch(value):
+            raise Unreadable("has a token that is not one line of ASCII")
+        self.tokens[value] = Found(name[:MAX_NAME])
+        if len(self.tokens) > MOST_IN_AN_ANSWER or sum(map(len, self.tokens)) > MOST_TOKEN_BYTES:
+            most = f"{MOST_IN_AN_ANSWER} tokens, or {MOST_TOKEN_BYTES // 2**10} KiB of them"
+            raise Unreadable(f"has more than {most}")
 
     def _looks_like_one(self, name: str, value: str) -> bool:
         """A JWT or a provider's key is kept under any name, unless it is a step of the sign-in."""

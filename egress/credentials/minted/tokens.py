@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.credentials.minted.answers import Found
 from egress.credentials.minted.endpoints import LoginEndpoints, fields_in, settings_of
 from egress.credentials.minted.jwts import dummy_for, signature_of
 from egress.credentials.minted.names import names_a_refresh_token, takes_token
@@ -14,7 +15,7 @@ from egress.policy.model import Binding, Host
 from egress.policy.request import Request
 
 MOST_KEPT = 128
-MOST_KEPT_BYTES = 128 * 2**10
+MOST_KEPT_BYTES = 64 * 2**10
 """For one credential. Every response is searched for each token, in a hundred spellings."""
 MOST_SUPERSEDED = 16
 """A token that a refresh has replaced may be valid for a while yet, and still in use."""
@@ -28,6 +29,7 @@ class Token(Struct, frozen=True, kw_only=True):
     issuer: Host
     sign_in: int
     """Shared by the tokens of one sign-in, and by those that they were exchanged for."""
+    in_cookie: bool = False
     superseded: bool = False
 
     @property
@@ -78,18 +80,28 @@ class MintedTokens:
             if (token := by_dummy.get(value)) and takes_token(field, token.field)
         ]
 
+    def cookies(self, request: Request) -> Iterator[tuple[str, Token]]:
+        """Those that the request's host set as cookies, which a client sends back unasked."""
+        for binding in self.endpoints.bindings if request.tls else ():
+            origins = {(Host(rule.host), rule.port) for rule in settings_of(binding).by}
+            for token in self.kept[binding.name] if (request.host, request.port) in origins else ():
+                if token.in_cookie and token.issuer == request.host:
+                    yield binding.name, token
+
     def keep(
-        self, name: str, issuer: Host, issued: Mapping[str, str], given: Sequence[Token]
+        self, name: str, issuer: Host, issued: Mapping[str, Found], given: Sequence[Token]
     ) -> dict[str, str]:
-        """`issued` has each token's field, and `given` is what bought them. Gives their dummies."""
+        """`given` are the tokens that bought those `issued`. Gives the dummy of each."""
         kept = self.kept[name]
         known = {each.real: each.dummy for each in kept}
         number = given[0].sign_in if given else max((t.sign_in for t in kept), default=0) + 1
         new = []
-        for text, field in issued.items():
+        for text, found in issued.items():
             real = Secret(text.encode())
             dummy = known.get(real) or dummy_for(real)
-            new.append(Token(real=real, dummy=dummy, field=field, issuer=issuer, sign_in=number))
+            new.append(
+                Token(real=real, dummy=dummy, issuer=issuer, sign_in=number, **found._asdict())
+            )
         renewed = {each.field for each in new} if any(t.is_for_refresh for t in given) else set()
         older = [
             replace(each, superseded=True)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from egress.errors import EgressError
 from egress.policy.hosts import is_wildcard
 from egress.policy.inline_yaml import Value
-from egress.policy.model import Binding, MintedSettings, Rule
+from egress.policy.model import Binding, MintedSettings, Policy, Rule
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
 from egress.policyfile import values
 from egress.policyfile.kinds.kind import CredentialKind
@@ -41,6 +42,16 @@ def _build(binding: Binding, entry: Setting) -> Binding:
     return replace(binding, kind=MintedSettings(by=(*by.values(),), tokens=entry.each("tokens")))
 
 
+def _complete(binding: Binding, policy: Policy) -> Binding:
+    users = (*policy.registries, *policy.git, policy.upstream.proxy)
+    if any(each and each.credential == binding.name for each in users):
+        raise EgressError(
+            f"{binding.source}: {binding.name} has no value until the workload signs in, so the "
+            "gateway cannot add it for git, a registry or a proxy. Name another credential there."
+        )
+    return binding
+
+
 def _dump(binding: Binding) -> Mapping[str, Value | None]:
     kind = binding.kind
     assert isinstance(kind, MintedSettings)
@@ -54,4 +65,5 @@ MINTED = CredentialKind(
     },
     build=_build,
     dump=_dump,
+    complete=_complete,
 )

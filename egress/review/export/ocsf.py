@@ -134,6 +134,7 @@ def _traffic(entry: Decided) -> Event:
             "unused": entry.unused or None,
             "protocol": record.protocol,
             "credentials": list(entry.credentials) or None,
+            "kept": list(response.kept) if response and response.kept else None,
             "usage": msgspec.to_builtins(entry.usage),
             "calls": msgspec.to_builtins(entry.calls) or None,
             **_ignored(entry),

@@ -4,9 +4,10 @@ import gzip
 import json
 import secrets
 from base64 import b64encode
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 import pytest
+import yaml
 
 from egress.credentials.minted.answers import MOST_ANSWER_BYTES
 from tests.support.cli import egress
@@ -80,7 +81,8 @@ def test_the_workload_gets_dummies_of_the_same_shape_and_they_work(client):
     assert client.get(given["access_token"]).json() == {"token": 1}
     signing_in, using = client.gateway.records("request")[-2:]
     assert (signing_in["findings"], using["findings"], using["credentials"]) == ([], [], ["LOGIN"])
-    assert "kept LOGIN:access_token, " in egress("log", client.gateway.folder).stdout
+    for view in (["log"], ["export", "--format", "csv"], ["export", "--format", "ocsf"]):
+        assert "LOGIN:access_token" in egress(*view, client.gateway.folder).stdout
 
 
 @pytest.mark.parametrize("headers", [FORM, JSON], ids=["form", "json"])
@@ -168,13 +170,28 @@ def test_a_compressed_form_is_read(client, coding):
 
 
 def test_a_token_in_a_header_or_a_redirect_is_kept_too(client):
-    first, second = new_token(), new_token()
-    headers = {"location": f"app:/done#access_token={first}", "x-auth-token": second}
+    first, second = f"1//{new_token()}", new_token()
+    headers = {
+        "location": f"app:/done#access_token={quote(first, safe='')}",
+        "x-auth-token": second,
+    }
     answer = client.answered(Reply(status=302, headers=headers))
     assert answer.status == 302
-    assert first not in str(answer.headers)
-    client.get(answer.headers["x-auth-token"])
-    assert client.origin.requests[-1].header("authorization") == f"Bearer {second}"
+    given = answer.headers["location"].partition("=")[2], answer.headers["x-auth-token"]
+    for dummy, real in zip(given, (first, second), strict=True):
+        assert real[-20:] not in dummy
+        client.get(dummy)
+        assert client.origin.requests[-1].header("authorization") == f"Bearer {real}"
+
+
+def test_a_token_that_was_set_as_a_cookie_goes_back_to_its_issuer_alone(client, origin):
+    cookie = f"refresh_token={new_token()}"
+    answer = client.answered(Reply("{}", headers={"set-cookie": f"{cookie}; HttpOnly"}))
+    dummy = {"Cookie": answer.headers["set-cookie"].partition(";")[0]}
+    assert dummy != {"Cookie": cookie}
+    assert client.post("/page", headers=dummy).status == 200
+    assert origin.requests[-1].header("cookie") == cookie
+    assert client.post("/page", "api.test", dummy).refusal == "leak"
 
 
 UNREADABLE = {
@@ -281,3 +298,14 @@ def test_curl_signs_in_over_http2(client, origin):
     )
     assert client.holds_none(done.stdout)
     assert client.get(json.loads(done.stdout)["access_token"]).status == 200
+
+
+def test_learn_keeps_the_binding(client, origin):
+    client.get(client.post().json()["access_token"])
+    learnt = yaml.safe_load(egress("learn", client.gateway.folder).stdout)["credentials"]["LOGIN"]
+    assert (learnt["kind"], learnt["tokens"], learnt["hosts"]) == (
+        "minted",
+        ["ticket"],
+        ["api.test"],
+    )
+    assert learnt["by"][0] == origin.url("login.test", "/oauth/token")
