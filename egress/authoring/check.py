@@ -12,6 +12,7 @@ from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
 from egress.calls.mcp.rules import idle_entries
+from egress.calls.usage.caps import caps_in
 from egress.errors import EgressError
 from egress.judge import Judge
 from egress.launch.kinds import provider_for
@@ -27,6 +28,7 @@ from egress.policy.hosts import (
     patterns_for,
     patterns_overlap,
 )
+from egress.policy.inline_yaml import flow
 from egress.policy.model import (
     AwsSettings,
     Binding,
@@ -44,7 +46,7 @@ from egress.policy.normalise import request_for
 from egress.policy.rules import can_write
 from egress.policy.units import format_duration, format_size
 from egress.policyfile.ceiling import NO_BOUND
-from egress.policyfile.dump import masked_command
+from egress.policyfile.dump import masked_command, models_keys
 from egress.policyfile.excess import Excess
 from egress.policyfile.forge_api import ways_round
 from egress.policyfile.kinds.aws import covers_buckets
@@ -114,6 +116,7 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
         "credentials": [_binding(binding) for binding in policy.credentials],
         "registries": [_registry(registry) for registry in policy.registries],
         "git": [_repository(repository) for repository in policy.git],
+        "models": [f"{key}: {flow(it)}" for key, it in models_keys(policy.models).items() if it],
         "leaks": [
             f"action: {leaks.action}",
             *(f"protect {origin.kind}:{origin.value}" for origin in leaks.protect),
@@ -413,6 +416,9 @@ def _of_settings(policy: Policy) -> Iterator[Risk]:
         if rule.host == "localhost" and domain_of(rule.host) not in policy.upstream.hosts:
             message = f"{rule.text} reaches nothing. Use sandbox.host_ports for this machine."
             yield Risk("localhost", rule.source, message)
+    if (caps := caps_in([policy.models])) and not any(rule.api for rule in policy.allow):
+        message = f"models.{caps[0].key} caps nothing, since no rule has `api`."
+        yield Risk("cap-unused", caps[0].source, f"{message} Add it to the model's rule.")
     if policy.leaks.action == "record":
         yield Risk(
             "leaks-sent", None, "leaks.action is record: secrets leave, and are only logged."

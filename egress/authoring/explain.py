@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from egress.authoring import sign_ins
 from egress.calls.checks import decide_on_body
 from egress.calls.pull_requests.route import CallRoute
+from egress.calls.usage.caps import caps_in
+from egress.calls.usage.check import usage_checks
 from egress.errors import EgressError
 from egress.gateway.vetting import first_allowed, proxy_for, vet_pin
 from egress.judge import Judge
@@ -270,7 +272,7 @@ def _result(
     decision = route.decision
     if decision.allowed:
         decision = _by_address(policy, route, host, address) or decision
-    notes = list(_budgets(decision))
+    notes = [*_budgets(decision), *_caps(route)]
     if decision.allowed and policy.upstream.proxy:
         proxied = proxy_for(host, policy.upstream)
         notes.append("It goes through the upstream proxy." if proxied else _DIRECT)
@@ -315,6 +317,12 @@ def _budgets(decision: Decision) -> Iterator[str]:
             yield f"A run may send {format_size(rule.max_upload)} under the rule at {rule.source}."
         if rule.max_rate:
             yield f"The rule at {rule.source} allows {format_rate(rule.max_rate)}."
+
+
+def _caps(route: Route) -> Iterator[str]:
+    for cap in caps_in(check.models for check in usage_checks(route.checks)):
+        limit = cap.in_words(cap.limit)
+        yield f"Calls end once the run has used {limit}, by the {cap.key} at {cap.source}."
 
 
 def _conditions(policy: Policy, route: Route, proviso: str | None) -> Iterator[str]:

@@ -14,9 +14,11 @@ from msgspec import Struct, field, structs
 from egress.audit.folder import RunFolder
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.authoring.replay_calls import BY_NAME, BodyRules, refusal_of_urls
+from egress.authoring.replay_caps import Recount, cap_terms
 from egress.authoring.replay_pull_requests import BRANCH, PullRequestRights, was_the_entrys
 from egress.calls.checks import Context
 from egress.calls.pull_requests.route import CallRoute
+from egress.calls.usage.check import usage_checks
 from egress.ceilings.settings import narrowed
 from egress.git.repository import TAGS, Listing
 from egress.git.routes import Listed
@@ -222,6 +224,7 @@ class Rejudge:
             set(new.leaks.protect) <= set(old.leaks.protect)
             and new.leaks.patterns.items() <= old.leaks.patterns.items()
         )
+        self._recount = Recount(old, new)
         self._now = 0.0
         self._budgets = Budgets(clock=lambda: self._now)
 
@@ -257,7 +260,16 @@ class Rejudge:
             ruling = self._after_rules(entry, old, new)
         if ruling.decision != "deny" and (entry.findings or entry.ignored):
             ruling = self._by_findings(entry, old, new, ruling)
-        return ruling
+        return ruling if ruling.decision == "deny" else self._by_caps(entry, new, brought) or ruling
+
+    def _by_caps(self, entry: Decided, new: Route, brought: Brought) -> Ruling | None:
+        calls = [*entry.calls, *(call for record in brought for call in record.calls)]
+        if reason := self._recount.refusal(entry, new, calls):
+            return Ruling("deny", reason)
+        usage = entry.response.usage if entry.response else None
+        if usage and usage.calls > 1 and self._recount.is_reached:
+            return unknown("which of its WebSocket's calls reaches the cap")
+        return None
 
     def _by_rules_and_body(
         self, entry: Decided, request: Request | None, old: Route, new: Route, brought: Brought
@@ -430,7 +442,8 @@ class Rejudge:
         networks = {*route.addresses, *(network for rule in rules for network in rule.addresses)}
         reach = (networks, route.private, route.beside)
         upstream = structs.replace(policy.upstream, ca=())
-        return budgets, reach, upstream, terms_for(policy, route.decision).action
+        caps = cap_terms(policy.models) if usage_checks(route.checks) else None
+        return budgets, caps, reach, upstream, terms_for(policy, route.decision).action
 
     def _is_out_of_bounds(self, record: DecisionRecord, route: Route) -> bool:
         if not record.address or record.host in (record.address, *self._new.upstream.hosts):

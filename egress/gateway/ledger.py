@@ -8,16 +8,21 @@ import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from egress.policy.decision import Refused
 from egress.records import Usage
 
 if TYPE_CHECKING:
     from egress.calls.usage.caps import Cap
     from egress.calls.usage.charge import Charge
+    from egress.calls.usage.estimate import Estimate
 
 WAIT_SECONDS = 300.0
 """For calls in flight to end. The SDKs give up after twice as long."""
 RETRY_SECONDS = 10
+MOST_REMEMBERED = 10_000
+"""Answers whose lengths are kept, for the calls that follow on from them."""
 
 
 class Ledger:
@@ -25,6 +30,7 @@ class Ledger:
         self.settled = Usage(calls=0)
         """By the calls that have ended."""
         self._in_flight: set[Charge] = set()
+        self._lengths: dict[str, int] = {}
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         """Calls wait in the order in which they came."""
@@ -42,6 +48,14 @@ class Ledger:
             if cap.is_reached_by(used):
                 amount = cap.in_words(cap.part_of(used))
                 raise Refused(cap.refusal(f"this run has used {'up to ' * used.estimated}{amount}"))
+
+    def with_history(self, estimate: "Estimate") -> "Estimate":
+        """With the conversation that it follows on from, if this run has seen that."""
+        if not estimate.follows:
+            return estimate
+        if estimate.follows not in self._lengths:
+            return replace(estimate, unseen_inputs=1)
+        return replace(estimate, input=estimate.input + self._lengths[estimate.follows])
 
     async def admit(self, call: "Charge", caps: "Sequence[Cap]") -> None:
         """Waits until the call may begin, or raises Refused."""
@@ -69,6 +83,10 @@ class Ledger:
         self._in_flight.discard(call)
         if usage:
             self.settled += usage
+            if call.report.id and usage.tokens:
+                self._lengths[call.report.id] = usage.tokens
+            if len(self._lengths) > MOST_REMEMBERED:
+                del self._lengths[next(iter(self._lengths))]
         self._changed.set()
 
     def _in_the_way(self, call: "Charge", caps: "Sequence[Cap]") -> "Cap | None":

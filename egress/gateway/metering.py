@@ -56,7 +56,9 @@ class Meter(ABC):
         """The call that the checks have just passed."""
         # A ceiling's check comes last, and a policy cannot give it another `api`.
         estimate = next(filter(None, (each.estimate for each in reversed(self._checks))), None)
-        return Charge(estimate, self._host, self._policies) if estimate else None
+        if estimate is None:
+            return None
+        return Charge(self._ledger.with_history(estimate), self._host, self._policies)
 
 
 class RequestMeter(Meter):

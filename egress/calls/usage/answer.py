@@ -43,6 +43,8 @@ class AnswerReader:
             self._read_event(self._events.finish())
         elif self._held:
             self._read(bytes(self._held))
+            if not (self._report.tokens or self._report.failed):
+                self._report.written = len(self._held)
         self._events, self._held = None, bytearray()
 
     def _take(self, piece: bytes) -> None:

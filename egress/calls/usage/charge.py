@@ -15,6 +15,8 @@ from egress.records import Usage
 
 DEFAULT_WINDOW = 1_000_000
 """Tokens of input that a model takes, where the library does not say."""
+HOSTED_INPUT = 100_000
+"""Tokens that a call's hosted tools are taken to bring in."""
 TOKENS_A_SECOND = 500
 """The fastest that a model is taken to reason, which a stream does not show."""
 TOKENS_AFTER_A_CUT = 1024
@@ -32,7 +34,8 @@ class Charge:
 
     @cached_property
     def most(self) -> Usage:
-        return self._estimated(self._most_input(), self.estimate.output)
+        into = self._most_input() + HOSTED_INPUT * self.estimate.hosted_tools
+        return self._estimated(into, self.estimate.output)
 
     @property
     def so_far(self) -> Usage:
@@ -71,7 +74,10 @@ class Charge:
             unseen = int((time.monotonic() - report.since) * TOKENS_A_SECOND)
             after = 0 if ended else TOKENS_AFTER_A_CUT
             more = min(more, max(report.written, unseen * estimate.choices) + after)
-        rest = self._estimated(0 if known.input_tokens else self._most_input(), max(more, 0))
+        into = 0 if known.input_tokens else self._most_input()
+        if report.may_have_run_a_tool or not estimate.stops_when_cut:
+            into += HOSTED_INPUT * estimate.hosted_tools
+        rest = self._estimated(into, max(more, 0))
         return replace(known + rest, model=self._model, calls=1, unpriced=rest.unpriced)
 
     @property

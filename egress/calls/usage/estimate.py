@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import re2
 from msgspec import Struct
 
 from egress.calls.models.paths import Paths
@@ -33,16 +34,16 @@ _ANSWERS = re.compile(
     r"/(?:v\d\w*/messages|responses(?:/compact)?|completions|interactions|(?:audio|images)/\w+)$"
     r"|:(?:stream)?(?:generatecontent|rawpredict)$"
 )
-# A quote within a JSON text is escaped, so these match only keys and whole values.
-_MORE_THAN_TEXT = re.compile(
-    rb'"(?:type"\s*:\s*"(?:image|document|file|audio|video|input_(?!text)|item_reference|compaction'
-    rb"|computer_screenshot|web_|url_|google_|code_|mcp|retrieval|advisor)"
-    rb"|(?:previous_(?:response|interaction)_id|cached_?[cC]ontent|conversation|container|agent"
-    rb'|thread)"\s*:\s*["{]'
-    rb"|(?:prompt|web_search_options|(?:inline|file)_?[dD]ata|url_?[cC]ontext|google_?[sSmM]\w+"
-    rb'|code_?[eE]xecution|file_?[sS]earch|retrieval)"\s*:\s*\{(?!\s*"(?:type|description)"))'
+# A quote within a JSON text is escaped, so these match only keys and the starts of values.
+_FILES = re2.compile(
+    rb'"type"\s*:\s*"(?:image"|image_url|document|file"|audio|video|input_[^t]|item_reference'
+    rb'|computer_screenshot)|"(?:inline|file)_?[dD]ata"\s*:\s*\{'
+    rb"|\\u00[4-7]"  # A letter that is escaped could hide any of those.
 )
-_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+_STORED = ("conversation", "cachedContent", "cached_content", "container", "thread", "agent")
+_FUNCTION_KEYS = frozenset(
+    {"name", "function", "custom", "functionDeclarations", "function_declarations"}
+)
 _STANDARD_TIERS = (None, "auto", "default", "standard", "standard_only")
 
 
@@ -54,7 +55,11 @@ class Estimate(Struct, frozen=True, kw_only=True):
     input: int
     """The request's bytes, since a token of text is at least one byte."""
     unseen_inputs: int = 0
-    """Prompts with more than their text: files, stored state, or what a hosted tool finds."""
+    """Prompts with more than their text: images, files, or what the provider has stored."""
+    follows: str | None = None
+    """The id of an earlier answer, all of whose conversation is input too."""
+    hosted_tools: int = 0
+    """Prompts with a tool that runs at the provider, and whose results are input too."""
     output: int
     choices: int = 1
     tier: str | None = None
@@ -106,18 +111,20 @@ def _of_call(
     in_path = ":" in path.rpartition("/")[2]
     streams = ":stream" in path if in_path else sent.is_message or _at(body, "stream") is True
     tier = next((t for t in (_at(body, "speed"), _at(body, "service_tier")) if _is_tier(t)), None)
-    stream_id, choices = _at(body, "stream_id"), _choices(body)
+    choices = _choices(body)
     return Estimate(
         api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * bool(_at(body, "tools")),
-        unseen_inputs=_has_more_than_text(sent),
+        unseen_inputs=_names_stored_input(body) or bool(_FILES.search(sent.data)),
+        follows=_text(_at(body, "previous_response_id") or _at(body, "previous_interaction_id")),
+        hosted_tools=_has_hosted_tools(body),
         output=0 if embeds else _limit(api, path, body) * choices,
         choices=choices,
         tier=tier,
         stops_when_cut=streams and not later,
         answers_later=later,
-        stream_id=stream_id if isinstance(stream_id, str) else None,
+        stream_id=_text(_at(body, "stream_id")),
     )
 
 
@@ -134,7 +141,10 @@ def _of_batch(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate:
         api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * sum(bool(_at(call, "tools")) for call in calls),
-        unseen_inputs=_has_more_than_text(sent) * len(calls),
+        unseen_inputs=len(calls)
+        if _FILES.search(sent.data)
+        else sum(map(_names_stored_input, calls)),
+        hosted_tools=sum(map(_has_hosted_tools, calls)),
         output=sum(_limit(api, "", call) * _choices(call) for call in calls),
         answers_later=True,
         is_batch=True,
@@ -172,10 +182,23 @@ def _is_tier(value: object) -> bool:
     return isinstance(value, str) and value not in _STANDARD_TIERS
 
 
-def _has_more_than_text(sent: Sent) -> bool:
-    if any(call.tool or call.url for call in sent.calls):
-        return True
-    return bool(_MORE_THAN_TEXT.search(sent.data) or _ESCAPED_LETTER.search(sent.data))
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _names_stored_input(body: object) -> bool:
+    return any(_at(body, key) for key in _STORED) or isinstance(_at(body, "prompt"), dict)
+
+
+def _has_hosted_tools(body: object) -> bool:
+    """Any that is not a plain function of the client's is taken for one."""
+    tools = _at(body, "tools")
+    return _at(body, "web_search_options") is not None or not all(
+        isinstance(tool, dict)
+        and tool.get("type") in (None, "function", "custom")
+        and not _FUNCTION_KEYS.isdisjoint(tool)
+        for tool in (tools if isinstance(tools, list) else ())
+    )
 
 
 def _at(value: Any, *keys: str) -> Any:

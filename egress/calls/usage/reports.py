@@ -24,9 +24,9 @@ _NOT_WRITTEN = frozenset({"type", "role", "id", "finish_reason", "signature", "t
 
 Document = dict[str, Any]
 _KEYS = (
-    *("type", "event_type", "stream_id", "model", "status", "service_tier", "error", "usage"),
+    *("id", "type", "event_type", "stream_id", "model", "status", "service_tier", "error", "usage"),
     *("message", "response", "interaction", "metadata", "delta", "choices", "output"),
-    *("candidates", "usageMetadata", "modelVersion"),
+    *("content_block", "candidates", "usageMetadata", "modelVersion"),
 )
 _Wanted = TypedDict("_Wanted", dict.fromkeys(_KEYS, Any), total=False)  # type: ignore[misc]
 _DECODER = msgspec.json.Decoder(_Wanted | list[_Wanted])
@@ -53,6 +53,10 @@ class Report(ABC):
         """The latest figures: the call's own, and then those of any step that is billed apart."""
         self.is_final = False
         self.failed = False
+        self.id: str | None = None
+        """By which a later call can follow on from it."""
+        self.may_have_run_a_tool = True
+        """At the provider. Some streams show each one that runs."""
         self.written = 0
         """Bytes that the model wrote after the latest figures."""
         self.since = time.monotonic()
@@ -87,7 +91,12 @@ class _Anthropic(Report):
 
     def _read(self, document: Document) -> None:
         kind, message = document.get("type"), _object(document, "message") or document
-        if kind == "content_block_delta":
+        if kind == "message_start":
+            self.may_have_run_a_tool = False
+        if kind == "content_block_start":
+            block = str(_object(document, "content_block").get("type"))
+            self.may_have_run_a_tool |= block.endswith("_tool_use")
+        elif kind == "content_block_delta":
             self._wrote(document.get("delta"))
         elif usage := _object(message, "usage"):
             self._model = _name(message, "model") or self._model
@@ -137,6 +146,10 @@ class _OpenAI(Report):
     def _read(self, document: Document) -> None:
         answer, choices = _object(document, "response") or document, _objects(document, "choices")
         self.failed |= answer.get("status") == "failed"
+        self.id = _name(answer, "id") or self.id
+        if (kind := str(document.get("type"))) == "response.created":
+            self.may_have_run_a_tool = False
+        self.may_have_run_a_tool |= "_call." in kind
         self._wrote(document.get("delta") or choices or document.get("output"))
         usage = _object(answer, "usage")
         if not usage or answer.get("status") in _UNFINISHED:
@@ -184,6 +197,7 @@ class _Gemini(Report):
                 self.tokens = (tokens,)
             return
         answer = _object(document, "interaction") or document
+        self.id = _name(answer, "id") or self.id
         usage = _object(answer, "usage") or _object(_object(document, "metadata"), "total_usage")
         if usage and answer.get("status") not in _UNFINISHED:
             final = document.get("event_type") in (None, "interaction.completed")
