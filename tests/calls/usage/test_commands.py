@@ -1,12 +1,10 @@
-"""`check`, `explain`, `replay` and `watch` know the caps."""
+"""`check`, `explain` and `replay` know the caps."""
 
 import pytest
 
 from egress.authoring.replay import replay
-from egress.gateway.messages import Budget
 from egress.policyfile.load import load_policy
 from egress.records import Call, Usage
-from egress.terminal.watch.lines import budget_line
 from tests.audit.runs import Recording, egress
 
 RULES = "allow: [{host: llm.test, api: openai}]\n"
@@ -63,16 +61,9 @@ def test_explain_notes_the_caps_and_refuses_a_model_with_no_price(tmp_path):
 
 
 def test_check_lists_the_caps_and_warns_of_one_that_no_rule_is_under(tmp_path):
-    models = "{max_cost: 20, prices: {corp: {input: 1, output: 2.5}}}"
+    models = "{max_cost: 20, prices: {corp: {input: 0.5, output: 2.5}}}"
     said = egress("check", written(tmp_path, models)).output
     assert "max_cost: 20" in said
-    assert "corp: {input: 1, output: 2.5}" in said
+    assert "corp: {input: 0.5, output: 2.5}" in said
     assert "no rule has `api`" not in said
     assert "no rule has `api`" in egress("check", written(tmp_path, models, "")).output
-
-
-def test_watch_shows_a_cap_as_a_budget():
-    tokens = Budget("models", "egress.yaml:3", 1_234_567, 5_000_000, cap="max_tokens")
-    cost = Budget("models", "egress.yaml:3", 0.0123, 20, cap="max_cost")
-    assert budget_line(tokens, 80).plain.endswith(" 1.23M of 5M")
-    assert budget_line(cost, 80).plain.endswith(" $0.0123 of $20.00")

@@ -11,7 +11,7 @@ from tests.support import model_answers as mock
 from tests.support.model_answers import CLAUDE, GEMINI, GPT, INPUT, OUTPUT, TEXT, serve_models
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
-from tests.support.routes import COMPRESSORS
+from tests.support.routes import COMPRESSORS, Reply
 from tests.support.waiting import wait_for
 
 APIS = ("anthropic", "openai", "gemini")
@@ -23,10 +23,12 @@ LONG_CHAT = [{"role": "user", "content": "x" * INPUT}]
 
 
 class Setup:
-    def __init__(self, folder, ca, origin, **models):
+    def __init__(self, folder, ca, origin, flags=(), **models):
         self.origin = origin
         rules = [{"host": f"{api}.test", "port": origin.port, "api": api} for api in APIS]
-        self.proxy = RunningProxy(folder, ca, {"allow": rules, "models": models or None})
+        self.proxy = RunningProxy(
+            folder, ca, {"allow": rules, "models": models or None}, flags=flags
+        )
 
     def url(self, api, path="", scheme="https"):
         return self.origin.url(f"{api}.test", path, scheme)
@@ -92,14 +94,11 @@ def test_anthropics_sdk_is_counted(uncapped):
     import anthropic
 
     http = anthropic.DefaultHttpxClient(proxy=uncapped.proxy.url, verify=uncapped.proxy.context())
-    with anthropic.Anthropic(
-        api_key="-", base_url=uncapped.url("anthropic"), http_client=http
-    ) as c:
-        assert (
-            c.messages.create(model=CLAUDE, max_tokens=999, messages=CHAT).content[0].text == TEXT
-        )
+    url, call = uncapped.url("anthropic"), {"model": CLAUDE, "max_tokens": 999, "messages": CHAT}
+    with anthropic.Anthropic(api_key="-", base_url=url, http_client=http) as c:
+        assert c.messages.create(**call).content[0].text == TEXT
         assert_exact(uncapped.usage(), CLAUDE)
-        with c.messages.stream(model=CLAUDE, max_tokens=999, messages=CHAT) as stream:
+        with c.messages.stream(**call) as stream:
             assert stream.get_final_text() == TEXT
         assert_exact(uncapped.usage(), CLAUDE)
         assert c.messages.count_tokens(model=CLAUDE, messages=CHAT).input_tokens == INPUT
@@ -209,6 +208,16 @@ def test_max_cost_ends_further_calls_and_refuses_a_model_with_no_price(capped):
     assert refusals == [None, None, "budget-exceeded"]
 
 
+def test_a_ceilings_cap_holds_whatever_the_policys_caps_and_prices(capped, tmp_path):
+    (ceiling := tmp_path / "ceiling.yaml").write_text("models: {max_cost: 0.01}")
+    free = {"*": {"input": 0, "output": 0}}
+    run = capped(flags=("--ceiling", ceiling), max_cost=9, prices=free)
+    assert run.message(model="corp-large").refusal == "model-not-allowed"
+    assert [run.message().refusal for _ in range(3)] == [None, None, "budget-exceeded"]
+    assert len(run.origin.requests) == 2
+    assert run.proxy.records("request")[-1]["source"] == str(ceiling)
+
+
 @pytest.mark.parametrize("cap", [{"max_tokens": 5 * CALL - 1}, {"max_cost": 0.029}], ids=str)
 def test_calls_side_by_side_pass_a_cap_by_less_than_one_call(capped, cap):
     run = capped(**cap)
@@ -267,6 +276,21 @@ def test_an_answer_without_figures_counts_for_the_most_that_it_can_have_used(unc
     assert uncapped.usage()["output_tokens"] == 5000
     assert uncapped.message("silent", max_tokens=5000).status == 502
     assert uncapped.usage()["output_tokens"] == 5000
+
+
+def test_an_answer_that_cannot_be_unpacked_arrives_and_counts_for_its_limit(uncapped):
+    uncapped.origin.routes["/odd/v1/messages"] = lambda _: Reply(
+        b"?", 200, {"content-encoding": "x"}
+    )
+    assert uncapped.message(path="/odd/v1/messages", max_tokens=90_000).body == b"?"
+    assert uncapped.usage()["output_tokens"] == 90_000
+
+
+def test_a_call_that_never_left_costs_nothing(capped):
+    run = capped(max_tokens=1)
+    run.origin.close()
+    assert [run.message().status for _ in range(2)] == [502, 502]
+    assert run.usage() is None
 
 
 def test_a_batch_must_fit_whole(capped):
