@@ -375,7 +375,9 @@ def _of_credentials(policy: Policy) -> Iterator[Risk]:
 
 
 def _of_aws(binding: Binding, settings: AwsSettings) -> Iterator[Risk]:
-    for rule in (each for each in binding.hosts if covers_buckets(each.host)):
+    for rule in binding.hosts:
+        if not covers_buckets(rule.host) or (rule.paths and not is_wildcard(rule.host)):
+            continue
         message = (
             f"{binding.name} is bound to {rule.host}, which covers other people's buckets. One "
             "that lets anyone write would take the workload's uploads. List your own buckets."

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.authoring import sign_ins
+from egress.authoring.aws_calls import refusal_by_aws
 from egress.calls.checks import decide_on_body
 from egress.calls.pull_requests.route import CallRoute
 from egress.calls.usage.caps import caps_in
@@ -129,6 +130,8 @@ def _explain(
     verdict = _on_the_body(route, request, body)
     if verdict and verdict.refusal and not (verdict.lookup or verdict.asks):
         route.decision = verdict.refusal.under(route.decision)
+    if route.decision.allowed and (issues := refusal_by_aws(policy, request, body or b"")):
+        route.decision = issues
     result = _result(policy, route, request.protocol, request.host, request.port, address)
     names = [
         binding.name

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field, structs
 
 from egress.audit.folder import RunFolder
+from egress.authoring import aws_calls
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
 from egress.authoring.replay_calls import BY_NAME, BodyRules, refusal_of_urls
 from egress.authoring.replay_caps import Recount, cap_terms
@@ -382,6 +383,8 @@ class Rejudge:
         context = Context(self._new.models, self._judge.route)
         if now.reads_models and (reason := refusal_of_urls(calls, context)):
             return Ruling("deny", reason)
+        if aws_calls.refused_it(entry.record.rule) and not now.refusal(calls):
+            return Ruling("allow")  # It passed these rules, and `_after_rules` has the rest.
         if before.terms == now.terms:
             return past(entry) if entry.reason in BY_NAME else Ruling("allow")
         if reason := now.refusal(calls):
@@ -404,9 +407,13 @@ class Rejudge:
 
     def _after_rules(self, entry: Decided, old: Route, new: Route) -> Ruling:
         record = entry.record
+        if doubt := aws_calls.doubt(record.rule, entry.credentials, self._old, self._new):
+            return unknown(doubt)
         if entry.reason in _HANGS_ON:
             same = self._terms(self._old, old) == self._terms(self._new, new)
             return past(entry) if same else unknown(_HANGS_ON[entry.reason])
+        if aws_calls.refused_it(record.rule):
+            return past(entry)
         by_headers = not entry.findings and entry.reason not in (Reason.REF_NOT_ALLOWED, *BY_NAME)
         if by_headers and entry.refused and entry.calls and entry.calls[0].url:
             same = _texts(self._old) == _texts(self._new)

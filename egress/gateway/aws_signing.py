@@ -34,6 +34,7 @@ class AwsSigning:
         self._chunks: SignedChunks | None = None
         self._signed: Request | None = None
         """For a second try, as the chunks that are kept for it hang on this head's signature."""
+        self._is_changed = False
         self._echoes: Echoes | None = None
 
     async def hold(self) -> None:
@@ -95,7 +96,9 @@ class AwsSigning:
     def _hashed(self, claimed: Signature, request: Request) -> tuple[Request, bytes]:
         """The request with hashes that fit its body as it leaves, and the one that is signed."""
         body, headers = self._body, request.headers
-        if body.complete and body.ready != body.held:
+        if not self._signed:  # By a second try, what came is no longer kept.
+            self._is_changed = body.complete and body.ready != body.held
+        if self._is_changed:
             headers = with_hashes_of(body.ready, headers)
         declared = header(headers, PAYLOAD_HASH)
         if claimed.is_for_s3 and claimed.in_query:

@@ -40,6 +40,7 @@ class AwsAccount:
         self.dummy_token = dummies.get(SESSION_TOKEN)
         self._has_a_name = KEY_NAME in names
         self._secret = secret
+        self._hosts = [replace(rule, paths=(), methods=(), protocol=None) for rule in binding.hosts]
 
     def key(self) -> Key:
         if self._has_a_name:
@@ -55,8 +56,7 @@ class AwsAccount:
 
     def guards(self, request: Request) -> bool:
         """A binding may narrow where its own key signs, but it guards all of the host."""
-        hosts = (replace(rule, paths=(), methods=(), protocol=None) for rule in self.binding.hosts)
-        return any(covers(rule, request) for rule in hosts)
+        return any(covers(rule, request) for rule in self._hosts)
 
     def blank(self, request: Request) -> Request:
         """For the scanner: the dummies that signing would replace, as BLANK at equal length."""

@@ -11,6 +11,8 @@ from egress.policy.model import AwsSettings, Binding
 from egress.policy.paths import loosely, readings
 from egress.policy.request import Request
 
+RULE = "credentials."
+"""Before the credential's name, it is the `rule` in the record of a refused call."""
 MAX_FORM_BYTES = 2**20
 """Of a body that is read for its `Action`. IAM's largest takes a few hundred KiB."""
 
@@ -33,11 +35,11 @@ _BY_NAME = {
     "lightsail": "CreateBucketAccessKey GetBucketAccessKeys",
     "ssm": "GetAccessToken",
 }
-# These have only a path, given here by its end and in lower case.
+# These have only a path. Each is given by the end of "METHOD PATH", in lower case.
 _BY_PATH = {
     "account-access:GetRoleCredentials": "/access/credentials",
     "codeartifact:GetAuthorizationToken": "/v1/authorization-token",
-    "datazone:GetConnection": "/connections/[^/]+",
+    "datazone:GetConnection": "^get .*/connections/[^/]+",
     "datazone:GetEnvironmentCredentials": "/credentials",
     "deadline:AssumeFleetRoleForRead": "/fleets/[^/]+/read-roles",
     "deadline:AssumeFleetRoleForWorker": "/fleet-roles",
@@ -68,8 +70,9 @@ def issuing_calls(service: str, request: Request, form: bytes) -> Iterator[str]:
     called = [f"{each}:{name}" for name in names for each in (service, *BY_FORM)]
     called += [f"{service}:{path.rpartition('/')[2]}" for path in paths]
     yield from filter(None, map(_NAMED_IN_LOWER_CASE.get, called))
+    lines = [f"{request.method.lower()} {path}" for path in paths]
     for call, end in _BY_PATH.items():
-        if call.startswith(f"{service}:") and any(re.search(f"{end}$", path) for path in paths):
+        if call.startswith(f"{service}:") and any(re.search(f"{end}$", each) for each in lines):
             yield call
     if service in ("s3", "s3express") and (b"session", b"") in query:
         yield _CREATE_SESSION
@@ -87,6 +90,6 @@ def refusal_to_issue(
         reason=Reason.OPERATION_NOT_ALLOWED,
         message=f"{call} would hand the workload a real credential.",
         fix=f"credentials: {flow({binding.name: {'may_issue': [*allowed, call]}})}",
-        rule=f"credentials: {binding.name}",
+        rule=RULE + binding.name,
         source=binding.source,
     )

@@ -112,10 +112,14 @@ class AwsProvider(Provider):
 def _secrets(values: Mapping[str, str]) -> Secrets:
     found = {}
     for name, text in values.items():
-        if not re.fullmatch(r"[!-~]*" if name != SECRET_KEY else r"[^\0-\x1f]*", text.strip()):
-            raise ValueError(f"its {name} holds a character that no key has")
+        if not re.fullmatch(
+            r"[!-~]*" if name != SECRET_KEY else r"[^\0-\x1f\ud800-\udfff]*", text.strip()
+        ):
+            raise ValueError(f"its {name} holds a space or another character that no key has")
+        if re.fullmatch(r"(['\"]).*\1", text.strip()):
+            raise ValueError(f"its {name} is in quotes, which would be part of it. Remove them")
         if text.strip():
-            found[name] = text.strip().encode(errors="surrogateescape")
+            found[name] = text.strip().encode()
     for name in {KEY_ID, SECRET_KEY} - found.keys():
         raise ValueError(f"its {name} is empty")
     key_id = found[KEY_ID]

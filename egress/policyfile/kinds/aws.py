@@ -30,11 +30,12 @@ _HOSTS_CUSTOMERS = (
 
 
 def covers_buckets(pattern: HostPattern) -> bool:
-    """Whether it stands for many buckets of S3, where only AWS sees a request's signature."""
-    return is_wildcard(pattern) and bool(_S3.fullmatch(domain_of(pattern)))
+    """Whether any bucket of S3 can be reached under it, by its name or by a path."""
+    return bool(_S3.fullmatch(domain_of(pattern)))
 
 
 def is_answered_by_aws(pattern: HostPattern) -> bool:
+    """Whether only AWS sees a request's signature, whoever the names below it belong to."""
     return covers_buckets(pattern) or bool(_BY_ACCOUNT.fullmatch(domain_of(pattern)))
 
 

@@ -9,6 +9,7 @@ import zlib
 from urllib.parse import quote
 
 import pytest
+import yaml
 from botocore.exceptions import ClientError
 
 from tests.credentials.aws.signing import (
@@ -20,6 +21,7 @@ from tests.credentials.aws.signing import (
     signed,
     variables,
 )
+from tests.support.cli import egress
 from tests.support.routes import Reply, json_reply
 from tests.support.waiting import wait_for
 
@@ -83,6 +85,14 @@ def test_a_request_arrives_signed_by_the_real_key(send, gateway, origin, service
     record = gateway.records("request")[-1]
     assert (record["credentials"], record.get("findings", [])) == (["AWS"], [])
     assert origin.requests[0].target[-64:] not in gateway.log or not presigned
+
+
+def test_curl_needs_no_session_token_and_may_speak_http2(gateway, origin):
+    key = dummy_key(gateway)
+    flags = ("--aws-sigv4", "aws:amz:eu-west-1:sqs", "--user", f"{key.access_key}:{key.secret_key}")
+    gateway.curl(*flags, "--json", "{}", origin.url("aws.test", "/queue"))
+    (received,) = origin.requests
+    assert ("2" in received.version, arrived_signed(REAL, received)) == (True, True)
 
 
 def test_headers_that_the_gateway_changes_do_not_break_the_signature(send, origin):
@@ -361,6 +371,28 @@ def test_a_commands_key_is_renewed_before_it_expires(proxy, origin, tmp_path):
     wait_for(is_signed_by_the_second)
     echoed = gateway.request(*signed(dummy_key(gateway), "s3", "GET", url)).json()["headers"]
     assert echoed["x-amz-security-token"] == dummy_key(gateway).token
+
+
+def test_learn_keeps_the_binding_and_replay_follows_may_issue(proxy, origin, tmp_path):
+    entry = {"kind": "aws", "hosts": ["aws.test"], "may_issue": ["sts:GetSessionToken"]}
+    policy = {"allow": [f"aws.test:{origin.port}"], "credentials": {"AWS": entry}}
+    gateway = proxy(policy, env=variables(REAL))
+    for action in (b"Action=GetSessionToken", b"Action=AssumeRole"):
+        url = origin.url("aws.test", "/echo")
+        gateway.request(*signed(dummy_key(gateway), "sts", "POST", url, FORM, action))
+    learned = yaml.safe_load(egress("learn", gateway.stop().folder).stdout)
+    assert learned["credentials"] == {"AWS": entry}
+
+    def unchanged(*may_issue):
+        given = yaml.safe_load(gateway.policy.read_text())
+        given["credentials"]["AWS"]["may_issue"] = list(may_issue)
+        (tmp_path / "other.yaml").write_text(json.dumps(given))
+        replayed = egress("replay", gateway.folder, "--policy", tmp_path / "other.yaml", "--json")
+        return replayed.json()["unchanged"]
+
+    assert unchanged("sts:GetSessionToken") == 2
+    assert unchanged("sts:GetSessionToken", "sts:AssumeRole") == 1
+    assert unchanged("sts:AssumeRole") == 0
 
 
 def test_a_key_id_that_is_a_users_name_is_neither_scrubbed_nor_a_leak(proxy, origin):
