@@ -68,13 +68,15 @@ class AnswerReader:
         if event.data is None:
             # What is neither JSON nor events, such as audio, is all the model's work.
             is_framing = event.raw.lstrip().startswith((b":", b"event:", b"id:", b"retry:"))
-            self._report.written += 0 if is_framing else len(event.raw.strip())
+            if not (is_framing or self._report.is_final):
+                self._report.add_written(len(event.raw.strip()))
         elif event.data != b"[DONE]":
             self._read(event.data)
 
     def _read(self, data: bytes) -> None:
         documents = documents_in(data)
-        if documents is None:
-            self._report.written += len(data)
+        # Half an event after the last figures, as at a cut, takes nothing from them.
+        if documents is None and not self._report.is_final:
+            self._report.add_written(len(data))
         for document in documents or ():
             self._report.read(document)

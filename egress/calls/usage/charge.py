@@ -66,7 +66,9 @@ class Charge:
         if report.is_final and (whole or estimate.choices == 1):
             return self.so_far
         ended = whole and not estimate.answers_later
-        if ended and not report.written and (report.tokens or report.failed):
+        if ended and report.is_current:
+            return self.so_far
+        if ended and report.failed and not report.written:
             return self.so_far if report.tokens else self.nothing
         known = self.so_far
         more = estimate.output - known.output_tokens

@@ -98,9 +98,8 @@ def estimate_of(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate 
         return _of_batch(api, sent, models)
     if not (models or _ANSWERS.search(path) or not path):
         return None
-    return _of_call(
-        api, sent, sent.json if sent.body and not paths.takes_a_form else {}, path, models
-    )
+    body = sent.json if sent.body and not paths.takes_a_form else {}
+    return _of_call(api, sent, body, path, models)
 
 
 def _of_call(
@@ -118,7 +117,7 @@ def _of_call(
         input=len(sent.data) + TOOLS_PROMPT * bool(_at(body, "tools")),
         unseen_inputs=_names_stored_input(body) or bool(_FILES.search(sent.data)),
         follows=_text(_at(body, "previous_response_id") or _at(body, "previous_interaction_id")),
-        hosted_tools=_has_hosted_tools(body),
+        hosted_tools=_has_hosted_tools(body) or any(call.tool for call in sent.calls),
         output=0 if embeds else _limit(api, path, body) * choices,
         choices=choices,
         tier=tier,
@@ -137,13 +136,12 @@ def _of_batch(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate:
     if not isinstance(items, list):
         raise Uncountable("a batch whose calls are in a file")
     calls = [_at(item, key) for item in items]
+    unseen = len(calls) if _FILES.search(sent.data) else sum(map(_names_stored_input, calls))
     return Estimate(
         api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * sum(bool(_at(call, "tools")) for call in calls),
-        unseen_inputs=len(calls)
-        if _FILES.search(sent.data)
-        else sum(map(_names_stored_input, calls)),
+        unseen_inputs=unseen,
         hosted_tools=sum(map(_has_hosted_tools, calls)),
         output=sum(_limit(api, "", call) * _choices(call) for call in calls),
         answers_later=True,

@@ -52,15 +52,17 @@ class Report(ABC):
         self.tokens: tuple[Tokens, ...] = ()
         """The latest figures: the call's own, and then those of any step that is billed apart."""
         self.is_final = False
+        self.is_current = False
+        """Nothing was written after those figures."""
         self.failed = False
         self.id: str | None = None
         """By which a later call can follow on from it."""
         self.may_have_run_a_tool = True
         """At the provider. Some streams show each one that runs."""
         self.written = 0
-        """Bytes that the model wrote after the latest figures."""
+        """Bytes that the model wrote since the count of its output last grew."""
         self.since = time.monotonic()
-        """When those figures came, or else the call began."""
+        """When it grew, or else the call began."""
 
     def restart(self) -> None:
         """The call begins only now, after a wait."""
@@ -73,14 +75,19 @@ class Report(ABC):
     @abstractmethod
     def _read(self, document: Document) -> None: ...
 
-    def _wrote(self, value: object) -> None:
-        if size := _size(value):
+    def add_written(self, size: int) -> None:
+        if size:
             self.written += size
-            self.is_final = False
+            self.is_final = self.is_current = False
+
+    def _wrote(self, value: object) -> None:
+        self.add_written(_size(value))
 
     def _reported(self, *tokens: Tokens, final: bool) -> None:
-        self.tokens, self.is_final = tokens, final
-        self.written, self.since = 0, time.monotonic()
+        # Until the last chunk, some models repeat a figure that leaves the new text out.
+        if sum(each.output for each in tokens) > sum(each.output for each in self.tokens):
+            self.written, self.since = 0, time.monotonic()
+        self.tokens, self.is_final, self.is_current = tokens, final, True
 
 
 class _Anthropic(Report):
@@ -189,12 +196,8 @@ class _Gemini(Report):
         self._searches = max(self._searches, queries)
         if usage := _object(document, "usageMetadata"):
             tokens = self._generated(usage, _name(document, "modelVersion"))
-            final = all(each.get("finishReason") for each in candidates)
-            # Until the last chunk, some models give the prompt's figure alone.
-            if tokens.output or final:
-                self._reported(tokens, final=final and bool(candidates))
-            else:
-                self.tokens = (tokens,)
+            final = bool(candidates) and all(each.get("finishReason") for each in candidates)
+            self._reported(tokens, final=final)
             return
         answer = _object(document, "interaction") or document
         self.id = _name(answer, "id") or self.id

@@ -321,6 +321,19 @@ def test_figures_in_every_chunk_are_not_taken_for_the_last():
     assert counted("openai", [chunk], whole=False).estimated
 
 
+def test_a_figure_that_is_only_repeated_does_not_cover_the_text_since():
+    chunks = [mock.content(finished=False)] * 3
+    assert (
+        counted("gemini", chunks, False).output_tokens
+        == OUTPUT + 2 * len(TEXT) + TOKENS_AFTER_A_CUT
+    )
+
+
+def test_half_an_event_after_the_last_figures_leaves_them_exact():
+    stream = b"".join(map(as_event, mock.message_events()))
+    assert figures(counted("anthropic", stream[:-9], whole=False)) == (INPUT, OUTPUT, False)
+
+
 def test_a_cut_stream_counts_for_its_text_or_its_time_up_to_its_own_limit(clock):
     long = [{"type": "response.output_text.delta", "delta": "é" * 1000}]
     assert counted("openai", long, whole=False).output_tokens == 2000 + TOKENS_AFTER_A_CUT
