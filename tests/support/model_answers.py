@@ -127,7 +127,7 @@ def _on_message(request, text):
 def _answer(request):
     words = (request.header("x-mock") or "").split()
     if "fail" in words:
-        return json_reply({"type": "error", "error": {"message": "overloaded"}}, 529)
+        return Reply("Overloaded", 529)
     if "silent" in words:
         raise Reset
     found = _documents(request.path, json.loads(request.body))

@@ -411,6 +411,15 @@ def test_an_error_frees_only_the_smallest_call_that_has_not_begun():
     assert socket.ended == [(1, 0), (500, 550), (400, 450)]
 
 
+def test_an_error_that_another_message_drew_frees_no_call():
+    socket = Socket()
+    socket.sent(call_of(output=500))
+    socket.sent(None)
+    socket.hear([{"type": "error"}])
+    socket.close()
+    assert socket.ended == [(500, 550)]
+
+
 def test_a_call_that_the_provider_begins_by_itself_is_counted():
     socket = Socket()
     socket.sent(call_of())

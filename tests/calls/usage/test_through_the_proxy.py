@@ -315,3 +315,13 @@ def test_a_cap_ends_the_calls_of_a_websocket_even_after_a_cut(capped):
         create(socket)
         assert run.proxy.wait_for_record("response", reason="budget-exceeded")
     assert len(run.origin.requests[-1].messages) == 1
+
+
+def test_past_a_cap_a_websocket_cannot_be_steered_into_a_further_call(capped):
+    run = capped(max_tokens=CALL)
+    with run.socket() as socket:
+        create(socket)
+        read_until(socket, "response.completed")
+        socket.send(json.dumps({"type": "response.steer", "input": "Go on"}))
+        assert json.loads(socket.recv(60))["error"]["code"] == "budget-exceeded"
+    assert len(run.origin.requests[-1].messages) == 1
