@@ -193,3 +193,16 @@ def test_learn_proposes_the_key_for_a_run_that_opened_one_by_a_rule(proxy, origi
     learned = yaml.safe_load(learn(RunFolder(gateway.stop().folder)))
     assert learned["git"] == [{"repo": repo, "push": ["agent/x"], "pull_requests": True}]
     assert "allow" not in learned
+
+
+def test_an_entry_without_a_credential_uses_the_workloads_own_login(proxy, origin):
+    github, host = Github(origin), f"forge.test:{origin.port}"
+    github.open("shop", headRefName="agent/x")
+    keys = {"repo": f"https://{host}/acme/shop", "push": ["agent/*"], "pull_requests": True}
+    policy = {"git": [keys], "credentials": {"TOKEN": {"hosts": [host]}}}
+    gateway = proxy(policy, env={"TOKEN": TOKEN})
+    login = {"Authorization": f"token {gateway.dummy('TOKEN')}"}
+    url = f"https://{host}/api/v3/repos/acme/shop/pulls/3"
+    assert gateway.request("PATCH", url, login, '{"title": "U"}').status == 200
+    seen = [(each.method, each.header("authorization")) for each in origin.requests]
+    assert seen == [("GET", f"token {TOKEN}"), ("PATCH", f"token {TOKEN}")]

@@ -148,3 +148,21 @@ def test_a_graphql_rule_beside_it_decides_all_else(forges):
         refusal = ask(body).decision
         assert (refusal.reason, refusal.rule) == (NOT_ALLOWED, policy.allow[0].text)
     assert ask(create(headRefName="main")).reason == REF
+
+
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        (
+            create() | {"variables": {"input": '{"headRefName": "main"}'}},
+            "an object as its `input`",
+        ),
+        (create(repositoryId=None), "without the id"),
+        ({"query": '{ repository(owner: "acme", name: ["shop"]) { id } }'}, "a plain `owner`"),
+        (of_repository("...Elsewhere"), "does not define"),
+        (inline("{a: {b: 1}}"), "arguments like these"),
+    ],
+)
+def test_what_has_the_wrong_shape_is_refused_before_any_lookup(forges, body, why):
+    assert why in forges.ask(POLICY, "POST", GRAPHQL, body).decision.message
+    assert not forges.lookups

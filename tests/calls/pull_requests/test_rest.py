@@ -5,11 +5,14 @@ import pytest
 import yaml
 
 from egress.calls.pull_requests.api_call import MAX_BODY
+from egress.calls.pull_requests.lookups import MAX_ANSWER
 from egress.errors import EgressError
 from egress.judge import Judge
+from egress.policy.decision import Refused
 from egress.policy.normalise import request_for
 from egress.records import Call
 from tests.calls.pull_requests.asking import JSON, entry, policy_of
+from tests.support.routes import json_reply
 
 NOT_ALLOWED, REF = "operation-not-allowed", "ref-not-allowed"
 HOSTS = ("github.com", "gitlab.com", "forge.example")
@@ -255,3 +258,23 @@ def test_the_key_needs_a_branch_to_push_to(push):
 )
 def test_a_secret_with_a_users_name_is_sent_as_the_api_takes_it(url, sent):
     assert Judge(POLICY).route(request_for("GET", url)).authorization(b"a:b") == sent
+
+
+@pytest.mark.parametrize("url", [GITHUB, "https://forge.example/api/v3/meta"])
+def test_a_read_has_no_body(forges, url):
+    assert forges.ask(POLICY, "GET", url).reason is None
+    assert forges.ask(POLICY, "GET", url, {"sudo": "root"}).reason == NOT_ALLOWED
+
+
+def test_an_answer_that_names_no_repositories_allows_no_update(forges):
+    forges.routes["/repos/*"] = lambda _: json_reply({"head": {"ref": "agent/x", "repo": None}})
+    assert (
+        "did not tell"
+        in forges.ask(POLICY, "PATCH", f"{GITHUB}/3", {"title": "U"}).decision.message
+    )
+
+
+def test_a_description_too_large_to_search_for_tokens_is_cut(forges):
+    (check,) = forges.ask(POLICY, "GET", GITLAB.rpartition("/")[0]).route.checks
+    with pytest.raises(Refused):
+        check.incoming(200, ())[1].feed(b" " * (MAX_ANSWER + 1))
