@@ -119,6 +119,8 @@ def test_a_run_that_ends_during_a_renewal_still_keeps_the_next_refresh_token(pro
     assert waiting.wait(60)
     running.process.terminate()
     running.wait_for_record("end")
+    with pytest.raises(subprocess.TimeoutExpired):
+        running.process.wait(2)
     server.afterwards = lambda: None
     origin.release()
     running.process.wait(60)
