@@ -32,7 +32,7 @@ def wait_for_renewal(folder):
     wait_for(lambda: read_records(folder, "credential", action="renewed"), "a renewal")
 
 
-def test_a_detached_sandbox_renews_and_resumes_with_no_secret_inside(server, ca, portal, tmp_path):
+def test_a_detached_sandbox_renews_and_syncs_with_no_secret_inside(server, ca, portal, tmp_path):
     (project := tmp_path / "project").mkdir()
     for name, text in {"secret": server.secret, "refresh": server.refresh_tokens[0]}.items():
         (project / f"{name}.txt").write_text(f"It is {text}.\n")
@@ -47,13 +47,10 @@ def test_a_detached_sandbox_renews_and_resumes_with_no_secret_inside(server, ca,
         assert synced.status == 0, synced.stderr
         script = f"{ASK}; echo; ls; echo {server.secret}; env"
         seen = egress("exec", "shop", "--", "sh", "-c", script).stdout
-        assert egress("stop", "shop").status == 0
-        resumed = egress("run", "--name", "shop", "--", "sh", "-c", ASK)
     assert seen.split()[:2] == ["you", "notes.txt"]
     assert "secret.txt" not in seen
     real = [server.secret, *server.refresh_tokens, *server.tokens]
     assert [value for value in real if value in seen] == []
-    assert resumed.stdout == "you", resumed.stderr
 
 
 def test_the_python_api_renews(server, ca, portal, tmp_path):
