@@ -13,7 +13,7 @@ from egress.git.repository import RIGHTS, ListedRepository, full_ref
 from egress.leaks.ceilings import terms_for
 from egress.leaks.inspector import Terms
 from egress.policy.ceiling import refusing_line, without_ceilings_words
-from egress.policy.decision import Decision, Refused
+from egress.policy.decision import Decision, Refused, Within
 from egress.policy.model import Ceiling, Policy, Registry, Repository, Rule
 from egress.policy.names import is_listed
 from egress.policy.normalise import request_for
@@ -97,23 +97,28 @@ class _Lines:
                 for message in _beyond_rule(rule, most):
                     yield Excess(rule.source, most.source, message, stops=False)
             decision = Decision(matched=(rule,), ceilings=(within,))
-            yield from self._rules_leaks(rule, self._terms(decision))
+            yield from self._rules_leaks(rule, self._terms(decision), within)
 
     def _terms(self, decision: Decision) -> Terms:
         leaks = self._policy.leaks
         return terms_for(Policy(leaks=leaks, ceilings=(self._ceiling,)), decision)
 
-    def _rules_leaks(self, rule: Rule, terms: Terms) -> Iterator[Excess]:
+    def _rules_leaks(self, rule: Rule, terms: Terms, within: Within) -> Iterator[Excess]:
+        own = next((each.source for each in within.matched if "leaks: " in each.text), None)
+
+        def past(key: str, message: str) -> Excess:
+            return Excess(rule.source, own or self._ceiling.line_of(key), message, stops=False)
+
         if rule.action and rule.action != terms.action:
             message = f"the action on a leak is {terms.action}, not {rule.action}"
-            yield self._past(rule.source, "leaks.action", message)
+            yield past("leaks.action", message)
         if rule.allow_foreign_credentials and not terms.allow_foreign:
-            yield self._past(rule.source, "leaks.foreign_credentials", _NO_FOREIGN)
+            yield past("leaks.foreign_credentials", _NO_FOREIGN)
         for host in rule.tokens_from:
             if host not in terms.tokens_from:
-                yield self._past(rule.source, "leaks", f"tokens from {host} may not be sent here")
+                yield past("leaks", f"tokens from {host} may not be sent here")
         for waiver in _unwaivable(rule.ignore, terms):
-            yield self._past(rule.source, "leaks.ignore", f"{waiver} may not be waived")
+            yield past("leaks.ignore", f"{waiver} may not be waived")
 
     def _leaks(self) -> Iterator[Excess]:
         leaks, terms = self._policy.leaks, self._terms(Decision())

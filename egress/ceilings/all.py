@@ -12,7 +12,7 @@ from egress.git.routes import Listed
 from egress.policy.body import BodyCheck
 from egress.policy.ceiling import by_ceiling
 from egress.policy.decision import Decision, Reason, Refused, Within
-from egress.policy.model import Host, Policy, Rule, RuleProtocol
+from egress.policy.model import Host, HostPattern, Policy, Rule, RuleProtocol
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.rules import Rules
@@ -21,10 +21,10 @@ from egress.registries.sections import registries_section
 
 
 class _AnyRequest(Rules):
-    """Stands for the `allow` rules where they have been asked already."""
+    """Leaves the rest of a registry's host to the `allow` rules, which are asked apart from it."""
 
     def decide(self, request: Request) -> Decision:
-        return Decision()
+        return Decision(matched=(Rule(host=HostPattern(request.host), text="", source=""),))
 
 
 class Ceilings:
@@ -137,12 +137,12 @@ def _without_lookup(request: Request, found: Route) -> Route | None:
 
 
 def _within_the_policy(carried: Route, policys: Route) -> None:
-    """A ceiling grants nothing, so its entry gives neither a login nor a private address."""
+    """A ceiling grants nothing, so its entry gives neither a private address nor a waiver."""
     if carried.decision.allowed:
         carried.decision = policys.decision
     carried.checks += policys.checks
-    carried.credential = carried.beside = None
+    carried.beside = None
     carried.private = carried.chosen = carried.vouched = carried.unknown_host = False
     carried.addresses = ()
     if isinstance(carried, Listed):
-        carried.listing.grants_nothing()
+        carried.listing.ignore = ()

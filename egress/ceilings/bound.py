@@ -1,11 +1,13 @@
 """What one ceiling says of a request or a connection, with no I/O."""
 
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from egress.calls.pull_requests.route import EntryRoute
 from egress.calls.pull_requests.site import sites_of
+from egress.ceilings.samples import ByDomain
 from egress.git.repository import Listing
 from egress.git.routes import Listed
 from egress.git.section import GitSection
@@ -31,11 +33,12 @@ class Bound:
     def __init__(self, ceiling: Ceiling, policy: Policy) -> None:
         own = ceiling.policy
         self.ceiling = ceiling
-        self.allow = (*own.allow, *map(host_port_rule, own.sandbox.host_ports))
+        self._allow = (*own.allow, *map(host_port_rule, own.sandbox.host_ports))
         self._bounds_hosts = ceiling.sets("allow")
-        self._rules = Rules(self.allow, own.deny)
+        self._rules = Rules(self._allow, own.deny)
         self._model_hosts = Rules(ceiling.model_rules, ())
-        self.git = GitSection(own.git) if ceiling.sets("git") else None
+        without_logins = [replace(entry, credential=None) for entry in own.git]
+        self.git = GitSection(without_logins) if ceiling.sets("git") else None
         self._registries = [
             (entry, request_for("GET", url.rstrip("/") + "/"))
             for entry in (*own.registries, *ceiling.usual_registries)
@@ -55,6 +58,14 @@ class Bound:
         proxy = policy.upstream.proxy
         self._public_proxy = self._public_detours or bool(proxy and self._rules.lists(proxy.host))
         self._pins = policy.upstream.hosts
+
+    @cached_property
+    def allowing(self) -> ByDomain:
+        return ByDomain(self._allow)
+
+    @cached_property
+    def denying(self) -> ByDomain:
+        return ByDomain(self.ceiling.policy.deny)
 
     def request(self, request: Request, route: Route) -> Within:
         """`route` is how it would be carried out: by a registry, a repository or a plain rule."""

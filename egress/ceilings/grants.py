@@ -6,9 +6,9 @@ from itertools import product
 from msgspec.structs import replace
 
 from egress.ceilings.bound import Bound
-from egress.ceilings.samples import requests_under
+from egress.ceilings.samples import ByDomain, requests_under
 from egress.policy.decision import Decision, Refused
-from egress.policy.hosts import pattern_covers, patterns_overlap
+from egress.policy.hosts import pattern_covers
 from egress.policy.model import Rule
 from egress.policy.request import Request
 from egress.policy.route import Route
@@ -17,7 +17,7 @@ from egress.policy.rules import covers
 
 def refusal_under(bound: Bound, rule: Rule) -> Decision | None:
     """The ceiling's refusal of something that the rule allows, if there is any."""
-    requests = _requests(rule, bound.ceiling.policy.deny)
+    requests = _requests(rule, bound.denying)
     return next(filter(None, (_refusal(bound, rule, each) for each in requests)), None)
 
 
@@ -25,14 +25,14 @@ def leaves_any_of(bound: Bound, rule: Rule) -> bool:
     hosts = (host for host, port in bound.origins if port == rule.port)
     if rule.protocol in ("https", "http") and any(pattern_covers(rule.host, h) for h in hosts):
         return True
-    return not all(_refusal(bound, rule, each) for each in _requests(rule, bound.allow))
+    return not all(_refusal(bound, rule, each) for each in _requests(rule, bound.allowing))
 
 
-def _requests(rule: Rule, others: tuple[Rule, ...]) -> Iterator[Request]:
+def _requests(rule: Rule, others: ByDomain) -> Iterator[Request]:
     """The rule's own samples, and those of the parts that it shares with any of `others`."""
     yield from requests_under(rule)
     as_read = replace(rule, protocol="http" if rule.protocol == "http" else "https")
-    for other in (each for each in others if patterns_overlap(each.host, rule.host)):
+    for other in others.overlapping(rule.host):
         choices = (
             {getattr(rule, key), getattr(other, key)} for key in ("host", "methods", "paths")
         )

@@ -117,17 +117,13 @@ class Listing:
         self.ceilings: dict[str, Listing] = {}
         """What each ceiling with `git` says of it, by that ceiling's file."""
 
-    def grants_nothing(self) -> None:
-        """For a ceiling's listing that carries out what a plain rule of the policy allows."""
-        self.credential, self.addresses, self.ignore = None, (), ()
-
     def may(self, right: Right, ref: str) -> bool:
         return any(entry.may(right, ref) for entry in self._entries) and all(
-            other is self or other.may(right, ref) for other in self.ceilings.values()
+            other.may(right, ref) for other in self.ceilings.values()
         )
 
     def named(self, right: Right) -> list[str]:
-        if not all(other is self or other.named(right) for other in self.ceilings.values()):
+        if not all(other.named(right) for other in self.ceilings.values()):
             return []
         return [text for entry in self._entries for text in getattr(entry.repository, right)]
 
@@ -139,13 +135,13 @@ class Listing:
         )
         needed = [(r, full_ref(ref)) for r in RIGHTS for ref in refs.get(r, ())]
         for path, other in self.ceilings.items():
-            if other is self or not all(other.may(right, ref) for right, ref in needed):
+            if not all(other.may(right, ref) for right, ref in needed):
                 return by_ceiling(refusal, path)
         return refusal
 
     def lacks(self, right: Right, ref: str) -> Decision:
         for path, other in self.ceilings.items():
-            if other is not self and not other.may(right, ref):
+            if not other.may(right, ref):
                 return by_ceiling(other.lacks(right, ref), path)
         named = ", ".join(self.named(right))
         verb = "deleted" if right == "delete" else "pushed"

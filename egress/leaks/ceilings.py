@@ -44,7 +44,7 @@ def _under(terms: Terms, ceiling: Ceiling, within: Within, policy: Policy) -> Te
     has_action = any(ceiling.sets(f"leaks.{key}") for key in ("action", "patterns", "protect"))
     action: Action = strictest_action(rules) or (leaks.action if has_action else "record")
     # Each of the three waivers lets a finding out, so an action that stops findings bounds them.
-    stops = has_action and action != "record"
+    stops = (has_action or sets("action")) and action != "record"
     bounds_waivers = sets("ignore") or (sets("action") and action != "record")
     own = (
         name for name, regex in policy.leaks.patterns.items() if regex in leaks.patterns.values()

@@ -48,8 +48,8 @@ class CeilingTerms(Struct, frozen=True, kw_only=True):
         """As far as the waiver itself tells: a fingerprint does not show its format."""
         return waiver in self.ignore or not (self.guarded is None or waiver in self.guarded)
 
-    def refuses(self, hit: Hit) -> bool:
-        """Whether no policy could let it out."""
+    def keeps_in(self, hit: Hit) -> bool:
+        """Whether no waiver in the policy could let it out."""
         if hit.issuer and (
             self.tokens_from is None
             or any(pattern_covers(each, Host(hit.issuer)) for each in self.tokens_from)
@@ -57,7 +57,7 @@ class CeilingTerms(Struct, frozen=True, kw_only=True):
             return False
         if hit.kind == "foreign":
             return bool(hit.issuer) or not self.allow_foreign
-        return not self.lets_waive(hit) and (self.action != "record" or hit.kind == "pattern")
+        return not self.lets_waive(hit)
 
 
 def _is_among(hit: Hit | Finding, waivers: tuple[str, ...]) -> bool:
@@ -154,8 +154,11 @@ def _refusal(reason: Reason, message: str, hit: Hit, terms: Terms, leaks: list[H
         fix = f"leaks: {{ignore: {json.dumps(fingerprints[:MAX_FINDINGS])}}}"
     refusal = Decision(reason=reason, message=message, fix=fix)
     for ceiling in terms.ceilings:
-        if any(map(ceiling.refuses, leaks or [hit])):
-            return by_ceiling(refusal, ceiling.path)
+        if any(map(ceiling.keeps_in, leaks or [hit])):
+            # Under a milder action of the ceiling's, the policy's own action is what refuses it.
+            if not leaks or ceiling.action in ("stop", "block", terms.action):
+                return by_ceiling(refusal, ceiling.path)
+            refusal = Decision(reason=reason, message=message)
     return refusal
 
 

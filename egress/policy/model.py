@@ -1,7 +1,7 @@
 """A policy after reading: includes expanded, units converted, names normalised."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NewType
+from typing import Any, ClassVar, Literal, NewType
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -145,6 +145,9 @@ class Origin(Struct, frozen=True):
 class KindSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
     """What one kind of credential has of its own. The tag is the policy's `kind`."""
 
+    narrowing: ClassVar[tuple[str, ...]] = ()
+    """Its lists that stand for "all" when they are empty. Any other then allows nothing."""
+
     @property
     def name(self) -> str:
         return str(self.__struct_config__.tag)
@@ -160,6 +163,8 @@ class AwsSettings(KindSettings, frozen=True, kw_only=True, tag="aws"):
 class OauthSettings(KindSettings, frozen=True, kw_only=True, tag="oauth"):
     """Egress gets access tokens from an OAuth server, and renews them."""
 
+    narrowing = ("scopes", "resource")
+
     token_url: str
     client_id: str
     client_auth: Literal["basic", "body", "none"] | None = None
@@ -172,6 +177,8 @@ class OauthSettings(KindSettings, frozen=True, kw_only=True, tag="oauth"):
 
 class GithubAppSettings(KindSettings, frozen=True, kw_only=True, tag="github-app"):
     """Egress gets an installation's tokens with the app's key, and renews them."""
+
+    narrowing = ("repositories", "permissions")
 
     app_id: str
     api_url: str

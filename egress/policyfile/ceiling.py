@@ -28,13 +28,10 @@ def load_ceiling(path: Path) -> Ceiling:
         locks = dict.fromkeys(lock for entry in policy.registries for lock in entry.lockfiles)
         sources = (*policy.written.sources, *map(_hashed, locks))
         policy = replace(policy, written=Written(sources, policy.lines))
-        for entry in policy.registries:
-            if entry.scopes and not entry.url:
-                raise EgressError(f"{entry.source}: in a ceiling, `scopes` needs the `url`.")
     except (EgressError, OSError) as error:
         raise EgressError(f"the ceiling {path} cannot be used: {error}") from None
-    unnamed = [entry for entry in policy.registries if not entry.url]
-    usual = tuple(found for entry in unnamed for found in _usual(entry.ecosystem))
+    unnamed = (entry.ecosystem for entry in policy.registries if not (entry.url or entry.scopes))
+    usual = tuple(found for name in unnamed for found in _usual(name))
     defaults = (e.url for e in usual if e.url and ecosystem_of(e.ecosystem).is_public(e.url))
     return _ceiling(str(path), policy, usual, tuple(defaults))
 

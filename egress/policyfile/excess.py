@@ -22,6 +22,7 @@ from egress.policy.model import (
     Binding,
     Ceiling,
     KindSettings,
+    MintedSettings,
     Mount,
     Origin,
     Policy,
@@ -153,7 +154,8 @@ def _credential(both: Comparison, binding: Binding) -> Iterator[Excess]:
             yield first
         return
     shown = (masked_command(f"{each.kind}:{each.value}") for each in binding.origins)
-    what = f"the credential {binding.name} may not come from {' and '.join(shown)}"
+    source = "a sign-in" if isinstance(binding.kind, MintedSettings) else " and ".join(shown)
+    what = f"the credential {binding.name} may not come from {source}"
     if ceiling.sets("credentials"):
         yield Excess(binding.source, ceiling.line_of("credentials"), what)
     elif any(_is_among(each, ceiling.policy.leaks.protect) for each in binding.origins):
@@ -183,7 +185,7 @@ def _as_compared(value: object) -> object:
 def _against_binding(both: Comparison, binding: Binding, most: Binding) -> Excess | None:
     name, key = f"the credential {binding.name}", f"credentials.{most.name}"
     if differing := _differing_setting(binding.kind, most.kind):
-        return Excess(binding.source, most.source, f"{name} has another {differing}")
+        return Excess(binding.source, most.source, f"{name} differs in `{differing}`")
     if both.ceiling.sets(f"{key}.in") and not set(binding.places) <= set(most.places):
         return Excess(binding.source, most.source, f"{name} is swapped in other places")
     theirs = [url for url, _ in _added_at(both.ceiling.policy, most.name)]
@@ -202,20 +204,18 @@ def _against_binding(both: Comparison, binding: Binding, most: Binding) -> Exces
 
 def _differing_setting(given: KindSettings | None, most: KindSettings | None) -> str | None:
     """For any kind: a list may be shorter, and all else that the ceiling gives must be the same."""
-    if type(given) is not type(most):
-        return "kind"
-    for field in structs.fields(most) if most else ():
-        value, bound = (_as_compared(getattr(each, field.name)) for each in (given, most))
-        # An empty list is no shorter one: it often stands for all that the login may do.
-        if (
-            isinstance(value, frozenset)
-            and isinstance(bound, frozenset)
-            and value
-            and value < bound
-        ):
-            continue
-        if bound and value != bound:
-            return field.name
+    if not (given and most and given.name == most.name):
+        return "kind" if given or most else None
+    for key in most.__struct_fields__:
+        value, bound = (_as_compared(getattr(each, key)) for each in (given, most))
+        if not (isinstance(value, frozenset) and isinstance(bound, frozenset)):
+            is_within = bound in (None, value)
+        elif key in most.narrowing:
+            is_within = not bound or (bool(value) and value <= bound)
+        else:
+            is_within = value <= bound
+        if not is_within:
+            return key
     return None
 
 

@@ -17,7 +17,9 @@ def entries_for(ceiling: Ceiling, entry: Registry) -> list[Registry] | None:
         return []
     kin = ceiling.policy.by_ecosystem().get(entry.ecosystem, ())
     same = [each for each in kin if each.url and _key(each) == _key(entry)]
-    return same or [each for each in kin if not each.url] or None
+    unnamed = [each for each in kin if not each.url]
+    scoped = [each for each in unnamed if set(each.scopes) & set(entry.scopes)]
+    return same or scoped or [each for each in unnamed if not each.scopes] or None
 
 
 def with_bounds(entry: Registry, ceilings: tuple[Ceiling, ...]) -> Registry:
@@ -56,7 +58,9 @@ def _as_bound(entry: Registry, ceiling: Ceiling) -> Registry:
     """A scope that has a registry of its own in the ceiling is taken from no other."""
     others = (each for each in ceiling.policy.registries if each is not entry)
     kin = (each for each in others if each.ecosystem == entry.ecosystem)
-    claimed = tuple((scope, each.url or "") for each in kin for scope in each.scopes)
+    claimed = tuple(
+        (scope, each.url or "the one that is named for it") for each in kin for scope in each.scopes
+    )
     return replace(entry, scopes_elsewhere=entry.scopes_elsewhere + claimed, source=ceiling.path)
 
 

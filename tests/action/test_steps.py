@@ -199,6 +199,7 @@ def test_a_cancelled_step_is_sealed_and_its_evidence_is_there(job):
         ({"artifact-name": "a\nstatus=0"}, "cannot hold a line break"),
         ({"env": "ACTIONS_RUNTIME_TOKEN"}, "the workload may not hold it"),
         ({"policy": "missing.yaml"}, "missing.yaml"),
+        ({"ceiling": "gone.yaml"}, "gone.yaml cannot be used"),
         ({"policy": "mounts.yaml"}, "would show the checkout's .git"),
         ({"workspace": "../.."}, "holds the runner's own files"),
         ({"signing-key": "no key"}, "openssl genpkey"),

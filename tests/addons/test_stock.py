@@ -108,6 +108,12 @@ def test_it_does_not_start_unless_it_can_enforce(ca, confdir, tmp_path, policy, 
     assert not (tmp_path / "run").exists()
 
 
+def test_it_does_not_start_without_the_ceiling_that_is_named(ca, confdir, tmp_path):
+    flag = f"--set=egress_policy={write_policy(tmp_path, {}, ca)}"
+    done = execute(command(confdir, flag), env={"EGRESS_CEILING": tmp_path / "gone"}, timeout=60)
+    assert (done.status, "gone cannot be used" in done.stdout + done.stderr) == (1, True)
+
+
 def test_a_mitmdump_without_egress_says_which_one_to_use(confdir, tmp_path):
     write_script(tmp_path, "import sys; sys.modules['egress'] = None", "sitecustomize.py")
     done = execute(command(confdir), env={"PYTHONPATH": tmp_path}, timeout=60)

@@ -62,6 +62,7 @@ class _Calling(Listed):
         super().__init__(request, Listing(request, spelled, pushes=True), f"/info/lfs/{call}")
         self.reads_body = request.method == "POST"
         self._reading = Listing(request, spelled, pushes=False)
+        self._reading.ceilings = self.listing.ceilings
         self._kind = _CALLS.get(call, Unlock)
         self._offers = offers
         self._batch: Batch | None = None
