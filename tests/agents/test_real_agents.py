@@ -149,6 +149,10 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
         assert "v1.0" in second.results[0]
         assert "Canadian English" in second.whole
         assert key.encode() in origin.raw
+        if program is CODEX:  # With this model it offers a live search on every turn.
+            words = ["exec", "-m", "gpt-5.5", FOLLOW_UP]
+            assert ANSWERED in user.egress("agent", program.name, "--", *words).stdout
+            assert '"external_web_access": false' in model.last(FOLLOW_UP).whole
     assert refused(user) == []
     assert "sum" not in (user.project / "cart.py").read_text()
     assert user.egress("apply", "--yes", name).status == 0
