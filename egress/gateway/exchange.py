@@ -187,9 +187,7 @@ class Exchange:
         first = self._route
         if self._asked.by == "gateway" or self._run.halted:
             return False
-        # After a decision on the body, the refused host is one that the body names.
-        unlisted = first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._calls
-        if unlisted and not self._body.holds_a_secret:
+        if first.decision.reason == Reason.HOST_NOT_ALLOWED and not self._body.holds_a_secret:
             self._route = await self._grants.ask(self.request) or first
         await self._look_up()
         return self._route is not first

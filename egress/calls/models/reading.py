@@ -11,6 +11,8 @@ from egress.calls.models.shapes import Shape, field, folded
 from egress.policy.body import Sent, read_json, unreadable
 from egress.policy.headers import header
 from egress.policy.model import ModelApi
+from egress.policy.overrides import methods_and_paths
+from egress.policy.rules import READ_METHODS
 
 MAX_FORM_PARTS = 200
 
@@ -39,29 +41,28 @@ _BETWEEN_NAMES = re.compile(r"[.\[\]]")
 def read_request(api: ModelApi, sent: Sent) -> Asked:
     """Raises Refused."""
     asked, request = Asked(), sent.request
+    only_reads = READ_METHODS.issuperset(methods_and_paths(request)[0])
+    if only_reads and not (sent.body or request.websocket):
+        return asked
+    paths = Paths(request)
+    for name in paths.models():
+        asked.model(name)
+    if sent.body and paths.takes_a_form and not sent.is_message:
+        _read_form(asked, sent)
+    elif sent.body:
+        _read_json(asked, api, sent, paths)
     if not sent.is_message:
-        _read_query(asked, api, sent)
-    if sent.body:
-        paths = Paths(request)
-        for name in paths.models():
-            asked.model(name)
-        if paths.takes_a_form and not sent.is_message:
-            _read_form(asked, sent)
-        else:
-            _read_json(asked, api, sent, paths)
-        for name in paths.hosted_tools():
-            asked.tool(name)
+        _read_query(asked, api, request.query)
+    for name in paths.hosted_tools():
+        asked.tool(name)
     if any(_SEARCHING_MODEL.search(name or "") for name in asked.models):
         asked.tool("web_search")
     return asked
 
 
-def _read_query(asked: Asked, api: ModelApi, sent: Sent) -> None:
+def _read_query(asked: Asked, api: ModelApi, query: str) -> None:
     """Realtime names its model there. Google's servers can fill in any field from it."""
-    request = sent.request
-    if request.method in ("GET", "HEAD") and not (request.websocket or sent.body):
-        return
-    for key, value in parse_qsl(request.query.replace(";", "&"), keep_blank_values=True):
+    for key, value in parse_qsl(query.replace(";", "&"), keep_blank_values=True):
         name = folded(_BETWEEN_NAMES.split(key, maxsplit=1)[0])
         if name == "model":
             asked.model(value)
@@ -76,7 +77,9 @@ def _read_json(asked: Asked, api: ModelApi, sent: Sent, paths: Paths) -> None:
         raise unreadable("it is not a JSON object")
     formats = paths.formats() or [api]
     # First, so that the model that is called comes before those that its tools name.
-    _REQUESTS[formats[0]].read(asked, {"model": field(body, "model")})
+    _REQUESTS[formats[0]].read(asked, {key: field(body, key) for key in ("model", "agent")})
+    if not asked.models and _calls_a_model(sent, body, paths):
+        asked.model(None)
     for each in formats:
         _REQUESTS[each].read(asked, body)
     if api not in formats:
@@ -84,8 +87,6 @@ def _read_json(asked: Asked, api: ModelApi, sent: Sent, paths: Paths) -> None:
         _REQUESTS[api].read(asked, {k: v for k, v in body.items() if folded(k) != "tools"})
     if paths.sets_a_webhook:
         _WEBHOOK.read(asked, body)
-    if not asked.models and _calls_a_model(sent, body, paths):
-        asked.model(None)
 
 
 def _calls_a_model(sent: Sent, body: Json, paths: Paths) -> bool:

@@ -90,6 +90,7 @@ FETCHED = {
     "anthropic batch": (f"{MESSAGES}/batches", {"requests": [{}, {"params": blocks(image())}]}),
     "anthropic other case": (MESSAGES, blocks({"Source": {"URL": URL}})),
     "anthropic at openai": ("https://openai.test/v1/messages", blocks(image())),
+    "anthropic on openai's path": (f"{MESSAGES}/chat/completions", blocks(image())),
     "responses image": (RESPONSES, items({"content": [_INPUT_IMAGE]})),
     "responses file": (RESPONSES, items({"content": [{"type": "input_file", "file_url": URL}]})),
     "responses audio": (RESPONSES, items({"content": [{"audio_url": URL}]})),

@@ -127,6 +127,23 @@ def test_what_cannot_be_read_in_one_way_is_refused(url, body):
     assert reason(policy(hosted_tools=["*"]), url, body) == "uninspectable"
 
 
+def test_another_model_does_not_stand_in_for_one_that_is_not_shown():
+    stored = {"prompt": {"id": "p"}, "moderation": {"model": "m"}}
+    assert reason(ONLY_M, f"{RESPONSES}?model=m", stored) == "model-not-allowed"
+
+
+def test_a_get_that_asks_to_be_taken_for_a_post_is_read_as_one():
+    url = f"{GENERATE}?$httpMethod=POST"
+    assert reason(ONLY_M, url, b"", method="GET") == "model-not-allowed"
+    assert reason(CLOSED, f"{url}&tools.urlContext=", b"", method="GET") == "uninspectable"
+
+
+def test_a_hosted_agent_is_not_started_without_a_body_either():
+    url = "https://anthropic.test/v1/deployments/d1/run"
+    assert reason(CLOSED, url, b"") == "tool-not-allowed"
+    assert reason(CLOSED, url, b"", method="GET") is None
+
+
 def test_json_that_a_server_would_read_as_something_else_is_refused():
     kind = {"Content-Type": "application/x-protobuf"}
     assert reason(CLOSED, GENERATE, parts(), kind) == "uninspectable"

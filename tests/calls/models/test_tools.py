@@ -123,6 +123,8 @@ def test_a_hosted_sandboxs_network_is_held_to_the_domains():
 def test_blocked_domains_stay_blocked():
     asked = tools(FETCH | {"blocked_domains": ["far.test", "other.test"]})
     assert rewritten(MESSAGES, asked) == tools(FETCH | {"allowed_domains": ["wiki.test"]})
+    both = tools(FETCH | {"allowed_domains": DOCS, "blocked_domains": ["other.test"]})
+    assert reason(HELD, MESSAGES, both) == "tool-not-allowed"
     for part in ("a.wiki.test", "wiki.test/a"):
         assert (
             reason(HELD, MESSAGES, tools(FETCH | {"blocked_domains": [part]})) == "tool-not-allowed"
@@ -159,6 +161,11 @@ def test_a_rewrite_keeps_the_rest_of_the_body_and_what_was_parsed():
     body = decide_on_body(HELD.route(sent.request).checks, sent).body
     assert json.loads(body.decode()) == asked | tools(FETCH | {"allowed_domains": DOCS})
     assert sent.json == asked
+
+
+def test_a_number_that_cannot_be_written_again_is_refused():
+    asked = b'{"top_p": 1e999, "tools": [{"type": "web_fetch_20250910"}]}'
+    assert reason(HELD, MESSAGES, asked) == "uninspectable"
 
 
 def test_codexs_search_is_taken_offline_unless_it_is_listed():

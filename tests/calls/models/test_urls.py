@@ -11,6 +11,7 @@ from tests.calls.models.asking import (
     MESSAGES,
     ORDINARY,
     POSTED,
+    PROVIDERS,
     URL,
     blocks,
     image,
@@ -20,6 +21,7 @@ from tests.calls.models.asking import (
     reason,
     verdict,
 )
+from tests.policy.deciding import judge
 
 CLOSED, OPEN = policy(), policy("far.test")
 READ_ONLY = policy({"host": "far.test", "methods": ["GET"]})
@@ -115,6 +117,18 @@ def test_the_provider_is_no_way_round_a_rule_on_bodies(rule):
     for path in ("/rpc", "/RPC/"):
         refusal = verdict(rules, MESSAGES, mcp_server(f"https://far.test{path}")).refusal
         assert "decides on the bodies sent to far.test" in refusal.message
+
+
+def test_the_provider_is_no_way_round_the_reading_of_a_push():
+    asked = mcp_server("https://far.test/a.git/git-receive-pack")
+    rules = judge(allow=PROVIDERS, git=[{"repo": "https://far.test/a.git", "push": ["agent/*"]}])
+    assert reason(rules, MESSAGES, asked) == "uninspectable"
+
+
+def test_a_refusal_spells_the_host_as_the_request_did():
+    """In lower case, an encoded secret in it could not be masked."""
+    refusal = verdict(CLOSED, MESSAGES, blocks(image("https://QUJD.far.test/"))).refusal
+    assert (refusal.fix, "qujd" in refusal.message) == ("allow: [QUJD.far.test]", False)
 
 
 def test_a_get_under_a_rule_on_bodies_is_decided_by_that_rule():
