@@ -44,6 +44,7 @@ sign_in:
           - /backend-api/wham/accounts/check  # where the account is served; it exits if this fails
           - /backend-api/wham/config/bundle  # an organisation's managed settings
           - /backend-api/wham/settings/user  # the account's own
+          - /backend-api/wham/security-setup  # whether the account is to be secured further
           - /backend-api/wham/usage  # how much of the plan is left
           - /backend-api/wham/rate-limit-reset-credits  # and what could add to that
     credentials:

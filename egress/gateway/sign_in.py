@@ -25,6 +25,7 @@ from egress.policy.request import Request
 Read = Callable[[], Awaitable[bytes]]
 
 _ASK_FOR_A_PART = (b"range", b"if-range", b"request-range")
+_ASK_AGAIN_ELSEWHERE = (307, 308)
 _CODINGS = (b"content-encoding", b"transfer-encoding")
 
 
@@ -78,7 +79,7 @@ class SignIn:
         # An answer may repeat a dummy, or another credential, which the scrubber then replaces.
         others = {each.decode("latin-1") for each in vault.all_but_tokens_of(self._binding.name)}
         issued = {token: found for token, found in answer.tokens.items() if token not in others}
-        if not issued:
+        if not issued or response.status in _ASK_AGAIN_ELSEWHERE:
             self._check_redirect(response)
         dummies = await self._keep(attempt, issued) if issued else {}
         scrubbed = (secret.reveal().decode("latin-1") for _, secret in vault.secrets())

@@ -218,6 +218,8 @@ class Binding(Struct, frozen=True, kw_only=True):
     @property
     def origins(self) -> tuple[Origin, ...]:
         """Every place that a secret of it is read from."""
+        if isinstance(self.kind, MintedSettings):
+            return ()
         second = self.kind.refresh_token if isinstance(self.kind, OauthSettings) else None
         return (self.origin, second) if second and second != self.origin else (self.origin,)
 

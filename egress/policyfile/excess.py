@@ -148,6 +148,8 @@ def _credential(both: Comparison, binding: Binding) -> Iterator[Excess]:
     ceiling = both.ceiling
     listed = ceiling.policy.credentials
     alike = [each for each in listed if all(_is_among(o, each.origins) for o in binding.origins)]
+    if not binding.origins:  # A sign-in, which is compared with the ceiling's own.
+        alike = [each for each in listed if not each.origins]
     if alike:
         objections = [_against_binding(both, binding, each) for each in alike]
         if first := all(objections) and objections[0]:

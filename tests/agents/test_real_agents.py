@@ -185,6 +185,7 @@ def test_with_no_key_it_signs_in_and_renews_that_after_a_stop(program, user, ca,
         assert "oken" in model.last(TASK).results[0]
         login.expire()
         with user.terminal("agent", program.name) as terminal:
+            terminal.wait_for(FIXED)
             terminal.wait_for(program.ready)
             terminal.enter(FOLLOW_UP)
             terminal.wait_for(ANSWERED)

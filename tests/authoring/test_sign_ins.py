@@ -57,6 +57,21 @@ def test_a_mistake_in_the_binding_is_named(change, words):
         policy(LOGIN=LOGIN | change)
 
 
+@pytest.mark.parametrize(
+    ("listed", "words"),
+    [
+        (LOGIN, "is valid."),
+        (LOGIN | {"by": "https://other.test/token"}, "differs in `by`"),
+        ({"from": "env:LOGIN"}, "may not come from a sign-in"),
+    ],
+)
+def test_a_ceiling_that_lists_credentials_must_list_the_sign_in(tmp_path, listed, words):
+    text = {"allow": ["login.test:8443", "api.test"], "credentials": {"LOGIN": LOGIN}}
+    (path := tmp_path / "egress.yaml").write_text(yaml.safe_dump(text))
+    (ceiling := tmp_path / "most.yaml").write_text(yaml.safe_dump({"credentials": {"ANY": listed}}))
+    assert words in egress("check", path, "--ceiling", ceiling).stdout
+
+
 def test_git_cannot_log_in_with_it():
     git = {"repo": "https://git.test/a/b", "credential": "LOGIN"}
     with pytest.raises(EgressError, match="no value until the workload signs in"):

@@ -206,7 +206,8 @@ UNREADABLE = {
     "in a text": lambda t: json_reply({"body": json.dumps({"access_token": t})}),
     "part": lambda t: Reply(t[:6], 206),
     "long": lambda t: json_reply({"access_token": t, "pad": " " * MOST_ANSWER_BYTES}),
-    "redirect": lambda _: Reply(status=307, headers={"location": "/v2/token"}),
+    "redirect": lambda _: Reply(status=303, headers={"location": "/v2/token"}),
+    "ask again": lambda t: Reply(status=307, headers={"location": "/v2", "x-auth-token": t}),
 }
 
 
