@@ -1,6 +1,8 @@
 """What the judge says under a ceiling. The control for a refusal is the policy without it."""
 
+import hashlib
 import json
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
@@ -66,6 +68,18 @@ REFUSED = {
         "package-not-allowed",
     ),
     "a package by a rule": (ANY, pypi(deny=["six"]), f"GET {PYPI}six/", "package-not-allowed"),
+    "a file whose index the policy lacks": (
+        {"allow": ["files.test"]},
+        pypi(deny=["six"]),
+        "GET https://files.test/six-1.0.tar.gz",
+        "package-not-allowed",
+    ),
+    "the same on the index's host": (
+        {"allow": ["mirror.test/files"]},
+        pypi(min_age="7d"),
+        "GET https://mirror.test/files/six-1.0.tar.gz",
+        "package-not-allowed",
+    ),
     "an upload by a rule": (ANY, pypi(), f"POST {PYPI}", "registry-read-only"),
     "a registry as another kind": (
         {"registries": {"apt": {"url": PYPI}}},
@@ -153,11 +167,13 @@ def test_it_grants_nothing_and_the_policys_fix_is_offered_only_where_it_would_wo
 
 def test_its_entry_lends_a_plain_rule_no_login_and_no_private_address(tmp_path):
     entry = {"repo": SHOP, "credential": "LOGIN", "addresses": ["10.0.0.0/8"]}
+    entry["leaks"] = {"ignore": ["jwt"]}
     judge = Judge(held(tmp_path, ANY, pypi(credential="LOGIN") | {"git": [entry]}))
     for url in (f"{PYPI}six/", SHOP + FETCH, f"{SHOP}/info/lfs/locks"):
         route = judge.route(request("GET", url))
         assert route.decision.allowed
         assert not any((route.credential, route.private, route.addresses, route.chosen))
+    assert route.listing.ignore == ()
 
 
 @pytest.mark.parametrize(
@@ -253,6 +269,38 @@ def test_an_lfs_object_of_its_repository_comes_from_any_store(tmp_path, policy):
     answer.feed(json.dumps({"objects": [offered]}).encode())
     answer.finish()
     assert judge.route(download).decision.allowed
+
+
+def pinning(*hashes, **more):
+    pins = [{"name": "gear", "version": "1.0.0", "hashes": hashes}]
+    return {"registries": {"npm": NPM | {"pins": pins} | more}}
+
+
+def locked_download(policy):
+    return Judge(policy).route(request("GET", "https://npm.test/gear/-/gear-1.0.0.tgz"))
+
+
+def test_a_locked_file_must_have_a_hash_that_both_lock_files_accept(tmp_path):
+    ours, theirs = (f"sha512:{hashlib.sha512(each).hexdigest()}" for each in (b"ours", b"theirs"))
+
+    def passes(content):
+        _, download = locked_download(
+            held(tmp_path, pinning(ours, theirs), pinning(theirs))
+        ).incoming(200, ())
+        download.feed(content)
+        with suppress(Refused):
+            return b"".join(download.finish()) == content
+        return False
+
+    assert (passes(b"ours"), passes(b"theirs")) == (False, True)
+
+
+def test_a_locked_file_waits_for_its_date_under_its_min_age(tmp_path):
+    policy = pinning(f"sha512:{'a' * 128}")
+    assert not locked_download(held(tmp_path, policy)).lookup
+    assert locked_download(
+        held(tmp_path, policy, {"registries": {"npm": {"min_age": "7d"}}})
+    ).lookup
 
 
 def verdict(policy, url, body):

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import egress as api
+from egress.agents.plan import install_policy
+from egress.agents.sandbox import find_agent
 from egress.errors import EgressError
 from egress.launch import ceilings
 from egress.launch.prepare import prepare
@@ -149,6 +151,12 @@ def test_a_named_sandbox_keeps_a_flags_ceiling_and_reads_it_anew(tmp_path, monke
     (tmp_path / "first.yaml").unlink()
     with pytest.raises(EgressError, match=r"first\.yaml cannot be used"):
         start(policy=(str(written(tmp_path / "egress.yaml", {})),))
+
+
+def test_an_agent_is_installed_under_the_ceilings_of_its_run(tmp_path):
+    agent, _ = find_agent("claude", tmp_path, None)
+    policy = held(tmp_path, {}, {"allow": []})
+    assert RunPlan(policy=install_policy(agent, policy)).policy.ceilings == policy.ceilings
 
 
 def test_an_image_that_was_set_up_under_other_ceilings_is_not_used(tmp_path):

@@ -54,6 +54,13 @@ def test_a_name_that_it_refuses_is_not_listed(under):
     assert [record["listed"] for record in gateway.records("dns")] == [True, False]
 
 
+def test_its_budget_cuts_a_body_that_is_streamed(under):
+    gateway = under({"allow": [{"host": "a.test", "max_upload": "10MB"}]}, {"allow": ["*"]})
+    gateway.send("a.test", parts=[b" " * 2**20] * 12)
+    assert gateway.records("response")[0]["reason"] == "budget-exceeded"
+    assert 0 < len(gateway.dials[0].written) <= 10**7
+
+
 def test_its_action_stops_the_run(under):
     gateway = under({"leaks": {"action": "stop"}}, {"allow": ["*"], "leaks": {"action": "record"}})
     assert gateway.send("a.test", parts=[EXAMPLES["npm-token"].encode()]).refusal == "leak"
