@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
+from egress.calls.forge_api import ways_round
 from egress.calls.mcp.rules import idle_entries
 from egress.calls.usage.caps import caps_in
 from egress.errors import EgressError
@@ -48,7 +49,6 @@ from egress.policy.units import format_duration, format_size
 from egress.policyfile.ceiling import NO_BOUND
 from egress.policyfile.dump import masked_command, models_keys
 from egress.policyfile.excess import Excess
-from egress.policyfile.forge_api import ways_round
 from egress.policyfile.kinds.aws import covers_buckets
 from egress.policyfile.unsafe import covers_anyones_name, refuse_unsafe
 from egress.registries import ecosystem_of

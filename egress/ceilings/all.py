@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from egress.calls.checks import Context, checks_for
 from egress.ceilings.bound import Bound
-from egress.ceilings.grants import leaves_any_of, refusal_under
+from egress.ceilings.grants import leaves_any_of, refusal_under, ways_round_its_git
 from egress.errors import EgressError
 from egress.git.routes import Listed
 from egress.policy.body import BodyCheck
@@ -36,6 +36,7 @@ class Ceilings:
     def __init__(self, policy: Policy, judge: Callable[[Request], Route]) -> None:
         """`judge` decides by the policy and the ceilings together."""
         self.bounds = [Bound(ceiling, policy) for ceiling in policy.ceilings]
+        self._policy = policy
         self._judge = judge
         self._registries = registries_section(unlisted_registries(policy), _AnyRequest((), ()))
 
@@ -75,9 +76,13 @@ class Ceilings:
         return all(bound.lists(host) for bound in self.bounds)
 
     def check_grant(self, rule: Rule) -> str | None:
-        """Raises EgressError if it could allow nothing. Gives a note if a part stays refused."""
+        """Raises EgressError if it may not be given. Gives a note if a part stays refused."""
         note = None
         for bound in self.bounds:
+            if ways := ways_round_its_git(bound.ceiling, replace(self._policy, allow=(rule,))):
+                raise EgressError(
+                    f"{ways[0].describe()} The ceiling {bound.ceiling.path} has them."
+                )
             if refusal := refusal_under(bound, rule):
                 if not leaves_any_of(bound, rule):
                     raise EgressError(f"{rule.text} would still be refused: {refusal.message}")

@@ -5,14 +5,15 @@ from itertools import product
 
 from msgspec.structs import replace
 
+from egress.calls.forge_api import WayRound, can_be_taken, ways_round
 from egress.ceilings.bound import Bound
 from egress.ceilings.samples import ByDomain, requests_under
 from egress.policy.decision import Decision, Refused
 from egress.policy.hosts import pattern_covers
-from egress.policy.model import Rule
+from egress.policy.model import Ceiling, Policy, Rule
 from egress.policy.request import Request
 from egress.policy.route import Route
-from egress.policy.rules import covers
+from egress.policy.rules import Rules, covers
 
 
 def refusal_under(bound: Bound, rule: Rule) -> Decision | None:
@@ -26,6 +27,19 @@ def leaves_any_of(bound: Bound, rule: Rule) -> bool:
     if rule.protocol in ("https", "http") and any(pattern_covers(rule.host, h) for h in hosts):
         return True
     return not all(_refusal(bound, rule, each) for each in _requests(rule, bound.allowing))
+
+
+def ways_round_its_git(ceiling: Ceiling, policy: Policy) -> list[WayRound]:
+    """For each rule by which a forge's API could write to the branches that its `git` keeps."""
+    own = ceiling.policy
+    rules = Rules(own.allow, own.deny)
+    ways: dict[Rule, WayRound] = {}
+    for way in ways_round(replace(policy, git=own.git)):
+        is_open = not ceiling.sets("allow") or rules.decide(way.request).allowed
+        is_taken = is_open and not rules.denial(way.request) and can_be_taken(way, policy)
+        if is_taken and not way.repository.allow_forge_api:
+            ways.setdefault(way.rule, way)
+    return list(ways.values())
 
 
 def _requests(rule: Rule, others: ByDomain) -> Iterator[Request]:

@@ -139,9 +139,11 @@ class Grants:
         if route := self._allowing(request):
             return route  # An answer given while this one waited its turn covers it.
         text = request.authority if request.tls else f"http://{request.authority}"
-        would_help = run.judge.route(request, only=parse_rule(text, "--ask")).decision.allowed
-        if text in self._declined or not would_help:
+        rule = parse_rule(text, "--ask")
+        if text in self._declined or not run.judge.route(request, only=rule).decision.allowed:
             return None
+        if run.judge.ceilings:
+            run.judge.ceilings.check_grant(rule)  # What it raises ends the asking.
         what = f"{request.method} {request.url}"
         question = Question(next(self._numbers), what, text, request.host in run.secret_hosts)
         opened = asyncio.get_running_loop().create_future()

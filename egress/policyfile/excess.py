@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from egress.ceilings.bound import Bound
+from egress.ceilings.grants import ways_round_its_git
 from egress.ceilings.samples import requests_under
 from egress.errors import EgressError
 from egress.git.repository import ListedRepository
@@ -32,10 +33,8 @@ from egress.policy.model import (
 )
 from egress.policy.normalise import request_for
 from egress.policy.route import Route
-from egress.policy.rules import Rules, covers
+from egress.policy.rules import covers
 from egress.policyfile.dump import masked_command
-from egress.policyfile.forge_api import ways_round
-from egress.policyfile.unsafe import can_be_taken
 from egress.registries import ecosystem_of
 from egress.registries.ceilings import entries_for
 
@@ -85,7 +84,8 @@ def on_the_host(policy: Policy, ceiling: Ceiling) -> Iterator[Excess]:
     if ceiling.sets("upstream"):
         yield from _upstream(both)
     yield from _registries(both)
-    yield from _forge_api(both)
+    for way in ways_round_its_git(ceiling, policy):
+        yield Excess(way.rule.source, way.repository.source, way.describe().rstrip("."))
 
 
 def in_the_sandbox(policy: Policy, ceiling: Ceiling) -> Iterator[Excess]:
@@ -284,16 +284,3 @@ def _registries(both: Comparison) -> Iterator[Excess]:
             is_shut = both.ceiling.sets(line) and not any(e.option(key.name) for e in theirs)
             if key.opens and entry.option(key.name) and is_shut:
                 yield both.past(line, None, f"{line} may not be true")
-
-
-def _forge_api(both: Comparison) -> Iterator[Excess]:
-    """A rule for a forge's API could write to the branches that the ceiling's `git` keeps."""
-    policy, ceiling = both
-    rules = Rules(ceiling.policy.allow, ceiling.policy.deny)
-    told = set()
-    for way in ways_round(structs.replace(policy, git=ceiling.policy.git)):
-        is_open = not ceiling.sets("allow") or rules.decide(way.request).allowed
-        is_taken = is_open and not rules.denial(way.request) and can_be_taken(way, policy)
-        if is_taken and not way.repository.allow_forge_api and way.rule not in told:
-            told.add(way.rule)
-            yield Excess(way.rule.source, way.repository.source, way.describe().rstrip("."))

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from egress.calls.forge_api import can_be_taken, ways_round
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.decision import Decision
 from egress.policy.hosts import PRIVATE_DOMAINS, domain_of, is_wildcard
 from egress.policy.model import AwsSettings, Binding, HostPattern, Policy, Rule
-from egress.policy.rules import covers
-from egress.policyfile.forge_api import WayRound, ways_round
 from egress.policyfile.kinds import aws
 
 # Shorter than any token. A password as short as this may also be a word that a setting needs.
@@ -78,16 +77,6 @@ def _refuse_token(policy: Policy, name: str, value: bytes, secrets: Mapping[str,
                 "the workload gets a dummy. If it is no secret, say so: "
                 f'leaks: {{ignore: ["{hit.fingerprint}"]}}'
             )
-
-
-def can_be_taken(way: WayRound, policy: Policy) -> bool:
-    """Not with no login, if the rule is `*` or the repository is public and only fetched."""
-    if any(covers(rule, way.request) for each in policy.credentials for rule in each.hosts):
-        return True
-    repository = way.repository
-    return way.rule.host != "*" and bool(
-        repository.push or repository.delete or repository.credential
-    )
 
 
 def covers_anyones_name(pattern: HostPattern) -> bool:

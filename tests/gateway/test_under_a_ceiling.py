@@ -1,7 +1,11 @@
 """What only the gateway shows of a ceiling: questions, addresses, DNS, and how a run ends."""
 
+from contextlib import nullcontext
+
 import pytest
 
+from egress.errors import EgressError
+from egress.gateway.messages import Grant
 from tests.ceilings.files import request, written
 from tests.gateway.conftest import PUBLIC
 from tests.gateway.test_ask import answering
@@ -25,6 +29,16 @@ def test_nobody_is_asked_about_what_it_refuses(under):
     assert answering(gateway, "run", path="/guide").refusal is None
     assert answering(gateway, "run", path="/api").refusal == "path-not-allowed"
     assert (len(gateway.notices), len(gateway.dials)) == (1, 1)
+
+
+@pytest.mark.parametrize("forge_api", ["block", "allow"])
+def test_no_grant_opens_a_forges_api_round_its_git(under, forge_api):
+    entry = {"repo": "https://git.test/acme/shop", "push": ["agent/*"], "forge_api": forge_api}
+    gateway = under({"git": [entry]}, {}, ask_seconds=60)
+    answering(gateway, "once", "git.test", path="/api/v1/version")
+    assert len(gateway.notices) == len(gateway.dials) == (forge_api == "allow")
+    with pytest.raises(EgressError, match="gets round") if forge_api == "block" else nullcontext():
+        gateway.gateway.grants.apply(Grant("approve", "git.test", "ada"))
 
 
 def test_a_private_address_that_only_the_policy_lists_is_not_dialled(under):

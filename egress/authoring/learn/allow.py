@@ -9,6 +9,7 @@ from msgspec import structs
 from egress.authoring.learn.calls import advice_on_unread, body_terms
 from egress.authoring.learn.observed import Endpoint, Observed
 from egress.authoring.learn.sections import uncovered
+from egress.calls.forge_api import ways_round
 from egress.judge import Judge
 from egress.policy.globs import globs_of
 from egress.policy.inline_yaml import Value, flow
@@ -18,7 +19,6 @@ from egress.policy.refusals import shorthand_for
 from egress.policy.request import Request
 from egress.policy.rules import READ_METHODS, Rules, can_write
 from egress.policy.units import exact_size, format_duration
-from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import load_preset, policy_from, preset_names
 
 MOST_PATHS = 4

@@ -16,11 +16,11 @@ from egress.authoring.learn.includes import Includes, included_files, load_inclu
 from egress.authoring.learn.observed import Observed
 from egress.authoring.learn.sections import sections_for
 from egress.authoring.learn.text import Keys, beyond, block, comment, keys_of, with_short_paths
+from egress.calls.forge_api import ways_round
 from egress.ceilings.settings import without_ceilings
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
 from egress.policy.model import Origin, Policy, Registry, Rule
-from egress.policyfile.forge_api import ways_round
 from egress.policyfile.load import policy_from
 from egress.policyfile.unsafe import refuse_unsafe
 from egress.records import MASK, GrantRecord

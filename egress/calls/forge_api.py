@@ -14,7 +14,7 @@ from egress.policy.hosts import is_address
 from egress.policy.model import Host, Policy, Repository, Rule
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
-from egress.policy.rules import Rules, can_write
+from egress.policy.rules import Rules, can_write, covers
 from egress.records import Call
 
 _REPOSITORY_WRITES = (
@@ -91,6 +91,16 @@ def _is_held_back(request: Request, rules: Rules) -> bool:
         return False
     calls = (Call("graphql", operation=name, kind="mutation") for name in WRITE_TO_A_BRANCH)
     return all(refusal_of(call, conditions) for call in calls)
+
+
+def can_be_taken(way: WayRound, policy: Policy) -> bool:
+    """Not with no login, if the rule is `*` or the repository is public and only fetched."""
+    if any(covers(rule, way.request) for each in policy.credentials for rule in each.hosts):
+        return True
+    repository = way.repository
+    return way.rule.host != "*" and bool(
+        repository.push or repository.delete or repository.credential
+    )
 
 
 def _writes(repository: Repository, ids: list[str], allowed_paths: str) -> Iterator[Request]:
