@@ -98,7 +98,8 @@ class Judge:
 
             route = route_by_rule(request, decision)
         if rules := self._rules.on_the_body(request):
-            context = Context(self._models, self.route)
+            advised = self._pull_requests.advised_on_call if self._pull_requests else None
+            context = Context(self._models, self.route, advised)
             route.checks += checks_for(request, rules, context)
         return route
 

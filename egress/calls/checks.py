@@ -20,6 +20,8 @@ class Context(Struct, frozen=True):
     models: Models
     route: Callable[[Request], Route]
     """How the policy would take another request."""
+    advised: Callable[[Request, Call, Decision], Decision] | None = None
+    """A refused GraphQL call's decision, with a better fix if the `git` entries know one."""
 
     def decide(self, request: Request) -> Decision:
         """Whether the workload could make this request itself."""
@@ -58,7 +60,7 @@ def checks_for(request: Request, rules: Sequence[Rule], context: Context) -> tup
     if graphql := [rule for rule in rules if rule.graphql]:
         from egress.calls.graphql.check import GraphqlCheck
 
-        checks.append(GraphqlCheck(graphql))
+        checks.append(GraphqlCheck(graphql, context.advised))
     return tuple(checks)
 
 

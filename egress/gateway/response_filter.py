@@ -116,7 +116,7 @@ class ResponseFilter:
             if self._held is None and (live or not self._download):
                 await deliver(b"")
             while chunk := await self._next(read):
-                if transcript and not self._download:
+                if transcript and (not self._download or self._download.may_issue):
                     transcript.add(chunk)
                 await self._send(self._feed(chunk))
             if transcript:

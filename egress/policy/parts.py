@@ -87,6 +87,8 @@ class Download(ABC):
     """If so, it is fed the body with Content-Encoding undone, and may change its length."""
     live: bool = False
     """If so, the head goes to the client at once, and `wake_by` is called."""
+    may_issue: bool = False
+    """If so, a token in the body counts as issued by its host, as in a body that nothing reads."""
 
     def wake_by(self, wake: Callable[[], None]) -> None:  # noqa: B027 - few have parts of their own
         """Calling `wake` has it fed an empty chunk, though the origin has sent nothing."""
@@ -120,6 +122,7 @@ class _InTurn(Download):
         self._first, self._second = first, second
         self.rewrites = first.rewrites or second.rewrites
         self.live = first.live or second.live
+        self.may_issue = first.may_issue or second.may_issue
 
     def wake_by(self, wake: Callable[[], None]) -> None:
         self._first.wake_by(wake)

@@ -215,8 +215,12 @@ def test_what_cannot_be_read_in_just_one_way_is_uninspectable(sent):
             lambda n: {"query": "{...F}" * 100 + "fragment F on Q {" + "a " * (500 + n) + "}"},
             "root",
         ),
+        (
+            lambda n: {"query": "{a}", "extensions": dict.fromkeys(range(transport.MAX_KEYS + n))},
+            "keys",
+        ),
     ],
-    ids=["batch", "operations", "tokens", "length", "depth", "name", "fields"],
+    ids=["batch", "operations", "tokens", "length", "depth", "name", "fields", "keys"],
 )
 def test_a_request_at_a_limit_passes_and_one_past_it_says_which(sent, words):
     assert reason(sent(0)) is None

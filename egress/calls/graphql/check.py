@@ -1,7 +1,7 @@
 """Decides a GraphQL request by the root fields of all its operations."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
@@ -12,6 +12,7 @@ from egress.policy.body import BodyCheck, Sent, Verdict
 from egress.policy.decision import Decision
 from egress.policy.model import Rule
 from egress.policy.parts import Reply
+from egress.policy.request import Request
 from egress.records import Call
 
 # Apollo's clients and urql send the query's text when they read this.
@@ -22,8 +23,13 @@ _ASK_FOR_THE_TEXT = {
 
 
 class GraphqlCheck(BodyCheck):
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        advised: Callable[[Request, Call, Decision], Decision] | None = None,
+    ) -> None:
         self._rules = rules
+        self._advised = advised
         self._is_graphql = self._stored = False
         self._message_id: object = None
 
@@ -41,6 +47,8 @@ class GraphqlCheck(BodyCheck):
         verdict = Verdict(calls=tuple(calls))
         for call in calls:
             if refusal := refusal_of(call, self._rules):
+                if self._advised:
+                    refusal = self._advised(sent.request, call, refusal)
                 return structs.replace(verdict, calls=(call, *calls), refusal=refusal)
         return verdict
 

@@ -21,6 +21,8 @@ from egress.policy.rules import READ_METHODS
 
 MAX_BATCH = 100
 MAX_FORM_FIELDS = 10_000
+MAX_KEYS = 100
+"""Of a request's JSON object, and of its `extensions`. Variables are not counted."""
 
 _PARAMETERS = ("query", "variables", "extensions", "operationName")
 # What Apollo, Relay, Hot Chocolate, graphql-ruby and others call a document that the server keeps.
@@ -79,7 +81,7 @@ def documents_in(sent: Sent) -> list[Document]:
 
 def _refuse_as_form(kind: bytes, body: bytes) -> None:
     if (not kind or b"urlencoded" in kind) and _form(body):
-        raise unreadable("it could be read as a form too")
+        raise unreadable("it could be read as a form too. Send it as application/json")
 
 
 def _in_message(message: Any) -> list[Document]:
@@ -152,9 +154,11 @@ def _text(data: bytes) -> str:
 def _document(given: Any) -> Document:
     if not isinstance(given, dict):
         raise unreadable("it is not a GraphQL request")
+    text, extensions = member(given, "query"), _object(given, "extensions")
+    if max(len(given), len(extensions)) > MAX_KEYS:
+        raise unreadable(f"it or its `extensions` has more than {MAX_KEYS} keys")
     if any(_letters(key) in _NESTED for key in given):
         raise unreadable("it could be read as a batch too")
-    text, extensions = member(given, "query"), _object(given, "extensions")
     stored = [
         value
         for part in (given, extensions)

@@ -62,7 +62,7 @@ def _names_one(tool: Raw, is_hidden: IsHidden) -> bool:
 class JsonAnswer(Download):
     """Holds the answer to a `tools/list` whole."""
 
-    rewrites = True
+    rewrites = may_issue = True
 
     def __init__(self, is_hidden: IsHidden) -> None:
         self._is_hidden = is_hidden
@@ -81,7 +81,7 @@ class JsonAnswer(Download):
 class StreamedAnswer(Download):
     """Passes each event on once it is whole, and can put the gateway's own between two."""
 
-    rewrites = live = True
+    rewrites = live = may_issue = True
 
     def __init__(
         self, is_hidden: IsHidden, on_endpoint: Callable[["StreamedAnswer", str], None]

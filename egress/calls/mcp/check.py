@@ -61,9 +61,7 @@ class McpCheck(BodyCheck):
         filters = self._hides and self._lists_tools
         if kind == b"text/event-stream" and (filters or self._request.method == "GET"):
             return headers, StreamedAnswer(self._is_hidden, self._note_endpoint)
-        if kind == b"application/json" and filters:
-            return headers, JsonAnswer(self._is_hidden)
-        return headers, None
+        return headers, JsonAnswer(self._is_hidden) if filters else None
 
     def incoming_message(self) -> Callable[[bytes], bytes] | None:
         return (lambda data: without_tools(data, self._is_hidden)) if self._hides else None

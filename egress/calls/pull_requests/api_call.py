@@ -31,6 +31,8 @@ class ApiCall(ABC):
     """Whether the API takes HTTP Basic."""
     rewritten: bytes | None = None
     """Set by `decide`: the JSON that is to leave in place of a form."""
+    notes_answer = False
+    """Set by `decide`: whether `note` is to be given the answer."""
 
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site
@@ -44,6 +46,9 @@ class ApiCall(ABC):
     @abstractmethod
     def decide(self, sent: Sent) -> Listing:
         """The repository whose entry allows it. Raises Refused, or Pending."""
+
+    def note(self, answer: Any) -> None:  # noqa: B027 - only one forge's answers tell anything
+        """Keeps what saves a lookup later."""
 
 
 class Fields(Struct, frozen=True, kw_only=True):

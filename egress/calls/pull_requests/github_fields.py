@@ -1,9 +1,33 @@
-"""What a GraphQL request to GitHub may select: all that `gh pr` does, and no way to another
-repository's content. Each kind of object has its plain fields, and those that lead to another."""
+"""What a GraphQL request to GitHub may set and select: all that `gh pr` does.
+
+Each kind of object has its plain fields, and those that lead to another. None leads to another
+repository's content.
+"""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
+
+from egress.calls.pull_requests.api_call import Fields
+
+CREATE = "createPullRequest"
+TO_CREATE = Fields(
+    plain=(
+        *("repositoryId", "headRepositoryId", "headRefName", "title", "body", "draft"),
+        *("maintainerCanModify", "clientMutationId"),
+    ),
+    base="baseRefName",
+)
+_WHICH = ("pullRequestId", "clientMutationId")
+UPDATES = {
+    "updatePullRequest": Fields(
+        plain=(*_WHICH, "title", "body", "state", "maintainerCanModify"), base="baseRefName"
+    ),
+    "markPullRequestReadyForReview": Fields(plain=_WHICH),
+    "convertPullRequestToDraft": Fields(plain=_WHICH),
+    "closePullRequest": Fields(plain=_WHICH),
+    "reopenPullRequest": Fields(plain=_WHICH),
+}
 
 
 class Kind(Struct, frozen=True):

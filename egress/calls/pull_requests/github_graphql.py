@@ -11,42 +11,28 @@ from graphql import (
     InlineFragmentNode,
     ObjectFieldNode,
     ObjectValueNode,
+    SelectionSetNode,
     ValueNode,
     VariableNode,
     value_from_ast_untyped,
 )
 
-from egress.calls.graphql.operations import Operation, operations_in
+from egress.calls.graphql.operations import Operation, fields_of, operations_in
 from egress.calls.graphql.rules import KEYS
-from egress.calls.pull_requests.api_call import ApiCall, Fields, json_object, quoted
+from egress.calls.pull_requests.api_call import ApiCall, json_object, quoted
 from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
-from egress.calls.pull_requests.github_fields import KINDS
+from egress.calls.pull_requests.github_fields import CREATE, KINDS, TO_CREATE, UPDATES
 from egress.calls.pull_requests.lookups import at
 from egress.calls.pull_requests.rest import NAME
-from egress.calls.pull_requests.site import check_existing, check_head, not_allowed, rule_for
+from egress.calls.pull_requests.site import Site, check_existing, check_head, not_allowed, rule_for
 from egress.git.repository import Listing
 from egress.policy.body import Sent, unreadable
 from egress.policy.inline_yaml import Value
+from egress.policy.request import Request
 
 MAX_ROOTS = 20
+MAX_REPOSITORY_IDS = 1000
 
-_TO_CREATE = Fields(
-    plain=(
-        *("repositoryId", "headRepositoryId", "headRefName", "title", "body", "draft"),
-        *("maintainerCanModify", "clientMutationId"),
-    ),
-    base="baseRefName",
-)
-_WHICH = ("pullRequestId", "clientMutationId")
-_UPDATES = {
-    "updatePullRequest": Fields(
-        plain=(*_WHICH, "title", "body", "state", "maintainerCanModify"), base="baseRefName"
-    ),
-    "markPullRequestReadyForReview": Fields(plain=_WHICH),
-    "convertPullRequestToDraft": Fields(plain=_WHICH),
-    "closePullRequest": Fields(plain=_WHICH),
-    "reopenPullRequest": Fields(plain=_WHICH),
-}
 # Each root field of a query, and the kind of object that it gives.
 _QUERIES = {
     "repository": "repository",
@@ -64,6 +50,11 @@ _WHOSE = (
 class GraphqlCall(ApiCall):
     reads_body = True
 
+    def __init__(self, site: Site, request: Request) -> None:
+        super().__init__(site, request)
+        self._repositories: list[str] = []
+        """Their keys in the answer."""
+
     def check_head(self) -> None:
         if self.request.method != "POST" or self.request.query:
             raise not_allowed("GraphQL in any form but a POST of JSON, with no query in its URL")
@@ -74,12 +65,28 @@ class GraphqlCall(ApiCall):
         operation, *others = operations_in(sent)
         if others or len(operation.roots) > (MAX_ROOTS if operation.kind == "query" else 1):
             raise not_allowed("so many operations in one request. Send each on its own")
+        if not operation.roots:
+            raise unreadable("its GraphQL selects no field")
         if operation.kind == "query":
             return self._query(operation)
         name = operation.roots[0].name.value
-        if operation.kind != "mutation" or name not in (*_UPDATES, "createPullRequest"):
+        if operation.kind != "mutation" or name not in (*UPDATES, CREATE):
             raise self._other(operation.kind, name)
         return self._mutation(operation, name)
+
+    def note(self, answer: Any) -> None:
+        """`gh` reads a repository's id and name just before it opens a pull request there."""
+        known = self.site.repository_names
+        for found in (at(answer, "data", key) for key in self._repositories):
+            told = node_id, owner, name = (
+                at(found, "id"),
+                at(found, "owner", "login"),
+                at(found, "name"),
+            )
+            if all(isinstance(each, str) for each in told):
+                if len(known) >= MAX_REPOSITORY_IDS:
+                    known.clear()
+                known[node_id] = f"{owner}/{name}"
 
     def _query(self, operation: Operation) -> Listing:
         roots = [root for root in operation.roots if root.name.value != "__typename"]
@@ -97,24 +104,27 @@ class GraphqlCall(ApiCall):
             raise self._other("query", "viewer")
         if len({each.credential for each in listings}) > 1:
             raise not_allowed("one query on repositories that have different credentials")
+        named = (root for root in roots if root.name.value == "repository")
+        self._repositories = [_key(root) for root in named if _is_told_plainly(root, operation)]
+        self.notes_answer = bool(self._repositories)
         return listings[0] if listings else self.site.first()
 
     def _mutation(self, operation: Operation, name: str) -> Listing:
-        self.operation = "update" if name in _UPDATES else "create"
+        self.operation = "update" if name in UPDATES else "create"
         root = operation.roots[0]
         _check_selections(operation, [(root, "result")])
         arguments = _arguments(root.arguments, operation)
         if not isinstance(given := arguments.pop("input", None), dict) or arguments:
             raise not_allowed(f"{name} with anything but an object as its `input`")
-        _UPDATES.get(name, _TO_CREATE).check(given)
-        if name in _UPDATES:
+        UPDATES.get(name, TO_CREATE).check(given)
+        if name in UPDATES:
             listing, pull = self._pull(given.get("pullRequestId"))
             same = pull.get("isCrossRepository") is False
             check_existing(listing, pull.get("headRefName"), same_repository=same)
             return listing
         if given.get("headRepositoryId") not in (None, given.get("repositoryId")):
             raise not_allowed("a pull request that comes from another repository")
-        listing = self._listed(at(self._node(given.get("repositoryId")), "nameWithOwner"))
+        listing = self._repository(given.get("repositoryId"))
         check_head(listing, given.get("headRefName"), "headRefName")
         return listing
 
@@ -133,6 +143,10 @@ class GraphqlCall(ApiCall):
             raise not_allowed("`repository` without a plain `owner` and `name`")
         return self.site.opened("/{}/{}".format(*names))
 
+    def _repository(self, node_id: object) -> Listing:
+        known = isinstance(node_id, str) and self.site.repository_names.get(node_id)
+        return self._listed(known or at(self._node(node_id), "nameWithOwner"))
+
     def _pull(self, node_id: object) -> tuple[Listing, dict[str, Any]]:
         pull = self._node(node_id)
         return self._listed(at(pull, "repository", "nameWithOwner")), pull
@@ -149,6 +163,28 @@ class GraphqlCall(ApiCall):
         if not (isinstance(name, str) and self.site.listing(f"/{name}")):
             raise not_allowed("this id, which the forge did not place in a listed repository")
         return self.site.opened(f"/{name}")
+
+
+def _key(field: FieldNode) -> str:
+    return (field.alias or field.name).value
+
+
+def _is_told_plainly(root: FieldNode, operation: Operation) -> bool:
+    """With an alias, another value could stand in the answer for a repository's id or name."""
+    if sum(_key(each) == _key(root) for each in operation.roots) > 1:
+        return False
+    own = _below([root], operation)
+    if not {"id", "name", "owner"} <= set(map(_key, own)):
+        return False
+    owners = _below([each for each in own if each.name.value == "owner"], operation)
+    return not any(each.alias for each in own + owners)
+
+
+def _below(fields: list[FieldNode], operation: Operation) -> list[FieldNode]:
+    inner = [
+        each for field in fields if field.selection_set for each in field.selection_set.selections
+    ]
+    return list(fields_of(SelectionSetNode(selections=tuple(inner)), operation.fragments))
 
 
 def _check_selections(operation: Operation, roots: list[tuple[FieldNode, str]]) -> None:

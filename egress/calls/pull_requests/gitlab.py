@@ -93,7 +93,8 @@ class GitlabCall(RestCall):
         return given
 
     def ends_of(self, pull: Any) -> tuple[Any, Any, Any]:
-        return at(pull, "source_branch"), at(pull, "source_project_id"), at(pull, "project_id")
+        target = at(pull, "project_id") or at(pull, "target_project_id")
+        return at(pull, "source_branch"), at(pull, "source_project_id"), target
 
     def check_values(self, listing: Listing, given: dict[str, Any], head: str) -> None:
         if action := quick_action_in(str(given.get("description"))):

@@ -19,6 +19,10 @@ _VARIABLES = {
     "gitlab": [_GITLAB],
     None: [("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"), _GITLAB],
 }
+# Each of these requests would be refused, and so put in the log.
+_QUIET_GH = {"GH_NO_UPDATE_NOTIFIER": "1", "GH_TELEMETRY": "false"}
+_QUIET_GLAB = {"GLAB_CHECK_UPDATE": "false", "GLAB_SEND_TELEMETRY": "false"}
+_QUIET = {"github": _QUIET_GH, "gitlab": _QUIET_GLAB, None: _QUIET_GH | _QUIET_GLAB}
 
 
 def client_logins(policy: Policy, sites: Iterable[Site]) -> dict[str, str]:
@@ -31,6 +35,8 @@ def client_logins(policy: Policy, sites: Iterable[Site]) -> dict[str, str]:
         for names in _VARIABLES.get(site.forge, ())
         if _added(site) and dummies.isdisjoint(names)
     }
+    for site in served:
+        env |= _QUIET.get(site.forge, {})
     own = [site.origin.authority for site in served if not site.forge]
     named = [*(rule.host for rule in policy.allow), *(entry.url for entry in policy.git)]
     for variable, public in (("GH_HOST", "github.com"), ("GITLAB_HOST", "gitlab.com")):

@@ -88,12 +88,12 @@ class RestCall(ApiCall):
         return json_object(sent)
 
     def ends_of(self, pull: Any) -> tuple[Any, Any, Any]:
-        """From the forge's answer: the head branch, its repository's id, and the base's."""
-        return (
-            at(pull, "head", "ref"),
-            at(pull, "head", "repo", "id"),
-            at(pull, "base", "repo", "id"),
-        )
+        """From the forge's answer: the head branch, its repository, and the base's."""
+        branch, source = at(pull, "head", "ref"), at(pull, "head", "repo")
+        name, target = at(source, "full_name"), at(pull, "base", "repo", "id")
+        if isinstance(name, str) and not (target and at(source, "id")):
+            return branch, name.lower(), "/".join(self.listing().path.lower().split("/")[-2:])
+        return branch, at(source, "id"), target
 
     def check_values(self, listing: Listing, given: dict[str, Any], head: str) -> None:
         """For a forge on which an allowed field can do more than it says."""

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -20,6 +21,8 @@ from egress.records import Call
 
 API = "pull_requests"
 """The `api` of its calls in the log."""
+MAX_NOTED = 256 * 2**10
+"""What a longer answer would have told is looked up instead."""
 
 _KEPT_HEADERS = frozenset(
     (
@@ -120,8 +123,10 @@ class _Check(BodyCheck):
     def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         if not self._route.listing:
             return through_all((each.incoming for each in self._of_rules), status, headers)
-        hidden = self._route.call.hidden
-        return headers, _WithoutTokens(hidden) if hidden else None
+        call = self._route.call
+        if call.notes_answer and status == 200:
+            return headers, _Noted(call)
+        return headers, _WithoutTokens(call.hidden) if call.hidden else None
 
     def refusal(self, decision: Decision) -> Reply | None:
         of_rules = () if self._route.listing else self._of_rules
@@ -140,10 +145,30 @@ def json_refusal(decision: Decision) -> Reply:
     return Reply(403, "Forbidden", headers, json.dumps(told).encode() + b"\n")
 
 
+class _Noted(Download):
+    """Passes the answer on as it comes. The call has it before the client can know its end."""
+
+    rewrites = may_issue = True
+
+    def __init__(self, call: ApiCall) -> None:
+        self._call = call
+        self._seen = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        if len(self._seen) <= MAX_NOTED:
+            self._seen += chunk
+        return chunk
+
+    def finish(self) -> Iterable[bytes]:
+        with suppress(Refused):
+            self._call.note(read_json(bytes(self._seen)))
+        return ()
+
+
 class _WithoutTokens(Download):
     """A repository's description holds a token, if the login that asks for it is strong enough."""
 
-    rewrites = True
+    rewrites = may_issue = True
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self._keys = keys

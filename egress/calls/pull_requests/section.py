@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from egress.calls.pull_requests.api_call import ApiCall
+from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
 from egress.calls.pull_requests.gitea import GiteaCall
 from egress.calls.pull_requests.github import GithubCall, graphql_path
+from egress.calls.pull_requests.github_fields import CREATE, UPDATES
 from egress.calls.pull_requests.gitlab import GitlabCall
 from egress.calls.pull_requests.logins import client_logins
 from egress.calls.pull_requests.lookups import looked_up_for
@@ -21,6 +23,7 @@ from egress.policy.parts import Reply
 from egress.policy.paths import readings
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route, Section
+from egress.records import Call
 
 FORGES: dict[str, type[RestCall]] = {"github": GithubCall, "gitlab": GitlabCall, "gitea": GiteaCall}
 
@@ -82,6 +85,24 @@ class PullRequestSection(Section):
         except Refused:
             return refusal
         return structs.replace(refusal, fix=fix_with_key(listing))
+
+    def advised_on_call(self, request: Request, call: Call, refusal: Decision) -> Decision:
+        """For a mutation that a rule refuses, where listing it would get round the entries."""
+        if not (site := self._site(request)) or call.kind != "mutation":
+            return refusal
+        guarded = [each.repository for each in site.entries if not each.repository.allow_forge_api]
+        if guarded and call.operation in WRITE_TO_A_BRANCH:
+            message = (
+                f"{refusal.message} It can write to any branch, so a rule may list it only with "
+                f"`forge_api: allow` on the git entry at {guarded[0].source}."
+            )
+            return structs.replace(refusal, message=message, fix=None)
+        keyless = [each for each in site.writers() if not each.pull_requests]
+        if keyless and call.operation in (CREATE, *UPDATES):
+            message = f"{refusal.message} It needs `pull_requests: true` on its git entry."
+            fix = None if keyless[1:] else fix_with_key(keyless[0])
+            return structs.replace(refusal, message=message, fix=fix)
+        return refusal
 
     def origins(self) -> Iterable[Request]:
         return [site.api for site in self._sites.values() if site.takes_pull_requests]

@@ -34,6 +34,8 @@ class Site:
         """The credential that is tried first for an id, since clients read before they write."""
         self.project_paths: dict[str, str] = {}
         """GitLab's, by id."""
+        self.repository_names: dict[str, str] = {}
+        """GitHub's, as `owner/name` by id, from its answers to the workload."""
 
     @property
     def takes_pull_requests(self) -> bool:

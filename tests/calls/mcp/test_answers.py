@@ -2,6 +2,7 @@
 
 import json
 import random
+import secrets
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -11,6 +12,7 @@ from egress.calls.mcp.answers import MAX_UNSENT_BYTES, JsonAnswer, StreamedAnswe
 from egress.policy.decision import Refused
 from tests.calls.mcp.bodies import JSON, call, listing, rpc
 from tests.calls.mcp.servers import RULES, SHOWN, TOOLS
+from tests.support.login_server import jwt
 from tests.support.routes import COMPRESSORS, Reply
 
 EVENTS = {"content-type": "text/event-stream"}
@@ -69,6 +71,24 @@ def test_a_page_of_the_list_keeps_its_cursor(origin, post, encoding, as_events):
     answer = post(rpc("tools/list", {"cursor": "1"}))
     assert answer.headers["content-encoding"] is None
     assert json.loads(answer.body.removeprefix(b"data:")) == listing(*SHOWN, nextCursor="2")
+
+
+@pytest.mark.parametrize("headers", [{}, {"content-type": "text/plain"}])
+def test_a_list_under_another_type_hides_tools_too(origin, post, headers):
+    origin.routes["/mcp"] = lambda _: Reply(json.dumps(listing(*TOOLS)), headers=headers)
+    assert post(rpc("tools/list")).json() == listing(*SHOWN)
+
+
+@pytest.mark.parametrize("on_a_stream", [False, True])
+def test_a_token_in_an_answer_that_was_read_may_go_back(gateway, origin, post, on_a_stream):
+    token = jwt(sub=secrets.token_hex(16))
+    assert post(rpc("ping", {"cursor": token}), "/echo").refusal == "leak"
+    page = listing(*TOOLS, nextCursor=token)
+    body, headers = (event(page), EVENTS) if on_a_stream else (json.dumps(page), JSON)
+    origin.routes["/mcp"] = lambda _: Reply(body, headers=headers)
+    url = origin.url("mcp.test", "/mcp")
+    assert token in (gateway.request("GET", url) if on_a_stream else post(rpc("tools/list"))).text
+    assert post(rpc("ping", {"cursor": token}), "/echo").refusal is None
 
 
 def test_a_calls_answer_is_not_touched(origin, post):

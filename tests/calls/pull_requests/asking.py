@@ -15,6 +15,12 @@ from tests.support.routes import Received
 
 GRAPHQL = "https://api.github.com/graphql"
 JSON = {"Content-Type": "application/json"}
+QUIET = {
+    "GH_TELEMETRY": "false",
+    "GH_NO_UPDATE_NOTIFIER": "1",
+    "GLAB_CHECK_UPDATE": "false",
+    "GLAB_SEND_TELEMETRY": "false",
+}
 
 
 def entry(repo="https://github.com/acme/shop", **keys):

@@ -6,7 +6,7 @@ from egress.calls.pull_requests.logins import PLACEHOLDER
 from egress.errors import EgressError
 from egress.launch.clients import client_env
 from egress.policyfile.unsafe import refuse_unsafe
-from tests.calls.pull_requests.asking import GRAPHQL, entry, mutation, policy_of
+from tests.calls.pull_requests.asking import GRAPHQL, QUIET, create, entry, mutation, policy_of
 from tests.support.cli import egress
 
 PULLS = "https://api.github.com/repos/acme/shop/pulls"
@@ -75,4 +75,33 @@ def test_the_fix_for_another_call_is_a_rule_that_works(forges, url, body):
 )
 def test_a_client_gets_a_placeholder_where_it_has_no_dummy(given, keys, expected):
     env = client_env(policy_of(given, **keys), proxy_url="http://proxy.test", folder="/egress")
-    assert {name: env[name] for name in env if name.startswith(("GH_", "GITLAB_"))} == expected
+    assert {name: env[name] for name in env if name.endswith(("_TOKEN", "_HOST"))} == expected
+
+
+def test_clients_are_told_not_to_make_requests_of_their_own():
+    def env_for(given):
+        return client_env(policy_of(given), proxy_url="http://proxy.test", folder="/egress")
+
+    assert QUIET.items() <= env_for(entry("https://git.test/a/b")).items()
+    assert QUIET.keys().isdisjoint(env_for(entry(pull_requests=False)))
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_a_rules_refusal_offers_no_mutation_that_check_would_reject(forges, has_key):
+    def refusal(name, **keys):
+        policy = policy_of(entry(pull_requests=has_key, **keys), allow=[ENDPOINT | {"graphql": {}}])
+        return forges.ask(policy, "POST", GRAPHQL, mutation(name)).decision
+
+    merging = refusal("mergePullRequest")
+    assert merging.fix is None
+    assert "`forge_api: allow`" in merging.message
+    for name, keys in (("addComment", {}), ("mergePullRequest", {"forge_api": "allow"})):
+        fixed = policy_of(entry(**keys), **yaml.safe_load(refusal(name, **keys).fix))
+        refuse_unsafe(fixed)
+        assert forges.ask(fixed, "POST", GRAPHQL, mutation(name)).reason is None
+
+
+def test_a_rules_refusal_of_a_pull_request_offers_the_key(forges):
+    policy = policy_of(entry(pull_requests=False), allow=[ENDPOINT | {"graphql": {}}])
+    fix = forges.ask(policy, "POST", GRAPHQL, create()).decision.fix
+    assert yaml.safe_load(fix) == {"git": [entry()]}

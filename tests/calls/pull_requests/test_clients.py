@@ -11,20 +11,15 @@ from egress.authoring.learn.policy import learn
 from egress.authoring.replay import replay
 from egress.calls.pull_requests.logins import PLACEHOLDER
 from egress.policyfile.load import policy_from
-from tests.calls.pull_requests.asking import JSON, entry
+from tests.calls.pull_requests.asking import JSON, QUIET, create, entry, of_repository
 from tests.support.cli import read_records
 from tests.support.forges import Github, Gitlab
 from tests.support.git_gitea import USER, gitea
 from tests.support.git_server import GIT_ENV, GitServer
 from tests.support.programs import conda_program
+from tests.support.routes import COMPRESSORS, Reply
 
 TOKEN = secrets.token_hex(20)
-QUIET = {
-    "GH_TELEMETRY": "false",
-    "GH_NO_UPDATE_NOTIFIER": "1",
-    "GLAB_CHECK_UPDATE": "false",
-    "GLAB_SEND_TELEMETRY": "false",
-}
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +98,31 @@ def test_glab_opens_views_and_updates_its_own_and_does_no_more(
         assert "Egress refused" in client("glab", f"mr {words}").stderr
     assert gitlab.changes == []
     assert PLACEHOLDER.encode() not in origin.raw
+
+
+@pytest.mark.parametrize(
+    ("number", "selection", "owner", "opens"),
+    [
+        (1, "id name owner { login }", "acme", True),
+        (2, "id name owner { login }", "moved", False),
+        (3, "id: description name owner { login }", "acme", False),
+        (4, "id name owner { login } owner { login: name }", "acme", False),
+    ],
+)
+def test_an_id_that_the_forge_gave_with_a_name_needs_no_lookup(
+    gateway, origin, site, number, selection, owner, opens
+):
+    told = {"data": {"repository": {"id": f"R{number}", "name": "shop", "owner": {"login": owner}}}}
+    packed = COMPRESSORS["gzip"](json.dumps(told).encode())
+    origin.routes["/api/graphql"] = lambda _: Reply(packed, headers={"content-encoding": "gzip"})
+
+    def ask(body):
+        return gateway.request("POST", f"https://{site}/api/graphql", JSON, json.dumps(body))
+
+    assert ask(of_repository(selection)).status == 200
+    assert ask(create(repositoryId=f"R{number}", headRefName="main")).status == 403
+    assert ask(create(repositoryId=f"R{number}")).status == (200 if opens else 403)
+    assert (b"createPullRequest" in origin.requests[-1].body) == opens
 
 
 def test_a_form_reaches_gitlab_as_json(gateway, origin, site):

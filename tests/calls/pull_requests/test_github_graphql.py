@@ -40,6 +40,7 @@ def inline(head, before="mutation", **variables):
         (inline("$h", 'mutation($h: String = "agent/x")', h=None), "uninspectable"),
         (inline("$h", 'mutation($h: String = "agent/x", $h: String = "main")'), "uninspectable"),
         (inline('"agent/x"', "subscription"), NOT_ALLOWED),
+        ({"query": "mutation { ...A } fragment A on Mutation { ...A }"}, "uninspectable"),
     ],
 )
 def test_one_is_opened_only_from_a_push_branch_of_that_repository(forges, body, reason):

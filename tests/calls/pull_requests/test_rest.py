@@ -278,3 +278,10 @@ def test_a_description_too_large_to_search_for_tokens_is_cut(forges):
     (check,) = forges.ask(POLICY, "GET", GITLAB.rpartition("/")[0]).route.checks
     with pytest.raises(Refused):
         check.incoming(200, ())[1].feed(b" " * (MAX_ANSWER + 1))
+
+
+@pytest.mark.parametrize(("name", "reason"), [("Acme/Shop", None), ("bob/shop", REF)])
+def test_a_heads_repository_may_be_given_by_its_name_alone(forges, name, reason):
+    pull = {"head": {"ref": "agent/x", "repo": {"full_name": name}}}
+    forges.routes["/repos/*"] = lambda _: json_reply(pull)
+    assert forges.ask(POLICY, "PATCH", f"{GITHUB}/3", {"title": "U"}).reason == reason
