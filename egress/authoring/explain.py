@@ -81,19 +81,25 @@ def explain(
 ) -> Explanation:
     """`address` is what the host is taken to resolve to: nothing is looked up.
 
-    With `has_body` and no `body`, what hangs on the body is left open.
+    With `has_body` and no `body`, what hangs on the body is left open. A WebSocket's `body` is
+    one of its messages.
     """
+    has_body = has_body or (bool(body) and not is_websocket(url))
     decide = partial(_explain, method=method, url=url, headers=headers, body=body, address=address)
-    result = decide(policy, has_body=has_body or bool(body))
+    result = decide(policy, has_body=has_body)
     if not policy.ceilings:
         return result
-    alone = decide(replace(policy, ceilings=()), has_body=has_body or bool(body))
+    alone = decide(replace(policy, ceilings=()), has_body=has_body)
     stops = (str(each) for ceiling in policy.ceilings for each in on_the_host(policy, ceiling))
     return replace(
         result,
         policy=Said(alone.decision, alone.rule, alone.source),
         notes=(*result.notes, *(f"No run starts: {each}" for each in stops)),
     )
+
+
+def is_websocket(url: str) -> bool:
+    return url.lower().startswith(("ws://", "wss://"))
 
 
 def _explain(
@@ -240,7 +246,11 @@ def _on_the_body(route: Route, request: Request, body: bytes | None) -> Verdict 
     unknown = body is None and (request.has_body or request.method not in READ_METHODS)
     if unknown or not (route.checks and route.decision.allowed):
         return None
-    return decide_on_body(route.checks, Sent(request, body or b""))
+    if not (request.websocket and body):
+        return decide_on_body(route.checks, Sent(request, body or b""))
+    opening = decide_on_body(route.checks, Sent(request, b""))
+    message = Sent(request, body, is_message=True)
+    return opening if opening.refusal else decide_on_body(route.checks, message)
 
 
 def _body_notes(verdict: Verdict | None) -> Iterator[str]:

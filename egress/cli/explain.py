@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from egress.authoring.explain import explain, explanation_lines
+from egress.authoring.explain import explain, explanation_lines, is_websocket
 from egress.cli import flags
 from egress.errors import EgressError
 from egress.launch.ceilings import under_ceilings
@@ -25,7 +25,10 @@ from egress.text_files import read_bytes
 @click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="A request header.")
 @click.option("--body", is_flag=True, help="The request has a body, whatever is in it.")
 @click.option(
-    "--data", "-d", metavar="TEXT|@FILE", help="The body itself. @- reads standard input."
+    "--data",
+    "-d",
+    metavar="TEXT|@FILE",
+    help="The body itself, or a WebSocket's message. @- reads standard input.",
 )
 @click.option("--address", metavar="IP", help="Take the host to resolve to this address.")
 @click.option("--json", "as_json", is_flag=True, help="Print the decision as JSON.")
@@ -56,7 +59,7 @@ def command(
         raise click.UsageError("--body takes no value. Give the body with --data.")
     if request[2:] or (request[1:] and "/" in request[0]) or request[-1] in HTTPMethod:
         raise click.UsageError("Give one URL, with or without a method before it.")
-    method, url = ("GET" if data is None else "POST", *request)[-2:]
+    method, url = ("GET" if data is None or is_websocket(request[-1]) else "POST", *request)[-2:]
     loaded = under_ceilings(load_policy(policy, allow=allow, credentials=credentials), ceilings)
     result = explain(
         loaded, method, url, headers=header, has_body=body, body=_given(data), address=address

@@ -25,6 +25,8 @@ MAX_JSON_PARTS = 1_000_000
 MAX_NAME = 200
 """Of a model's, a tool's or a field's name. A name goes into the log and into refusals."""
 
+_UTF8 = (b"=utf-8", b"=utf8", b"=us-ascii")
+
 
 def unreadable(why: str) -> Refused:
     """`why` completes "this rule decides on the body, and"."""
@@ -68,8 +70,8 @@ class Sent:
     def utf8(self) -> bytes:
         """`data`, unless a server would be told to read it in another charset. Raises Refused."""
         kind = b"" if self.is_message else header(self.request.headers, b"content-type") or b""
-        for charset in kind.lower().replace(b" ", b"").split(b"charset=")[1:]:
-            if charset.split(b";")[0].strip(b'"') not in (b"utf-8", b"utf8", b"us-ascii"):
+        for charset in b"".join(kind.lower().split()).split(b"charset")[1:]:
+            if charset.split(b";")[0].replace(b'"', b"") not in _UTF8:
                 raise unreadable("its Content-Type names a charset other than UTF-8")
         return self.data
 

@@ -19,6 +19,7 @@ from egress.policy.body import MAX_NAME, Sent
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 from tests.fuzz.targets.graphql import wipes
+from tests.support.cli import egress
 from tests.support.routes import json_reply
 
 RULE = {"host": "a.test", "paths": ["/graphql"], "graphql": {"mutations": ["note", "add*"]}}
@@ -225,6 +226,29 @@ def test_what_cannot_be_read_in_just_one_way_is_uninspectable(sent):
 def test_a_request_at_a_limit_passes_and_one_past_it_says_which(sent, words):
     assert reason(sent(0)) is None
     assert words in verdict(sent(1)).refusal.message
+
+
+@pytest.mark.parametrize("kind", [FORM, "text/plain", f"{BARE}, {FORM}", None])
+def test_a_form_that_is_a_document_too_is_refused(kind):
+    assert reason("key=1&query={me}", kind) is None
+    assert reason(f"{WIPE} #&query={{me}}", kind) == UNREAD
+
+
+@pytest.mark.parametrize("parameter", ["charset\t=utf-7", "charset*=utf-7''", "charset*0=utf-7"])
+def test_another_charset_is_refused_however_it_is_named(parameter):
+    assert reason({"query": "{ me }"}, f"{JSON};\tcharset=utf-8") is None
+    assert reason({"query": "{ me }"}, f"{JSON}; {parameter}") == UNREAD
+
+
+def test_explain_takes_a_websockets_data_for_a_message(tmp_path):
+    (tmp_path / "egress.yaml").write_text(yaml.safe_dump({"allow": [RULE]}))
+    message = json.dumps({"type": "subscribe", "id": "1", "payload": {"query": WIPE}})
+    policy = ("--policy", tmp_path / "egress.yaml")
+    done = egress("explain", *policy, "wss://a.test/graphql", "--data", message, "--json")
+    assert (json.loads(done.stdout)["method"], json.loads(done.stdout)["reason"]) == (
+        "GET",
+        REFUSED,
+    )
 
 
 def test_a_form_has_a_limit_of_fields():

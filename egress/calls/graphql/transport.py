@@ -36,6 +36,8 @@ _STARTS = ("subscribe", "start")
 _NO_DOCUMENT = ("connection_init", "connection_terminate", "ping", "pong", "complete", "stop")
 _LIKE_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _LIKE_AN_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[|\{\s*")')
+# No document begins so. Otherwise the form could be in the comment of one.
+_LIKE_A_FORM = re.compile(rb"[-\w.%+\[\]]*+[=&]")
 _AFTER_SEMICOLON = re.compile(rb"(?<=;)[^;=]*(?==)")
 
 
@@ -73,6 +75,8 @@ def documents_in(sent: Sent) -> list[Document]:
     if b"multipart" in kind:
         return _batch(read_json(operations_part(sent)))
     if not _LIKE_JSON.match(sent.data) and b"json" not in kind:
+        if not _LIKE_A_FORM.match(sent.data):
+            raise unreadable("it is not JSON or a form, and its type is not application/graphql")
         return [_document(_form(sent.utf8))]
     # curl calls any body a form, so GitHub's own examples send JSON that way.
     _refuse_as_form(kind, sent.data)
