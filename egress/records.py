@@ -135,25 +135,38 @@ class Usage(Struct, frozen=True, gc=False):
     cost: Annotated[float | None, doc("In US dollars. Null if no price is known.")] = None
     cached_tokens: Annotated[Amount, doc("The part of the input that was read from a cache.")] = 0
     model: Annotated[Text, doc("Null for several.")] = None
-    estimated: Annotated[bool, doc("An answer lacked its figures, so these are at most.")] = False
+    estimated: Annotated[bool, doc("An answer lacked its figures, so these are a guess.")] = False
     calls: Annotated[Amount, doc("How many calls it is the sum of.")] = 1
     unpriced: Annotated[Amount, doc("How many of them `cost` leaves out.")] = 0
+    most_tokens: Annotated[int | None, doc("If estimated: what `max_tokens` counts.")] = None
+    most_cost: Annotated[float | None, doc("If estimated: what `max_cost` counts.")] = None
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @property
+    def tokens_at_most(self) -> int:
+        return max(self.tokens, self.most_tokens or 0)
+
+    @property
+    def cost_at_most(self) -> float:
+        return max(self.cost or 0, self.most_cost or 0)
+
     def __add__(self, other: "Usage") -> "Usage":
         costs = [each.cost for each in (self, other) if each.cost is not None]
+        estimated = self.estimated or other.estimated
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             round(sum(costs), 9) if costs else None,
             self.cached_tokens + other.cached_tokens,
             other.model if self.model == other.model or not self.calls else None,
-            self.estimated or other.estimated,
+            estimated,
             self.calls + other.calls,
             self.unpriced + other.unpriced,
+            self.tokens_at_most + other.tokens_at_most if estimated else None,
+            round(self.cost_at_most + other.cost_at_most, 9) if estimated and costs else None,
         )
 
 

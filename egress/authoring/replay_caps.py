@@ -54,4 +54,9 @@ class Recount:
         tokens = Tokens(
             input=usage.input_tokens, output=usage.output_tokens, cache_read=usage.cached_tokens
         )
-        return structs.replace(usage, cost=price.cost(tokens)) if price else usage
+        if not price:
+            return usage
+        # The log does not say how much of an estimate's margin is output, which costs more.
+        cost = price.cost(tokens)
+        most = cost * usage.tokens_at_most / max(usage.tokens, 1)
+        return structs.replace(usage, cost=cost, most_cost=most)

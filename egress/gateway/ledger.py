@@ -23,6 +23,10 @@ WAIT_SECONDS = 300.0
 RETRY_SECONDS = 10
 MOST_REMEMBERED = 10_000
 """Answers whose lengths are kept, for the calls that follow on from them."""
+_WHY_ESTIMATED = (
+    ". A call whose answer lacks its figures, as a stream does if it is cut or is a Chat stream "
+    "without stream_options.include_usage, counts for the most that it can have used"
+)
 
 
 class Ledger:
@@ -30,7 +34,7 @@ class Ledger:
         self.settled = Usage(calls=0)
         """By the calls that have ended."""
         self._in_flight: set[Charge] = set()
-        self._lengths: dict[str, int] = {}
+        self._lengths: dict[str, Usage] = {}
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         """Calls wait in the order in which they came."""
@@ -47,15 +51,17 @@ class Ledger:
         for cap in caps:
             if cap.is_reached_by(used):
                 amount = cap.in_words(cap.part_of(used))
-                raise Refused(cap.refusal(f"this run has used {'up to ' * used.estimated}{amount}"))
+                amount = f"up to {amount}{_WHY_ESTIMATED}" if used.estimated else amount
+                raise Refused(cap.refusal(f"this run has used {amount}"))
 
     def with_history(self, estimate: "Estimate") -> "Estimate":
         """With the conversation that it follows on from, if this run has seen that."""
         if not estimate.follows:
             return estimate
-        if estimate.follows not in self._lengths:
+        if not (before := self._lengths.get(estimate.follows)):
             return replace(estimate, unseen_inputs=1)
-        return replace(estimate, input=estimate.input + self._lengths[estimate.follows])
+        most, likely = estimate.input + before.tokens_at_most, estimate.likely_input + before.tokens
+        return replace(estimate, input=most, likely_input=likely)
 
     async def admit(self, call: "Charge", caps: "Sequence[Cap]") -> None:
         """Waits until the call may begin, or raises Refused."""
@@ -83,8 +89,8 @@ class Ledger:
         self._in_flight.discard(call)
         if usage:
             self.settled += usage
-            if call.report.id and usage.tokens:
-                self._lengths[call.report.id] = usage.tokens
+            if call.report.id and usage.tokens_at_most:
+                self._lengths[call.report.id] = usage
             if len(self._lengths) > MOST_REMEMBERED:
                 del self._lengths[next(iter(self._lengths))]
         self._changed.set()

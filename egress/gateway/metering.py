@@ -105,7 +105,7 @@ class RequestMeter(Meter):
         if reader := self._reader:
             reader.finish()
             if not reader.is_readable:
-                return call.most
+                return call.unread
         return call.settled(whole=self._is_whole)
 
 
@@ -121,6 +121,7 @@ class SocketMeter(Meter):
 
     async def admit(self) -> None:
         self._ledger.check(self._caps)
+        self._note_the_session()
 
     async def admit_message(self) -> None:
         if call := self._asked():
@@ -128,6 +129,11 @@ class SocketMeter(Meter):
         else:
             self._ledger.check(self._caps)  # It may steer a call into a further one.
         self._calls.sent(call)
+        self._note_the_session()
+
+    def _note_the_session(self) -> None:
+        if session := self._checks[-1].session:
+            self._calls.is_a_session(session)
 
     def read_message(self, message: Message) -> None:
         if self._held is not None:

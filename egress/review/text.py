@@ -126,7 +126,7 @@ def calls(asked: Sequence[Call], most: int = 5) -> str:
 def cost(used: Usage) -> str:
     if used.cost is None or (used.unpriced and not used.cost):
         return "no price"
-    amount = "up to " * used.estimated + format_cost(used.cost)
+    amount = "about " * used.estimated + format_cost(used.cost)
     return (
         f"{amount} and {plural(used.unpriced, 'call')} with no price" if used.unpriced else amount
     )
@@ -134,7 +134,7 @@ def cost(used: Usage) -> str:
 
 def usage(used: Usage) -> str:
     tokens = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
-    return f"{'up to ' * used.estimated}{tokens}, {cost(used).removeprefix('up to ')}"
+    return f"{'about ' * used.estimated}{tokens}, {cost(used).removeprefix('about ')}"
 
 
 def finding(found: Finding) -> str:

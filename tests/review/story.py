@@ -16,7 +16,7 @@ NAMES = ("API_TOKEN", "DB_PASSWORD", "jwt")
 _NAME = "|".join(NAMES)
 _HOST = r"(?:://|DNS \w+ )([a-z]+\.test)"
 _USAGE = ("input_tokens", "output_tokens", "cost")
-_COST = r"(?:(?:up to )?\$([\d.]+)|no price)"
+_COST = r"(?:(?:about )?\$([\d.]+)|no price)"
 _USED = rf"(\d+) tokens in (\d+) out {_COST}"
 _LABELLED = re.compile(rf"\b(sent|redacted|blocked|ignored)(?: \([a-z-]+\))?: [^;]*?({_NAME})")
 

@@ -42,7 +42,7 @@ class AnswerReader:
         if self._events:
             self._read_event(self._events.finish())
         elif self._held:
-            self._read(bytes(self._held))
+            self._report.has_ended |= self._read(bytes(self._held))
             if not (self._report.tokens or self._report.failed):
                 self._report.written = len(self._held)
         self._events, self._held = None, bytearray()
@@ -70,13 +70,17 @@ class AnswerReader:
             is_framing = event.raw.lstrip().startswith((b":", b"event:", b"id:", b"retry:"))
             if not (is_framing or self._report.is_final):
                 self._report.add_written(len(event.raw.strip()))
-        elif event.data != b"[DONE]":
+        elif event.data == b"[DONE]":
+            self._report.has_ended = True
+        else:
             self._read(event.data)
 
-    def _read(self, data: bytes) -> None:
+    def _read(self, data: bytes) -> bool:
+        """Whether it is whole JSON."""
         documents = documents_in(data)
         # Half an event after the last figures, as at a cut, takes nothing from them.
         if documents is None and not self._report.is_final:
             self._report.add_written(len(data))
         for document in documents or ():
             self._report.read(document)
+        return documents is not None

@@ -19,7 +19,7 @@ class Cap(Struct, frozen=True):
     is_ceilings: bool = False
 
     def part_of(self, usage: Usage) -> float:
-        return usage.tokens if self.key == "max_tokens" else usage.cost or 0
+        return usage.tokens_at_most if self.key == "max_tokens" else usage.cost_at_most
 
     def is_reached_by(self, usage: Usage) -> bool:
         return self.part_of(usage) >= self.limit

@@ -1,4 +1,4 @@
-"""What one call counts for: its answer's own figures, or else the most that it can have used."""
+"""What one call used: its answer's own figures, or else both a guess and the most it can be."""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from egress.calls.usage.estimate import Estimate
+from egress.calls.usage.estimate import Estimate, likely_tokens
 from egress.calls.usage.prices import Price, price_of
 from egress.calls.usage.reports import new_report
 from egress.calls.usage.tokens import Tokens
@@ -62,6 +62,32 @@ class Charge:
 
     def settled(self, *, whole: bool) -> Usage:
         """`whole`: the answer came to its end, and was not cut by either side."""
+        whole |= self.report.has_ended
+        most = self.at_most(whole=whole)
+        is_seen = (whole and not self.estimate.answers_later) or self.estimate.stops_when_cut
+        return self._with_a_guess(most, is_seen=is_seen) if most.estimated else most
+
+    @property
+    def unread(self) -> Usage:
+        """With an answer that could not be read."""
+        return self._with_a_guess(self.most, is_seen=False)
+
+    def _with_a_guess(self, most: Usage, *, is_seen: bool) -> Usage:
+        """`is_seen`: the gateway saw about all the text that the model wrote."""
+        known, estimate = self.so_far, self.estimate
+        into = 0 if known.input_tokens else min(estimate.likely_input, most.input_tokens)
+        out = likely_tokens(self.report.written) if is_seen else estimate.likely_output
+        out = max(min(out, most.output_tokens - known.output_tokens), 0)
+        return replace(
+            known + self._usage([Tokens(input=into, output=out, tier=estimate.tier)]),
+            estimated=True,
+            calls=1,
+            unpriced=most.unpriced,
+            most_tokens=most.tokens,
+            most_cost=most.cost,
+        )
+
+    def at_most(self, *, whole: bool) -> Usage:
         report, estimate = self.report, self.estimate
         if report.is_final and (whole or estimate.choices == 1):
             return self.so_far

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from egress.calls.usage import prices
 from egress.calls.usage.caps import caps_in
-from egress.calls.usage.estimate import Estimate, Uncountable, estimate_of
+from egress.calls.usage.estimate import Estimate, Uncountable, estimate_of, estimate_of_a_turn
 from egress.policy.body import BodyCheck, Sent, Verdict
 from egress.policy.decision import Decision, Reason
 from egress.policy.inline_yaml import flow
@@ -22,6 +22,8 @@ class UsageCheck(BodyCheck):
         self.models = models
         self.estimate: Estimate | None = None
         """Of the latest request or message that it passed. None if that is free."""
+        self.session: Estimate | None = None
+        """Of each call, in a WebSocket that names its model once and whose calls come unasked."""
 
     @property
     def is_slow(self) -> bool:
@@ -34,6 +36,9 @@ class UsageCheck(BodyCheck):
             estimate = estimate_of(self.api, sent, models)
         except Uncountable as what:
             if not (caps := caps_in([self.models])):
+                if sent.request.websocket and models and not self.session:
+                    prices.load()
+                    self.session = estimate_of_a_turn(self.api, models)
                 return Verdict()
             message = f"models has a {caps[0].key}, and tokens cannot be counted in {what}."
             return self._refusal(caps[0].key, Reason.UNINSPECTABLE, message)

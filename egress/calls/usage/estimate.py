@@ -1,4 +1,4 @@
-"""The most that a call can use, as far as its request shows."""
+"""The most that a call can use, and what it is likely to, as far as its request shows."""
 
 import re
 from typing import Any
@@ -20,6 +20,12 @@ MOST_CHOICES = 128
 """Answers to one prompt. No API gives more."""
 TOOLS_PROMPT = 2000
 """Tokens that a provider may add to a prompt, to tell the model of its tools."""
+BYTES_A_TOKEN = 4
+"""As is usual in English and in code."""
+LIKELY_FILE = 1500
+"""Tokens of a picture or a file that a request holds."""
+LIKELY_OUTPUT = 1000
+"""Tokens of an answer that the gateway did not see."""
 
 _PLAIN_PATH = re.compile(r"[\w./@:-]*", re.ASCII)
 # These are matched in lower case.
@@ -34,12 +40,21 @@ _ANSWERS = re.compile(
     r"/(?:v\d\w*/messages|responses(?:/compact)?|completions|interactions|(?:audio|images)/\w+)$"
     r"|:(?:stream)?(?:generatecontent|rawpredict)$"
 )
+_PATH_BY_PROMPT: dict[ModelApi, dict[str, str]] = {
+    "anthropic": {"messages": "/v1/messages"},
+    "openai": {
+        "messages": "/completions",
+        **dict.fromkeys(("input", "previous_response_id", "conversation"), "/responses"),
+    },
+    "gemini": {"contents": ":generatecontent", "input": "/interactions"},
+}
 # A quote within a JSON text is escaped, so these match only keys and the starts of values.
 _FILES = re2.compile(
     rb'"type"\s*:\s*"(?:image"|image_url|document|file"|audio|video|input_[^t]|item_reference'
     rb'|computer_screenshot)|"(?:inline|file)_?[dD]ata"\s*:\s*\{'
     rb"|\\u00[4-7]"  # A letter that is escaped could hide any of those.
 )
+_BASE64 = re2.compile(rb"[A-Za-z0-9+/]{256,}")
 _STORED = ("conversation", "cachedContent", "cached_content", "container", "thread", "agent")
 _FUNCTION_KEYS = frozenset(
     {"name", "function", "custom", "functionDeclarations", "function_declarations"}
@@ -54,6 +69,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
     """The one that it asks for, and then any other that it names."""
     input: int
     """The request's bytes, since a token of text is at least one byte."""
+    likely_input: int = 0
     unseen_inputs: int = 0
     """Prompts with more than their text: images, files, or what the provider has stored."""
     follows: str | None = None
@@ -61,6 +77,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
     hosted_tools: int = 0
     """Prompts with a tool that runs at the provider, and whose results are input too."""
     output: int
+    likely_output: int = LIKELY_OUTPUT
     choices: int = 1
     tier: str | None = None
     stops_when_cut: bool = False
@@ -96,10 +113,33 @@ def estimate_of(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate 
     api = formats[0] if formats and api not in formats else api
     if any(map(_BATCH.search, readings)):
         return _of_batch(api, sent, models)
-    if not (models or _ANSWERS.search(path) or not path):
+    calls_a_model = any(not (call.tool or call.url) for call in sent.calls)
+    if not (calls_a_model or _ANSWERS.search(path) or not path):
         return None
     body = sent.json if sent.body and not paths.takes_a_form else {}
+    if path and not (_ANSWERS.search(path) or _EMBEDS.search(path)):
+        path = _usual_path(api, body) or path
     return _of_call(api, sent, body, path, models)
+
+
+def estimate_of_a_turn(api: ModelApi, models: tuple[str, ...]) -> Estimate:
+    """In a session, which no cap allows."""
+    return Estimate(api=api, models=models, input=0, output=DEFAULT_OUTPUT, stops_when_cut=True)
+
+
+def likely_tokens(size: int) -> int:
+    return -(-size // BYTES_A_TOKEN)
+
+
+def _usual_path(api: ModelApi, body: object) -> str | None:
+    """A company's server may take a call on any path. The key of its prompt tells the format."""
+    found = {path for key, path in _PATH_BY_PROMPT[api].items() if _at(body, key) is not None}
+    return found.pop() if len(found) == 1 else None
+
+
+def _likely_input(data: bytes, has_files: bool) -> int:
+    files = [found.end() - found.start() for found in _BASE64.finditer(data)] if has_files else []
+    return likely_tokens(len(data) - sum(files)) + sum(min(n, LIKELY_FILE) for n in files)
 
 
 def _of_call(
@@ -110,15 +150,17 @@ def _of_call(
     in_path = ":" in path.rpartition("/")[2]
     streams = ":stream" in path if in_path else sent.is_message or _at(body, "stream") is True
     tier = next((t for t in (_at(body, "speed"), _at(body, "service_tier")) if _is_tier(t)), None)
-    choices = _choices(body)
+    choices, has_files = _choices(body), bool(_FILES.search(sent.data))
     return Estimate(
         api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * bool(_at(body, "tools")),
-        unseen_inputs=_names_stored_input(body) or bool(_FILES.search(sent.data)),
+        likely_input=_likely_input(sent.data, has_files),
+        unseen_inputs=_names_stored_input(body) or has_files,
         follows=_text(_at(body, "previous_response_id") or _at(body, "previous_interaction_id")),
         hosted_tools=_has_hosted_tools(body) or any(call.tool for call in sent.calls),
         output=0 if embeds else _limit(api, path, body) * choices,
+        likely_output=LIKELY_OUTPUT * choices,
         choices=choices,
         tier=tier,
         stops_when_cut=streams and not later,
@@ -136,14 +178,17 @@ def _of_batch(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate:
     if not isinstance(items, list):
         raise Uncountable("a batch whose calls are in a file")
     calls = [_at(item, key) for item in items]
-    unseen = len(calls) if _FILES.search(sent.data) else sum(map(_names_stored_input, calls))
+    has_files = bool(_FILES.search(sent.data))
+    unseen = len(calls) if has_files else sum(map(_names_stored_input, calls))
     return Estimate(
         api=api,
         models=models,
         input=len(sent.data) + TOOLS_PROMPT * sum(bool(_at(call, "tools")) for call in calls),
+        likely_input=_likely_input(sent.data, has_files),
         unseen_inputs=unseen,
         hosted_tools=sum(map(_has_hosted_tools, calls)),
         output=sum(_limit(api, "", call) * _choices(call) for call in calls),
+        likely_output=LIKELY_OUTPUT * len(calls),
         answers_later=True,
         is_batch=True,
     )

@@ -54,6 +54,8 @@ class Report(ABC):
         self.is_final = False
         self.is_current = False
         """Nothing was written after those figures."""
+        self.has_ended = False
+        """By its own words. A client may then hang up before the connection shows the end."""
         self.failed = False
         self.id: str | None = None
         """By which a later call can follow on from it."""
@@ -98,6 +100,7 @@ class _Anthropic(Report):
 
     def _read(self, document: Document) -> None:
         kind, message = document.get("type"), _object(document, "message") or document
+        self.has_ended |= kind == "message_stop"
         if kind == "message_start":
             self.may_have_run_a_tool = False
         if kind == "content_block_start":
@@ -148,7 +151,7 @@ def _anthropic_tokens(usage: Document, model: str | None, tier: str | None) -> T
 
 
 class _OpenAI(Report):
-    """Responses, Chat Completions and embeddings."""
+    """Responses, Chat Completions, Realtime and embeddings."""
 
     def _read(self, document: Document) -> None:
         answer, choices = _object(document, "response") or document, _objects(document, "choices")
@@ -163,7 +166,10 @@ class _OpenAI(Report):
             return
         is_chat = "prompt_tokens" in usage
         into, out = ("prompt", "completion") if is_chat else ("input", "output")
-        of_input, of_output = (_object(usage, f"{way}_tokens_details") for way in (into, out))
+        of_input, of_output = (
+            _object(usage, f"{way}_tokens_details") or _object(usage, f"{way}_token_details")
+            for way in (into, out)
+        )
         taken = _number(usage, f"{into}_tokens")
         tokens = Tokens(
             input=taken,
@@ -182,7 +188,7 @@ class _OpenAI(Report):
 
 
 class _Gemini(Report):
-    """generateContent and Interactions."""
+    """generateContent, Live and Interactions."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -209,8 +215,12 @@ class _Gemini(Report):
     def _generated(self, usage: Document, model: str | None) -> Tokens:
         taken = _number(usage, "promptTokenCount") + _number(usage, "toolUsePromptTokenCount")
         given = _number(usage, "candidatesTokenCount") + _number(usage, "thoughtsTokenCount")
+        given += _number(usage, "responseTokenCount")
         of_input = _by_modality(usage, "promptTokensDetails", "tokenCount")
         of_output = _by_modality(usage, "candidatesTokensDetails", "tokenCount")
+        of_output |= _by_modality(usage, "responseTokensDetails", "tokenCount")
+        if not (taken or given):  # As when a cache is made.
+            taken = _number(usage, "totalTokenCount")
         return Tokens(
             input=taken,
             output=max(given, _number(usage, "totalTokenCount") - taken),

@@ -1,4 +1,4 @@
-"""Tells which of a WebSocket's calls each event of OpenAI's Responses belongs to."""
+"""Tells which of a WebSocket's calls each event belongs to."""
 
 from collections.abc import Callable
 
@@ -35,7 +35,17 @@ class SocketCalls:
             call.estimate, output=max(call.estimate.output, self._largest.output), unseen_inputs=1
         )
 
+    def is_a_session(self, turn: Estimate) -> None:
+        """As with OpenAI's Realtime and Gemini's Live, where the provider begins each call."""
+        self._largest = turn
+
     def read(self, event: Document) -> None:
+        if self._largest.api == "gemini":
+            if event.get("usageMetadata"):  # Nothing else marks a call.
+                call = self._begin(self._largest)
+                call.report.read(event)
+                self._settle(call, call.so_far)
+            return
         kind, stream = str(event.get("type")), event.get("stream_id")
         stream = stream if isinstance(stream, str) else None
         if kind == "error":

@@ -78,7 +78,7 @@ def counted(api, answer, whole=True, **estimate):
         answer = b"".join(map(as_event, answer))
     reader.feed(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
     reader.finish()
-    return call.settled(whole=whole)
+    return call.at_most(whole=whole)
 
 
 def figures(usage):
@@ -97,6 +97,9 @@ def figures(usage):
         ("openai", "/v1/chat/completions", {"max_tokens": 7, "n": 3}, 21),
         ("openai", "/v1/chat/completions", {"max_tokens": 1, "n": "3"}, MOST_CHOICES),
         ("openai", "/v1/embeddings", {}, 0),
+        ("openai", "/chat", {"messages": [], "max_tokens": 7}, 7),
+        ("openai", "/", {"input": "", "max_output_tokens": 7}, 7),
+        ("openai", "/chat", {"messages": [], "input": "", "max_tokens": 7}, DEFAULT_OUTPUT),
         ("gemini", "/v1beta/openai/chat/completions", {"max_tokens": 7}, 7),
         (
             "gemini",
@@ -341,12 +344,44 @@ def test_a_cut_stream_counts_for_its_text_or_its_time_up_to_its_own_limit(clock)
     assert counted("openai", long, whole=False, stops_when_cut=False).output_tokens == 10_000
     silent = call_of()
     clock.now = 4
-    assert silent.settled(whole=False).output_tokens == 4 * TOKENS_A_SECOND + TOKENS_AFTER_A_CUT
+    assert silent.at_most(whole=False).output_tokens == 4 * TOKENS_A_SECOND + TOKENS_AFTER_A_CUT
 
 
 def test_a_whole_stream_without_figures_counts_for_its_text():
     chunks = mock.completion_chunks(with_usage=False)
     assert figures(counted("openai", chunks)) == (50, len(TEXT), True)
+
+
+@pytest.mark.parametrize(
+    ("api", "answer"),
+    [
+        ("anthropic", json.dumps({"usage": STEP}).encode()),
+        ("anthropic", as_event({"usage": STEP}) + as_event({"type": "message_stop"})),
+        ("openai", as_event({"usage": STEP, "choices": [{}]}) + b"data: [DONE]\n\n"),
+    ],
+)
+def test_a_client_that_hangs_up_at_an_answers_last_word_has_cut_nothing(api, answer):
+    call = call_of(api)
+    reader = AnswerReader(call.report, "")
+    reader.feed(answer)
+    reader.finish()
+    assert figures(call.settled(whole=False)) == (INPUT, OUTPUT, False)
+
+
+def test_a_picture_is_not_guessed_by_its_bytes():
+    picture = {"type": "input_image", "image_url": "data:image/png;base64," + "AB+/" * 10**5}
+    estimate = decided("openai", "/v1/responses", {"input": [{"content": [picture]}]})[1]
+    assert 1500 < estimate.likely_input < 1600
+
+
+def test_a_cap_counts_the_most_of_a_sum_with_a_guess_in_it():
+    used = Usage(10, 0, 1.0) + Usage(5, 0, 0.5, estimated=True, most_tokens=20, most_cost=2.0)
+    assert (used.tokens, used.cost) == (15, 1.5)
+    assert [Cap(key, 1, "").part_of(used) for key in ("max_tokens", "max_cost")] == [30, 3]
+
+
+def test_making_a_cache_counts_as_input():
+    assert figures(counted("gemini", {"usageMetadata": {"totalTokenCount": 9}})) == (9, 0, False)
 
 
 def test_a_hosted_tool_adds_to_a_cut_stream_only_once_it_has_run():
@@ -384,7 +419,7 @@ class Socket(SocketCalls):
         self.ended = []
         super().__init__(
             lambda estimate: Charge(estimate, "", [Models()]),
-            lambda call, usage: self.ended.append((call.estimate.output, usage.tokens)),
+            lambda call, usage: self.ended.append((call.estimate.output, usage.tokens_at_most)),
         )
 
     def hear(self, events, **fields):

@@ -1,17 +1,20 @@
 """Tokens and cost are recorded for the makers' own SDKs, and caps end further calls."""
 
 import json
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from egress.calls.usage.charge import TOKENS_AFTER_A_CUT
+from egress.calls.usage.estimate import LIKELY_OUTPUT
 from tests.support import model_answers as mock
+from tests.support.login_server import jwt
 from tests.support.model_answers import CLAUDE, GEMINI, GPT, INPUT, OUTPUT, TEXT, serve_models
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
-from tests.support.routes import COMPRESSORS, Reply
+from tests.support.routes import COMPRESSORS, Reply, json_reply
 from tests.support.waiting import wait_for
 
 APIS = ("anthropic", "openai", "gemini")
@@ -53,6 +56,10 @@ class Setup:
         """Of the latest request."""
         last = self.proxy.records("request")[-1]
         return self.proxy.wait_for_record("response", id=last["id"]).get("usage")
+
+    def most_output(self):
+        """Of the latest request, whose input counts as its bytes."""
+        return self.usage()["most_tokens"] - len(self.origin.requests[-1].body)
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +145,47 @@ def test_googles_sdk_is_counted(uncapped):
         assert_exact(uncapped.usage(), GEMINI)
 
 
+@pytest.mark.parametrize("path", ["/", "/chat", "/llm/generate/"])
+@pytest.mark.parametrize(
+    ("api", "body", "answer"),
+    [
+        ("anthropic", {"model": CLAUDE, "messages": CHAT}, {"usage": mock.message()["usage"]}),
+        ("openai", {"model": GPT, "messages": CHAT}, {"usage": mock.completion()["usage"]}),
+        ("openai", {"input": "Hello"}, mock.response()),
+        ("gemini", {"contents": []}, mock.content(finished=False)),
+    ],
+)
+def test_a_call_is_counted_on_any_path(uncapped, path, api, body, answer):
+    uncapped.origin.routes[path] = lambda _: json_reply(answer)
+    assert uncapped.post(api, path, **body).json() == answer
+    assert_exact(uncapped.usage(), {"anthropic": CLAUDE, "openai": GPT, "gemini": GEMINI}[api])
+
+
+def test_the_turns_of_realtime_and_live_are_recorded(uncapped, monkeypatch):
+    done = {"type": "response.done", "response": {"usage": mock.response()["usage"]}}
+    turn = {"usageMetadata": {"promptTokenCount": INPUT, "responseTokenCount": OUTPUT}}
+    for api, path, first, answer, model in (
+        ("openai", f"/v1/realtime?model={GPT}", {"type": "response.create"}, done, GPT),
+        ("gemini", "/ws/BidiGenerateContent", {"setup": {"model": GEMINI}}, turn, GEMINI),
+    ):
+        monkeypatch.setattr(uncapped.origin, "on_message", lambda *_, a=answer: [json.dumps(a)])
+        with uncapped.proxy.websocket(uncapped.url(api, path, "wss")) as socket:
+            socket.send(json.dumps(first))
+            socket.recv(60)
+        assert_exact(uncapped.usage(), model)
+
+
+def test_what_an_answer_issued_may_be_sent_back(uncapped):
+    issued, other = (jwt(jti=secrets.token_hex(18)) for _ in range(2))
+    event = {"type": "content_block_delta", "delta": {"signature": issued}}
+    uncapped.origin.routes["/signed/v1/messages"] = lambda _: Reply(
+        [mock.as_event(event)], 200, {"content-type": "text/event-stream"}
+    )
+    assert uncapped.message(path="/signed/v1/messages", stream=True).status == 200
+    said = ([{"role": "assistant", "content": each}] for each in (issued, other))
+    assert [uncapped.message(messages=each).refusal for each in said] == [None, "leak"]
+
+
 def test_geminis_array_is_counted(uncapped):
     answer = uncapped.post("gemini", f"/v1beta/models/{GEMINI}:streamGenerateContent", contents=[])
     assert answer.json() == mock.content_chunks()
@@ -169,14 +217,15 @@ def test_a_stream_stays_live(uncapped):
 
 
 def test_each_call_of_a_websocket_is_recorded_as_it_ends(uncapped):
+    before = len(uncapped.proxy.records("usage"))
     with uncapped.socket() as socket:
-        for count in (1, 2):
+        for count in (before + 1, before + 2):
             create(socket)
             read_until(socket, "response.completed")
             assert len(uncapped.proxy.records("usage")) == count
         create(socket, "fail")
         read_until(socket, "error")
-    first, second, failed = (each["usage"] for each in uncapped.proxy.records("usage"))
+    first, second, failed = (each["usage"] for each in uncapped.proxy.records("usage")[before:])
     assert_exact(first, GPT)
     assert (second, failed["input_tokens"], failed["cost"]) == (first, 0, 0)
     total = uncapped.usage()
@@ -252,8 +301,8 @@ def test_a_stream_that_either_side_cuts_still_counts(capped, by):
                 run.usage()
         usage = run.usage()
         assert usage["estimated"]
-        assert INPUT <= usage["input_tokens"] < 1.2 * INPUT
-        assert usage["output_tokens"] == OUTPUT
+        assert CALL <= usage["most_tokens"] < 1.2 * INPUT + OUTPUT
+        assert usage["output_tokens"] == len(TEXT) / 4
     assert run.message().refusal == "budget-exceeded"
 
 
@@ -266,16 +315,20 @@ def test_what_a_stream_has_reported_counts_before_it_ends(capped):
         assert b"message_stop" in answer.read()
 
 
-def test_an_answer_without_figures_counts_for_the_most_that_it_can_have_used(uncapped):
+def test_an_answer_without_figures_is_guessed_and_counts_for_the_most_it_can_have_used(uncapped):
     uncapped.post("openai", "/v1/chat/completions", model=GPT, messages=LONG_CHAT, stream=True)
     usage = uncapped.usage()
     assert usage["estimated"]
-    assert usage["input_tokens"] >= INPUT
-    assert len(TEXT) <= usage["output_tokens"] < 128_000
+    assert INPUT / 4 <= usage["input_tokens"] < 1.1 * INPUT / 4
+    assert usage["output_tokens"] == len(TEXT) / 4
+    assert usage["cost"] == pytest.approx((2 * usage["input_tokens"] + 8 * len(TEXT) / 4) / 10**6)
+    assert INPUT + len(TEXT) <= usage["most_tokens"] < 128_000
+    assert usage["most_cost"] > 3 * usage["cost"]
     uncapped.post("openai", "/v1/responses", model=GPT, background=True, max_output_tokens=5000)
-    assert uncapped.usage()["output_tokens"] == 5000
+    assert uncapped.most_output() == 5000
+    assert uncapped.usage()["output_tokens"] == LIKELY_OUTPUT
     assert uncapped.message("silent", max_tokens=5000).status == 502
-    assert uncapped.usage()["output_tokens"] == 5000
+    assert uncapped.most_output() == 5000
 
 
 def test_an_answer_that_cannot_be_unpacked_arrives_and_counts_for_its_limit(uncapped):
@@ -283,7 +336,7 @@ def test_an_answer_that_cannot_be_unpacked_arrives_and_counts_for_its_limit(unca
         b"?", 200, {"content-encoding": "x"}
     )
     assert uncapped.message(path="/odd/v1/messages", max_tokens=90_000).body == b"?"
-    assert uncapped.usage()["output_tokens"] == 90_000
+    assert uncapped.most_output() == 90_000
 
 
 def test_a_call_that_never_left_costs_nothing(capped):
@@ -308,7 +361,9 @@ def test_a_cap_ends_the_calls_of_a_websocket_even_after_a_cut(capped):
         read_until(socket, "response.output_text.delta")
         socket.send(json.dumps({"type": "response.steer", "input": "to draw an error"}))
         read_until(socket, "error")
-    assert run.usage()["output_tokens"] == TOKENS_AFTER_A_CUT
+    assert (
+        run.usage()["most_tokens"] == len(run.origin.requests[-1].messages[0]) + TOKENS_AFTER_A_CUT
+    )
     with run.socket() as socket:
         create(socket)
         read_until(socket, "response.completed")
