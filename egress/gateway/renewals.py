@@ -2,18 +2,21 @@
 
 A server may end the old token as it issues the new one. So the host first sends a Pause: requests
 that carry the token wait, and those that have just left get time to arrive. If a host answers 401
-all the same, the token is renewed and the request is sent again.
+all the same, the token is renewed, and the request is sent again unless it may have had an effect.
 """
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from egress.gateway.messages import Notice, Paused, Renewed, Wanted
-from egress.gateway.wire import Dropped, UpstreamFailure
+from egress.gateway.wire import Dropped, Response, UpstreamFailure
 from egress.policy.model import Binding
+from egress.policy.overrides import methods_and_paths
+from egress.policy.request import Request
 
 ARRIVAL_SECONDS = 0.5
 """A request that left this long ago has had its token checked, even if no answer has come."""
@@ -25,6 +28,8 @@ MAX_WAIT_SECONDS = 90
 QUIET_SECONDS = 60
 """After a 401 that a new token did not cure, so that a workload cannot have many minted."""
 _POLL_SECONDS = 0.005
+_ONLY_READ = frozenset({"GET", "HEAD", "OPTIONS"})
+_INVALID_TOKEN = re.compile(rb'\berror ?= ?"?invalid_token\b')  # RFC 6750 section 3.1
 
 
 class TokenRejected(Dropped):
@@ -131,21 +136,32 @@ class TokenUse:
         for token in self._numbers:
             token.leaving.pop(self, None)
 
-    async def answered(self, status: int, is_repeatable: Callable[[], bool]) -> None:
-        """Raises TokenRejected if the request is to be sent again."""
+    async def answered(
+        self, request: Request, response: Response, is_kept: Callable[[], bool]
+    ) -> None:
+        """Raises TokenRejected if the request is to be sent again.
+
+        A 401 that passes waits for the renewal too, so that the client's own retry succeeds.
+        """
         self.end()
         for token, number in self._numbers.items():
             if self._is_repeat:
-                token.quiet_until = token.quiet_until if status == 401 else 0
-            elif status == 401:
+                token.quiet_until = token.quiet_until if response.status == 401 else 0
+            elif response.status == 401:
                 if token.number == number:
                     token.suspect()
-                if self.in_bodies or not is_repeatable():
-                    continue
-                if token.number == number:
                     await token.until_renewed()
-                if token.number != number and is_repeatable():
+                is_repeatable = is_kept() and not self.in_bodies
+                if token.number != number and is_repeatable and _had_no_effect(request, response):
                     raise TokenRejected(token.name)
+
+
+def _had_no_effect(request: Request, refusal: Response) -> bool:
+    """A server may carry out a write, and then pass on the 401 of a service behind it."""
+    return _ONLY_READ.issuperset(methods_and_paths(request)[0]) or any(
+        name.lower() == b"www-authenticate" and _INVALID_TOKEN.search(value)
+        for name, value in refusal.headers
+    )
 
 
 class Renewals:

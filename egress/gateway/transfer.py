@@ -139,7 +139,7 @@ class Transfer:
         run, origin, request = self.run, self.origin, self.request
         response = await self._final_head()
         if self.use:
-            await self.use.answered(response.status, lambda: self.body.repeatable)
+            await self.use.answered(request, response, lambda: self.body.repeatable)
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")

@@ -8,10 +8,12 @@ import pytest
 
 from egress.gateway import renewals
 from egress.gateway.messages import Paused, Renewed, Wanted
-from egress.gateway.wire import UpstreamFailure
+from egress.gateway.wire import Response, UpstreamFailure
+from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 
 OAUTH = {"kind": "oauth", "token_url": "https://login.test/token", "client_id": "agent"}
+URL = "https://api.test/orders"
 OUTAGE = Renewed("T", None, {}, error="it is down", may_pass=True)
 
 
@@ -64,8 +66,34 @@ async def test_a_pause_is_answered_once_the_requests_on_their_way_are(tokens, to
     tokens.pause("T")
     await asyncio.sleep(0.02)
     assert told == []
-    await use.answered(200, lambda: True)
+    await use.answered(request_for("GET", URL), Response(200, b"", (), False), lambda: True)
     async with asyncio.timeout(60):
         while not told:
             await asyncio.sleep(0.01)
     assert told == [Paused("T")]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("method", "query", "challenge", "is_sent_again"),
+    [
+        ("GET", "", b"", True),
+        ("GET", "?_method=POST", b"", False),
+        ("POST", "", b"", False),
+        ("PUT", "", b'Bearer realm="shop"', False),
+        ("DELETE", "", b'Bearer error="insufficient_user_authentication"', False),
+        ("POST", "", b'Bearer realm="shop", error="invalid_token"', True),
+    ],
+)
+async def test_a_write_is_sent_again_only_if_its_token_was_turned_down(
+    tokens, told, method, query, challenge, is_sent_again
+):
+    refusal = Response(401, b"", ((b"WWW-Authenticate", challenge),), False)
+    use = tokens.use(["T"], is_repeat=False)
+    answered = use.answered(request_for(method, URL + query), refusal, lambda: True)
+    waiting = asyncio.create_task(answered)
+    await asyncio.sleep(0)
+    assert (told, waiting.done()) == ([Wanted("T", 1)], False)
+    tokens.take(Renewed("T", None, {}, 3600))
+    (outcome,) = await asyncio.gather(waiting, return_exceptions=True)
+    assert type(outcome) is (renewals.TokenRejected if is_sent_again else type(None))

@@ -52,7 +52,9 @@ class Issuer:
         return is_valid
 
     def _me(self, request):
-        return Reply(bytes(request.body) or "you") if self.accepts(request) else Reply("no", 401)
+        if self.accepts(request):
+            return Reply(bytes(request.body) or "you")
+        return Reply("no", 401, {"www-authenticate": 'Bearer error="invalid_token"'})
 
 
 class OauthServer(Issuer):

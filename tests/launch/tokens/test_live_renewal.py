@@ -154,12 +154,25 @@ def test_a_token_that_a_host_refuses_is_renewed_and_the_request_sent_again(proxy
         assert me(running, server, "x" * 300_000).text == "x" * 300_000
         assert len(server.tokens) == count
     assert [each["status"] for each in running.records("response")] == [401, 200] * 2
+    assert [each["id"] for each in running.records("request", path="/me")] == [
+        each["id"] for each in running.records("response")
+    ]
 
     origin.routes["/never"] = lambda _: Reply("not you", 401)
     for _ in range(5):
         answer = running.request("GET", origin.url("api.test", "/never"), bearer(running))
         assert (answer.status, answer.text) == (401, "not you")
     assert len(server.tokens) == 4
+
+
+def test_a_write_that_ends_in_a_bare_401_is_carried_out_once(proxy, origin):
+    server = OauthServer(origin)
+    running = proxy(server.policy(), env=server.env)
+    origin.routes["/pay"] = lambda asked: Reply(f"paid: {server.accepts(asked)}", 401)
+    answer = running.request("POST", origin.url("api.test", "/pay"), bearer(running), "10")
+    assert (answer.status, answer.text) == (401, "paid: True")
+    assert me(running, server).status == 200
+    assert server.accepted == server.tokens
 
 
 def test_a_token_in_a_field_is_the_current_one_and_is_not_sent_twice(proxy, origin):
@@ -172,7 +185,6 @@ def test_a_token_in_a_field_is_the_current_one_and_is_not_sent_twice(proxy, orig
         assert (
             running.request("POST", origin.url("api.test", "/form"), headers, body).status == status
         )
-        running.wait_for_record("credential", action="renewed")
     sent = [request.body.decode() for request in origin.requests if request.path == "/form"]
     assert sent == [f"token={token}" for token in server.tokens]
 
