@@ -104,7 +104,8 @@ class Call(Struct, frozen=True, gc=False, omit_defaults=True):
     operation: Annotated[
         Text,
         doc(
-            "A GraphQL root field, an MCP method, what a forge is asked, or the method for `url`.",
+            "A GraphQL root field, an MCP method, what a forge is asked, the method for `url`, "
+            "or `offline web_search`.",
             optional=True,
         ),
     ] = None

@@ -79,7 +79,7 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
     """It passes only if every check passes it. Each sees what the one before would send."""
     calls: dict[Call, None] = {}
     asks: dict[int, Ask] = {}
-    body = None
+    body = notice = None
     for check in checks:
         sent.calls = tuple(calls)
         try:
@@ -93,13 +93,13 @@ def decide_on_body(checks: Iterable[BodyCheck], sent: Sent) -> Verdict:
         calls |= dict.fromkeys(verdict.calls)
         asks = {ask.place: ask for ask in verdict.asks} | asks
         if verdict.body is not None:
-            body = verdict.body
+            body, notice = verdict.body, verdict.notice or notice
             sent = Sent(unpacked(sent.request), body, is_message=sent.is_message)
     if asks:
         first, *more = (asks[place] for place in sorted(asks))
         calls = {first.call: None} | calls
         return Verdict(calls=tuple(calls), body=body, refusal=first.refusal, asks=(first, *more))
-    return Verdict(calls=tuple(calls), body=body)
+    return Verdict(calls=tuple(calls), body=body, notice=notice)
 
 
 def _as_the_ceilings(verdict: Verdict, path: str) -> Verdict:
@@ -111,7 +111,8 @@ def _as_the_ceilings(verdict: Verdict, path: str) -> Verdict:
         for ask in verdict.asks
     )
     refusal = verdict.refusal and by_ceiling(verdict.refusal, path)
-    return structs.replace(verdict, refusal=refusal, asks=tuple(asks))
+    notice = verdict.notice and f"under the ceiling {path}, {verdict.notice}"
+    return structs.replace(verdict, refusal=refusal, asks=tuple(asks), notice=notice)
 
 
 def unpacked(request: Request) -> Request:

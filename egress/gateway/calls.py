@@ -36,6 +36,8 @@ class Calls:
         self._decided: Sent | None = None
         self.meter: Meter | None = None
         """Only for a call to a model, from `admit` on."""
+        self.notice: str | None = None
+        """Of a change to the body, or to any of a WebSocket's messages."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -131,6 +133,7 @@ class Calls:
         work = len(sent.body) + len(sent.request.query) + packed * MAX_INLINE_SCAN
         work += MAX_INLINE_SCAN + 1 if any(check.is_slow for check in self.route.checks) else 0
         verdict = await off_loop(work, lambda: decide_on_body(self.route.checks, sent))
+        self.notice = verdict.notice or self.notice
         # It is scanned as an allowed body is. `confirm` then asks, or refuses.
         return structs.replace(verdict, refusal=None) if verdict.asks else verdict
 

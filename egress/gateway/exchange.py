@@ -368,7 +368,8 @@ class Exchange:
     ) -> None:
         self._attempt.found(self._body.take_findings(), cut=bool(cut))
         self._record_events()
-        self._attempt.ended(error, cut, self._route.notice(), status, self._close_meter())
+        notice = self._route.notice() or (self._calls.notice if self._calls else None)
+        self._attempt.ended(error, cut, notice, status, self._close_meter())
 
     @property
     def _meter(self) -> "Meter | None":

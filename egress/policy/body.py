@@ -146,6 +146,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """With a refusal: the gateway makes this request after a clean scan, and then asks again."""
     asks: tuple[Ask, ...] = ()
     """A check gives these with no refusal. `decide_on_body` adds one, which only they can lift."""
+    notice: str | None = None
+    """With a `body`: what the user is told of the change."""
 
 
 class BodyCheck(ABC):

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
+from egress.policy.model import ModelApi
 from egress.policy.units import format_cost
 from egress.records import (
     AttemptRecord,
@@ -113,8 +115,8 @@ def call(asked: Call) -> str:
         return f"the provider's {asked.operation} {asked.url}"
     if asked.tool:
         return f"{'tool' if asked.api == 'mcp' else 'hosted tool'} {asked.tool}"
-    if asked.model:
-        return f"model {asked.model}"
+    if asked.api in get_args(ModelApi):
+        return asked.operation or (f"model {asked.model}" if asked.model else "an unnamed model")
     return " ".join(filter(None, (asked.kind or asked.api.replace("_", " "), asked.operation)))
 
 

@@ -21,6 +21,10 @@ from egress.records import Call
 MAX_RECORDED_URLS = 20
 """Of one request. All of them are decided."""
 
+_TAKEN_OFFLINE = (
+    "Codex's web search was held to OpenAI's own index, since web_search is not in "
+    "models.hosted_tools. List it there for a live search."
+)
 _LOGIN = re.compile(r"\A(\w+://)[^/]*@")
 
 
@@ -45,6 +49,10 @@ class ModelCheck(BodyCheck):
             return Call(self._api, model, operation=method, url=_as_recorded(url))
 
         calls = (*named, *starmap(reaching, islice(asked.urls, MAX_RECORDED_URLS)))
+        notice = _TAKEN_OFFLINE if changes else None
+        if changes or any(tool.is_offline for tool in asked.tools):
+            # Not as a `tool`, which is a name that `hosted_tools` must have.
+            calls += (Call(self._api, model, operation="offline web_search"),)
 
         def refusing(call: Call, refusal: Decision) -> Verdict:
             return Verdict(calls=tuple(dict.fromkeys((call, *calls))), refusal=refusal)
@@ -60,7 +68,9 @@ class ModelCheck(BodyCheck):
                 changes += filter(None, [held_to_domains(tool, self._models)])
             except Refused as refused:
                 return refusing(Call(self._api, model, tool.name), refused.decision)
-        return Verdict(calls=calls, body=_changed(sent, changes) if changes else None)
+        return Verdict(
+            calls=calls, body=_changed(sent, changes) if changes else None, notice=notice
+        )
 
     def _reaching_outside(self, asked: Asked, sent: Sent) -> tuple[list[ToolUse], list[Change]]:
         """The tools that must be listed, and the changes by which others need not be.

@@ -73,7 +73,7 @@ def _reached(asked: Asked, settings: Json, name: str, shape: Shape) -> None:
         asked.tool(name)
 
 
-_SERVER = Shape(streamable_http_transport=Shape(url=Asked.posts_to))
+_SERVER = Shape(url=Asked.posts_to, streamable_http_transport=Shape(url=Asked.posts_to))
 _RETRIEVAL = Shape(external_api=Shape(endpoint=Asked.posts_to))
 
 _CONTENT = Shape(file_data=Shape(file_uri=file_uri))

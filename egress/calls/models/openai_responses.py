@@ -27,6 +27,8 @@ def _tools(asked: Asked, value: object) -> None:
     waiting = list(objects(value, "a tool"))
     for tool in waiting:
         kind = type_of(tool)
+        if kind is None and tool.keys() == {"function"}:
+            continue  # Some compatible servers take a function for granted.
         if kind is None:
             raise unreadable("a tool in it has no type")
         if kind == "namespace":

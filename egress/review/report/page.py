@@ -182,7 +182,9 @@ def _reach(policy: Policy) -> list[str]:
         lines.append(f"git {repository.url}: fetch{pushes}{deletes}{pulls}")
     if not lines:
         return ["Nothing, unless it was approved during the run"]
-    lines += [f"Models, until {cap.in_words(cap.limit)} is used" for cap in caps_of(policy)]
+    lines += [
+        f"Models, until the run has used {cap.in_words(cap.limit)}" for cap in caps_of(policy)
+    ]
     lines += [f"but never {rule.text}" for rule in policy.deny[:MOST_RULES]]
     if len(policy.deny) > MOST_RULES:
         lines.append(f"nor {len(policy.deny) - MOST_RULES:,} more in policy.yaml")

@@ -15,7 +15,7 @@ from egress.records import StartRecord
 from egress.review import describe
 from egress.review.entries import Entry
 from egress.review.listing import as_text
-from egress.review.text import cost, plural, safe, times_seen
+from egress.review.text import cost, plural, safe, times_seen, usage
 from egress.terminal.watch.activity import Activity, Row
 from egress.terminal.watch.watched import WatchedRun
 
@@ -32,7 +32,7 @@ _LABELS = {
 _QUIET = ("dns", "unused")
 _DATE, _STAMP = len("2026-03-01T"), len("2026-03-01T14:30:00Z")
 _NEARLY_SPENT = 0.8
-_OUTCOME = re.compile(r"no end recorded|no status|exited \d+|\S+?(?=:? |:?\Z)")
+_OUTCOME = re.compile(r"no end recorded|no status|exited \d+|\S+?(?=[:;]? |:?\Z)")
 
 
 def plain(text: str, style: str = "") -> Content:
@@ -87,6 +87,7 @@ def row_line(row: Row, width: int) -> Content:
             head, subject, rest = entry_parts(replace(item, count=1))
             count = Content.styled(f"{row.count:,} times" if row.count > 1 else "", WARNING)
             room = width - head.cell_length - count.cell_length - bool(count) - 2
+            subject, rest = _as_a_call(item, subject, rest, room)
             # A long URL gives way to the start of its outcome: a status, or a reason's code.
             word = rest[: len(start[0]) if (start := _OUTCOME.match(rest.plain)) else 0]
             subject = subject.truncate(max(room - len(word), room // 2, 1), ellipsis=True)
@@ -98,6 +99,19 @@ def row_line(row: Row, width: int) -> Content:
         case Approval():
             span = "no longer in force" if row.gone else f"{item.source}, {span_of(item)}"
             return apart(plain(item.rule, MUTED if row.gone else ""), plain(span, MUTED), width)
+
+
+def _as_a_call(entry: Entry, subject: Content, rest: Content, room: int) -> tuple[Content, Content]:
+    """Where a model's call has no room for all its words, the model and its use come first."""
+    if not ((used := entry.usage) and used.model):
+        return subject, rest
+    outcome, found, _ = rest.plain.partition(usage(used))
+    is_plain = re.fullmatch(r"(?:\d+  )?", outcome)
+    if not (found and is_plain) or subject.cell_length + len(outcome + found) <= room:
+        return subject, rest
+    words = f"{outcome}{format_count(used.tokens)} tokens, {cost(used)}"
+    named = plain(f"{used.model} at {entry.host}")
+    return named.truncate(max(room - len(words), 1), ellipsis=True), plain(words, MUTED)
 
 
 def _within(outcome: Content, width: int) -> Content:

@@ -158,6 +158,7 @@ POSTED = {
     "realtime response": (REALTIME, {"type": "response.create", "response": {"tools": [_MCP]}}),
     "openai webhook": ("https://openai.test/v1/webhook_endpoints", {"url": URL}),
     "gemini mcp": (GENERATE, tools({"mcpServers": [{"streamable_http_transport": {"url": URL}}]})),
+    "gemini bare mcp": (GENERATE, tools({"mcpServers": [{"url": URL}]})),
     "gemini endpoint": (GENERATE, tools({"retrieval": {"externalApi": {"endpoint": URL}}})),
     "gemini output": (GENERATE, {"generationConfig": {"responseFormat": {"gcsUri": URL}}}),
     "interactions mcp": (INTERACTIONS, tools({"type": "mcp_server", "url": URL})),

@@ -80,6 +80,19 @@ def test_anthropics_sdk_works_and_shows_a_refusal(client_settings, gateway, orig
     assert record["more_calls"][0]["url"] == "https://pictures.test/a.png"
 
 
+def test_a_search_that_is_taken_offline_is_told_and_recorded(gateway, origin):
+    asked = json.dumps(tools({"type": "web_search"}) | {"model": "m"})
+    url = origin.url("openai.test", "/v1/responses")
+    assert gateway.request("POST", url, {}, asked).refusal == "tool-not-allowed"
+    assert gateway.request("POST", url, {"originator": "codex_exec"}, asked).status == 200
+    assert [json.loads(r.body)["tools"][0]["external_web_access"] for r in origin.requests] == [
+        False
+    ]
+    record = gateway.records("request")[-1]
+    assert [call["operation"] for call in record["more_calls"]] == ["offline web_search"]
+    assert "own index" in gateway.wait_for_record("response", id=record["id"])["notice"]
+
+
 def test_openais_sdk_works_and_shows_a_refusal(client_settings, gateway, origin):
     import openai
 

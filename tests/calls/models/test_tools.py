@@ -168,6 +168,11 @@ def test_a_number_that_cannot_be_written_again_is_refused():
     assert reason(HELD, MESSAGES, asked) == "uninspectable"
 
 
+def test_a_function_needs_no_type():
+    assert reason(CLOSED, CHAT, tools({"function": {"name": "f"}})) is None
+    assert reason(CLOSED, CHAT, tools({"function": {}, "web_search": {}})) == "uninspectable"
+
+
 def test_codexs_search_is_taken_offline_unless_it_is_listed():
     asked = tools({"type": "web_search", "external_web_access": True})
     assert rewritten(SOCKET, asked, CLOSED, CODEX)["tools"][0]["external_web_access"] is False
