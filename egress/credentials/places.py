@@ -22,6 +22,7 @@ from egress.policy.globs import Glob, finder_for, globs_of
 from egress.policy.paths import readings
 
 BLANK = b"*"
+FORM = b"application/x-www-form-urlencoded"
 MOST_FIELDS = 1000
 """Bounds the work on one body. A dummy beyond these is not swapped, so it is a finding."""
 
@@ -99,7 +100,7 @@ def in_body(
     body: bytes, content_type: bytes, names: Collection[str], dummy: bytes, secret: bytes | None
 ) -> bytes:
     kind = content_type.partition(b";")[0].strip().lower()
-    is_form = kind == b"application/x-www-form-urlencoded"
+    is_form = kind == FORM
     # `curl -d` labels anything as a form, and many APIs read JSON or XML as such all the same.
     if is_form and _FORM_START.match(body):
         return in_form(body, names, dummy, secret)

@@ -44,6 +44,8 @@ class _Swap(NamedTuple):
     dummy: bytes
     secret: Secret
     places: Mapping[str, set[str]]
+    assumed_type: bytes = b""
+    """Of a body with no Content-Type."""
 
 
 class Vault:
@@ -216,11 +218,11 @@ class Vault:
             for token in (each for each in tokens or () if not each.is_for_refresh):
                 yield _Swap(name, token.dummy.encode(), token.real, named)
         name, presented = self.minted.presented(request, body)
-        going_back = [(name, token, "field", field) for field, token in presented]
+        going_back = [(name, token, place.kind, place.name) for place, token in presented]
         going_back += [(*each, "header", "cookie") for each in self.minted.cookies(request)]
         for name, token, kind, place in going_back:
             named = {each: {place} if each == kind else set() for each in self._places[name]}
-            yield _Swap(name, token.dummy.encode(), token.real, named)
+            yield _Swap(name, token.dummy.encode(), token.real, named, places.FORM)
 
     def _current(self, weak: frozenset[str]) -> Replacements:
         """Built on first use, to keep it out of a run's start-up."""
@@ -234,7 +236,7 @@ class Vault:
 
 
 def _put(swap: _Swap, secret: bytes | None, request: Request, body: bytes) -> tuple[Request, bytes]:
-    name, dummy, _, named = swap
+    name, dummy, _, named, assumed_type = swap
     for index, (key, value) in enumerate(request.headers):
         if key.lower().decode("latin-1") not in named["header"]:
             continue
@@ -254,7 +256,7 @@ def _put(swap: _Swap, secret: bytes | None, request: Request, body: bytes) -> tu
         request = replace(request, query=query.decode("latin-1"))
     # In compressed data, a back-reference could copy the value into another field.
     if named["field"] and body and not _is_encoded(request):
-        content_type = header(request.headers, b"content-type") or b""
+        content_type = header(request.headers, b"content-type") or assumed_type
         body = places.in_body(body, content_type, named["field"], dummy, secret)
     return request, body
 

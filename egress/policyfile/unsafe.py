@@ -13,7 +13,7 @@ from egress.errors import EgressError
 from egress.policy.decision import Decision
 from egress.policy.hosts import PRIVATE_DOMAINS, domain_of, is_wildcard
 from egress.policy.model import AwsSettings, Binding, HostPattern, Policy, Rule
-from egress.policyfile.kinds import aws
+from egress.policyfile.kinds import aws, minted
 
 # Shorter than any token. A password as short as this may also be a word that a setting needs.
 _SHORTEST_TOKEN = 16
@@ -26,6 +26,7 @@ _SHARED = ("amazonaws.com", "azure.com", "core.windows.net", "windows.net", "goo
 def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -> None:
     """`secrets` are the credentials' real values, where they have been read."""
     aws.check_only_user_of_variables(policy)
+    minted.check_each_can_be_issued(policy)
     for binding in policy.credentials:
         for rule in binding.hosts:
             if isinstance(binding.kind, AwsSettings):

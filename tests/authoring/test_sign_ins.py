@@ -8,6 +8,7 @@ from egress.agents.file import AgentText, read_agent
 from egress.authoring.check import policy_risks
 from egress.errors import EgressError
 from egress.policyfile.load import policy_from
+from egress.policyfile.unsafe import refuse_unsafe
 from tests.support.cli import egress
 
 LOGIN = {"kind": "minted", "by": "https://login.test:8443/oauth/token", "hosts": "api.test"}
@@ -70,6 +71,13 @@ def test_a_ceiling_that_lists_credentials_must_list_the_sign_in(tmp_path, listed
     (path := tmp_path / "egress.yaml").write_text(yaml.safe_dump(text))
     (ceiling := tmp_path / "most.yaml").write_text(yaml.safe_dump({"credentials": {"ANY": listed}}))
     assert words in egress("check", path, "--ceiling", ceiling).stdout
+
+
+def test_a_second_credential_that_would_never_get_a_token_is_an_error():
+    refuse_unsafe(policy(SAME=LOGIN))
+    refuse_unsafe(policy(MORE={**LOGIN, "by": "https://login.test/other", "hosts": "b.test"}))
+    with pytest.raises(EgressError, match=r"MORE would never get a token.*the name LOGIN"):
+        refuse_unsafe(policy(MORE={**LOGIN, "hosts": "b.test"}))
 
 
 def test_git_cannot_log_in_with_it():

@@ -1,6 +1,7 @@
 """A named sandbox's sign-in lasts on the host, where its workload cannot see it."""
 
 import json
+from base64 import b64encode
 
 import pytest
 
@@ -50,6 +51,8 @@ def test_it_survives_a_kill_and_goes_with_the_sandbox(tmp_path, ca, portal, orig
         assert json.loads(shell(me)) == {"token": 3}
         assert egress("sync", "a").status == 0
         assert holding(stored.parents[2], server.real) == []
+        as_stored = [b64encode(each.encode()).decode() for each in server.real]
+        assert holding(stored.parents[2], as_stored) == [stored]
         mounted = egress("run", "--mount", f"{stored}:/tokens.json", "--", "true")
         assert "cannot mount" in mounted.stderr
     assert not stored.parent.exists()

@@ -18,6 +18,8 @@ MOST_TOKEN_BYTES = 48 * 2**10
 MOST_IN_AN_ANSWER = 8
 
 _TOKEN = re.compile(r"[ -~]+")
+# Kept as a token, such a word would be scrubbed from every answer of the API.
+_NO_TOKEN = frozenset({"", "0", "1", "true", "false", "null", "nil", "none", "undefined", "n/a"})
 _JSON_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _FORM = re.compile(r"[\w.\[\]%-]++=[^&\s]*+(?:&[\w.\[\]%-]++(?:=[^&\s]*+)?)*+&?\s*+", re.ASCII)
 _FORM_VALUE = re.compile(r"(?<==)[^&\s]+")
@@ -142,14 +144,16 @@ class Answer:
         for key, text in pairs:
             if len(text) >= SHORTEST and (self._is_named(key) or text in self.tokens):
                 self._note(key, text, named=True)
-                if name == b"set-cookie":
+                if name == b"set-cookie" and text in self.tokens:
                     self.tokens[text] = self.tokens[text]._replace(in_cookie=True)
 
     def _is_named(self, name: str) -> bool:
         return name in self._more_names or names_a_token(name)
 
     def _note(self, name: str, value: str, named: bool) -> None:
-        if not value or value in self.tokens or not (named or self._looks_like_one(name, value)):
+        if value.lower() in _NO_TOKEN or value in self.tokens:
+            return
+        if not (named or self._looks_like_one(name, value)):
             return
         if not _TOKEN.fullmatch(value):
             raise Unreadable("has a token that is not one line of ASCII")

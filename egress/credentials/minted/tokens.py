@@ -1,7 +1,7 @@
 """The tokens that have been kept, each with its dummy."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,8 +10,10 @@ from egress.credentials.minted.answers import Found
 from egress.credentials.minted.endpoints import LoginEndpoints, fields_in, settings_of
 from egress.credentials.minted.jwts import dummy_for, signature_of
 from egress.credentials.minted.names import names_a_refresh_token, takes_token
+from egress.credentials.places import in_header
 from egress.credentials.secret import Secret
-from egress.policy.model import Binding, Host
+from egress.policy.headers import header
+from egress.policy.model import Binding, Host, Place
 from egress.policy.request import Request
 
 MOST_KEPT = 128
@@ -40,7 +42,7 @@ class Token(Struct, frozen=True, kw_only=True):
 class Presented(NamedTuple):
     """A token whose dummy is in its place in a request to its login endpoint."""
 
-    field: str
+    place: Place
     token: Token
 
 
@@ -71,13 +73,23 @@ class MintedTokens:
 
     def presented(self, request: Request, body: bytes) -> tuple[str, list[Presented]]:
         """The credential's name, and those of its tokens that go back to their issuer."""
-        if not (body and (binding := self.endpoints.surely_at(request))):
+        if not (binding := self.endpoints.surely_at(request)):
             return "", []
+        is_post = request.method == "POST"
+        query = request.query.encode("latin-1") if is_post else b""
+        login = header(request.headers, b"authorization") if is_post else None
         by_dummy = {each.dummy.encode(): each for each in self.kept[binding.name]}
-        return binding.name, [
-            Presented(field, token)
-            for field, value in dict.fromkeys(fields_in(body))
-            if (token := by_dummy.get(value)) and takes_token(field, token.field)
+        parts: dict[Literal["field", "query"], bytes] = {"field": body, "query": query}
+        found = [
+            Presented(Place(kind, name), token)
+            for kind, data in parts.items()
+            for name, value in dict.fromkeys(fields_in(data))
+            if (token := by_dummy.get(value)) and takes_token(name, token.field)
+        ]
+        return binding.name, found + [
+            Presented(Place("header", "authorization"), token)
+            for dummy, token in by_dummy.items()
+            if login and in_header(login, dummy, None) != login
         ]
 
     def cookies(self, request: Request) -> Iterator[tuple[str, Token]]:

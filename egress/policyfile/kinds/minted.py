@@ -1,6 +1,7 @@
 """`kind: minted`: the keys that say where a workload signs in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -50,6 +51,27 @@ def _complete(binding: Binding, policy: Policy) -> Binding:
             "gateway cannot add it for git, a registry or a proxy. Name another credential there."
         )
     return binding
+
+
+def check_each_can_be_issued(policy: Policy) -> None:
+    """An answer's tokens go to the first credential that lists its URL."""
+    minted = [(b, b.kind) for b in policy.credentials if isinstance(b.kind, MintedSettings)]
+    for (first, one), (second, other) in combinations(minted, 2):
+        is_hidden = _texts(other.by) <= _texts(one.by)
+        adds_nothing = (
+            _texts(second.hosts) <= _texts(first.hosts)
+            and set(second.places) <= set(first.places)
+            and set(other.tokens) <= set(one.tokens)
+        )
+        if is_hidden and not adds_nothing:
+            raise EgressError(
+                f"{second.source}: {second.name} would never get a token, since those of "
+                f"{other.by[0].text} are kept as {first.name}. Give both the name {first.name}."
+            )
+
+
+def _texts(rules: Iterable[Rule]) -> set[str]:
+    return {rule.text for rule in rules}
 
 
 def _dump(binding: Binding) -> Mapping[str, Value | None]:

@@ -4,7 +4,7 @@ import gzip
 import json
 import secrets
 from base64 import b64encode
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import pytest
 import yaml
@@ -99,6 +99,48 @@ def test_each_of_two_sign_ins_rotates_its_own_tokens(client, headers):
         assert client.refresh(each["refresh_token"], headers=headers).status == 200
 
 
+@pytest.mark.parametrize(
+    ("query", "login", "body"),
+    [
+        ("?refresh_token=%s", "", ""),
+        ("", "refresh_token", ""),
+        ("", "access_token", "refresh_token=%s"),
+        ("", "", '{"refresh_token": "%s"}'),
+    ],
+    ids=["query", "header", "beside the old token", "no content type"],
+)
+def test_a_refresh_works_in_each_usual_form(client, origin, query, login, body):
+    def parts(tokens):
+        headers = {"Authorization": f"Bearer {tokens[login]}"} if login else {}
+        return (
+            query.replace("%s", tokens["refresh_token"]),
+            headers,
+            body.replace("%s", tokens["refresh_token"]),
+        )
+
+    client.server.new_tokens = lambda: {"access_token": new_token(), "refresh_token": new_token()}
+    query_sent, *rest = parts(client.post().json())
+    origin.routes["/oauth/token"] = lambda _: json_reply({"access_token": new_token()})
+    for path, refusal in (("/echo", "leak"), ("/oauth/token", None)):
+        url = origin.url("login.test", path + query_sent)
+        assert client.gateway.request("POST", url, *rest).refusal == refusal
+    got, (real,) = origin.requests[-1], client.server.issued
+    real_query, real_headers, real_body = parts(real)
+    assert (got.target, got.body.decode()) == (f"/oauth/token{real_query}", real_body)
+    assert got.header("authorization") == real_headers.get("Authorization")
+    assert "notice" not in client.gateway.records("response")[-1]
+    assert client.holds_none(client.gateway.log)
+
+
+def test_a_word_that_stands_for_no_token_is_not_scrubbed_from_the_api(client, origin):
+    cookie = {"set-cookie": "id_token=undefined"}
+    body = f"access_token={new_token()}&refresh_token=null&has_token=true"
+    given = dict(parse_qsl(client.answered(Reply(body, headers=cookie)).text))
+    assert (given["refresh_token"], given["has_token"]) == ("null", "true")
+    origin.routes["/me"] = lambda _: json_reply([None, True])
+    assert client.get(given["access_token"]).json() == [None, True]
+
+
 def test_a_dummy_anywhere_but_in_its_place_is_a_leak(client, origin):
     given = client.post().json()
     access, refresh = given["access_token"], given["refresh_token"]
@@ -177,7 +219,7 @@ def test_a_token_in_a_header_or_a_redirect_is_kept_too(client):
     }
     answer = client.answered(Reply(status=302, headers=headers))
     assert answer.status == 302
-    given = answer.headers["location"].partition("=")[2], answer.headers["x-auth-token"]
+    given = unquote(answer.headers["location"].partition("=")[2]), answer.headers["x-auth-token"]
     for dummy, real in zip(given, (first, second), strict=True):
         assert real[-20:] not in dummy
         client.get(dummy)
