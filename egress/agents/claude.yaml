@@ -79,6 +79,27 @@ before:
     if json.dumps(known) != before:
         path.write_text(json.dumps(known))
     END
+  # With a key it would still try to renew a sign-in, so that is put aside for a start with none.
+  - |
+    grep -qs claudeAiOauth ~/.claude/.credentials.json ~/.claude/.credentials.json.sign-in || exit 0
+    python3 -I - <<'END'
+    import json, os, pathlib
+    def read(path):
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+    def write(path, value):
+        (draft := path.with_name(f"{path.name}.draft")).write_text(json.dumps(value))
+        draft.replace(path)
+    os.umask(0o077)
+    places = [pathlib.Path.home() / f".claude/.credentials.json{end}" for end in ("", ".sign-in")]
+    has_key = os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("CLAUDE_CODE_OAUTH_TOKEN")
+    old, new = places if has_key else reversed(places)
+    if sign_in := (rest := read(old)).pop("claudeAiOauth", None):
+        write(new, {**read(new), "claudeAiOauth": sign_in})
+        write(old, rest)
+    END
 
 resume:
   command: [claude, --continue]

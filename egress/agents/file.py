@@ -273,7 +273,7 @@ _RESUME = Fields(
 _SIGN_IN = Fields(
     {
         "policy": (POLICY, "What it needs besides, with a minted credential."),
-        "command": (_Command(), "What signs in, before a start in a terminal with no arguments."),
+        "command": (_Command(), "What signs in, before a conversation in a terminal."),
         "when": (values.TEXT, "A shell command that succeeds if it has yet to sign in."),
     },
     required="policy",

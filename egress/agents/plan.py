@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from egress.agents.file import Agent
 from egress.authoring.init import ecosystems_in
 from egress.backends.docker import agent_image
+from egress.credentials.aws import KEY_ID
 from egress.errors import EgressError
 from egress.notices import say
-from egress.policy.hosts import pattern_covers
+from egress.policy.hosts import pattern_covers, patterns_overlap
 from egress.policy.model import MintedSettings, Policy, Registry
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
@@ -23,8 +24,13 @@ from egress.sandbox.named_plan import joined, plan_named, policy_of
 from egress.sandbox.resources import RunPlan
 
 
-def plan_agent(agent: Agent, named: NamedSandbox, given: Choices, **fields: Any) -> RunPlan:
-    """Claims the name, and builds nothing. `fields` are the rest of the plan."""
+def plan_agent(
+    agent: Agent, named: NamedSandbox, given: Choices, *, attended: bool = True, **fields: Any
+) -> RunPlan:
+    """Claims the name, and builds nothing. `fields` are the rest of the plan.
+
+    `attended`: Egress itself has a terminal, whatever the agent is given.
+    """
     assert given.workspace
     folder = str(Path(agent.source.path).parent)
     given = replace(given, base=_with_keys(agent, ()), base_folder=folder)
@@ -35,12 +41,8 @@ def plan_agent(agent: Agent, named: NamedSandbox, given: Choices, **fields: Any)
     base = _with_keys(agent, keys)
     if agent.sign_in and not keys:
         base = _merged(base, agent.sign_in.policy)
-    if agent.keys and not (keys or _can_sign_in(agent, named, fields)):
-        other_way = ", or start it in a terminal to sign in" if agent.sign_in else ""
-        raise EgressError(
-            f"{agent.name} needs a key: export {' or '.join(agent.keys)}, "
-            f"of which it will get only a dummy{other_way}."
-        )
+    if agent.keys and not (keys or _has_own_sign_in(agent, users)):
+        _check_can_sign_in(agent, named, attended, fields)
     if not choices.policy and choices.mapping is None:
         found = _projects_registries(Path(choices.workspace or ""), users.sandbox.image)
         base["registries"] = dict.fromkeys(found) | (base.get("registries") or {})
@@ -96,13 +98,40 @@ def _keys(agent: Agent, named: Sequence[str]) -> list[str]:
     return [key for key in agent.keys if _is_at_hand(agent, key)][:1]
 
 
-def _can_sign_in(agent: Agent, named: NamedSandbox, fields: dict[str, Any]) -> bool:
-    """A script that forgot its key is told so, before anything is installed."""
-    if not agent.sign_in:
+def _has_own_sign_in(agent: Agent, users: Policy) -> bool:
+    """A minted credential for a host that its keys are for takes their place."""
+    minted = [r for b in users.credentials if isinstance(b.kind, MintedSettings) for r in b.hosts]
+    if not minted:
         return False
-    asked = agent.sign_in.command[1:]
-    is_asked_to = bool(asked) and set(asked) <= set(fields.get("command") or ())
-    return bool(fields.get("terminal") or is_asked_to or named.tokens_file.exists())
+    offered = policy_from(_with_keys(agent, agent.keys), Path(agent.source.path).parent)
+    rules = (rule for b in offered.credentials if b.name in agent.keys for rule in b.hosts)
+    return any(patterns_overlap(rule.host, other.host) for rule in rules for other in minted)
+
+
+def _check_can_sign_in(
+    agent: Agent, named: NamedSandbox, attended: bool, fields: dict[str, Any]
+) -> None:
+    """A script that forgot its key is told so at once, and does not wait for a person.
+
+    `--tty` and `--detach` give the agent a terminal with nobody at it, and so do some CI services.
+    """
+    other_way = ""
+    if agent.sign_in:
+        asked = agent.sign_in.command[1:]
+        if named.tokens_file.exists() or (asked and set(asked) <= set(fields.get("command", ()))):
+            return
+        if fields.get("detached"):
+            other_way = ", or sign in first, at a start without --detach"
+        elif not (fields.get("terminal") and attended):
+            other_way = ", or start it in a terminal to sign in"
+        elif os.environ.get("CI", "").lower() not in ("", "0", "false"):
+            other_way = ", or unset CI to sign in"
+        else:
+            return
+    raise EgressError(
+        f"{agent.name} needs a key: export {' or '.join(agent.keys)}, "
+        f"of which it will get only a dummy{other_way}."
+    )
 
 
 def _merged(first: Any, second: Any) -> Any:
@@ -121,7 +150,10 @@ def _merged(first: Any, second: Any) -> Any:
 
 
 def _is_at_hand(agent: Agent, key: str) -> bool:
-    origin = (_bindings(agent).get(key) or {}).get("from") or f"env:{key}"
+    binding = _bindings(agent).get(key) or {}
+    if binding.get("kind") == "minted":
+        return True
+    origin = binding.get("from") or f"env:{KEY_ID if binding.get('kind') == 'aws' else key}"
     kind, _, name = (part.strip() for part in origin.partition(":"))
     return kind != "env" or bool(os.environ.get(name, "").strip())
 

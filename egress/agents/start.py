@@ -34,11 +34,14 @@ def files_for(agent: Agent, settings: UsersSettings, *, has_key: bool = True) ->
     for number, step in enumerate(agent.before, 1):
         failure = _telling(f"step {number} of `before` in {agent.name}'s file failed")
         lines.append(f"{_shell(step)} || {{ {failure}; exit {STATUS['failed']}; }}")
-    if agent.sign_in and agent.sign_in.command and not has_key:
-        lines += _signing_in(agent, agent.sign_in)
-    files["start"] = "\n".join([*lines, 'exec "$@"\n']).encode()
+    sign_in = None if has_key else agent.sign_in
+    # With arguments, such as --version, it may need no sign-in, or be asked for another.
+    signing_in = _signing_in(agent, sign_in, f"[ -t 0 ] && [ $# -eq {len(agent.command)} ]")
+    files["start"] = "\n".join([*lines, *signing_in, 'exec "$@"\n']).encode()
     if resume := agent.resume:
         lines += [
+            # Arguments that `unless` lacks are those of a conversation.
+            *(_signing_in(agent, sign_in, "[ -t 0 ]") if resume.unless else signing_in),
             f"if {_shell(resume.when)} >/dev/null 2>&1; then",
             f'    shift {len(agent.command)}; set -- {shlex.join(resume.command)} "$@"',
             "fi",
@@ -47,12 +50,12 @@ def files_for(agent: Agent, settings: UsersSettings, *, has_key: bool = True) ->
     return {f"{_FOLDER}/{name}": data for name, data in files.items()}
 
 
-def _signing_in(agent: Agent, sign_in: SignIn) -> list[str]:
-    """With arguments, such as --version, the agent may need no sign-in, or be asked for another."""
-    is_plain_start = f"[ -t 0 ] && [ $# -eq {len(agent.command)} ]"
+def _signing_in(agent: Agent, sign_in: SignIn | None, condition: str) -> list[str]:
+    if not (sign_in and sign_in.command):
+        return []
     why = f"no key is set, so {agent.name} signs in. It will get only dummies of its tokens"
     return [
-        f"if {is_plain_start} && {_shell(sign_in.when)} >/dev/null 2>&1; then",
+        f"if {condition} && {_shell(sign_in.when)} >/dev/null 2>&1; then",
         f"    {_telling(why)}",
         f"    {shlex.join(sign_in.command)} || exit",
         "fi",

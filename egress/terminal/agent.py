@@ -48,7 +48,7 @@ def start_agent(
 ) -> int:
     """Gives the status to exit with. `fields` are the rest of the plan."""
     check_summary(summary)
-    plan = plan_agent(agent, named, given, **fields)
+    plan = plan_agent(agent, named, given, attended=has_terminal(), **fields)
     claimed = plan.named
     assert claimed
     try:

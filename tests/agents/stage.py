@@ -57,7 +57,7 @@ class User:
         write(self.project, PROJECT)
         write(self.home, {".gitconfig": "[user]\nname = Ada Dev\nemail = ada@example.com\n"})
         self.env = {name: None for name in os.environ if name.startswith(AGENTS_VARIABLES)}
-        self.env |= {"HOME": self.home, "XDG_STATE_HOME": scratch / "state"}
+        self.env |= {"HOME": self.home, "XDG_STATE_HOME": scratch / "state", "CI": None}
         # The machine's engine, cache and package mirrors are still those of the real user.
         self.env["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         for name in (".docker", ".pip"):

@@ -53,8 +53,9 @@ def failure(user, *words, **options):
     return done.stderr
 
 
-def test_a_missing_key_is_one_sentence(user):
-    assert failure(user, "claude", env={"ANTHROPIC_API_KEY": " "}) == (
+@pytest.mark.parametrize("flags", [[], ["--tty"]], ids=["plain", "with a terminal inside"])
+def test_a_missing_key_is_one_sentence(user, flags):
+    assert failure(user, "claude", *flags, env={"ANTHROPIC_API_KEY": " "}) == (
         "egress: claude needs a key: export ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN, "
         "of which it will get only a dummy, or start it in a terminal to sign in.\n"
     )

@@ -1,14 +1,19 @@
+import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from egress.agents.file import load_agent
+from egress.agents.file import AgentText, load_agent, read_agent
 from egress.agents.opening import from_home, opening
 from egress.agents.plan import install_policy, plan_agent
 from egress.agents.sandbox import sandbox_name
 from egress.agents.settings import UsersSettings
+from egress.agents.start import command_for, files_for
 from egress.authoring.check import policy_risks
 from egress.backends.docker import agent_image
+from egress.errors import EgressError
 from egress.judge import Judge
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
@@ -22,6 +27,7 @@ def _in_a_project(tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", new_key("ANTHROPIC"))
     monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", new_key("ANTHROPIC"))
     monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
+    monkeypatch.delenv("CI", raising=False)
 
 
 def policy_for(text=None, **choices):
@@ -163,3 +169,86 @@ def test_only_a_start_with_no_key_may_sign_in_and_no_model_host_is_left_unguarde
     assert {rule.host for rule in policy.allow if rule.api} == {rule.host for rule in binding.hosts}
     assert policy_risks(policy) == []
     assert planned(command=agent.sign_in.command).credentials == policy.credentials
+
+
+@pytest.fixture
+def _no_key(monkeypatch):
+    for key in ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"):
+        monkeypatch.delenv(key)
+
+
+@pytest.mark.usefixtures("_no_key")
+def test_with_nobody_to_sign_in_a_start_fails_at_once(monkeypatch):
+    def refusal(**fields):
+        with pytest.raises(EgressError, match="needs a key") as raised:
+            plan_agent(load_agent("claude"), NamedSandbox("a"), Choices(workspace="."), **fields)
+        return str(raised.value)
+
+    assert "without --detach" in refusal(terminal=True, detached=True)
+    monkeypatch.setenv("CI", "true")
+    assert "unset CI" in refusal(terminal=True)
+
+
+@pytest.mark.usefixtures("_no_key")
+def test_a_policys_own_sign_in_at_the_models_host_takes_the_place_of_a_key():
+    text = "credentials: {MINE: {kind: minted, by: 'https://login.test/token', hosts: %s}}"
+    assert "MINE" in keys(policy_for(text % "api.anthropic.com"))
+    with pytest.raises(EgressError, match="needs a key"):
+        policy_for(text % "tools.test")
+
+
+@pytest.mark.parametrize("is_set", [None, "KEY", "AWS_ACCESS_KEY_ID"])
+def test_a_key_may_be_of_a_kind_that_has_no_variable_of_its_name(is_set, tmp_path, monkeypatch):
+    text = (
+        "{name: a, command: a, keys: [KEY, AWS, LOGIN], policy: {credentials: {"
+        "KEY: {hosts: a.test}, AWS: {kind: aws, hosts: a.test},"
+        "LOGIN: {kind: minted, by: 'https://a.test/token', hosts: a.test}}}}"
+    )
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    monkeypatch.setenv(is_set or "UNRELATED", "1")
+    agent = read_agent(AgentText(str(tmp_path / "a.yaml"), text), "a.yaml")
+    plan = plan_agent(agent, NamedSandbox("a"), Choices(workspace="."))
+    plan.named.release()
+    assert list(keys(plan.policy)) == [(is_set or "LOGIN").partition("_")[0]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_key", "signs_in"),
+    [([], False, True), (["--fast"], False, True), (["--help"], False, False), ([], True, False)],
+)
+def test_it_signs_in_before_any_conversation(arguments, has_key, signs_in, tmp_path):
+    text = (
+        "{name: a, command: 'true', resume: {command: 'true', unless: [--help]}, sign_in: {"
+        "command: touch signed-in, when: 'true',"
+        "policy: {credentials: {LOGIN: {kind: minted, by: 'https://a.test/token'}}}}}"
+    )
+    agent = read_agent(AgentText("/a.yaml", text), "a.yaml")
+    files = files_for(agent, UsersSettings((), policy_from({}, tmp_path), {}), has_key=has_key)
+    _, path, *words = command_for(agent, arguments, fresh=False)
+    script = files[path.removeprefix("/etc/egress/")]
+    outer, inner = os.openpty()
+    with os.fdopen(outer), os.fdopen(inner):
+        subprocess.run(["sh", "-c", script, "sh", *words], stdin=inner, check=True)
+    assert Path("signed-in").exists() == signs_in
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "sign_in"),
+    [
+        ("claude", ".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "dummy"}}),
+        ("codex", ".codex/auth.json", {"tokens": {"refresh_token": "dummy"}}),
+    ],
+)
+def test_a_start_with_a_key_puts_the_sign_in_aside_for_the_next(name, file, sign_in, tmp_path):
+    def after_a_start(**keys):
+        env = {"HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}", **keys}
+        for step in agent.before:
+            subprocess.run(["sh", "-c", step], env=env, check=True)
+        return json.loads((tmp_path / file).read_text())
+
+    agent = load_agent(name)
+    write(tmp_path, {file: json.dumps(sign_in), "codex": "#!/bin/sh\necho {} > ~/.codex/auth.json"})
+    (tmp_path / "codex").chmod(0o755)
+    for key in agent.keys:
+        assert after_a_start(**{key: "dummy"}) == after_a_start(**{key: "dummy"}) == {}
+        assert after_a_start() == sign_in

@@ -85,6 +85,21 @@ def images():
     remove_images(made)
 
 
+@pytest.fixture(scope="module")
+def installed(images):
+    """Gives a program's file. Its first user installs it, and later ones find the image."""
+    done = set()
+
+    def file_of(program, user, policy):
+        file = pinned(load_agent(program.name).source.path, program.package, user.scratch)
+        if program.name not in done:
+            install(user, file, policy, "--version", env={program.key: new_key(program.key)})
+            done.add(program.name)
+        return file
+
+    return file_of
+
+
 @pytest.fixture
 def user(tmp_path, images):
     with User(tmp_path) as user:
@@ -105,12 +120,13 @@ def refused(user):
 
 
 @pytest.mark.parametrize("program", [CLAUDE, CODEX], ids=lambda program: program.name)
-def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program, user, ca, portal):
+def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(
+    program, user, installed, ca, portal
+):
     key = user.env[program.key] = new_key(program.key)
     write(user.home, program.settings | {program.instructions: "Write in British English."})
     with scripted_servers(user.scratch, ca, portal) as (model, origin, policy):
-        file = pinned(load_agent(program.name).source.path, program.package, user.scratch)
-        install(user, file, policy, "--version")
+        file = installed(program, user, policy)
         flags = ["--policy", policy, "--uplink", portal.network]
         with user.terminal("agent", file, *flags) as terminal:
             terminal.wait_for("when you press Enter")
@@ -160,7 +176,7 @@ def test_it_installs_edits_tests_and_commits_and_carries_on_after_a_stop(program
 
 
 @pytest.mark.parametrize("program", [CLAUDE, CODEX], ids=lambda program: program.name)
-def test_with_no_key_it_signs_in_and_renews_that_after_a_stop(program, user, ca, portal):
+def test_with_no_key_it_signs_in_and_renews_that_after_a_stop(program, user, installed, ca, portal):
     script = {
         TASK: [Shell("cat ~/.claude/.credentials.json ~/.codex/auth.json"), FIXED],
         FOLLOW_UP: [ANSWERED],
@@ -168,8 +184,7 @@ def test_with_no_key_it_signs_in_and_renews_that_after_a_stop(program, user, ca,
     with scripted_servers(user.scratch, ca, portal, script) as (model, origin, policy):
         write(user.home, program.settings)
         login = {"claude": ClaudeLogin, "codex": CodexLogin}[program.name](origin)
-        file = pinned(load_agent(program.name).source.path, program.package, user.scratch)
-        install(user, file, policy, "--version", env={program.key: new_key(program.key)})
+        file = installed(program, user, policy)
         with user.terminal(
             "agent", file, "--policy", policy, "--uplink", portal.network
         ) as terminal:
