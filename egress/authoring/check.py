@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
-from egress.calls.forge_api import ways_round
+from egress.calls.forge_api import ways_round, wide_pull_requests
 from egress.calls.mcp.rules import idle_entries
 from egress.calls.usage.caps import caps_in
 from egress.errors import EgressError
@@ -395,6 +395,8 @@ def _of_sections(policy: Policy) -> Iterator[Risk]:
             ways.setdefault(way.rule, way.describe())
     for rule, what in ways.items():
         message = f"{what} That takes a login, which this policy does not give. Narrow the rule."
+        yield Risk("forge-api", rule.source, message)
+    for rule, message in wide_pull_requests(policy).items():
         yield Risk("forge-api", rule.source, message)
     for registry in policy.registries:
         pins = registry.pins or ()

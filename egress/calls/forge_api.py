@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from egress.calls.graphql.rules import refusal_of
-from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
+from egress.calls.pull_requests.branch_writes import CREATE, WRITE_TO_A_BRANCH
 from egress.policy.hosts import is_address
 from egress.policy.model import Host, Policy, Repository, Rule
 from egress.policy.normalise import request_for
@@ -80,6 +80,24 @@ def ways_round(policy: Policy) -> Iterator[WayRound]:
             if not (rules.denial(request) or _is_held_back(request, every_rule)):
                 for rule in rules.decide(request).matched:
                     yield WayRound(rule, repository, request)
+
+
+def wide_pull_requests(policy: Policy) -> dict[Rule, str]:
+    """Each rule that lists the mutation which `pull_requests` would narrow, and a warning."""
+    if not any(rule.graphql for rule in policy.allow):
+        return {}
+    rules, call = Rules(policy.allow, ()), Call("graphql", operation=CREATE, kind="mutation")
+    found: dict[Rule, str] = {}
+    for repository in (each for each in policy.git if each.push and not each.allow_forge_api):
+        for request in _writes(repository, [""], ""):
+            conditions = [rule for rule in rules.on_the_body(request) if rule.graphql]
+            if _is_held_back(request, rules) and not refusal_of(call, conditions):
+                found[conditions[0]] = (
+                    f"The rule for {request.host} allows {CREATE} from any branch of any "
+                    f"repository. Put `pull_requests: true` on the git entry for {repository.url} "
+                    "instead."
+                )
+    return found
 
 
 def _is_held_back(request: Request, rules: Rules) -> bool:

@@ -16,7 +16,7 @@ from egress.authoring.learn.includes import Includes, included_files, load_inclu
 from egress.authoring.learn.observed import Observed
 from egress.authoring.learn.sections import sections_for
 from egress.authoring.learn.text import Keys, beyond, block, comment, keys_of, with_short_paths
-from egress.calls.forge_api import ways_round
+from egress.calls.forge_api import ways_round, wide_pull_requests
 from egress.ceilings.settings import without_ceilings
 from egress.errors import EgressError
 from egress.policy.inline_yaml import flow
@@ -89,6 +89,7 @@ class _Proposal:
     def _admit_forge_api(self, kept: Policy, allow: tuple[Rule, ...]) -> Policy:
         """The run itself wrote through the forge's API, and could not start again without it."""
         whole = structs.replace(kept, allow=allow)
+        self.advice += [f"Careful: {each}" for each in wide_pull_requests(whole).values()]
         try:
             refuse_unsafe(whole)
         except EgressError:

@@ -1,5 +1,7 @@
 """The mutations of GitHub and GitLab that can write to a branch."""
 
+CREATE = "createPullRequest"
+"""It changes no branch, but `pull_requests` allows it more narrowly than a rule can."""
 WRITE_TO_A_BRANCH = (
     *("createCommitOnBranch", "createRef", "updateRef", "updateRefs", "deleteRef"),
     *("createLinkedBranch", "mergeBranch", "updatePullRequestBranch", "revertPullRequest"),

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from egress.calls.pull_requests.api_call import Fields
 
-CREATE = "createPullRequest"
 TO_CREATE = Fields(
     plain=(
         *("repositoryId", "headRepositoryId", "headRefName", "title", "body", "draft"),

@@ -20,8 +20,8 @@ from graphql import (
 from egress.calls.graphql.operations import Operation, fields_of, operations_in
 from egress.calls.graphql.rules import KEYS
 from egress.calls.pull_requests.api_call import ApiCall, json_object, quoted
-from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
-from egress.calls.pull_requests.github_fields import CREATE, KINDS, TO_CREATE, UPDATES
+from egress.calls.pull_requests.branch_writes import CREATE, WRITE_TO_A_BRANCH
+from egress.calls.pull_requests.github_fields import KINDS, TO_CREATE, UPDATES
 from egress.calls.pull_requests.lookups import at
 from egress.calls.pull_requests.rest import NAME
 from egress.calls.pull_requests.site import Site, check_existing, check_head, not_allowed, rule_for

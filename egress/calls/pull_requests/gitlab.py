@@ -102,6 +102,8 @@ class GitlabCall(RestCall):
                 f"a line of the description that begins with {quoted(action)}, since GitLab may "
                 "obey it as a quick action. Put it in backticks, or after other text"
             )
+        if given.get("state_event") not in (None, "close", "reopen"):
+            raise not_allowed("a `state_event` other than close or reopen")
         removes = given.get("remove_source_branch") not in (None, False, "false")
         if removes and not listing.may("delete", BRANCHES + head):
             message = f"remove_source_branch would delete {head} in {listing.url}"

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from egress.calls.pull_requests.api_call import ApiCall
-from egress.calls.pull_requests.branch_writes import WRITE_TO_A_BRANCH
+from egress.calls.pull_requests.branch_writes import CREATE, WRITE_TO_A_BRANCH
 from egress.calls.pull_requests.gitea import GiteaCall
 from egress.calls.pull_requests.github import GithubCall, graphql_path
-from egress.calls.pull_requests.github_fields import CREATE, UPDATES
+from egress.calls.pull_requests.github_fields import UPDATES
 from egress.calls.pull_requests.gitlab import GitlabCall
 from egress.calls.pull_requests.logins import client_logins
 from egress.calls.pull_requests.lookups import looked_up_for

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from egress.authoring.check import policy_risks
 from egress.authoring.explain import explain
 from egress.calls.pull_requests.logins import PLACEHOLDER
 from egress.errors import EgressError
@@ -105,3 +106,9 @@ def test_a_rules_refusal_of_a_pull_request_offers_the_key(forges):
     policy = policy_of(entry(pull_requests=False), allow=[ENDPOINT | {"graphql": {}}])
     fix = forges.ask(policy, "POST", GRAPHQL, create()).decision.fix
     assert yaml.safe_load(fix) == {"git": [entry()]}
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("createPullRequest", 1), ("addComment", 0)])
+def test_check_warns_of_a_rule_that_opens_any_pull_request(name, warnings):
+    policy = policy_of(entry(), allow=[ENDPOINT | {"graphql": {"mutations": [name]}}])
+    assert sum("from any branch" in each.message for each in policy_risks(policy)) == warnings

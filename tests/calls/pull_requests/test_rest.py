@@ -285,3 +285,8 @@ def test_a_heads_repository_may_be_given_by_its_name_alone(forges, name, reason)
     pull = {"head": {"ref": "agent/x", "repo": {"full_name": name}}}
     forges.routes["/repos/*"] = lambda _: json_reply(pull)
     assert forges.ask(POLICY, "PATCH", f"{GITHUB}/3", {"title": "U"}).reason == reason
+
+
+@pytest.mark.parametrize(("event", "reason"), [("close", None), ("merge", NOT_ALLOWED)])
+def test_a_merge_requests_state_may_only_be_closed_or_reopened(forges, event, reason):
+    assert forges.ask(POLICY, "PUT", f"{GITLAB}/3", {"state_event": event}).reason == reason
