@@ -61,6 +61,7 @@ def test_a_new_line_of_each_event_fits_the_schema():
     run = Recording(start={"addons": (ADDON,)}).everything_in("text.test")
     run.log.write("connection", id=9, decision="allow", protocol="tls", unused=True)
     run.log.write("finding", id=9, findings=[found()])
+    run.log.write("credential", name="SHOP_TOKEN", action="minted")
     run.log.write("call", id=9, call={"api": "openai", "model": "gpt-5"})
     run.log.write("usage", id=9, usage=Usage(10, 2, 0.5, model="gpt-5"))
     run.log.tick()
