@@ -1,6 +1,7 @@
 """The most that a call can use, and what it is likely to, as far as its request shows."""
 
 import re
+from itertools import groupby
 from typing import Any
 
 import re2
@@ -54,7 +55,8 @@ _FILES = re2.compile(
     rb'|computer_screenshot)|"(?:inline|file)_?[dD]ata"\s*:\s*\{'
     rb"|\\u00[4-7]"  # A letter that is escaped could hide any of those.
 )
-_BASE64 = re2.compile(rb"[A-Za-z0-9+/]{256,}")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{100}")
+_BETWEEN_SAMPLES = 2048
 _STORED = ("conversation", "cachedContent", "cached_content", "container", "thread", "agent")
 _FUNCTION_KEYS = frozenset(
     {"name", "function", "custom", "functionDeclarations", "function_declarations"}
@@ -138,8 +140,11 @@ def _usual_path(api: ModelApi, body: object) -> str | None:
 
 
 def _likely_input(data: bytes, has_files: bool) -> int:
-    files = [found.end() - found.start() for found in _BASE64.finditer(data)] if has_files else []
-    return likely_tokens(len(data) - sum(files)) + sum(min(n, LIKELY_FILE) for n in files)
+    """Files are found by samples, since reading every byte would slow each request for a guess."""
+    places = range(0, len(data) if has_files else 0, _BETWEEN_SAMPLES)
+    runs = groupby(places, lambda at: bool(_BASE64.match(data, at)))
+    files = [len(list(run)) * _BETWEEN_SAMPLES for is_file, run in runs if is_file]
+    return likely_tokens(max(len(data) - sum(files), 0)) + LIKELY_FILE * len(files)
 
 
 def _of_call(

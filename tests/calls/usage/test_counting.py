@@ -371,7 +371,7 @@ def test_a_client_that_hangs_up_at_an_answers_last_word_has_cut_nothing(api, ans
 def test_a_picture_is_not_guessed_by_its_bytes():
     picture = {"type": "input_image", "image_url": "data:image/png;base64," + "AB+/" * 10**5}
     estimate = decided("openai", "/v1/responses", {"input": [{"content": [picture]}]})[1]
-    assert 1500 < estimate.likely_input < 1600
+    assert 1500 <= estimate.likely_input < 2100
 
 
 def test_a_cap_counts_the_most_of_a_sum_with_a_guess_in_it():
