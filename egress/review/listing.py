@@ -22,6 +22,8 @@ LONGEST_COMMAND = 2000
 """`--json` and the exports give all that was recorded."""
 
 _ALARMS = {"leak": "LEAK", DAMAGED.event: "DAMAGED"}
+_LABELS = _ALARMS | {"credential": "token"}
+"""The column holds eight characters."""
 _COLOURS = dict.fromkeys(_ALARMS, "red") | {
     "refused": "yellow",
     "cut": "yellow",
@@ -48,7 +50,7 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
         line += f"  ({entry.count:,} times)"
     if entry.again:
         line += "  (the same leak again)"
-    label = _ALARMS.get(verdict, verdict).ljust(8)
+    label = _LABELS.get(verdict, verdict).ljust(8)
     if colour and verdict in _COLOURS:
         label = click.style(label, fg=_COLOURS[verdict], bold=verdict in _ALARMS or None)
     head = f"{record.time[:19]}Z {record.run}" if with_run else f"{record.time[:19]}Z"
