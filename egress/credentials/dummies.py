@@ -111,6 +111,12 @@ def public_prefix(value: bytes) -> int:
     return likely.end() if likely and _is_random(text[likely.end() :]) else 0
 
 
+def documented_prefix(text: str) -> str:
+    """The part that tells a client what kind of credential it is, if the format is known."""
+    known = _KNOWN_PREFIX.match(text)
+    return known[0] if known else ""
+
+
 def _is_random(run: str) -> bool:
     """False for a passphrase, of which every word is secret."""
     if len(re.findall(r"\d+", run)) >= 4:

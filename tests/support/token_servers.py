@@ -15,6 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.routes import Reply
 
+INVALID_TOKEN = Reply("no", 401, {"www-authenticate": 'Bearer error="invalid_token"'})
+
 
 def as_json(content, status=200, headers=None):
     return Reply(
@@ -52,9 +54,7 @@ class Issuer:
         return is_valid
 
     def _me(self, request):
-        if self.accepts(request):
-            return Reply(bytes(request.body) or "you")
-        return Reply("no", 401, {"www-authenticate": 'Bearer error="invalid_token"'})
+        return Reply(bytes(request.body) or "you") if self.accepts(request) else INVALID_TOKEN
 
 
 class OauthServer(Issuer):

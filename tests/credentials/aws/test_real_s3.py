@@ -18,6 +18,7 @@ from tests.credentials.aws.signing import (
     variables,
 )
 from tests.support.daemons import running  # noqa: F401  It marks these tests as slow.
+from tests.support.named import removing_sandboxes
 from tests.with_and_without import servers
 
 DATA = Random(1).randbytes(200_000) + b"plain words\n" * 10_000
@@ -178,3 +179,23 @@ def test_a_sandbox_signs_without_ever_holding_the_key(run_sandboxed, portal, ser
     assert f"AWS_DEFAULT_REGION={REGION}" in seen
     assert server.secret not in seen
     assert server.key not in seen
+
+
+def test_the_dummies_that_a_named_sandbox_saved_sign_with_the_next_starts_key(
+    run_sandboxed, portal, server, s3, tmp_path
+):
+    portal.forward(server.port, server.port)
+    (work := tmp_path / "work").mkdir()
+    inside = policy(server, sandbox={"workspace": str(work)})
+    save = 'echo "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" > ~/saved'
+    use = f"""
+        test "$(cat ~/saved)" = "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" &&
+        curl -sS --fail-with-body --aws-sigv4 aws:amz:{REGION}:s3 --user "$(cat ~/saved)" \
+            -X PUT -d again {server.url}/files/named
+    """
+    with removing_sandboxes():
+        for script, secret in ((save, secrets.token_hex(20)), (use, server.secret)):
+            env = variables(Credentials(server.key, secret))
+            run = run_sandboxed(inside, "sh", "-c", script, env=env, flags=["--name", "cloud"])
+            assert run.status == 0, run.stdout + run.stderr
+    assert stored(s3, "named") == b"again"

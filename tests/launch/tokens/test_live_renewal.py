@@ -15,7 +15,14 @@ from egress.audit.folder import tokens_directory
 from tests.support.cli import EGRESS, egress, environment, write_policy
 from tests.support.git_server import GitServer
 from tests.support.routes import Reply
-from tests.support.token_servers import GithubApi, OauthServer, app_key, as_json, as_pem
+from tests.support.token_servers import (
+    INVALID_TOKEN,
+    GithubApi,
+    OauthServer,
+    app_key,
+    as_json,
+    as_pem,
+)
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -71,7 +78,7 @@ def test_no_request_fails_though_each_token_ends_the_one_before(proxy, origin):
     assert first["seq"] < running.records("request")[0]["seq"]
     assert len(later) >= 5
     assert {each["action"] for each in later} == {"renewed"}
-    assert "SHOP renewed" in egress("log", running.folder).stdout
+    assert "Z token    SHOP renewed" in egress("log", running.folder).stdout
     assert egress("verify", running.folder).status == 0
 
 
@@ -165,28 +172,23 @@ def test_a_token_that_a_host_refuses_is_renewed_and_the_request_sent_again(proxy
     assert len(server.tokens) == 4
 
 
-def test_a_write_that_ends_in_a_bare_401_is_carried_out_once(proxy, origin):
+def test_a_write_that_ends_in_a_bare_401_or_a_token_in_a_field_is_not_sent_twice(proxy, origin):
     server = OauthServer(origin)
-    running = proxy(server.policy(), env=server.env)
+    policy = server.policy()
+    policy["credentials"]["FIELD"] = server.binding(**{"in": ["field:token"]})
+    running = proxy(policy, env=server.env)
     origin.routes["/pay"] = lambda asked: Reply(f"paid: {server.accepts(asked)}", 401)
     answer = running.request("POST", origin.url("api.test", "/pay"), bearer(running), "10")
     assert (answer.status, answer.text) == (401, "paid: True")
     assert me(running, server).status == 200
-    assert server.accepted == server.tokens
+    assert server.accepted == server.tokens[0::2]
 
-
-def test_a_token_in_a_field_is_the_current_one_and_is_not_sent_twice(proxy, origin):
-    server = OauthServer(origin)
-    running = proxy(server.policy(**{"in": ["field:token"]}), env=server.env)
-    origin.routes["/form"] = lambda request: Reply("", 200 if server.tokens[1:] else 401)
+    origin.routes["/form"] = lambda _: Reply("") if server.tokens[3:] else INVALID_TOKEN
+    url, body = origin.url("api.test", "/form"), f"token={running.dummy('FIELD')}"
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
-    for status in (401, 200):
-        body = f"token={running.dummy('SHOP')}"
-        assert (
-            running.request("POST", origin.url("api.test", "/form"), headers, body).status == status
-        )
+    assert [running.request("POST", url, headers, body).status for _ in range(2)] == [401, 200]
     sent = [request.body.decode() for request in origin.requests if request.path == "/form"]
-    assert sent == [f"token={token}" for token in server.tokens]
+    assert sent == [f"token={token}" for token in server.tokens[1::2]]
 
 
 def test_the_old_token_serves_while_the_server_fails_or_hangs(proxy, origin):
@@ -207,33 +209,33 @@ def test_the_old_token_serves_while_the_server_fails_or_hangs(proxy, origin):
     assert running.stderr.count("Egress keeps trying, and the last one stays in use until") == 1
 
 
-def test_an_expired_token_is_not_sent_and_the_workload_is_told_why(proxy, origin):
+def test_an_expired_token_is_not_sent_and_a_request_waits_or_is_told_why(proxy, origin):
     server = OauthServer(origin, lifetime=1)
     running = proxy(server.policy(), env=server.env)
-    server.secret = "changed"
-    running.wait_for_record("credential", action="failed")
-    wait_for(lambda: time.time() > max(server.valid_until.values()) + 0.5)
-    assert running.request("GET", origin.url("api.test", "/me")).text == "no"
-    answer = me(running, server)
-    assert answer.status == 502
-    assert "the token of SHOP has expired" in answer.text
-    assert "401 invalid_client" in answer.text
-    assert (server.accepted, server.refused) == ([], [""])
 
+    def wait_for_expiry():
+        wait_for(lambda: time.time() > max(server.valid_until.values()) + 0.5)
 
-def test_a_request_waits_for_a_host_that_slept_through_the_expiry(proxy, origin):
-    server = OauthServer(origin, lifetime=1)
-    running = proxy(server.policy(), env=server.env)
-    os.kill(running.process.pid, signal.SIGSTOP)
+    os.kill(running.process.pid, signal.SIGSTOP)  # As when a laptop sleeps.
     with ThreadPoolExecutor(1) as pool:
         try:
-            wait_for(lambda: time.time() > max(server.valid_until.values()) + 0.5)
+            wait_for_expiry()
             waiting = pool.submit(me, running, server)
             assert running.request("GET", origin.url("api.test", "/me")).text == "no"
         finally:
             os.kill(running.process.pid, signal.SIGCONT)
         assert waiting.result().status == 200
     assert server.refused == [""]
+
+    server.secret = "changed"
+    running.wait_for_record("credential", action="failed")
+    wait_for_expiry()
+    assert running.request("GET", origin.url("api.test", "/me")).text == "no"
+    answer = me(running, server)
+    assert answer.status == 502
+    assert "the token of SHOP has expired" in answer.text
+    assert "401 invalid_client" in answer.text
+    assert (len(server.accepted), server.refused) == (1, ["", ""])
 
 
 @pytest.fixture

@@ -90,6 +90,22 @@ def test_a_secret_that_is_to_go_by_basic_never_goes_in_the_body(start, server):
     assert len(server.forms) == 1
 
 
+def test_a_dummy_lasts_across_starts_while_its_tokens_are_of_one_kind(start, server):
+    (started,) = start(server.policy(), server.env).providers
+
+    def dummy(token, earlier):
+        return started.dummies({"SHOP": Secret(token.encode())}, earlier)
+
+    def signed_by(key):
+        parts = (json.dumps(each).encode() for each in ({"kid": key}, {"sub": server.tokens[0]}))
+        return ".".join(base64.urlsafe_b64encode(each).decode().rstrip("=") for each in parts) + "."
+
+    first = dummy(signed_by("first"), {})
+    assert dummy(signed_by("second"), first) == first
+    assert dummy(f"ab-{server.tokens[0]}", first) == first
+    assert dummy(f"ghs_{server.tokens[0]}", first)["SHOP"].startswith("ghs_")
+
+
 def test_it_starts_inside_a_running_event_loop(start, server):
     async def inside():
         return start(server.policy(), server.env)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import Future
 
+from egress.credentials.dummies import documented_prefix
 from egress.credentials.secret import Secret
 from egress.launch.kinds.provider import Moment, Provider, Secrets
 from egress.launch.kinds.tokens.answers import TokenError
@@ -40,6 +41,13 @@ class TokenProvider(Provider, ABC):
                     raise
                 time.sleep(max(pause, error.retry_after))
         return self._next()
+
+    def dummies(self, secrets: Mapping[str, Secret], earlier: Mapping[str, str]) -> dict[str, str]:
+        """Each start has a new token. A JWT's new header, or a chance prefix, is no new kind."""
+        name, made = self.binding.name, super().dummies(secrets, {})
+        if name in earlier and documented_prefix(earlier[name]) == documented_prefix(made[name]):
+            return {name: earlier[name]}
+        return made
 
     def renew(self, stop: threading.Event) -> Secrets:
         return self._next()
