@@ -8,17 +8,15 @@ from msgspec import structs
 
 from egress.gateway import replies
 from egress.gateway.attempt import Attempt, State
+from egress.gateway.authorising import Authorisation
 from egress.gateway.calls import Calls
 from egress.gateway.grants import Grants
 from egress.gateway.own_client import OwnClient
-from egress.gateway.renewals import TokenUse
 from egress.gateway.request_body import RequestBody
 from egress.gateway.run_state import RunState, as_refusal
-from egress.gateway.sign_in import SignIn
 from egress.gateway.transfer import Transfer, upstream_headers
 from egress.gateway.wire import ClientGone, ClientStream, Dropped, Target, UpstreamFailure
 from egress.policy.decision import Decision, Reason, Refused, refuse
-from egress.policy.headers import replaced
 from egress.policy.normalise import normalise
 from egress.policy.overrides import methods_and_paths
 from egress.policy.parts import OwnRequest, Reply
@@ -28,9 +26,6 @@ from egress.records import Finding, RequestRecord, Usage
 
 if TYPE_CHECKING:
     from egress.gateway.metering import Meter
-
-if TYPE_CHECKING:
-    from egress.gateway.aws_signing import AwsSigning
 
 MAX_LOOKUPS = 6
 """Index requests to decide on one file, so that one request cannot set off any number."""
@@ -79,19 +74,16 @@ class Exchange:
         )
         self._attempt = Attempt(run, self._asked)
         self._body = RequestBody(run, client, request, self._make_own_request)
-        self._aws = _aws_signing(run, self._body)
+        self._credentials = Authorisation(run, self._body)
         self._route = _NO_ROUTE
         self._calls: Calls | None = None
         """Only under a route that decides on the body."""
-        self._sign_in: SignIn | None = None
-        """Only at a minted credential's login endpoint."""
         self._let_through: list[Finding] = []
         self._transfer: Transfer | None = None
-        self._use: TokenUse | None = None
 
     async def _carry(self) -> None:
         """Every exit but the end is an exception, and `serve` lets nothing out after one."""
-        run, body = self._run, self._body
+        run, body, credentials = self._run, self._body, self._credentials
         if self._came_broken_off:
             raise ClientGone
         if not (body.waits_for_the_origin and _is_final_yes(self._decide())):
@@ -110,22 +102,22 @@ class Exchange:
         if self._calls:
             await self._calls.admit(run, request)
         request = route.outgoing(request)
-        if self._aws:
-            await self._aws.check(request)
+        if credentials.aws:
+            await credentials.aws.check(request)
         body.leaves_as(request)
         size = _head_size(request) + len(body.ready)
         run.admit(route.decision, size)
         target = await run.resolver.target(request.host, request.port, request.tls, route)
-        swapped, credentials = await self._swap_when_fresh(request)
+        swapped = await credentials.put_into(request, route)
         try:
-            await self._record_and_send(target, swapped, size, credentials)
+            await self._record_and_send(target, swapped, size)
         except Dropped as dropped:
             if not (body.repeatable and (dropped.unprocessed or _is_idempotent(request))):
                 raise
             self._begin_again(dropped, size)
-            if self._use and not self._use.in_bodies:
-                swapped, _ = await self._swap_when_fresh(request)
-            await self._record_and_send(target, swapped, size, credentials, is_repeat=True)
+            if credentials.may_be_stale:
+                swapped = await credentials.put_into(request, route)
+            await self._record_and_send(target, swapped, size, is_repeat=True)
 
     async def serve(self) -> UpstreamFailure | None:
         """Gives the far side's failure, if that is how it ended."""
@@ -162,8 +154,8 @@ class Exchange:
     async def _decide_on_body(self) -> None:
         route = self._route
         self._calls = None
-        if self._aws and route.decision.allowed:
-            await self._aws.hold()
+        if (aws := self._credentials.aws) and route.decision.allowed:
+            await aws.hold()
         if route.checks and route.decision.allowed:
             self._calls = Calls(route, self._make_own_request, self._grants.calls)
             await self._calls.decide(self._body)
@@ -210,37 +202,8 @@ class Exchange:
         client = OwnClient(own, self._client)
         return await Exchange(self._run, self._grants, client, "gateway").serve()
 
-    async def _swap_when_fresh(self, request: Request) -> tuple[Request, tuple[str, ...]]:
-        """Only the swap tells whether it holds a token that is being renewed."""
-        unswapped = self._body.ready
-        while True:
-            swapped, names = self._swap(request)
-            if not await self._run.renewals.had_to_wait(names):
-                break
-            self._body.ready = unswapped
-        if self._aws:
-            swapped, signed_with = await self._aws.sign(swapped)
-            names += signed_with
-        return swapped, names
-
-    def _swap(self, request: Request) -> tuple[Request, tuple[str, ...]]:
-        self._sign_in = SignIn.of(self._run, request, self._body.ready)
-        if self._sign_in:
-            request = self._sign_in.outgoing(request)
-        request, names = self._body.swap(request)
-        if (name := self._route.credential) and request.tls:
-            value = self._route.authorization(self._run.vault.secret(name).reveal())
-            headers = replaced(request.headers, b"Authorization", value)
-            request, names = structs.replace(request, headers=headers), tuple({*names, name})
-        return request, names
-
     async def _record_and_send(
-        self,
-        target: Target,
-        request: Request,
-        size: int,
-        credentials: tuple[str, ...],
-        is_repeat: bool = False,
+        self, target: Target, request: Request, size: int, is_repeat: bool = False
     ) -> None:
         run, attempt, client, route = self._run, self._attempt, self._client, self._route
         # The run may have stopped, or the rule gone, while this request waited.
@@ -251,10 +214,10 @@ class Exchange:
             run.use_up(self._route.decision)
             self._route = route
         self._let_through += self._body.take_findings()
-        attempt.decided(route.decision, self._let_through, target, credentials)
+        attempt.decided(route.decision, self._let_through, target, self._credentials.names)
         headers = self._body.framed(upstream_headers(run, request, is_read=bool(self._meter)))
         head = request.method.encode(), request.target.encode("latin-1"), headers
-        self._use = run.renewals.use(credentials, is_repeat)
+        self._credentials.begin_use(is_repeat)
         origin = await attempt.dial(lambda to: client.dial(to, *head, request.has_body), size)
         self._transfer = Transfer(
             run,
@@ -264,11 +227,8 @@ class Exchange:
             self._body,
             client,
             origin,
-            bool(credentials),
             self._calls,
-            self._sign_in,
-            self._use,
-            self._aws.incoming if self._aws else None,
+            self._credentials,
         )
         await self._transfer.both_ways()
 
@@ -383,8 +343,7 @@ class Exchange:
             self._run.record(structs.replace(event, id=self._attempt.id))
 
     def _abort_origin(self) -> None:
-        if self._use:
-            self._use.end()
+        self._credentials.end_use()
         if self._transfer:
             self._transfer.origin.abort()
 
@@ -393,14 +352,6 @@ class Exchange:
             self._client.abort()
         else:
             await replies.send(self._client, self.request, reply)
-
-
-def _aws_signing(run: RunState, body: RequestBody) -> "AwsSigning | None":
-    if not (run.vault.aws and run.vault.aws.guards(body.request)):
-        return None
-    from egress.gateway.aws_signing import AwsSigning  # Few runs need it.
-
-    return AwsSigning(run.vault.aws, body)
 
 
 def _is_final_yes(route: Route) -> bool:

@@ -7,13 +7,13 @@ from functools import partial
 
 from egress.credentials.scrubber import Scrubbing
 from egress.gateway.attempt import Attempt, State
+from egress.gateway.authorising import Authorisation
 from egress.gateway.calls import Calls
-from egress.gateway.renewals import TokenUse
 from egress.gateway.request_body import SMALL_BODY, RequestBody
 from egress.gateway.response_filter import DROPPED, ResponseFilter, ask_for_readable, scrub_headers
 from egress.gateway.run_state import RunState
 from egress.gateway.side_work import both
-from egress.gateway.sign_in import Read, SignIn
+from egress.gateway.sign_in import Read
 from egress.gateway.websocket import WebSocketRelay
 from egress.gateway.wire import ClientStream, OriginStream, Response, UpstreamFailure
 from egress.policy.headers import Headers, tokens, without
@@ -62,13 +62,8 @@ class Transfer:
     body: RequestBody
     client: ClientStream
     origin: OriginStream
-    swapped: bool
-    """The request holds a real credential, which the answer may echo."""
     calls: Calls | None
-    sign_in: SignIn | None
-    use: TokenUse | None
-    signed_echoes: Incoming | None
-    """Takes what the gateway signed the request with out of the answer."""
+    credentials: Authorisation
 
     def __post_init__(self) -> None:
         self._scrubbing = self._to_scrub()
@@ -138,16 +133,17 @@ class Transfer:
     async def _receive(self) -> bool:
         run, origin, request = self.run, self.origin, self.request
         response = await self._final_head()
-        if self.use:
-            await self.use.answered(request, response, lambda: self.body.repeatable)
+        if use := self.credentials.use:
+            await use.answered(request, response, lambda: self.body.repeatable)
         self.body.release()
         if response.status == 101 and not request.websocket:
             raise UpstreamFailure("the origin switched protocols unasked")
         read: Read = self._meter.reading(response, origin.read) if self._meter else origin.read
-        if self.sign_in:
-            response, read = await self.sign_in.answer(self.attempt, response, read)
+        if sign_in := self.credentials.sign_in:
+            response, read = await sign_in.answer(self.attempt, response, read)
             self._scrubbing = self._to_scrub()
-        answer = ResponseFilter(self._scrubbing, self._incoming, response, self.swapped)
+        may_echo = bool(self.credentials.names)
+        answer = ResponseFilter(self._scrubbing, self._incoming, response, may_echo)
         transcript = run.inspector.listen(request, response.headers)
         if response.status == 101:
             await self._deliver(answer, b"")
@@ -164,8 +160,8 @@ class Transfer:
             self.route.incoming,
             *(check.incoming for check in self.route.checks),
         ]
-        if self.signed_echoes:
-            readers.append(self.signed_echoes)
+        if aws := self.credentials.aws:
+            readers.append(aws.incoming)
         return through_all(readers, status, headers)
 
     async def _deliver(self, answer: ResponseFilter, part: bytes) -> None:
