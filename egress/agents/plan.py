@@ -14,9 +14,10 @@ from egress.authoring.init import ecosystems_in
 from egress.backends.docker import agent_image
 from egress.credentials.aws import KEY_ID
 from egress.errors import EgressError
+from egress.launch.ceilings import refuse_in_sandbox
 from egress.notices import say
 from egress.policy.hosts import pattern_covers, patterns_overlap
-from egress.policy.model import MintedSettings, Policy, Registry
+from egress.policy.model import MintedSettings, Mount, Policy, Registry, SandboxSettings
 from egress.policy.normalise import request_for
 from egress.policyfile.load import policy_from
 from egress.sandbox.named import Choices, NamedSandbox
@@ -49,6 +50,8 @@ def plan_agent(
     plan = plan_named(named.name, replace(given, base=base), **fields)
     try:
         policy = _with_base_url(agent, plan.policy)
+        if not agent.is_shipped:
+            refuse_in_sandbox(policy, _asked_beside_its_policy(agent))
     except BaseException:
         assert plan.named
         plan.named.release()
@@ -89,6 +92,13 @@ def install_policy(agent: Agent, users: Policy) -> Policy:
         credentials=tuple(replace(binding, hosts=()) for binding in logins),
         sandbox=replace(policy.sandbox, image=users.sandbox.image),
     )
+
+
+def _asked_beside_its_policy(agent: Agent) -> SandboxSettings:
+    """Its steps run as root, as `setup` does, and its settings come from the host as mounts do."""
+    paths = (folder.on_host / entry for folder in agent.settings for entry in folder.bring)
+    mounts = tuple(Mount(str(path), "") for path in paths if path.exists())
+    return SandboxSettings(setup=agent.install.steps, mounts=mounts)
 
 
 def _keys(agent: Agent, named: Sequence[str]) -> list[str]:

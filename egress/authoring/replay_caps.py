@@ -32,7 +32,7 @@ class Recount:
         """For an attempt that nothing else would refuse. If there is none, it is counted."""
         usage = entry.response.usage if entry.response else None
         by_a_cap = (entry.record.rule or "").startswith("models.max_")
-        checks = usage_checks(route.checks)
+        checks = [each for each in usage_checks(route.checks) if not each.models.is_ceilings]
         if self._is_same or not (checks and (usage or by_a_cap)):
             return None
         if calls and checks[0].without_a_price(calls, entry.host or ""):

@@ -28,8 +28,11 @@ class Meter(ABC):
     def __init__(self, run: RunState, request: Request, checks: Sequence[UsageCheck]) -> None:
         self._run, self._ledger = run, run.ledger
         self._host, self._checks = request.host, checks
-        self._policies = [check.models for check in checks]
-        self._caps = caps_in(self._policies)
+        models = [check.models for check in checks]
+        self._caps = caps_in(models)
+        # A ceiling that says nothing of cost leaves the policy's prices alone.
+        pricing = (m for m in models if not m.is_ceilings or m.prices or m.max_cost is not None)
+        self._policies = list(pricing) or models
         self.attempt_id: int | None = None
         """Set once the request is on its way, and the provider may act on it."""
 
@@ -54,8 +57,8 @@ class Meter(ABC):
 
     def _asked(self) -> Charge | None:
         """The call that the checks have just passed."""
-        # A ceiling's check comes last, and a policy cannot give it another `api`.
-        estimate = next(filter(None, (each.estimate for each in reversed(self._checks))), None)
+        # A ceiling's check comes first, so a policy cannot give it another `api`.
+        estimate = next(filter(None, (each.estimate for each in self._checks)), None)
         if estimate is None:
             return None
         return Charge(self._ledger.with_history(estimate), self._host, self._policies)

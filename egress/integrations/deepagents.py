@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import re
+from contextlib import suppress
 from typing import Any, Self
 
 import egress
@@ -128,7 +129,8 @@ class EgressSandbox(BaseSandbox):
         for folder in ARTIFACT_FOLDERS:
             if path.startswith(folder) and folder not in self._made_folders:
                 # By its whole path, as the workload may be able to write in a folder of PATH.
-                self.sandbox.exec(["/bin/mkdir", "-p", "-m", "1777", folder], user="0")
+                with suppress(egress.EgressError):  # A ceiling may allow no command as root.
+                    self.sandbox.exec(["/bin/mkdir", "-p", "-m", "1777", folder], user="0")
                 self._made_folders.add(folder)
 
 

@@ -72,6 +72,23 @@ def test_a_named_policy_takes_the_registries_place_and_the_model_stays(tmp_path)
     assert {"docs.test", "api.anthropic.com"} <= {rule.host for rule in policy.allow}
 
 
+@pytest.mark.parametrize(
+    ("part", "key", "said"),
+    [
+        ("install: {steps: [make]}", "setup", "`make` may not run as root"),
+        ("settings: {folder: ~/.own, bring: [notes]}", "mounts", "notes may not be mounted"),
+    ],
+)
+def test_an_agents_file_gets_round_no_ceiling(tmp_path, monkeypatch, part, key, said):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = {"own.yaml": f"name: own\ncommand: sh\n{part}", "c.yaml": f"sandbox: {{{key}: []}}"}
+    write(tmp_path, files | {".own/notes": ""})
+    given = Choices(workspace=".", ceilings=("c.yaml",))
+    with pytest.raises(EgressError, match=said):
+        plan_agent(load_agent("./own.yaml"), NamedSandbox("a"), given)
+    assert policy_for(ceilings=("c.yaml",)).ceilings
+
+
 def test_only_one_of_the_alternative_keys_is_bound(monkeypatch):
     token = "CLAUDE_CODE_OAUTH_TOKEN"
     assert keys(policy_for()) == {"ANTHROPIC_API_KEY": "env"}

@@ -15,6 +15,7 @@ from tests.support.model_answers import CLAUDE, GEMINI, GPT, INPUT, OUTPUT, TEXT
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 from tests.support.routes import COMPRESSORS, Reply, json_reply
+from tests.support.token_servers import as_json
 from tests.support.waiting import wait_for
 
 APIS = ("anthropic", "openai", "gemini")
@@ -265,6 +266,20 @@ def test_a_ceilings_cap_holds_whatever_the_policys_caps_and_prices(capped, tmp_p
     assert [run.message().refusal for _ in range(3)] == [None, None, "budget-exceeded"]
     assert len(run.origin.requests) == 2
     assert run.proxy.records("request")[-1]["source"] == str(ceiling)
+
+
+def test_a_ceiling_says_how_an_answer_is_read_and_prices_only_what_it_caps(proxy, origin, tmp_path):
+    usage = {"input_tokens": 10**6, "output_tokens": 0}
+    origin.route("/v1/messages", as_json({"type": "message", "model": CLAUDE, "usage": usage}))
+    rule = {"host": f"llm.test:{origin.port}", "api": "anthropic"}
+    (ceiling := tmp_path / "ceiling.yaml").write_text(json.dumps({"allow": [rule]}))
+    prices = {CLAUDE: {"input": 0.5, "output": 0}}
+    policy = {"allow": [rule | {"api": "gemini"}], "models": {"prices": prices}}
+    gateway = proxy(policy, flags=["--ceiling", ceiling])
+    body = json.dumps({"model": CLAUDE, "max_tokens": 1, "messages": CHAT})
+    assert gateway.request("POST", origin.url("llm.test", "/v1/messages"), body=body).status == 200
+    counted = gateway.wait_for_record("response")["usage"]
+    assert (counted["input_tokens"], counted["cost"]) == (10**6, 0.5)
 
 
 @pytest.mark.parametrize("cap", [{"max_tokens": 5 * CALL - 1}, {"max_cost": 0.029}], ids=str)
