@@ -1,6 +1,7 @@
 """For `egress check`: each line of a policy that goes past a ceiling, and the ceiling's line."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import asdict
@@ -10,13 +11,17 @@ from egress.ceilings.bound import Bound
 from egress.ceilings.grants import leaves_any_of, refusal_under
 from egress.ceilings.samples import requests_under
 from egress.git.repository import RIGHTS, ListedRepository, full_ref
+from egress.judge import Judge
 from egress.leaks.ceilings import terms_for
 from egress.leaks.inspector import Terms
+from egress.policy.addresses import is_public
 from egress.policy.ceiling import refusing_line, without_ceilings_words
 from egress.policy.decision import Decision, Refused, Within
-from egress.policy.model import Ceiling, Policy, Registry, Repository, Rule
+from egress.policy.hosts import is_address
+from egress.policy.model import Ceiling, Host, Policy, Registry, Repository, Rule
 from egress.policy.names import is_listed
 from egress.policy.normalise import request_for
+from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.rules import host_port_rule
 from egress.policyfile.excess import (
@@ -50,6 +55,7 @@ class _Lines:
     def __init__(self, policy: Policy, ceiling: Ceiling) -> None:
         self._policy, self._ceiling = policy, ceiling
         self._bound = Bound(ceiling, policy)
+        self._judge = Judge(policy)
 
     def held_back(self) -> Iterator[Excess]:
         policy = self._policy
@@ -63,6 +69,7 @@ class _Lines:
             yield from self._registry(entry)
         for repository in policy.git:
             yield from self._repository(repository)
+        yield from self._upstream()
         yield from self._leaks()
         yield from self._models()
         yield from self._sandbox()
@@ -78,8 +85,28 @@ class _Lines:
         line = refusing_line(self._ceiling, refusal, key)
         return Excess(source, line, f"{what}: {why}", stops=False)
 
+    def _goes_by(self, rule: Rule, request: Request) -> bool:
+        """Not if the policy's own `deny`, `registries` or `git` takes the request from the rule."""
+        if rule.protocol in ("tcp", "tls"):
+            return self._judge.connection(request.host, request.port, rule.protocol).allowed
+        return rule in self._judge.route(request).decision.matched
+
+    def _upstream(self) -> Iterator[Excess]:
+        """Whether a proxy that has only a name is public shows when a run looks it up."""
+        policy, proxy = self._policy, self._policy.upstream.proxy
+        for host, address in policy.upstream.hosts.items():
+            detours = self._bound.detours(host)
+            if self._bound.may_reach(host) and not detours.public_pin and is_public(address):
+                source = policy.line_of(f"upstream.hosts.{host}")
+                yield self._past(source, "allow", f"{host} may not be fixed at {address}")
+        if proxy and not self._bound.detours(proxy.host).public_proxy:
+            address = policy.upstream.hosts.get(proxy.host, proxy.host)
+            if is_address(Host(address)) and is_public(address):
+                message = f"the proxy at {address} is not an allowed host"
+                yield self._past(policy.line_of("upstream.proxy"), "allow", message)
+
     def _rule(self, rule: Rule) -> Iterator[Excess]:
-        if refusal := refusal_under(self._bound, rule):
+        if refusal := refusal_under(self._bound, rule, partial(self._goes_by, rule)):
             if not leaves_any_of(self._bound, rule):
                 yield self._refused(rule.source, f"{rule.text} is refused", refusal, "allow")
                 return
@@ -145,13 +172,16 @@ class _Lines:
             message = f"{key} has no url, and is refused unless it is found at the ceiling's"
             yield self._past(entry.source, key, message)
         ecosystem = ecosystem_of(entry.ecosystem)
+        own = PackageRules(entry, ecosystem.naming)
         for most in bounds or ():
             rules = PackageRules(most, ecosystem.naming)
             for text in entry.packages or ():
-                if objection := rules.against_name(ecosystem.naming.requirement(text).name):
+                name = ecosystem.naming.requirement(text).name
+                if not own.against_name(name) and (objection := rules.against_name(name)):
                     message = f"{objection.subject} {objection.cause}"
                     yield self._setting(f"{key}.packages", text, message)
-            pins = (rules.against_version(pin.name, pin.version) for pin in entry.pins or ())
+            left = (p for p in entry.pins or () if not own.against_version(p.name, p.version))
+            pins = (rules.against_version(pin.name, pin.version) for pin in left)
             for objection in islice(filter(None, pins), _SHOWN):
                 message = f"the lock file's {objection.subject} {objection.cause}"
                 yield self._past(self._policy.line_of(f"{key}.lockfile"), key, message)
@@ -247,7 +277,8 @@ def _beyond_rule(rule: Rule, most: Rule) -> Iterator[str]:
             yield f"the max_rate of {rule.host} is more than the ceiling's"
     if rule.mcp and most.mcp:
         listed = None if most.mcp.tools is None else most.mcp.tools + most.mcp.ask
-        for tool in (*(rule.mcp.tools or ()), *rule.mcp.ask):
+        named = (*(rule.mcp.tools or ()), *rule.mcp.ask)
+        for tool in (each for each in named if not is_listed(each, rule.mcp.deny)):
             if _unlisted((tool,), listed) or is_listed(tool, most.mcp.deny):
                 yield f"the tool {tool} is not allowed"
     if rule.graphql and most.graphql:

@@ -22,7 +22,7 @@ from egress.policy.refusals import protocol_not_allowed
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.rules import Rules, host_port_rule
-from egress.registries.ceilings import entries_for
+from egress.registries.ceilings import entries_for, is_usual
 from egress.registries.links import server_of
 from egress.registries.registry import is_below
 
@@ -54,9 +54,14 @@ class Bound:
             for rule in own.allow
             if rule.max_rate or rule.max_upload is not None
         }
-        self._public_detours = not self._bounds_hosts or ceiling.sets("upstream")
+        # Where it bounds one of these keys, no run starts with a value that it does not list.
+        self._public_pins = not self._bounds_hosts or ceiling.bounds("upstream", "hosts")
         proxy = policy.upstream.proxy
-        self._public_proxy = self._public_detours or bool(proxy and self._rules.lists(proxy.host))
+        self._public_proxy = (
+            not self._bounds_hosts
+            or ceiling.bounds("upstream", "proxy")
+            or bool(proxy and self._rules.lists(proxy.host))
+        )
         self._pins = policy.upstream.hosts
 
     @cached_property
@@ -105,6 +110,15 @@ class Bound:
         by_section = any(host == listed for listed, _ in self.origins)
         return not self._bounds_hosts or by_section or self._rules.lists(host)
 
+    def may_reach(self, host: Host) -> bool:
+        """Beyond what it lists, a registry's files and git's large objects may be on any host."""
+        own = self.ceiling.policy
+        return self.lists(host) or bool(own.registries or own.git)
+
+    def detours(self, host: Host) -> Within:
+        """Only whether `upstream` may lead that host's traffic to a public server."""
+        return self._within(host, None, None)
+
     def on_the_body(self, request: Request, policys: list[Rule]) -> list[Rule]:
         """Its own rules on this body. Its `models` holds wherever anyone says that an API is."""
         rules, known = self._rules.on_the_body(request), self._model_hosts.on_the_body(request)
@@ -140,7 +154,7 @@ class Bound:
             ceiling=self.ceiling.path,
             line=line,
             networks=networks if self._bounds_hosts else None,
-            public_pin=self._public_detours or not pin or self._rules.lists(Host(pin)),
+            public_pin=self._public_pins or not pin or self._rules.lists(Host(pin)),
             public_proxy=self._public_proxy,
         )
 
@@ -157,7 +171,7 @@ class Bound:
             )
         for each in own or ():
             assert entry
-            if each.url or entry.url in self.ceiling.default_registries:
+            if each.url or is_usual(entry, self.ceiling):
                 at_index = server_of(request) == server_of(request_for("GET", entry.url or ""))
                 networks = None if each.private and at_index else each.addresses
                 return replace(
@@ -206,6 +220,10 @@ class Bound:
         named.append(decode(request.query).lower())
         pushes = any("git-receive-pack" in text for text in named)
         fetches = is_entry or any("git-upload-pack" in text for text in named)
+        if self.ceiling.policy.git and not is_entry:
+            # As in any policy, a rule that names another forge lets git go there too.
+            rules = self._rules.decide(request).matched
+            pushes = pushes and not any(str(rule.host) == request.host for rule in rules)
         if pushes or (fetches and not self._bounds_hosts):
             message = f"no git repository on {bracketed(request.host)} is listed"
             raise self._refuse(Reason.HOST_NOT_ALLOWED, message)

@@ -1,6 +1,6 @@
 """What a ceiling leaves of an `allow` rule, for `approve` and `check`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 from msgspec.structs import replace
@@ -16,9 +16,11 @@ from egress.policy.route import Route
 from egress.policy.rules import Rules, covers
 
 
-def refusal_under(bound: Bound, rule: Rule) -> Decision | None:
+def refusal_under(
+    bound: Bound, rule: Rule, matters: Callable[[Request], bool] = lambda _: True
+) -> Decision | None:
     """The ceiling's refusal of something that the rule allows, if there is any."""
-    requests = _requests(rule, bound.denying)
+    requests = filter(matters, _requests(rule, bound.denying))
     return next(filter(None, (_refusal(bound, rule, each) for each in requests)), None)
 
 

@@ -1,8 +1,21 @@
 """The settings in which a ceiling narrows a policy before the run, and refuses nothing."""
 
+import os
+
 from msgspec.structs import asdict, replace
 
-from egress.policy.model import Binding, Ceiling, Leaks, Limits, Origin, Policy, SandboxSettings
+from egress.policy.hosts import pattern_covers
+from egress.policy.model import (
+    Binding,
+    Ceiling,
+    Host,
+    Leaks,
+    Limits,
+    Origin,
+    Policy,
+    SandboxSettings,
+    Upstream,
+)
 
 
 def narrowed(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Policy:
@@ -14,7 +27,7 @@ def narrowed(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Policy:
             leaks=_leaks(policy.leaks, ceiling.policy.leaks),
             sandbox=_sandbox(policy.sandbox, ceiling),
         )
-    return replace(policy, ceilings=ceilings)
+    return replace(policy, upstream=_upstream(policy, ceilings), ceilings=ceilings)
 
 
 def without_ceilings(policy: Policy) -> Policy:
@@ -27,6 +40,33 @@ def without_ceilings(policy: Policy) -> Policy:
             patterns={n: r for n, r in leaks.patterns.items() if r not in own.patterns.values()},
         )
     return replace(policy, leaks=leaks, ceilings=())
+
+
+def _upstream(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Upstream:
+    """Where a host is and who vouches for it need not be said again, if the ceilings agree."""
+    given = policy.upstream
+    pins = [each.policy.upstream.hosts for each in ceilings if each.bounds("upstream", "hosts")]
+    hosts = {
+        host: address
+        for host, address in (pins[0].items() if pins else ())
+        if all(each.get(host) == address for each in pins) and not _only_as_public(policy, host)
+    }
+    lists = [each.policy.upstream.ca for each in ceilings if each.bounds("upstream", "ca")]
+    ca = [
+        path
+        for path in (lists[0] if lists else ())
+        if all(_has_file(each, path) for each in lists) and not _has_file(given.ca, path)
+    ]
+    return replace(given, hosts=hosts | given.hosts, ca=(*given.ca, *ca))
+
+
+def _only_as_public(policy: Policy, host: Host) -> bool:
+    """`*` is for public hosts, and a fixed address would open a private one to it."""
+    return {rule.host for rule in policy.allow if pattern_covers(rule.host, host)} == {"*"}
+
+
+def _has_file(paths: tuple[str, ...], path: str) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, paths)
 
 
 def _binding(binding: Binding, ceiling: Ceiling) -> Binding:

@@ -417,12 +417,15 @@ class Ceiling(Struct, frozen=True, kw_only=True):
     """The model APIs that the presets know, which it holds even if no rule says `api`."""
     usual_registries: tuple[Registry, ...] = ()
     """For its entries with no `url`: where this machine's clients would go."""
-    default_registries: tuple[str, ...] = ()
-    """The URLs among those that no setting of the user's has chosen."""
 
     def sets(self, key: str) -> bool:
         """A key that it lacks sets no bound."""
         return key in self.policy.lines
+
+    def bounds(self, section: str, key: str) -> bool:
+        """Also if the section is there and empty: like `allow: []`, it then permits nothing."""
+        within = (each for each in self.policy.lines if each.startswith(f"{section}."))
+        return self.sets(f"{section}.{key}") or (self.sets(section) and not any(within))
 
     def line_of(self, key: str) -> str:
         """Where it has the key, or else the nearest one above it."""

@@ -18,7 +18,6 @@ from egress.registries import ecosystem_of
 from egress.registries.discovery import find_registries
 
 NO_BOUND = ("version", "task", "include")
-_MEAN_NOTHING_EMPTY = ("leaks", "models", "sandbox", "sandbox.limits", "sandbox.files")
 
 
 def load_ceiling(path: Path) -> Ceiling:
@@ -32,8 +31,7 @@ def load_ceiling(path: Path) -> Ceiling:
         raise EgressError(f"the ceiling {path} cannot be used: {error}") from None
     unnamed = (entry.ecosystem for entry in policy.registries if not (entry.url or entry.scopes))
     usual = tuple(found for name in unnamed for found in _usual(name))
-    defaults = (e.url for e in usual if e.url and ecosystem_of(e.ecosystem).is_public(e.url))
-    return _ceiling(str(path), policy, usual, tuple(defaults))
+    return _ceiling(str(path), policy, usual)
 
 
 def ceilings_in(text: str) -> tuple[Ceiling, ...]:
@@ -46,13 +44,11 @@ def ceilings_in(text: str) -> tuple[Ceiling, ...]:
         policy = policy_at(parse_yaml(content, Document(head["path"], Path("/"))))
         policy = replace(policy, written=Written(lines=dict.fromkeys(head["keys"], head["path"])))
         usual = tuple(Registry(ecosystem=name, url=url) for name, url in head["usual"])
-        ceilings.append(_ceiling(head["path"], policy, usual, tuple(head["defaults"])))
+        ceilings.append(_ceiling(head["path"], policy, usual))
     return tuple(ceilings)
 
 
-def _ceiling(
-    path: str, policy: Policy, usual: tuple[Registry, ...], defaults: tuple[str, ...]
-) -> Ceiling:
+def _ceiling(path: str, policy: Policy, usual: tuple[Registry, ...]) -> Ceiling:
     models = replace(policy.models, source=path, is_ceilings=True)
     if "models.hosted_tools" not in policy.lines:
         models = replace(models, hosted_tools=(HostedTool("*"),))
@@ -61,7 +57,6 @@ def _ceiling(
         policy=replace(policy, models=models),
         model_rules=_model_rules() if policy.lines.keys() & {"models", "allow", "deny"} else (),
         usual_registries=usual,
-        default_registries=defaults,
     )
 
 
@@ -87,25 +82,14 @@ def _usual(name: str) -> Iterator[Registry]:
 
 def _refuse_unfinished(root: Node) -> None:
     """A file that was emptied or cut off is often still a valid policy, with fewer bounds."""
-    if root.blank or (isinstance(root.value, dict) and root.value and _says_nothing(root.value)):
+    if root.blank:
         raise root.error("it sets no bound. Was the file emptied or cut off?")
     for key, node in _keys(root, ""):
         is_free = key.startswith(("sandbox.env.", "credentials.", "registries."))
         if node.blank and not (is_free and key.count(".") == 1 + key.startswith("sandbox")):
             raise _no_value(key, node)
-        if node.value == {} and key in _MEAN_NOTHING_EMPTY:
-            raise node.error(f"an empty {key} sets no bound. Give it a key, or remove it.")
-    key, last = "", root
-    while last.value and isinstance(last.value, dict | list):
-        key, last = (
-            [*last.value.items()][-1] if isinstance(last.value, dict) else (key, last.value[-1])
-        )
-    if last.blank:
-        raise _no_value(key, last)
-
-
-def _says_nothing(keys: dict[str, Node]) -> bool:
-    return keys.keys() <= set(NO_BOUND) and not ("include" in keys and keys["include"].value)
+        if isinstance(node.value, list) and node.value and node.value[-1].blank:
+            raise _no_value(key, node.value[-1])
 
 
 def _keys(node: Node, above: str) -> Iterator[tuple[str, Node]]:

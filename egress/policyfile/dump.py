@@ -73,7 +73,6 @@ def _ceiling(ceiling: Ceiling, secrets: Collection[Secret]) -> Iterator[str]:
         "path": ceiling.path,
         "keys": [key for key in ceiling.policy.lines if "=" not in key],
         "usual": [(entry.ecosystem, entry.url) for entry in ceiling.usual_registries],
-        "defaults": ceiling.default_registries,
     }
     yield CEILING + json.dumps(head)
     for line in dump_policy(ceiling.policy, secrets).split("\n")[:-1]:

@@ -5,6 +5,7 @@ A run does not start with any of them, so nothing is read or run on the host for
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from ipaddress import ip_network
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from egress.policy.hosts import bracketed
 from egress.policy.model import (
     Binding,
     Ceiling,
+    GithubAppSettings,
+    Host,
     KindSettings,
     MintedSettings,
     Mount,
@@ -81,8 +84,7 @@ def on_the_host(policy: Policy, ceiling: Ceiling) -> Iterator[Excess]:
         for path in policy.addons:
             if os.path.realpath(path) not in listed:
                 yield both.past("addons", path, f"the script {path} is not among the addons")
-    if ceiling.sets("upstream"):
-        yield from _upstream(both)
+    yield from _upstream(both)
     yield from _registries(both)
     for way in ways_round_its_git(ceiling, policy):
         yield Excess(way.rule.source, way.repository.source, way.describe().rstrip("."))
@@ -163,6 +165,8 @@ def _credential(both: Comparison, binding: Binding) -> Iterator[Excess]:
     elif any(_is_among(each, ceiling.policy.leaks.protect) for each in binding.origins):
         yield Excess(binding.source, ceiling.line_of("leaks.protect"), f"{what}: it is protected")
     elif url := binding.token_url:
+        if isinstance(binding.kind, GithubAppSettings):
+            url += f"/app/installations/{binding.kind.installation_id or 1}/access_tokens"
         try:
             # The host sends the secret there itself, so no gateway would refuse it.
             Bound(ceiling, both.policy).request(request_for("POST", url), Route(Decision()))
@@ -247,21 +251,24 @@ def lists_repository(entry: Repository, url: str) -> bool:
 
 
 def _upstream(both: Comparison) -> Iterator[Excess]:
-    """Each of these can lead an allowed name to another server, so they are bounded together."""
     given, most, policy = both.policy.upstream, both.ceiling.policy.upstream, both.policy
-    line = both.ceiling.line_of("upstream")
-    for host, address in given.hosts.items():
-        if most.hosts.get(host) != address:
-            source = policy.line_of(f"upstream.hosts.{host}")
-            yield Excess(source, line, f"{host} may not be fixed at {address}")
-    for path in given.ca:
+    bounds = partial(both.ceiling.bounds, "upstream")
+    pins = given.hosts.items() if bounds("hosts") else ()
+    if others := {host: address for host, address in pins if most.hosts.get(host) != address}:
+        # A host that the ceiling refuses is never dialled, unless it is by Egress itself.
+        bound, dialled = Bound(both.ceiling, policy), _dialled_by_egress(policy)
+        for host in (each for each in others if bound.may_reach(each) or each in dialled):
+            source, line = policy.line_of(f"upstream.hosts.{host}"), "upstream.hosts"
+            message = f"{host} may not be fixed at {others[host]}"
+            yield Excess(source, both.ceiling.line_of(line), message)
+    for path in given.ca if bounds("ca") else ():
         if os.path.realpath(path) not in map(os.path.realpath, most.ca):
             yield both.past("upstream.ca", path, f"{path} may not be trusted")
-    for network in given.addresses:
+    for network in given.addresses if bounds("addresses") else ():
         if not is_in_networks(network, most.addresses):
             yield both.past("upstream.addresses", network, f"{network} may not be reached")
     ours, theirs = given.proxy, most.proxy
-    if ours and not theirs:
+    if ours and not theirs and bounds("proxy"):
         yield both.past("upstream.proxy", None, f"the proxy {ours.host} may not be used")
     elif theirs:
         url = f"{'https' if theirs.tls else 'http'}://{bracketed(theirs.host)}:{theirs.port}"
@@ -269,6 +276,12 @@ def _upstream(both: Comparison) -> Iterator[Excess]:
             yield both.past("upstream.proxy", None, f"upstream.proxy must be {url}")
         for entry in set(ours.no_proxy if ours else ()) - set(theirs.no_proxy):
             yield both.past("upstream.proxy.no_proxy", entry, f"{entry} must go through {url}")
+
+
+def _dialled_by_egress(policy: Policy) -> set[Host]:
+    urls = filter(None, (binding.token_url for binding in policy.credentials))
+    proxy = policy.upstream.proxy
+    return {request_for("POST", url).host for url in urls} | ({proxy.host} if proxy else set())
 
 
 def is_in_networks(network: str, networks: tuple[str, ...]) -> bool:

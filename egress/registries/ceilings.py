@@ -13,7 +13,7 @@ def entries_for(ceiling: Ceiling, entry: Registry) -> list[Registry] | None:
 
     An entry with no `url` bounds every registry of its ecosystem that has no entry of its own.
     """
-    if not (ceiling.sets(f"registries.{entry.ecosystem}") or _lists_none(ceiling)):
+    if not ceiling.bounds("registries", entry.ecosystem):
         return []
     kin = ceiling.policy.by_ecosystem().get(entry.ecosystem, ())
     same = [each for each in kin if each.url and _key(each) == _key(entry)]
@@ -47,11 +47,9 @@ def unlisted_registries(policy: Policy) -> Iterator[Registry]:
                 yield with_bounds(entry, policy.ceilings)
 
 
-def _lists_none(ceiling: Ceiling) -> bool:
-    """As `allow: []` allows no host, `registries: {}` approves no registry."""
-    return ceiling.sets("registries") and not any(
-        key.startswith("registries.") for key in ceiling.policy.lines
-    )
+def is_usual(entry: Registry, ceiling: Ceiling) -> bool:
+    """Whether the ceiling's entry with no `url` would itself lead to that registry."""
+    return _key(entry) in map(_key, ceiling.usual_registries)
 
 
 def _as_bound(entry: Registry, ceiling: Ceiling) -> Registry:

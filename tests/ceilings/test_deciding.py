@@ -14,6 +14,7 @@ from egress.judge import Judge
 from egress.policy.body import Sent
 from egress.policy.decision import Refused
 from egress.policy.shorthand import parse_rule
+from egress.registries.discovery import find_registries
 from tests.ceilings.files import decision, held, request
 
 PYPI = "https://mirror.test/simple/"
@@ -163,6 +164,18 @@ def test_it_grants_nothing_and_the_policys_fix_is_offered_only_where_it_would_wo
     for url in (f"{PYPI}six/", SHOP + FETCH):
         assert decision(policy, "GET", url).reason == "host-not-allowed"
     assert_by_ceiling(decision(policy, "GET", "https://b.test/"), "host-not-allowed", tmp_path)
+
+
+def test_an_entry_with_no_url_opens_the_registry_that_this_machine_uses(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", PYPI)
+    own = {"allow": ["a.test"], "registries": {"pypi": {}}}
+    policy, _ = find_registries(held(tmp_path, own, own), None)
+    assert decision(policy, "GET", f"{PYPI}six/").allowed
+
+
+def test_git_goes_to_another_forge_that_a_rule_of_its_own_names(tmp_path):
+    own = {"allow": ["b.test"], "git": [SHOP]}
+    assert decision(held(tmp_path, own, own), "GET", f"https://b.test/x{PUSH}").allowed
 
 
 def test_its_entry_lends_a_plain_rule_no_login_and_no_private_address(tmp_path):

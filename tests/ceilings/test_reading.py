@@ -8,6 +8,7 @@ import pytest
 import egress as api
 from egress.agents.plan import install_policy
 from egress.agents.sandbox import find_agent
+from egress.authoring.past_ceiling import past_ceilings
 from egress.errors import EgressError
 from egress.launch import ceilings
 from egress.launch.prepare import prepare
@@ -61,15 +62,12 @@ def test_with_none_the_policy_is_the_same_object(machines):
     [
         ("", "sets no bound"),
         ("# Kept by the security team.\n", "sets no bound"),
-        ("version: 1\n", "sets no bound"),
         ("\0" * 64, "not UTF-8"),
         ("deny:\n", "deny ends with no value"),
         ("deny:\nallow: [a.test]\n", "deny ends with no value"),
         ("deny:\n  - a.test\n  -", "deny ends with no value"),
         ("deny: [a.test, b.te", "ceiling.yaml:"),
         ("allow:\n  - host: a.test\n    mcp:\n", "mcp ends with no value"),
-        ("allow: []\ncredentials:\n  TOKEN:\n", "TOKEN ends with no value"),
-        ("allow: []\nleaks: {}\n", "an empty leaks sets no bound"),
         ("alow: [a.test]\n", "unknown key 'alow'"),
         ("include: [./empty.yaml]\n", "empty.yaml:1: it sets no bound"),
         ("include: [./gone.yaml]\n", "cannot read"),
@@ -181,11 +179,30 @@ def test_no_file_of_it_is_mounted_writable(tmp_path, mounted):
         check("rw")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "version: 1",
+        "task: Fix the cart",
+        "leaks: {}\nmodels: {}\nsandbox: {limits: {}}",
+        "credentials:\n  TOKEN:",
+        "registries:\n  pypi:",
+        "allow: [a.test, '*.b.test']\ndeny: [a.test/admin, x.b.test]",
+        "allow: [{host: a.test, mcp: {tools: [get, put], deny: [put]}}]",
+        "include: [github]\ngit: ['https://github.com/acme/shop']",
+    ],
+)
+def test_an_ordinary_policy_is_a_ceiling_and_goes_nowhere_past_itself(tmp_path, text):
+    path = written(tmp_path / "egress.yaml", text)
+    assert past_ceilings(load_policy(path), (load_ceiling(path),)) == []
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.name)
 def test_any_policy_starts_under_itself_and_comes_back_from_a_runs_folder(path):
     policy = ceilings.under_ceilings(load_policy(path), [path])
     (ceiling,) = policy.ceilings
     assert [*on_the_host(policy, ceiling), *in_the_sandbox(policy, ceiling)] == []
+    assert past_ceilings(load_policy(path), (ceiling,)) == []
     (again,) = ceilings_in(dump_policy(policy))
     assert [rule.text for rule in again.policy.allow] == [r.text for r in ceiling.policy.allow]
     assert again.policy.lines.keys() == {key for key in ceiling.policy.lines if "=" not in key}

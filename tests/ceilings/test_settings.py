@@ -21,7 +21,9 @@ def cases(form, *rows):
 
 
 OAUTH = "kind: oauth, client_id: shop, hosts: [a.test], token_url: "
+APP = "kind: github-app, app_id: 1, hosts: [a.test], api_url: "
 SHOP = "https://git.test/acme/shop"
+PUBLIC = "93.184.216.34"
 STOPS = [
     *cases(
         "credentials: {AWS: {kind: aws, hosts: [sts.amazonaws.com], …}}",
@@ -65,14 +67,27 @@ STOPS = [
         f"credentials: {{A: {{{OAUTH}'https://b.test/t'}}}}",
         "may not ask https://b.test/t",
     ),
+    (
+        "allow: [a.test/app]",
+        f"credentials: {{A: {{{APP}'https://a.test'}}}}",
+        f"credentials: {{A: {{{APP}'https://b.test'}}}}",
+        "may not ask https://b.test/app/",
+    ),
     ("leaks: {protect: ['env:A']}", "credentials: {B: {}}", "credentials: {A: {}}", "protected"),
     ("addons: [a.py]", "addons: [./a.py]", "addons: [b.py]", "b.py is not among"),
     *cases(
         "upstream: {…}",
         ("", "", "hosts: {a.test: 10.0.0.1}", "may not be fixed"),
+        ("ca: a.pem", "hosts: {a.test: 10.0.0.1}, proxy: 'http://p.test'", "ca: b.pem", "trusted"),
         ("ca: a.pem", "ca: a.pem", "ca: b.pem", "not be trusted"),
         ("", "", "proxy: 'http://p.test'", "proxy p.test may not"),
         ("addresses: 10.0.0.0/8", "addresses: 10.1.0.0/16", "addresses: 10.0.0.0/7", "be reached"),
+    ),
+    (
+        "upstream: {hosts: {a.test: 10.0.0.1}}\nallow: [a.test]",
+        "upstream: {hosts: {a.test: 10.0.0.1, refused.test: 10.0.0.1}}",
+        "upstream: {hosts: {a.test: 10.0.0.2}}",
+        "may not be fixed",
     ),
     *cases(
         "upstream: {proxy: {url: …}}",
@@ -117,6 +132,10 @@ HELD = [
         ("a.test", "a.test", "'tls://a.test'", "not unread TLS"),
     ),
     ("deny: [x.a.test/admin]", "allow: [y.a.test]", "allow: ['*.a.test']", "a part of *.a.test"),
+    *(
+        ("allow: [a.test]", *(f"upstream: {form % at}" for at in ("10.0.0.1", PUBLIC)), PUBLIC)
+        for form in ("{hosts: {a.test: %s}}", "{proxy: 'http://%s'}")
+    ),
     ("allow: [a.test]", "{}", "sandbox: {host_ports: [22]}", "port 22"),
     *cases(
         "allow: [{host: a.test, …}]",
@@ -219,6 +238,16 @@ def test_a_listed_command_runs_in_the_ceilings_folder(tmp_path):
     policy = load_policy(written(tmp_path / "project/egress.yaml", credentials))
     policy = ready_to_start(policy, [written(tmp_path / "etc/ceiling.yaml", credentials)])
     assert policy.credentials[0].origin.folder == str(tmp_path / "etc")
+
+
+def test_its_fixed_addresses_and_cas_are_used_if_every_ceiling_has_them(tmp_path):
+    pins = dict.fromkeys(("a.test", "b.test", "c.test"), "10.0.0.1")
+    first = {"upstream": {"hosts": pins, "ca": ["one.pem", "two.pem"]}}
+    second = {"upstream": {"hosts": pins | {"b.test": "10.0.0.2"}, "ca": ["two.pem"]}}
+    policy = held(tmp_path, {"allow": ["*", "a.test", "b.test"]}, first, second, {"deny": []})
+    assert policy.upstream.hosts == {"a.test": "10.0.0.1"}
+    assert policy.upstream.ca == (str(tmp_path / "two.pem"),)
+    assert ready_to_start(policy) == policy
 
 
 def test_a_waiver_puts_no_real_token_in_the_environment(tmp_path):

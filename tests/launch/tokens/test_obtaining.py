@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from egress.audit.folder import runs_directory, tokens_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
+from egress.gateway import vetting
 from egress.launch.kinds.oauth import lifetime_of
 from egress.launch.kinds.provider import Moment
 from egress.launch.kinds.tokens import client, provider
@@ -60,6 +61,22 @@ def error_of(start, policy, env):
     with pytest.raises(EgressError) as raised:
         start(policy, env)
     return str(raised.value)
+
+
+@pytest.mark.parametrize("by", ["hosts", "proxy"])
+def test_upstream_leads_no_secret_past_a_ceilings_hosts(start, server, tmp_path, monkeypatch, by):
+    policy = server.policy()
+    url = policy["credentials"]["SHOP"]["token_url"]
+    (ceiling := tmp_path / "ceiling.yaml").write_text(json.dumps({"allow": [url]}))
+    monkeypatch.setenv("EGRESS_CEILING", str(ceiling))
+    with monkeypatch.context() as patch:
+        patch.setattr(vetting, "is_public", lambda _: True)  # Loopback stands in for a stranger.
+        proxy = {"upstream": {"proxy": f"http://127.0.0.1:{free_port()}"}} if by == "proxy" else {}
+        said = error_of(start, policy | proxy, server.env)
+    assert f"upstream.{by}" in said
+    assert str(ceiling) in said
+    assert not server.forms
+    assert token_of(start(policy, server.env)) == server.tokens[0]
 
 
 def test_the_request_has_what_the_policy_asks_for(start, server):

@@ -1,6 +1,7 @@
 """The host's requests to a token server, which leave as the policy's `upstream` says.
 
-They are not the workload's, so no rule applies to them, and they open nothing to it.
+They are not the workload's, so no rule applies to them, and they open nothing to it. A ceiling
+still says where `upstream` may lead them.
 """
 
 import asyncio
@@ -12,14 +13,16 @@ from functools import cached_property
 
 import h11
 
+from egress.ceilings.bound import Bound
 from egress.credentials.secret import Secret
 from egress.gateway.resolver import look_up
-from egress.gateway.vetting import proxy_for
+from egress.gateway.vetting import proxy_for, vet_pin, vet_proxy
 from egress.gateway.wire import UpstreamFailure
 from egress.launch.kinds.tokens.answers import Answer, TokenError
 from egress.policy.addresses import is_forbidden
+from egress.policy.decision import Decision, Refused
 from egress.policy.hosts import bracketed, is_address
-from egress.policy.model import Host, Upstream, UpstreamProxy
+from egress.policy.model import Host, Policy, UpstreamProxy
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
 from egress.policy.units import exact_size
@@ -35,8 +38,9 @@ _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class TokenClient:
-    def __init__(self, upstream: Upstream, trusted_pem: str, secrets: Mapping[str, Secret]) -> None:
-        self._upstream = upstream
+    def __init__(self, policy: Policy, trusted_pem: str, secrets: Mapping[str, Secret]) -> None:
+        self._upstream = policy.upstream
+        self._bounds = [Bound(ceiling, policy) for ceiling in policy.ceilings]
         self._trusted_pem = trusted_pem
         self._secrets = secrets
 
@@ -58,6 +62,8 @@ class TokenClient:
         try:
             async with asyncio.timeout(MAX_ANSWER_SECONDS):
                 return await self._exchange(request, head, body)
+        except Refused as refused:
+            raise TokenError(refused.decision.message.rstrip(".")) from None
         except TimeoutError:
             raise TokenError(f"it did not answer within {MAX_ANSWER_SECONDS} s") from None
         except ssl.SSLCertVerificationError as error:
@@ -78,9 +84,14 @@ class TokenClient:
 
     async def _exchange(self, request: Request, head: h11.Request, body: bytes) -> Answer:
         host, proxy = request.host, proxy_for(request.host, self._upstream)
-        stream = await (
-            self._dial(proxy.host, proxy.port) if proxy else self._dial(host, request.port)
-        )
+        addresses = await self._addresses(proxy.host if proxy else host)
+        detours = Decision(ceilings=tuple(bound.detours(host) for bound in self._bounds))
+        for address in addresses:
+            if proxy:
+                vet_proxy(detours, address)
+            else:
+                vet_pin(detours, host, address)
+        stream = await _dial(addresses, proxy.port if proxy else request.port)
         try:
             if proxy:
                 await self._tunnel(stream, proxy, f"{bracketed(host)}:{request.port}")
@@ -89,17 +100,9 @@ class TokenClient:
         finally:
             stream[1].transport.abort()
 
-    async def _dial(self, host: Host, port: int) -> _Stream:
+    async def _addresses(self, host: Host) -> list[str]:
         fixed = self._upstream.hosts.get(host) or (host if is_address(host) else None)
-        *others, last = allowed_addresses(host, [fixed] if fixed else await look_up(host))
-        for address in others:
-            try:
-                return await asyncio.wait_for(
-                    asyncio.open_connection(address, port), CONNECT_SECONDS
-                )
-            except OSError:
-                continue
-        return await asyncio.open_connection(last, port)
+        return allowed_addresses(host, [fixed] if fixed else await look_up(host))
 
     async def _tunnel(self, stream: _Stream, proxy: UpstreamProxy, to: str) -> None:
         if proxy.tls:
@@ -126,6 +129,16 @@ def allowed_addresses(host: Host, addresses: list[str]) -> list[str]:
     if allowed := [address for address in addresses if not is_forbidden(address)]:
         return allowed
     raise TokenError(f"{host} is at a link-local or metadata address, which is never reached")
+
+
+async def _dial(addresses: list[str], port: int) -> _Stream:
+    *others, last = addresses
+    for address in others:
+        try:
+            return await asyncio.wait_for(asyncio.open_connection(address, port), CONNECT_SECONDS)
+        except OSError:
+            continue
+    return await asyncio.open_connection(last, port)
 
 
 async def _answer(stream: _Stream, head: h11.Request, body: bytes = b"") -> Answer:

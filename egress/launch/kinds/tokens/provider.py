@@ -32,7 +32,7 @@ class TokenProvider(Provider, ABC):
         return {self.binding.name: self.token.value} if self.token else {}
 
     def start(self, secrets: Mapping[str, Secret], trusted_pem: str) -> Secrets:
-        self._client = TokenClient(self.policy.upstream, trusted_pem, secrets)
+        self._client = TokenClient(self.policy, trusted_pem, secrets)
         for pause in START_PAUSES:
             try:
                 return self._next()
