@@ -26,11 +26,13 @@ def opening(policy: Policy, settings: UsersSettings, name: str, *, asks: bool) -
         if signs_in
         else "its files, packages and history"
     )
+    bounds = [from_home(ceiling.path) for ceiling in policy.ceilings]
     lines = {
         "reads": "; ".join(reads),
         "writes": "that copy and its own container"
         + (f", and on this machine {', '.join(writable)}" if writable else ", not your files"),
         "reaches": "; ".join(_reach(policy, asks)) or "nothing",
+        "ceiling": bounds and f"{_listed(bounds)}, which may allow less than that",
         "holds": dummies and f"only a dummy of {_listed(dummies)}",
         "serves": ", ".join(
             f"its port {each.port} at localhost:{each.host_port}" for each in given.publish
