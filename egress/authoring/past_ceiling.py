@@ -17,7 +17,7 @@ from egress.leaks.inspector import Terms
 from egress.policy.addresses import is_public
 from egress.policy.ceiling import refusing_line, without_ceilings_words
 from egress.policy.decision import Decision, Refused, Within
-from egress.policy.hosts import is_address
+from egress.policy.hosts import ANY, is_address
 from egress.policy.model import Ceiling, Host, Policy, Registry, Repository, Rule
 from egress.policy.names import is_listed
 from egress.policy.normalise import request_for
@@ -81,8 +81,8 @@ class _Lines:
         return Comparison(self._policy, self._ceiling).past(key, item, message, stops=False)
 
     def _refused(self, source: str, what: str, refusal: Decision, key: str) -> Excess:
-        why = without_ceilings_words(refusal)
         line = refusing_line(self._ceiling, refusal, key)
+        why = without_ceilings_words(refusal).replace(ANY, "*").replace(f" ({line})", "")
         return Excess(source, line, f"{what}: {why}", stops=False)
 
     def _goes_by(self, rule: Rule, request: Request) -> bool:

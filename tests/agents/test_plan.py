@@ -13,9 +13,11 @@ from egress.agents.settings import UsersSettings
 from egress.agents.start import command_for, files_for
 from egress.authoring.check import policy_risks
 from egress.backends.docker import agent_image
+from egress.ceilings.settings import narrowed
 from egress.errors import EgressError
 from egress.judge import Judge
 from egress.policy.normalise import request_for
+from egress.policyfile.ceiling import load_ceiling
 from egress.policyfile.load import policy_from
 from egress.sandbox.named import Choices, NamedSandbox
 from tests.agents.stage import new_key, write
@@ -141,6 +143,15 @@ def test_the_opening_lines_name_every_way_out(tmp_path):
         "this machine's port 5432; what you allow when asked"
     )
     assert lines["serves"] == "its port 3000 at localhost:8080"
+
+
+def test_the_opening_lines_name_a_ceiling(tmp_path):
+    (tmp_path / "c.yaml").write_text("allow: [a.test]")
+    policy = policy_from({"sandbox": {"workspace": "/src"}}, tmp_path)
+    bounded = narrowed(policy, (load_ceiling(tmp_path / "c.yaml"),))
+    lines = [opening(p, UsersSettings((), p, {}), "a", asks=False) for p in (policy, bounded)]
+    assert "ceiling" not in lines[0]
+    assert "c.yaml" in lines[1]["ceiling"]
 
 
 def test_with_no_policy_codex_can_send_little_to_anyone_but_its_maker(monkeypatch):

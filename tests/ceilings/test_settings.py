@@ -264,7 +264,7 @@ def test_check_and_explain_name_both_files(tmp_path):
     assert checked.status == 1
     (line,) = (each for each in checked.stdout.splitlines() if each.startswith("past the ceiling"))
     assert "egress.yaml:3: b.test is refused" in line
-    assert line.endswith(f"(ceiling {ceiling}:4).")
+    assert line.endswith(f"GET b.test/*/* is denied by the rule b.test (ceiling {ceiling}:4).")
 
     flags = ("--policy", "egress.yaml", "--ceiling", ceiling)
     passed = egress("explain", *flags, "https://a.test/", cwd=tmp_path)

@@ -158,3 +158,10 @@ def test_glob_gives_the_absolute_paths_of_files(backend, pattern, names):
 def test_write_overwrites(backend):
     assert [backend.write("/tmp/twice", text).error for text in ("first", "2nd")] == [None, None]
     assert backend.execute("cat /tmp/twice").output == "2nd"
+
+
+def test_under_a_ceiling_that_allows_no_root_a_write_fails_and_raises_nothing(uplink, tmp_path):
+    (tmp_path / "c.yaml").write_text("sandbox: {user: '1000:1000'}")
+    with egress.Sandbox(uplink=uplink, ceilings=[tmp_path / "c.yaml"]) as bounded:
+        (upload,) = EgressSandbox(bounded).upload_files([("/blobs/a", b"x")])
+    assert upload.error == "permission_denied"

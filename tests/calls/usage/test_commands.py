@@ -3,6 +3,9 @@
 import pytest
 
 from egress.authoring.replay import replay
+from egress.ceilings.settings import narrowed
+from egress.policyfile.ceiling import load_ceiling
+from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import load_policy
 from egress.records import Call, Usage
 from tests.audit.runs import Recording, egress
@@ -48,6 +51,17 @@ def test_replay_refuses_a_model_with_no_price(tmp_path):
     run.allowed("llm.test", "/v1", **POST, call=Call("openai", "corp"), response={"usage": usage})
     (change,) = replay(run.folder, load_policy(written(tmp_path, "{max_cost: 9}"))).changes
     assert (change.now, change.reason) == ("deny", "model-not-allowed")
+
+
+def test_a_ceilings_api_does_not_put_a_call_under_the_policys_caps(tmp_path):
+    (tmp_path / "c.yaml").write_text(RULES + "models: {max_tokens: 5M}")
+    had = narrowed(load_policy(written(tmp_path, "{}")), (load_ceiling(tmp_path / "c.yaml"),))
+    run = Recording(dump_policy(had), start={"ceilings": ({"path": "c.yaml", "sha256": "0" * 64},)})
+    answer = {"usage": Usage(9, 9, model="corp", unpriced=1)}
+    for _ in range(2):
+        run.allowed("llm.test", "/v1", **POST, call=Call("openai", "corp"), response=answer)
+    policies = (written(tmp_path, "{max_tokens: 9}", r) for r in (RULES, "allow: [llm.test]\n"))
+    assert [replay(run.folder, load_policy(each)).now_refused for each in policies] == [1, 0]
 
 
 def test_explain_notes_the_caps_and_refuses_a_model_with_no_price(tmp_path):
