@@ -20,6 +20,7 @@ from egress.audit import keys, reader
 from egress.audit.folder import RunFolder, all_runs
 from egress.errors import STATUS, EgressError
 from egress.policy.model import SandboxSettings
+from egress.policyfile.ceiling import load_ceiling
 from egress.review.summary import write_summary
 from egress.sandbox.settings import policy_for
 
@@ -115,6 +116,8 @@ def run_arguments() -> list[str]:
     except ValueError as error:
         raise EgressError(f"`shell`: {error}. Write it as in `bash -o pipefail`.") from None
     fail_on = choice("fail-on", "deny", "leak", "none")
+    for ceiling in lines("ceiling"):  # Read here too, so that a mistake becomes an annotation.
+        load_ceiling(Path(ceiling))
     settings = policy_for(
         lines("policy"), allow=lines("allow"), credentials=lines("credentials")
     ).sandbox

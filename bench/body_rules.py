@@ -65,6 +65,14 @@ def _one(client: socket.socket, request: bytes) -> float:
     return (time.perf_counter() - began) * 1000
 
 
+def _turns() -> str:
+    """The worst case: the most JSON to read, around the text that is quickest to scan."""
+    prose, size = ordinary.prose(1_000_000).decode(), 500
+    texts = (prose[at : at + size] for at in range(0, len(prose), size))
+    messages = [{"role": "user", "content": [{"type": "text", "text": text}]} for text in texts]
+    return json.dumps({"model": MODEL, "max_tokens": 1000, "messages": messages})
+
+
 def measure(quick: bool) -> list[Row]:
     chat = json.dumps({**json.loads(ordinary.chat(1_000_000)), "model": MODEL, "max_tokens": 1000})
     with stage() as made, _provider(made):
@@ -85,6 +93,9 @@ def measure(quick: bool) -> list[Row]:
                 lambda name: _milliseconds(made, ways[name], path, body.encode(), times),
             )
 
+        short = compared(
+            {"Egress": with_rules, "a plain rule": without}, "/v1/messages", _turns(), 5
+        )
         large = compared({"Egress": with_rules, "a plain rule": without}, "/v1/messages", chat, 5)
         small = compared({"Egress": with_rules, "with none": without}, "/other", "{}", 200)
     return [
@@ -92,6 +103,14 @@ def measure(quick: bool) -> list[Row]:
             work="a 1 MB chat request under `api`, with caps",
             unit="ms",
             samples=large,
+            subject="Egress",
+            baseline="a plain rule",
+            at_most=1.33,
+        ),
+        Row(
+            work="the same, as 2,000 short messages of prose",
+            unit="ms",
+            samples=short,
             subject="Egress",
             baseline="a plain rule",
             at_most=1.33,

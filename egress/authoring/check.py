@@ -13,7 +13,6 @@ from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
 from egress.calls.forge_api import ways_round, wide_pull_requests
 from egress.calls.mcp.rules import idle_entries
-from egress.calls.usage.caps import caps_in
 from egress.errors import EgressError
 from egress.judge import Judge
 from egress.launch.kinds import provider_for
@@ -420,9 +419,6 @@ def _of_settings(policy: Policy) -> Iterator[Risk]:
         if rule.host == "localhost" and domain_of(rule.host) not in policy.upstream.hosts:
             message = f"{rule.text} reaches nothing. Use sandbox.host_ports for this machine."
             yield Risk("localhost", rule.source, message)
-    if (caps := caps_in([policy.models])) and not any(rule.api for rule in policy.allow):
-        message = f"models.{caps[0].key} caps nothing, since no rule has `api`."
-        yield Risk("cap-unused", caps[0].source, f"{message} Add it to the model's rule.")
     if policy.leaks.action == "record":
         yield Risk(
             "leaks-sent", None, "leaks.action is record: secrets leave, and are only logged."
