@@ -89,7 +89,7 @@ def measure(quick: bool) -> list[Row]:
         ) -> dict[str, list[float]]:
             return interleaved(
                 ways,
-                3 if quick else 11,
+                3 if quick else 21,
                 lambda name: _milliseconds(made, ways[name], path, body.encode(), times),
             )
 

@@ -6,6 +6,7 @@ Nothing here does I/O. `egress/gateway/calls.py` is the step of a request's path
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -86,6 +87,12 @@ def read_json(data: bytes) -> Any:
     # At its densest, as in `[],[],`, JSON has two parts in three bytes.
     if 2 * len(data) > 3 * MAX_JSON_PARTS and _has_too_many_parts(data):
         raise unreadable(f"its JSON has more than {MAX_JSON_PARTS:,} parts")
+    import jiter  # Most runs read no body.
+
+    # It is three times as fast. What it refuses is read again: to tell why, and since a text
+    # that a client has cut in the middle of an emoji is honest.
+    with suppress(ValueError):
+        return jiter.from_json(data, catch_duplicate_keys=True, cache_mode="keys")
     try:
         return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
     except RecursionError:

@@ -3,8 +3,9 @@
 So text, schemas and a tool call's arguments are never looked into, whatever they hold.
 """
 
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from egress.calls.models.asked import Asked, Json, name_in
@@ -45,21 +46,36 @@ class Shape:
         self.readers |= {folded(key): reader for key, reader in readers.items()}
 
     def read(self, asked: Asked, value: object) -> None:
-        """Level by level, as the workload chooses the depth."""
-        waiting: deque[tuple[Shape, object]] = deque([(self, value)])
-        while waiting:
-            shape, value = waiting.popleft()
-            for each in value if isinstance(value, list) else (value,):
-                if isinstance(each, list):
-                    waiting.append((shape, each))
-                elif isinstance(each, dict):
-                    for key, inner in each.items():
-                        if (reader := shape._as_spelled[key]) is None or inner is None:
-                            continue
-                        if not isinstance(reader, Shape):
-                            reader(asked, inner)
-                        elif not isinstance(inner, str):
-                            waiting.append((reader, inner))
+        """A whole level at a time: a chat has thousands of messages, and any depth may be sent."""
+        level: dict[Shape, list[object]] = {self: [value]}
+        while level:
+            below: dict[Shape, list[object]] = defaultdict(list)
+            for shape, values in level.items():
+                shape._read_level(asked, _objects_among(values), below)
+            level = below
+
+    def _read_level(
+        self, asked: Asked, found: list[Json], below: "dict[Shape, list[object]]"
+    ) -> None:
+        keys = set(chain.from_iterable(found))
+        readers = {key: reader for key in keys if (reader := self._as_spelled[key])}
+        for each in found if readers else ():
+            for key in each:
+                if key not in readers or (inner := each[key]) is None:
+                    continue
+                if isinstance(reader := readers[key], Shape):
+                    below[reader].append(inner)
+                else:
+                    reader(asked, inner)
+
+
+def _objects_among(values: list[Any]) -> list[Json]:
+    """In lists too, at any depth."""
+    found: list[Json] = []
+    while values:
+        found += [each for each in values if type(each) is dict]
+        values = list(chain.from_iterable([each for each in values if type(each) is list]))
+    return found
 
 
 def folded(key: str) -> str:

@@ -50,10 +50,13 @@ _PATH_BY_PROMPT: dict[ModelApi, dict[str, str]] = {
     "gemini": {"contents": ":generatecontent", "input": "/interactions"},
 }
 # A quote within a JSON text is escaped, so these match only keys and the starts of values.
-_FILES = re2.compile(
-    rb'"type"\s*:\s*"(?:image"|image_url|document|file"|audio|video|input_[^t]|item_reference'
-    rb'|computer_screenshot)|"(?:inline|file)_?[dD]ata"\s*:\s*\{'
-    rb"|\\u00[4-7]"  # A letter that is escaped could hide any of those.
+# RE2 skips quickly to a pattern's first bytes, so each start has a pattern of its own.
+_FILES = (
+    re2.compile(
+        rb'"(?:type"\s*:\s*"(?:image"|image_url|document|file"|audio|video|input_[^t]'
+        rb'|item_reference|computer_screenshot)|(?:inline|file)_?[dD]ata"\s*:\s*\{)'
+    ),
+    re2.compile(rb"\\u00[4-7]"),  # A letter that is escaped could hide any of those.
 )
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{100}")
 _BETWEEN_SAMPLES = 2048
@@ -155,7 +158,7 @@ def _of_call(
     in_path = ":" in path.rpartition("/")[2]
     streams = ":stream" in path if in_path else sent.is_message or _at(body, "stream") is True
     tier = next((t for t in (_at(body, "speed"), _at(body, "service_tier")) if _is_tier(t)), None)
-    choices, has_files = _choices(body), bool(_FILES.search(sent.data))
+    choices, has_files = _choices(body), any(each.search(sent.data) for each in _FILES)
     return Estimate(
         api=api,
         models=models,
@@ -183,7 +186,7 @@ def _of_batch(api: ModelApi, sent: Sent, models: tuple[str, ...]) -> Estimate:
     if not isinstance(items, list):
         raise Uncountable("a batch whose calls are in a file")
     calls = [_at(item, key) for item in items]
-    has_files = bool(_FILES.search(sent.data))
+    has_files = any(each.search(sent.data) for each in _FILES)
     unseen = len(calls) if has_files else sum(map(_names_stored_input, calls))
     return Estimate(
         api=api,
