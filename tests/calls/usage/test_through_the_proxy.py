@@ -15,7 +15,6 @@ from tests.support.model_answers import CLAUDE, GEMINI, GPT, INPUT, OUTPUT, TEXT
 from tests.support.origin import Origin
 from tests.support.proxy import RunningProxy
 from tests.support.routes import COMPRESSORS, Reply, json_reply
-from tests.support.token_servers import as_json
 from tests.support.waiting import wait_for
 
 APIS = ("anthropic", "openai", "gemini")
@@ -270,7 +269,8 @@ def test_a_ceilings_cap_holds_whatever_the_policys_caps_and_prices(capped, tmp_p
 
 def test_a_ceiling_says_how_an_answer_is_read_and_prices_only_what_it_caps(proxy, origin, tmp_path):
     usage = {"input_tokens": 10**6, "output_tokens": 0}
-    origin.route("/v1/messages", as_json({"type": "message", "model": CLAUDE, "usage": usage}))
+    answer = {"type": "message", "model": CLAUDE, "usage": usage}
+    origin.routes["/v1/messages"] = lambda _: json_reply(answer)
     rule = {"host": f"llm.test:{origin.port}", "api": "anthropic"}
     (ceiling := tmp_path / "ceiling.yaml").write_text(json.dumps({"allow": [rule]}))
     prices = {CLAUDE: {"input": 0.5, "output": 0}}
