@@ -201,7 +201,7 @@ def test_a_bomb_is_refused_and_an_ordinary_compressed_body_is_not(start, origin)
 
 def test_other_requests_are_served_during_a_long_scan(start, origin):
     gateway, url = start(), origin.url("b.test")
-    slow = gzip.compress((b"aB3" * 9 + b" ") * 300_000)
+    slow = gzip.compress((b"aB3" * 9 + b" ") * 1_000_000)
     upload = threading.Thread(target=gateway.request, args=("POST", url + "slow", None, slow))
     upload.start()
     while upload.is_alive():
