@@ -1,12 +1,14 @@
 """A live run's own folder. Its lock dies with the process, and so tells live runs from dead."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from egress.audit.folder import runs_directory, writing_state
@@ -14,12 +16,25 @@ from egress.audit.folder import runs_directory, writing_state
 LABEL = "egress.lease"
 RUN_LABEL = "egress.run"
 ROLE_LABEL = "egress.role"
+HOLDER_LABEL = "egress.holder"
+"""Whose run it is, as many machines and users can share an engine."""
 CLEANER = 'read -r x || for s in 1 2 5 20 60; do [ -e "$0" ] || break; "$@"; sleep $s; done'
 """It tries again while the folder is there, which another user's cleanup may have been holding."""
 
 
 def run_locks_directory() -> Path:
     return runs_directory().parent / "live"
+
+
+@cache
+def this_holder() -> str:
+    """Stands for this user on this machine, and names neither."""
+    machine = b""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_bytes()
+    return hashlib.sha256(repr((os.uname().nodename, machine, os.getuid())).encode()).hexdigest()[
+        :16
+    ]
 
 
 @contextmanager
@@ -48,7 +63,7 @@ def start_detached(*command: str | Path) -> subprocess.Popen[bytes]:
 
 
 class RunLock:
-    """Holds the sockets and the workload's client files. The engine's objects carry its path."""
+    """Holds the run's socket and its notes for a cleanup. The engine's objects carry its path."""
 
     def __init__(self, path: Path, lock: int) -> None:
         self.path = path
@@ -84,7 +99,8 @@ class RunLock:
         return cls(path, lock)
 
     def labels(self, role: str) -> dict[str, str]:
-        return {LABEL: str(self.path), RUN_LABEL: self.run, ROLE_LABEL: role}
+        own = {LABEL: str(self.path), RUN_LABEL: self.run, ROLE_LABEL: role}
+        return own | {HOLDER_LABEL: this_holder()}
 
     def name(self, role: str) -> str:
         return f"egress-{self.run or self.path.name}-{role}"

@@ -4,12 +4,15 @@ usage: python -m egress.backends.docker.cleanup RUN_LOCK...
 """
 
 import hashlib
+import os
 import shutil
 import sys
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from docker.errors import NotFound
 
@@ -18,6 +21,7 @@ from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
 from egress.backends.docker.turns import Taken, give_up, turn
+from egress.backends.docker.volumes import engine_volumes, remove_volume
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
@@ -27,12 +31,15 @@ from egress.sandbox.run_folders import (
     unfinished,
 )
 from egress.sandbox.run_lock import (
+    HOLDER_LABEL,
     LABEL,
+    ROLE_LABEL,
     RunLock,
     is_held,
     locked,
     run_locks_directory,
     start_detached,
+    this_holder,
 )
 
 if TYPE_CHECKING:
@@ -50,17 +57,25 @@ def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
         with suppress(NotFound):
             engine.api.remove_network(network)
 
-    with explained("clean up after a run"), ThreadPoolExecutor(4) as pool:
+    def remove_networks() -> None:
+        networks = engine.api.networks(filters={"label": label})
+        list(pool.map(remove_network, [found["Id"] for found in networks]))
+
+    with explained("clean up after a run"), ThreadPoolExecutor(6) as pool:
+        volumes = pool.submit(engine_volumes, engine, label)
         containers = engine.created(label)
         named = list(filter(kept.key_of, containers))
         for container in named:
             kept.stop(engine, container["Id"])
         keeping = [pool.submit(kept.keep_and_remove, engine, each) for each in named]
         list(pool.map(engine.remove, [each["Id"] for each in containers if each not in named]))
-        networks = engine.api.networks(filters={"label": label})
-        list(pool.map(remove_network, [found["Id"] for found in networks]))
-        for each in keeping:
-            each.result()
+        removing = pool.submit(remove_networks)
+        try:
+            for each in keeping:
+                each.result()
+            list(pool.map(partial(remove_volume, engine), [v["Name"] for v in volumes.result()]))
+        finally:
+            removing.result()
 
 
 def remove_and_restore(engine: DockerEngine, run_lock: RunLock) -> None:
@@ -96,7 +111,10 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     """
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
+        found += engine_volumes(engine, LABEL)
     own = set(run_locks_directory().resolve().glob("[!.]*"))
+    elsewhere = {Path(entry["Labels"][LABEL]) for entry in filter(_may_live_elsewhere, found)}
+    found = [entry for entry in found if Path(entry["Labels"][LABEL]) not in elsewhere]
     paths = own | {Path(entry["Labels"][LABEL]) for entry in found}
     if in_passing:
         named = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
@@ -120,6 +138,18 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     if problems:
         raise EgressError("could not clean up after every dead run:\n" + "\n".join(problems))
     return removed
+
+
+def _may_live_elsewhere(entry: Mapping[str, Any]) -> bool:
+    """For an object in the engine's lists. A lock that is not here says nothing of another's run.
+
+    Machines that were cloned have one holder, but a gateway runs only while its host does.
+    """
+    labels = entry["Labels"]
+    if os.path.lexists(labels[LABEL]):
+        return False
+    has_gateway = labels.get(ROLE_LABEL) == "gateway" and entry.get("State") == "running"
+    return has_gateway or labels.get(HOLDER_LABEL, this_holder()) != this_holder()
 
 
 def _remove_in_the_background(paths: list[Path]) -> None:
