@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from msgspec.structs import replace
 
 from egress.backends.docker import helper, ownership
-from egress.backends.docker.account import Account, choose_account
+from egress.backends.docker.account import choose_account
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import Execs, RunningCommand
 from egress.backends.docker.files import ImageContent
@@ -23,6 +23,7 @@ from egress.in_container.processes import MARKER
 from egress.launch.ceilings import refuse_in_sandbox
 from egress.policy.model import SandboxSettings
 from egress.records import ExecRecord, ExitRecord, FileRecord
+from egress.sandbox.accounts import Account
 from egress.sandbox.commands import STDOUT, Command, Commands, FileError, Process, UnknownUser
 
 LARGEST_ACCOUNTS = 2**24

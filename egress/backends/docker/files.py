@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from docker.errors import APIError, NotFound
@@ -17,18 +17,11 @@ from docker.errors import APIError, NotFound
 from egress.audit.folder import user_directory
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
+from egress.sandbox.image_contents import FileEntry
 
 MAX_LINKS = 8
 LARGEST_READ = 100 * 10**6
 """Room for cargo itself, which alone knows its default registry."""
-
-
-class FileEntry(NamedTuple):
-    content: bytes | None
-    """None for a folder."""
-    mode: int
-    uid: int = 0
-    gid: int = 0
 
 
 def outside(targets: Iterable[str], entries: Mapping[str, FileEntry]) -> dict[str, FileEntry]:

@@ -14,12 +14,12 @@ from docker.errors import NotFound
 from msgspec import Struct
 
 from egress.audit.folder import writing_state
-from egress.backends.docker.account import Account
 from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.files import FileEntry
 from egress.backends.docker.images import kept
 from egress.errors import EgressError
 from egress.registries.machines import ImageFiles
+from egress.sandbox.accounts import Account
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_lock import LABEL, is_held
 from egress.workspace.changes import write_json

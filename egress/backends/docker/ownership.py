@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egress.audit.folder import writing_state
-from egress.backends.docker.account import STAND_IN
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import Images, python
 from egress.errors import EgressError
 from egress.in_container.owner import UNCHANGED, change_owner
 from egress.policy.model import Mount
+from egress.sandbox.accounts import STAND_IN
 from egress.sandbox.run_lock import RunLock, locked
 from egress.workspace.changes import write_json
 

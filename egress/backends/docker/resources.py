@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from egress.backends.docker import cleanup, networks, watchdog
 from egress.backends.docker.engine import DockerEngine
-from egress.backends.docker.files import FileEntry, ImageContent
+from egress.backends.docker.files import ImageContent
 from egress.backends.docker.gateway_containers import (
     ADDONS_SOCKET,
     HOSTNAME,
@@ -38,6 +38,7 @@ from egress.policy.hosts import is_wildcard
 from egress.registries.machines import ImageFiles
 from egress.registries.sections import rewritten_files
 from egress.sandbox.host_ports import HostPort
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.resources import Decide, Resources, RunPlan
 from egress.sandbox.run_lock import start_detached

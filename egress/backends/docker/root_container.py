@@ -9,13 +9,14 @@ import posixpath
 
 from msgspec.structs import replace
 
-from egress.backends.docker.account import ROOT_CAPABILITIES, Account
+from egress.backends.docker.account import ROOT_CAPABILITIES
 from egress.backends.docker.engine import bind, explained
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.images.commit import DEFAULT_PATH
 from egress.backends.docker.workload import Workload
 from egress.in_container.as_root import PREFIX
 from egress.in_container.processes import MARKER, PAUSE_PROGRAM
+from egress.sandbox.accounts import Account
 from egress.sandbox.commands import Command
 from egress.sandbox.pause_program import pause_program
 from egress.sandbox.resources import provide

@@ -12,15 +12,13 @@ from docker.errors import APIError
 from msgspec.structs import replace
 
 from egress.audit.reader import read_records
-from egress.backends.docker.account import Account
 from egress.backends.docker.commands import DockerCommands
 from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.files import FileEntry, ImageContent, get, put, resolve
+from egress.backends.docker.files import ImageContent, get, put, resolve
 from egress.backends.docker.gateway_containers import printable
 from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import SETUP_REPOSITORY, Images
 from egress.backends.docker.images.commit import commit, settings_without_run
-from egress.backends.docker.system_files import TrustStores, with_ca, without_ca
 from egress.backends.docker.turns import turn
 from egress.backends.docker.workload import Workload
 from egress.errors import EgressError
@@ -29,10 +27,13 @@ from egress.policy.model import Policy, SandboxSettings
 from egress.policyfile.dump import masked_command
 from egress.records import DecisionRecord, GrantRecord, StartRecord
 from egress.registries.machines import ImageFiles
+from egress.sandbox.accounts import Account
 from egress.sandbox.commands import Command
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Run
 from egress.sandbox.setup_key import setup_key
+from egress.sandbox.system_files import TrustStores, with_ca, without_ca
 
 ROOT = Account(0, 0, "root", "/root")
 SYSTEM_WIDE = {

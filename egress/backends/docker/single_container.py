@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from egress.backends.docker.account import Account
-from egress.backends.docker.files import FileEntry, ImageContent
+from egress.backends.docker.files import ImageContent
 from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.limits import VolumeSizes, noted_growth
@@ -15,6 +14,8 @@ from egress.backends.docker.workload import Workload
 from egress.in_container.usage import tree_size
 from egress.policy.units import format_size
 from egress.registries.machines import ImageFiles
+from egress.sandbox.accounts import Account
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.resources import RunPlan
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from docker.errors import APIError
 from msgspec.structs import replace
 
 from egress.backends.docker import ownership
-from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, Account, choose_account
+from egress.backends.docker.account import ROOT_CAPABILITIES, choose_account
 from egress.backends.docker.engine import CONFINED, bind, explained
-from egress.backends.docker.files import FileEntry, ImageContent, outside, put
+from egress.backends.docker.files import ImageContent, outside, put
 from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.helper import Helper
 from egress.backends.docker.images import kept, labels
@@ -28,6 +28,8 @@ from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
 from egress.registries.sections import client_mounts
+from egress.sandbox.accounts import HOME, Account
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import (
     CLIENT_FILES,
     WORKSPACE,
@@ -41,7 +43,7 @@ from egress.sandbox.run import CannotRun
 from egress.sandbox.run_lock import LABEL
 
 if TYPE_CHECKING:
-    from egress.backends.docker.system_files import TrustStores
+    from egress.sandbox.system_files import TrustStores
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
@@ -223,7 +225,7 @@ class Workload(DockerResources):
 
     def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
         """The last that is read of the image. The import is slow, so while the gateway starts."""
-        from egress.backends.docker.system_files import trust_stores
+        from egress.sandbox.system_files import trust_stores
 
         with closing(image):
             return trust_stores(image, self.account, resumed=self._resumed)
@@ -307,7 +309,7 @@ class Workload(DockerResources):
         }
 
     def _system_files(self, image: "TrustStores") -> dict[str, FileEntry]:
-        from egress.backends.docker.system_files import additions, bundles, home_files
+        from egress.sandbox.system_files import additions, bundles, home_files
 
         account, ca_pem, entries = self.account, self._ca_pem, {}
         if account.home == HOME and not self._resumed:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from egress.backends.docker import ownership
-from egress.backends.docker.account import Account
+from egress.sandbox.accounts import Account
 from egress.sandbox.resources import Resources, RunPlan
 from egress.sandbox.run_folders import copying_in
 from egress.workspace.changes import Store

@@ -12,11 +12,11 @@ import pytest
 from egress.backends.docker import cleanup, kept_files
 from egress.backends.docker.container_run import ContainerRun
 from egress.backends.docker.engine import DockerEngine
-from egress.backends.docker.files import FileEntry
 from egress.backends.docker.images import commit, kept
 from egress.backends.docker.single_container import SingleContainer
 from egress.errors import EgressError
 from egress.sandbox.commands import Command
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.named import Choices, NamedSandbox
 from egress.sandbox.named_plan import plan_named
 from tests.backends.docker.support import remains, running

@@ -9,15 +9,16 @@ import pytest
 from cryptography import x509
 
 from egress.addons.engine.authority import Authority
-from egress.backends.docker.files import FileEntry, outside
-from egress.backends.docker.system_files import (
+from egress.backends.docker.files import outside
+from egress.sandbox import nss
+from egress.sandbox.image_contents import FileEntry
+from egress.sandbox.system_files import (
     CODEX_SETTINGS,
     TrustStores,
     additions,
     bundles,
     with_ca,
 )
-from egress.sandbox import nss
 from tests.support.cli import execute
 
 IMAGE = TrustStores({"/certs/all.pem": b"its own"}, "/certs", "/anchors", True, False)

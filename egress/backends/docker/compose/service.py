@@ -8,7 +8,7 @@ from typing import Any
 
 from docker.utils import parse_bytes
 
-from egress.backends.docker.account import HOME, ROOT_CAPABILITIES, Account
+from egress.backends.docker.account import ROOT_CAPABILITIES
 from egress.backends.docker.compose.settings import DEPLOY_KEPT, KEPT, Settings
 from egress.backends.docker.compose.volumes import Volumes
 from egress.backends.docker.files import ImageContent
@@ -16,6 +16,7 @@ from egress.backends.docker.resources import defaults_for
 from egress.launch.prepare import Prepared
 from egress.policy.model import Limits, Mount
 from egress.sandbox import real_values
+from egress.sandbox.accounts import HOME, Account
 
 NO_PROXIES = dict.fromkeys(("ALL_PROXY", "all_proxy", "FTP_PROXY", "ftp_proxy"), "")
 """Compose would fill these in from ~/.docker, passwords and all."""

@@ -33,21 +33,22 @@ from egress.backends.docker.compose.volumes import (
     read_volumes,
 )
 from egress.backends.docker.engine import explained
-from egress.backends.docker.files import FileEntry, ImageContent, outside
+from egress.backends.docker.files import ImageContent, outside
 from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.limits import Containers
 from egress.backends.docker.resources import DockerResources
-from egress.backends.docker.system_files import TrustStores, additions, bundles, trust_stores
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.launch.ceilings import refuse_in_sandbox
 from egress.policy.model import Mount, SandboxSettings
 from egress.records import Given, StartRecord
 from egress.registries.sections import client_mounts
+from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
 from egress.sandbox.resources import RunPlan, provide
 from egress.sandbox.run_lock import RUN_LABEL, is_held
+from egress.sandbox.system_files import TrustStores, additions, bundles, trust_stores
 
 CARRIED_OVER = ("version", "volumes", "secrets", "configs")
 OWN_IMAGE = "egress-workload"

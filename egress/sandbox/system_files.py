@@ -16,11 +16,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from msgspec import Struct
 
-from egress.backends.docker.account import Account
-from egress.backends.docker.files import FileEntry, ImageContent
 from egress.errors import EgressError
 from egress.launch.prepare import SYSTEM_BUNDLES
 from egress.sandbox import nss
+from egress.sandbox.accounts import Account
+from egress.sandbox.image_contents import FileEntry, ImageContents
 
 BUNDLES = (*SYSTEM_BUNDLES, "/opt/conda/ssl/cacert.pem")
 CERTIFICATES = "/etc/ssl/certs"
@@ -48,7 +48,7 @@ class TrustStores(Struct, frozen=True):
     """Read only from a named sandbox's own image, where an earlier start may have put it."""
 
 
-def trust_stores(image: ImageContent, account: Account, *, resumed: bool = False) -> TrustStores:
+def trust_stores(image: ImageContents, account: Account, *, resumed: bool = False) -> TrustStores:
     def content(path: str) -> bytes:
         try:
             return image.read(path).get(path, b"")
