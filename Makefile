@@ -55,6 +55,6 @@ clean:
 
 .venv/installed-dev: pyproject.toml .venv/installed
 	@# Inspect pins an older boto3. Asked for both at once, pip searches for many minutes.
-	$(INSTALL)[inspect,deepagents]
+	$(INSTALL)[inspect,deepagents,kubernetes]
 	$(INSTALL) --group dev
 	@touch $@

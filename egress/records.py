@@ -341,6 +341,13 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     is_setup: Annotated[bool, doc("It runs setup steps, to make an image.", optional=True)] = False
     command: tuple[str, ...] | None = None
     image: Annotated[Text, doc("Its id. Under Compose, each image's, with spaces between.")] = None
+    image_name: Annotated[Text, doc("The image, as it was named.", optional=True)] = None
+    backend: Annotated[Text, doc("docker or kubernetes.", optional=True)] = None
+    engine: Annotated[Text, doc("The engine or the cluster, in words.", optional=True)] = None
+    runtime: Annotated[Text, doc("The workload's, such as runc or runsc.", optional=True)] = None
+    weaker: Annotated[
+        tuple[str, ...], doc("What this platform could not keep, in sentences.", optional=True)
+    ] = ()
     grants: Given | None = None
     limits: GivenLimits | None = None
     self_check: Annotated[

@@ -8,13 +8,12 @@ from typing import cast
 
 from egress.audit import reader
 from egress.audit.folder import RunFolder
-from egress.backends.docker.container_run import ContainerRun
-from egress.backends.docker.gateway_containers import KILLED
+from egress.backends import new_run
 from egress.errors import STATUS, EgressError
 from egress.launch.gateway_client import user_name
 from egress.policy.model import PublishedPort
 from egress.records import AnyRecord, EndRecord, RunOutcome
-from egress.sandbox.commands import Commands, Result, SandboxEnded
+from egress.sandbox.commands import KILLED, Commands, Result, SandboxEnded
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Ending
 from egress.sandbox.run_client import RunClient
@@ -88,7 +87,7 @@ class StartedRun(ABC):
 
 class HeldRun(StartedRun):
     def __init__(self, plan: RunPlan) -> None:
-        self._run = run = ContainerRun(plan)
+        self._run = run = new_run(plan)
         with run.closed_on_error():
             run.start()
         self.id, self.folder = run.resources.prepared.run, run.resources.prepared.folder

@@ -1,1 +1,21 @@
-"""The platforms that a sandbox can run on, one folder each."""
+"""Where a sandbox runs. Each back end is a folder, and is loaded only when it is chosen."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from egress.sandbox.live_run import LiveRun
+    from egress.sandbox.resources import RunPlan
+
+_RUNS = {
+    "docker": ("docker.container_run", "ContainerRun"),
+    "kubernetes": ("kubernetes.workload.pod_run", "PodRun"),
+}
+"""Each back end's subclass of `LiveRun`."""
+
+
+def new_run(plan: "RunPlan") -> "LiveRun[Any]":
+    """Built, and not yet started."""
+    module, name = _RUNS[plan.policy.sandbox.backend or "docker"]
+    run: LiveRun[Any] = getattr(import_module(f"{__name__}.{module}"), name)(plan)
+    return run

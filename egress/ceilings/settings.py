@@ -105,6 +105,9 @@ def _sandbox(given: SandboxSettings, ceiling: Ceiling) -> SandboxSettings:
     bounds_keep = ceiling.sets("sandbox.files.keep")
     return replace(
         given,
+        backend=given.backend or most.backend,
+        namespace=given.namespace or most.namespace,
+        runtime=given.runtime or most.runtime,
         limits=Limits(**limits),
         ignored="skip" if most.ignored == "skip" else given.ignored,
         keep=tuple(glob for glob in given.keep if glob in most.keep or not bounds_keep),

@@ -79,6 +79,14 @@ summary = click.option(
     "--summary", type=click.Path(path_type=Path), help="Write Markdown for a CI job."
 )
 run_dir = click.option("--run-dir", type=click.Path(path_type=Path), help="Where the log goes.")
+backend = click.option(
+    "--backend",
+    type=click.Choice(["docker", "kubernetes"]),
+    help="Where sandboxes run.  [default: EGRESS_BACKEND, or docker]",
+)
+namespace = click.option(
+    "--namespace", metavar="NAME", help="On Kubernetes.  [default: the context's]"
+)
 uplink = click.option(
     "--uplink", metavar="NETWORK", help="The Docker network of the gateway's outer side."
 )

@@ -61,6 +61,9 @@ _OPTIONS = (
     flags.summary,
     flags.run_dir,
     flags.uplink,
+    flags.backend,
+    flags.namespace,
+    click.option("--runtime", metavar="NAME", help="Run under gVisor (runsc) or another runtime."),
 )
 
 

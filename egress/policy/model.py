@@ -367,6 +367,11 @@ class PublishedPort(Struct, frozen=True):
 
 
 class SandboxSettings(Struct, frozen=True, kw_only=True):
+    backend: Literal["docker", "kubernetes"] | None = None
+    """None is Docker."""
+    namespace: str | None = None
+    runtime: str | None = None
+    """One of Docker's runtimes, or on Kubernetes a RuntimeClass."""
     image: str | None = None
     user: str | None = None
     workspace: str | None = None

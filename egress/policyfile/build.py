@@ -353,6 +353,7 @@ def _sandbox(sandbox: Setting) -> SandboxSettings:
         setup=tuple(command.value for command in sandbox.get("setup", ())),
         limits=Limits(**sandbox.part("limits").bare()),
         **sandbox.part("files").bare(),
+        **sandbox.given("backend", "namespace", "runtime"),
         **sandbox.given("image", "user", "workspace", "ignored", "mounts", "env", "host_ports"),
     )
 

@@ -232,6 +232,9 @@ def _upstream(upstream: Upstream) -> Keys:
 def _sandbox(sandbox: SandboxSettings, secrets: Collection[Secret]) -> Keys:
     limits = sandbox.limits
     return {
+        "backend": sandbox.backend,
+        "namespace": sandbox.namespace,
+        "runtime": sandbox.runtime,
         "image": sandbox.image,
         "user": sandbox.user,
         "workspace": sandbox.workspace,

@@ -105,6 +105,9 @@ def in_the_sandbox(policy: Policy, ceiling: Ceiling) -> Iterator[Excess]:
         yield from past("workspace", None, f"{given.workspace} is not in {most.workspace}")
     if given.image and given.image != most.image:
         yield from past("image", None, f"the image may be {most.image}, not {given.image}")
+    for key in ("backend", "namespace", "runtime"):
+        if (asked := getattr(given, key)) and asked != (only := getattr(most, key)):
+            yield from past(key, None, f"the {key} must be {only}, not {asked}")
     if given.user and not _may_run_as(given.user, ceiling):
         yield from past("user", None, f"the user may be {most.user}, not {given.user}")
     for port in set(given.host_ports) - set(most.host_ports):

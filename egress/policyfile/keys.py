@@ -233,6 +233,9 @@ _FILES: Keys = {
     "hide": (ListOf(values.FILE_GLOB), "Left out of the copy."),
 }
 _SANDBOX: Keys = {
+    "backend": (values.one_of("docker", "kubernetes"), "Where it runs. docker by default."),
+    "namespace": (values.NAMESPACE, "On Kubernetes, where its pods are made."),
+    "runtime": (values.RUNTIME, "Such as runsc. On Kubernetes, a RuntimeClass."),
     "image": (values.IMAGE, "The workload's image."),
     "user": (values.USER, "The workload's user, such as root or 1000:1000."),
     "workspace": (values.FILE, "A folder that is copied in. Its changes come back for review."),

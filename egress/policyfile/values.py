@@ -310,6 +310,11 @@ ENV_VALUE = Single(
 )
 HASH = plain(matching(r"[a-z0-9_]+:[0-9a-f]+", "a hash is written like sha256:HEX"))
 IMAGE = plain(matching(r"\w[-\w./:@]*", "an image is written like my-agent:latest"))
+NAMESPACE = plain(
+    matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "it is small letters, digits and dashes"),
+    _NUMBER_OR_TEXT,
+)
+RUNTIME = plain(matching(r"\w[-\w.]{0,252}", "it is a name, such as runsc"))
 USER = plain(
     matching(r"\w[-\w.]*(:\w[-\w.]*)?", "it is a name or an id, such as root or 1000:1000"),
     _NUMBER_OR_TEXT,

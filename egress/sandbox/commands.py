@@ -14,6 +14,10 @@ from egress.errors import EgressError
 
 STDOUT, STDERR = 1, 2
 KEPT_BYTES = 64 * 2**20
+TIMED_OUT, NOT_RUNNABLE, NOT_FOUND, KILLED = 124, 126, 127, 137
+"""Statuses, as a shell gives them."""
+GRACE_SECONDS = 10
+"""From SIGTERM to SIGKILL, as with `docker stop`."""
 
 Listener = Callable[[bytes], object]
 

@@ -44,6 +44,9 @@ class Choices(Struct, frozen=True, kw_only=True, omit_defaults=True):
     base_folder: str = "/"
     allow: tuple[str, ...] = ()
     credentials: tuple[str, ...] = ()
+    backend: str | None = None
+    namespace: str | None = None
+    runtime: str | None = None
     image: str | None = None
     user: str | None = None
     workspace: str | None = None

@@ -79,7 +79,8 @@ def _loaded(choices: Choices, texts: PolicyTexts | None) -> Policy:
 
 
 def _with_choices(policy: Policy, choices: Choices) -> Policy:
-    flags = ("mounts", "env", "host_ports", "publish", "limits", *FIXED)
+    flags: tuple[str, ...] = ("mounts", "env", "host_ports", "publish", "limits", *FIXED)
+    flags += ("backend", "namespace", "runtime")
     return with_flags(policy, **{key: getattr(choices, key) for key in flags})
 
 

@@ -88,6 +88,11 @@ class Resources(ABC):
         self.workspace: Path | None = None
         self.gateway_client: GatewayClient | None = None
         self.published = PublishedPorts(self.reach_workload)
+        self.platform: str | None = None
+        """The engine or the cluster, in words. The `start` record has it, and the next three."""
+        self.image_name, self.runtime = plan.policy.sandbox.image, plan.policy.sandbox.runtime
+        self.weaker: list[str] = []
+        """What this platform cannot keep, in whole sentences."""
         self._folder: RunFolder | None = None
 
     @abstractmethod
@@ -166,6 +171,11 @@ class Resources(ABC):
             **self._name_and_previous(),
             command=None if plan.command is None else tuple(plan.command),
             image=image,
+            image_name=self.image_name,
+            backend=settings.backend or "docker",
+            engine=self.platform,
+            runtime=self.runtime,
+            weaker=tuple(self.weaker),
             setup_runs=plan.setup_runs,
             grants=self._given(),
             limits=msgspec.to_builtins(settings.limits),

@@ -13,6 +13,7 @@ from egress.policyfile.load import load_policy, policy_from
 
 StrPath = str | os.PathLike[str]
 PolicySource = StrPath | Sequence[StrPath] | Mapping[str, Any] | Policy | None
+BACKEND_VARIABLE = "EGRESS_BACKEND"
 
 
 def policy_for(
@@ -29,6 +30,9 @@ def policy_for(
 def with_flags(
     policy: Policy,
     *,
+    backend: str | None = None,
+    namespace: str | None = None,
+    runtime: str | None = None,
     image: str | None = None,
     user: str | None = None,
     workspace: StrPath | None = None,
@@ -41,6 +45,11 @@ def with_flags(
     """Single values replace the policy's, and lists join it."""
     settings = policy.sandbox
     singles = {"image": image, "user": user, "workspace": workspace and os.fspath(workspace)}
+    singles |= {
+        "backend": backend or backend_variable(),
+        "namespace": namespace,
+        "runtime": runtime,
+    }
     for key, value in singles.items():
         if value is not None:
             settings = replace(settings, **{key: getattr(read_flag(key, {key: value}), key)})
@@ -69,6 +78,15 @@ def with_flags(
                 "name. Leave it out."
             )
     return replace(policy, sandbox=settings)
+
+
+def backend_variable() -> str | None:
+    if not (name := os.environ.get(BACKEND_VARIABLE, "").strip()):
+        return None
+    try:
+        return read_flag("backend", {"backend": name}).backend
+    except EgressError as error:
+        raise EgressError(str(error).replace("--backend", BACKEND_VARIABLE, 1)) from None
 
 
 def _load(source: PolicySource, allow: list[str], credentials: list[str]) -> Policy:

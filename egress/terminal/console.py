@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from types import FrameType
 
-from egress.backends.docker.container_run import ContainerRun
-from egress.backends.docker.gateway_containers import KILLED
-from egress.backends.docker.limits import GRACE_SECONDS
-from egress.backends.docker.main_command import MainCommand
-from egress.backends.docker.workload import Workload
 from egress.notices import say
+from egress.sandbox.commands import GRACE_SECONDS, KILLED
+from egress.sandbox.live_run import LiveRun
+from egress.sandbox.main_command import MainCommand
 from egress.sandbox.run import CannotRun, Ending
+from egress.sandbox.workload import Workload
 from egress.terminal import tty
 from egress.terminal.background import ENDING_SIGNALS
 from egress.terminal.prompt import Prompt
@@ -47,7 +46,7 @@ def exiting_on_signals() -> Iterator[None]:
         raise SystemExit(interruption.status) from None
 
 
-def run_attached(run: ContainerRun, prompt: Prompt | None) -> Ending:
+def run_attached(run: LiveRun[Workload], prompt: Prompt | None) -> Ending:
     """Starts the workload, stays with it until it ends, and closes the run."""
     terminal = run.resources.plan.terminal
 
@@ -63,7 +62,7 @@ def run_attached(run: ContainerRun, prompt: Prompt | None) -> Ending:
     return _to_its_end(run, stay)
 
 
-def run_detached(run: ContainerRun, leave: Callable[[], None]) -> Ending:
+def run_detached(run: LiveRun[Workload], leave: Callable[[], None]) -> Ending:
     """Calls `leave` once the workload has started. The end of its output is kept in a file."""
 
     def stay(main: MainCommand) -> None:
@@ -81,7 +80,7 @@ def run_detached(run: ContainerRun, leave: Callable[[], None]) -> Ending:
     return _to_its_end(run, stay)
 
 
-def _to_its_end(run: ContainerRun, stay: Callable[[MainCommand], None]) -> Ending:
+def _to_its_end(run: LiveRun[Workload], stay: Callable[[MainCommand], None]) -> Ending:
     assert run.main
     workload, message = run.resources, None
     with run.closed_on_error():
@@ -95,10 +94,10 @@ def _to_its_end(run: ContainerRun, stay: Callable[[MainCommand], None]) -> Endin
     return run.close(status, message)
 
 
-def _start(run: ContainerRun, main: MainCommand) -> None:
+def _start(run: LiveRun[Workload], main: MainCommand) -> None:
     signals = _note_signals()
     run.start()
-    in_background(_pass_signals, signals, main)
+    in_background(_pass_signals, signals, main, run.resources)
 
 
 def _note_signals() -> int:
@@ -108,18 +107,18 @@ def _note_signals() -> int:
     return noted
 
 
-def _pass_signals(noted: int, main: MainCommand) -> None:
+def _pass_signals(noted: int, main: MainCommand, workload: Workload) -> None:
     """A second Ctrl-C, or ten seconds after a request to end, kills."""
     interrupted = False
     while True:
         (number,) = os.read(noted, 1)
         if number == signal.SIGINT and interrupted:
-            main.workload.kill()
+            workload.kill()
         else:
             main.signal(number)
         interrupted |= number == signal.SIGINT
         if number in (signal.SIGTERM, signal.SIGHUP):
-            _kill_after_grace(main.workload)
+            _kill_after_grace(workload)
 
 
 def _kill_after_grace(workload: Workload) -> None:
@@ -155,7 +154,7 @@ def _pass_input(main: MainCommand, prompt: Prompt | None) -> None:
         prompt.listen()
 
 
-def _pass_output(main: MainCommand, run: ContainerRun, prompt: Prompt | None) -> None:
+def _pass_output(main: MainCommand, run: LiveRun[Workload], prompt: Prompt | None) -> None:
     closed = set()
     for descriptor, piece in tty.left_plain(main) if run.resources.plan.terminal else main:
         if descriptor in closed:

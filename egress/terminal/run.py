@@ -8,12 +8,14 @@ from pathlib import Path
 
 from egress.audit.folder import RunFolder
 from egress.audit.reader import end_record
-from egress.backends.docker.container_run import ContainerRun
+from egress.backends import new_run
 from egress.errors import STATUS, EgressError
 from egress.notices import say
 from egress.review.text import safe
+from egress.sandbox.live_run import LiveRun
 from egress.sandbox.resources import Resources, RunPlan
 from egress.sandbox.run import Ending, Run
+from egress.sandbox.workload import Workload
 from egress.terminal.background import fork_to_background
 from egress.terminal.console import exiting_on_signals, run_attached, run_detached
 from egress.terminal.feed import Watch, print_summary
@@ -63,8 +65,8 @@ def _prompt_for(plan: RunPlan) -> Prompt | None:
     return None
 
 
-def _opened(plan: RunPlan, opening: Opening | None) -> ContainerRun:
-    run = ContainerRun(plan)
+def _opened(plan: RunPlan, opening: Opening | None) -> LiveRun[Workload]:
+    run = new_run(plan)
     if opening:
         with run.closed_on_error():
             opening(run.resources)

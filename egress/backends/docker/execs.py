@@ -9,11 +9,10 @@ from typing import Any
 from egress.backends.docker import helper
 from egress.backends.docker.engine import NO_DETACH_KEYS, DockerEngine, Streams, explained
 from egress.backends.docker.read_ahead import read_ahead
-from egress.backends.docker.workload import NOT_FOUND, NOT_RUNNABLE, cannot_run
+from egress.backends.docker.workload import cannot_run
 from egress.errors import EgressError
-from egress.sandbox.commands import STDERR, Command, Exit
+from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE, STDERR, TIMED_OUT, Command, Exit
 
-TIMED_OUT = 124
 NOT_STARTED = b"OCI runtime exec failed"
 """The engine reports a command that it could not start as if the command had printed this."""
 

@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from egress.backends.docker.networks import InternalNetwork
 from egress.errors import EgressError
 from egress.gateway.messages import ADDONS_LOADED, Script, encode
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
+from egress.sandbox.commands import KILLED
 from egress.sandbox.run_lock import RunLock
 
 PROXY_PORT = 3128
@@ -33,7 +33,6 @@ GATEWAY_MEMORY = 2**31
 ADDONS_MEMORY = 2**31
 DONE_SECONDS = 2
 LONGEST_PRINTED = 2000
-KILLED = 128 + signal.SIGKILL
 
 _AS_THE_USER = {
     "ReadonlyRootfs": True,

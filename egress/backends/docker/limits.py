@@ -21,10 +21,9 @@ from egress.errors import EgressError
 from egress.in_container.usage import tree_size
 from egress.policy.units import format_duration, format_size
 from egress.records import RunOutcome
+from egress.sandbox.commands import GRACE_SECONDS
 from egress.sandbox.run_lock import ROLE_LABEL
 
-GRACE_SECONDS = 10
-"""From SIGTERM to SIGKILL, as with `docker stop`."""
 LONGEST_WARNING, SHORTEST_WARNING = 300, 6
 """The time limit is announced when a tenth of it is left, within these bounds in seconds."""
 PAUSE = 0.1

@@ -13,7 +13,7 @@ from egress.backends.docker.account import ROOT_CAPABILITIES
 from egress.backends.docker.engine import bind, explained
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.images.commit import DEFAULT_PATH
-from egress.backends.docker.workload import Workload
+from egress.backends.docker.workload import WorkloadContainer
 from egress.in_container.as_root import PREFIX
 from egress.in_container.processes import MARKER, PAUSE_PROGRAM
 from egress.sandbox.accounts import Account
@@ -24,7 +24,7 @@ from egress.sandbox.resources import provide
 TO_MOVE_IN = ("SYS_PTRACE", "SYS_CHROOT", "SETPCAP")
 
 
-def as_root(workload: Workload, command: Command, account: Account) -> tuple[str, Command]:
+def as_root(workload: WorkloadContainer, command: Command, account: Account) -> tuple[str, Command]:
     """The container in which to start it, and what to start there. Not while it is paused."""
     with explained("look at the workload"):
         config = workload.engine.api.inspect_container(workload.id)["Config"]
@@ -36,7 +36,7 @@ def as_root(workload: Workload, command: Command, account: Account) -> tuple[str
     return _running(workload), replace(command, words=tuple(words), env=passed, folder=None)
 
 
-def _running(workload: Workload) -> str:
+def _running(workload: WorkloadContainer) -> str:
     """A command may have killed the last one."""
     engine = workload.engine
     with workload.adding_a_container(), explained("start a container for root's commands"):
@@ -46,7 +46,7 @@ def _running(workload: Workload) -> str:
         return workload.root_container
 
 
-def _create(workload: Workload) -> str:
+def _create(workload: WorkloadContainer) -> str:
     folder, name = posixpath.split(PAUSE_PROGRAM)
     provide(own := workload.run_lock.folder("root"), {name: pause_program()}, mode=0o755)
     return workload.engine.create(

@@ -20,7 +20,7 @@ from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import SETUP_REPOSITORY, Images
 from egress.backends.docker.images.commit import commit, settings_without_run
 from egress.backends.docker.turns import turn
-from egress.backends.docker.workload import Workload
+from egress.backends.docker.workload import WorkloadContainer
 from egress.errors import EgressError
 from egress.notices import say
 from egress.policy.model import Policy, SandboxSettings
@@ -140,7 +140,7 @@ def run_setup(
     return tag
 
 
-class _SetupContainer(Workload):
+class _SetupContainer(WorkloadContainer):
     """It is given as little as can be, as whatever it is given could stay in the image."""
 
     def __init__(self, plan: RunPlan, base: Mapping[str, Any]) -> None:

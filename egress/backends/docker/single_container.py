@@ -10,7 +10,7 @@ from egress.backends.docker.files import ImageContent
 from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.limits import VolumeSizes, noted_growth
-from egress.backends.docker.workload import Workload
+from egress.backends.docker.workload import WorkloadContainer
 from egress.in_container.usage import tree_size
 from egress.policy.units import format_size
 from egress.registries.machines import ImageFiles
@@ -27,7 +27,7 @@ SILENT_SECONDS = 5
 """A stop that takes longer says why."""
 
 
-class SingleContainer(Workload):
+class SingleContainer(WorkloadContainer):
     def __init__(self, plan: RunPlan) -> None:
         super().__init__(plan)
         self._kept: KeptFiles | None = None

@@ -43,7 +43,8 @@ def _take_over(watched: bytes, verdict_file: str) -> None:
     import msgspec
 
     from egress.backends.docker.engine import DockerEngine
-    from egress.backends.docker.limits import GRACE_SECONDS, LimitWatch, Watched
+    from egress.backends.docker.limits import LimitWatch, Watched
+    from egress.sandbox.commands import GRACE_SECONDS
 
     over, verdict = threading.Event(), Path(verdict_file)
 

@@ -6,7 +6,14 @@ import signal
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +25,7 @@ from egress.backends.docker.account import ROOT_CAPABILITIES, choose_account
 from egress.backends.docker.engine import CONFINED, bind, explained
 from egress.backends.docker.files import ImageContent, outside, put
 from egress.backends.docker.gateway_containers import OwnContainers
-from egress.backends.docker.helper import Helper
+from egress.backends.docker.helper import Helper, stop
 from egress.backends.docker.images import kept, labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.images.commit import NO_USER
@@ -29,6 +36,7 @@ from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
 from egress.registries.sections import client_mounts
 from egress.sandbox.accounts import HOME, Account
+from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import (
     CLIENT_FILES,
@@ -41,11 +49,10 @@ from egress.sandbox.pause_program import pause_program
 from egress.sandbox.resources import RunPlan, provide
 from egress.sandbox.run import CannotRun
 from egress.sandbox.run_lock import LABEL
+from egress.sandbox.workload import Workload
 
 if TYPE_CHECKING:
     from egress.sandbox.system_files import TrustStores
-
-NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
 def cannot_run(explanation: str) -> CannotRun | None:
@@ -60,7 +67,7 @@ def cannot_run(explanation: str) -> CannotRun | None:
     return CannotRun(f"cannot run {why}", NOT_RUNNABLE)
 
 
-class Workload(DockerResources):
+class WorkloadContainer(DockerResources, Workload):
     """The container of a named sandbox, or of one with no command, only waits.
 
     Its commands run beside the pause program, so that the end of one does not kill the others.
@@ -68,8 +75,7 @@ class Workload(DockerResources):
 
     def __init__(self, plan: RunPlan) -> None:
         super().__init__(plan)
-        self.only_waits = plan.command is None or plan.named is not None
-        self.was_killed = self._ended = False
+        self._ended = False
         self._default_image = not plan.policy.sandbox.image
         self._resumed = False
         """Whether the image is an earlier start's container, and so has its user and home."""
@@ -143,7 +149,24 @@ class Workload(DockerResources):
             with suppress(OSError):
                 self.engine.api.kill(self.id, int(number))
 
-    def running_containers(self) -> list[str]:
+    def terminate(self, seconds: float) -> None:
+        stop(self.engine, self.helper.id, "--all", seconds)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        def unpause(container: str) -> None:
+            with suppress(OSError):  # It has been killed meanwhile.
+                self.engine.api.unpause(container)
+
+        with ExitStack() as undo:
+            with explained("pause the workload"):
+                for container in self._running_containers():
+                    self.engine.api.pause(container)
+                    undo.callback(unpause, container)
+            with ownership.copy_returned(self.engine, self.run_lock):
+                yield
+
+    def _running_containers(self) -> list[str]:
         """Those in which its processes can be."""
         root = self.root_container
         is_running = root and self.engine.api.inspect_container(root)["State"]["Running"]
@@ -158,18 +181,6 @@ class Workload(DockerResources):
     def ran_out_of_memory(self) -> bool:
         with explained("ask how the workload ended"):
             return bool(self.engine.api.inspect_container(self.id)["State"]["OOMKilled"])
-
-    def with_dummies(self, text: str, variable: str = "") -> str:
-        """A word of a command, or a variable's value, as the workload may have it."""
-        from egress.sandbox.real_values import with_dummies  # Slow to import, like `prepare`.
-
-        safe = with_dummies(text, self.prepared.secrets, self.prepared.dummies, variable=variable)
-        if safe != text:
-            self.plan.notify(
-                f"{variable or 'the command'} held a credential's real value. "
-                "The workload gets the dummy in its place."
-            )
-        return safe
 
     @property
     def helper(self) -> Helper:
@@ -262,7 +273,7 @@ class Workload(DockerResources):
     def _create_workload(self, image: ImageContent) -> None:
         plan, account, env = self.plan, self.account, self._environment(image)
         folder = self._folder_without_workspace(image)
-        self.working_folder: str = WORKSPACE if self.workspace else folder
+        self.working_folder = WORKSPACE if self.workspace else folder
         clients = self.run_lock.folder("clients")
         clients.chmod(0o755)
         self.words = list(map(self.with_dummies, plan.command or ()))
