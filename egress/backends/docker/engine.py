@@ -1,22 +1,28 @@
-"""Finding the Docker engine as the docker command does, and talking to it."""
+"""Talking to a container engine, Docker or Podman, wherever it is."""
 
-import hashlib
 import json
 import os
 import socket
+import ssl
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound, create_api_error_from_http_exception
+from requests import HTTPError
 
+from egress.backends.docker.about import About, describe, kind_of
+from egress.backends.docker.connections import Adapter, Dialer, Duplex
+from egress.backends.docker.endpoint import DOCKER_SOCKET, Endpoint, find_endpoint
+from egress.backends.docker.endpoint import find_socket as find_socket
+from egress.backends.docker.ssh import SshFailed
 from egress.errors import EgressError
 from egress.sandbox.commands import STDERR, STDOUT
 
-DEFAULT_HOST = "unix:///var/run/docker.sock"
 OLDEST_API = (1, 41)
 """Engine 20.10, the first that can keep the host off a bridge."""
 PREFERRED_API = (1, 44)
@@ -24,7 +30,11 @@ PREFERRED_API = (1, 44)
 NAME_LABEL = "egress.name"
 NO_DETACH_KEYS = ",".join(["ctrl-@", "ctrl-_", "ctrl-^", "ctrl-@"] * 4)
 """With the engine's default, typing Ctrl-P Ctrl-Q would leave a process running unwatched."""
+FIRST_ANSWER_SECONDS = 60
 SILENT_SECONDS = 0.5
+REMOTE_SILENT_SECONDS = 3
+LIBPOD = "v4.0.0/libpod"
+"""Podman's own API, for what its copy of Docker's cannot say."""
 _FRAME = struct.Struct(">B3xI")
 
 CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
@@ -39,44 +49,6 @@ def api_version(oldest: str, newest: str) -> str:
     return ".".join(map(str, max(low, min(high, PREFERRED_API))))
 
 
-def find_socket() -> Path:
-    """The engine's socket: DOCKER_HOST, else DOCKER_CONTEXT, else the current context."""
-    host = os.environ.get("DOCKER_HOST") or _context_host()
-    if not host.startswith("unix://"):
-        scheme = host.partition("://")[0] if "://" in host else "tcp"
-        raise EgressError(
-            f"the Docker engine is remote (reached over {scheme}), and Egress needs one on this "
-            "machine. Unset DOCKER_HOST, run `docker context use default`, or run Egress there."
-        )
-    return Path(host.removeprefix("unix://"))
-
-
-def _context_host() -> str:
-    # Not by the SDK's ContextAPI. With no config.json, that reads contexts from the current
-    # folder, which a workload may have written.
-    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    name = os.environ.get("DOCKER_CONTEXT") or _read(folder / "config.json").get("currentContext")
-    if not name or name == "default":
-        return DEFAULT_HOST
-    digest = hashlib.sha256(str(name).encode()).hexdigest()
-    try:
-        context = _read(folder / "contexts" / "meta" / digest / "meta.json")
-        return str(context["Endpoints"]["docker"]["Host"])
-    except (KeyError, TypeError):
-        raise EgressError(
-            f"there is no Docker context {name!r}. Choose one from `docker context ls`."
-        ) from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes().strip() or "{}"))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return {}
-    except (ValueError, TypeError) as error:
-        raise EgressError(f"{path} is not a JSON object ({error}). Mend or remove it.") from None
-
-
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
     """Turns the engine's failures into an EgressError that says what was being done."""
@@ -86,15 +58,47 @@ def explained(doing: str) -> Iterator[None]:
         raise EgressError(f"Docker could not {doing}: {error.explanation or error}") from error
     except (DockerException, OSError) as error:
         raise EgressError(
-            f"lost the connection to the Docker engine while trying to {doing}. "
-            "Check that it is running, then run `egress clean`."
+            f"lost the connection to the Docker engine at {find_endpoint()} while trying to "
+            f"{doing}. Check that it is running, then run `egress clean`."
         ) from error
+
+
+def _unreachable(endpoint: Endpoint, error: BaseException) -> str:
+    """Why the first request failed, and what to do."""
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    if endpoint.scheme == "unix":
+        if any(isinstance(cause, PermissionError) for cause in causes):
+            return (
+                f"you may not use the Docker engine at {endpoint}. Join its group with "
+                "`sudo usermod -aG docker $USER`, then log in again."
+            )
+        return (
+            f"no Docker engine answers at {endpoint}. Install or start Docker, or point "
+            "DOCKER_HOST at its socket. For Podman, run `systemctl --user start podman.socket`."
+        )
+    start = f"cannot reach the engine at {endpoint}"
+    for cause in causes:
+        if isinstance(cause, SshFailed):
+            return f"{start}: {cause}"
+        if isinstance(cause, ssl.SSLError) and endpoint.tls:
+            return (
+                f"{start}: TLS failed ({getattr(cause, 'verify_message', None) or cause.reason}). "
+                f"Check that it speaks TLS, and ca.pem, cert.pem and key.pem in "
+                f"{endpoint.tls.folder}."
+            )
+    said = getattr(causes[-1], "strerror", None) or "no engine's answer came"
+    fix = "Check the address, and that the engine is running."
+    if endpoint.scheme == "tcp":
+        fix += " If it needs TLS, check DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH."
+    return f"{start}: {said}. {fix}"
 
 
 class Streams:
     """A process's standard streams, as the engine carries them over one socket."""
 
-    def __init__(self, connection: socket.socket, *, terminal: bool = False) -> None:
+    def __init__(self, connection: Duplex, *, terminal: bool = False) -> None:
         self._connection = connection
         self._terminal = terminal
         self._in_a_line = False
@@ -141,16 +145,37 @@ class Streams:
 
 
 class DockerEngine:
-    """One connection pool to the local engine. Safe across threads."""
+    """One connection pool to the engine. Safe across threads."""
 
     def __init__(self) -> None:
-        self.socket = find_socket()
-        self._check_socket()
-        with explained("ask for its version"):
-            with self._client("1.41") as asking:
-                about = asking.version(api_version=False)
-            newest = about["ApiVersion"]
-            self.api = self._client(api_version(about.get("MinAPIVersion") or newest, newest))
+        self.endpoint = find_endpoint()
+        self.socket = Path(self.endpoint.path or DOCKER_SOCKET)
+        """On the engine's machine. It is never mounted into a workload."""
+        self._dialer = Dialer(self.endpoint)
+        self._adapter = Adapter(self._dialer)
+        self._about: About | None = None
+        self._asking = threading.Lock()
+        try:
+            self._version = self._client("1.41", FIRST_ANSWER_SECONDS).version(api_version=False)
+            newest = self._version["ApiVersion"]
+        except (DockerException, OSError, KeyError, TypeError) as error:
+            self._adapter.close()
+            raise EgressError(_unreachable(self.endpoint, error)) from error
+        self.api = self._client(api_version(self._version.get("MinAPIVersion") or newest, newest))
+        self.is_podman = kind_of(self._version) == "Podman"
+
+    @property
+    def about(self) -> About:
+        """Asked for once, when it is first needed."""
+        with self._asking, explained("describe itself"):
+            self._about = self._about or describe(self.endpoint, self._version, self.api.info())
+            return self._about
+
+    @property
+    def seems_local(self) -> bool:
+        """Whether it runs on this kernel, as far as its socket and its version tell."""
+        same_kernel = self._version.get("KernelVersion") == os.uname().release
+        return self.endpoint.scheme == "unix" and same_kernel
 
     def close(self) -> None:
         self.api.close()
@@ -190,6 +215,11 @@ class DockerEngine:
 
     def remove(self, container: str) -> None:
         with explained("remove a container"), suppress(NotFound):
+            if self.is_podman:
+                # It keeps a container whose namespaces others share, unless they go with it.
+                options = {"force": 1, "depend": 1, "v": 1, "ignore": 1, "timeout": 0}
+                self.libpod("DELETE", f"containers/{container}", params=options)
+                return
             try:
                 self.api.remove_container(container, v=True, force=True)
             except APIError as error:
@@ -197,11 +227,19 @@ class DockerEngine:
                     raise
                 self.api.wait(container, timeout=120, condition="removed")
 
+    def libpod(self, method: str, path: str, **options: Any) -> None:
+        url = f"{self.api.base_url}/{LIBPOD}/{path}"
+        try:
+            self.api.request(method, url, timeout=self.api.timeout, **options).raise_for_status()
+        except HTTPError as error:
+            create_api_error_from_http_exception(error)
+
     def is_surely_running(self, path: str) -> bool:
         """For `containers/ID` or `exec/ID`. The engine may keep silent while it handles an exit."""
         url = f"{self.api.base_url}/v{self.api.api_version}/{path}/json"
+        seconds = SILENT_SECONDS if self.endpoint.scheme == "unix" else REMOTE_SILENT_SECONDS
         with suppress(OSError, ValueError):
-            found = self.api.get(url, timeout=SILENT_SECONDS).json()
+            found = self.api.get(url, timeout=seconds).json()
             return bool(found.get("State", found).get("Running"))
         return False
 
@@ -214,7 +252,7 @@ class DockerEngine:
         connection = self._hijack(f"/exec/{job}/start", {"Detach": False, "Tty": terminal})
         return Streams(connection, terminal=terminal)
 
-    def _hijack(self, path: str, body: dict[str, Any] | None = None) -> socket.socket:
+    def _hijack(self, path: str, body: dict[str, Any] | None = None) -> Duplex:
         """A two-way stream to a process. The SDK's can lose the first bytes in its own buffer."""
         content = json.dumps(body).encode() if body else b""
         head = (
@@ -222,10 +260,10 @@ class DockerEngine:
             "Connection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json\r\n"
             f"Content-Length: {len(content)}\r\n\r\n"
         )
-        stream = socket.socket(socket.AF_UNIX)
+        with explained("attach to a container"):
+            stream = self._dialer.for_streams()
         try:
             with explained("attach to a container"):
-                stream.connect(str(self.socket))
                 stream.sendall(head.encode() + content)
                 answer = b""
                 while not answer.endswith(b"\r\n\r\n"):
@@ -240,26 +278,12 @@ class DockerEngine:
             raise
         return stream
 
-    def _client(self, version: str) -> docker.APIClient:
-        client = docker.APIClient(f"unix://{self.socket}", version, timeout=300, max_pool_size=32)
-        # Proxy variables and .netrc have no bearing on a local socket.
+    def _client(self, version: str, timeout: int = 300) -> docker.APIClient:
+        client = docker.APIClient(f"unix://{DOCKER_SOCKET}", version, timeout=timeout)
+        client.mount("http+docker://", self._adapter)
+        # Proxy variables and .netrc have no bearing on the way to an engine.
         client.trust_env = False
         return client
-
-    def _check_socket(self) -> None:
-        with socket.socket(socket.AF_UNIX) as probe:
-            try:
-                probe.connect(str(self.socket))
-            except PermissionError:
-                raise EgressError(
-                    f"you may not use the Docker engine at {self.socket}. Join its group with "
-                    "`sudo usermod -aG docker $USER`, then log in again."
-                ) from None
-            except OSError:
-                raise EgressError(
-                    f"no Docker engine answers at {self.socket}. Install or start Docker, "
-                    "or point DOCKER_HOST at its socket."
-                ) from None
 
 
 def bind(source: Path | str, target: str, *, writable: bool = False) -> dict[str, Any]:

@@ -39,17 +39,9 @@ def test_the_engine_is_found_as_the_docker_command_finds_it(contexts, monkeypatc
     assert find_socket() == Path("/c")
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "words"),
-    [
-        ("DOCKER_HOST", "tcp://build.test:2376", "is remote"),
-        ("DOCKER_CONTEXT", "far", "is remote"),
-        ("DOCKER_CONTEXT", "unknown", "no Docker context"),
-    ],
-)
-def test_a_remote_or_unknown_engine_is_refused(contexts, monkeypatch, name, value, words):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(EgressError, match=words):
+def test_an_unknown_context_is_refused(contexts, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONTEXT", "unknown")
+    with pytest.raises(EgressError, match="no Docker context"):
         find_socket()
 
 

@@ -8,18 +8,14 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from importlib.resources import files
 from pathlib import Path
 
 from egress.backends.docker.engine import DockerEngine, bind, explained
+from egress.backends.image_names import recipe
 from egress.errors import EgressError
 
 Progress = Callable[[str], None]
 SETTINGS = "/run/egress-build"
-
-
-def recipe(name: str) -> bytes:
-    return (files("egress.compose") / name).read_bytes()
 
 
 def without_passwords(text: str) -> str:

@@ -4,14 +4,11 @@ base ─┬─ egress-dependencies ── egress-gateway     (also runs the trip
       └─ egress-tools ───────── egress-workload    (the default --image)
 """
 
-import hashlib
-import io
 import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +16,24 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 
 from egress.audit.folder import user_directory
+from egress.backends import image_names
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images.builder import (
     build,
     install,
-    recipe,
     without_passwords,
 )
 from egress.backends.docker.turns import turn
+from egress.backends.image_names import OWN_BASE
 from egress.errors import EgressError
 from egress.notices import say
 
 OFFICIAL_BASE = "python:3.13-slim"
-OWN_BASE = "egress-base:1"
 SETUP_REPOSITORY = "egress-setup"
 DEFAULT_BASE = "default"
 PYTHON = "/opt/egress/bin/python"
 HOST_ONLY = ("textual",)
 """Libraries that the gateway's image does without."""
-CODE_SUFFIXES = (".py", ".yaml", ".json", ".html", ".css", ".js", ".j2", ".txt")
 
 
 def default_image() -> str:
@@ -117,12 +113,11 @@ class Images:
 
     @cached_property
     def gateway_tag(self) -> str:
-        code = [part for name, data in self._code.items() for part in (name.encode(), data)]
-        return self._tag("gateway", ["gateway.Dockerfile", "install-dependencies.sh"], code)
+        return image_names.gateway_tag(self._base_identity, self._code)
 
     @cached_property
     def workload_tag(self) -> str:
-        return self._tag("workload", ["workload.Dockerfile", "install-tools.sh"], [])
+        return image_names.workload_tag(self._base_identity)
 
     def fetch(self, name: str) -> dict[str, Any]:
         """An image's description, after pulling it if it is not here."""
@@ -180,7 +175,8 @@ class Images:
         def make(tag: str) -> None:
             install(self._engine, self.base(), tag, script, arguments, self._progress)
 
-        return self._ensure(self._tag(what, [script], [a.encode() for a in arguments]), make)
+        inputs = map(str.encode, arguments)
+        return self._ensure(image_names.tag_of(what, self._base_identity, [script], inputs), make)
 
     def _ensure(self, tag: str, make: Callable[[str], None]) -> str:
         if not self._engine.image(tag):
@@ -190,33 +186,13 @@ class Images:
                     make(tag)
         return tag
 
-    def _tag(self, what: str, recipes: list[str], inputs: list[bytes]) -> str:
-        digest = hashlib.sha256(self._base_identity.encode())
-        for part in [*map(recipe, recipes), *inputs]:
-            digest.update(len(part).to_bytes(8) + part)
-        return f"egress-{what}:{digest.hexdigest()[:12]}"
-
     @cached_property
     def _base_identity(self) -> str:
         return str(self.fetch(self._chosen)["Id"]) if self._chosen else OWN_BASE
 
     @cached_property
     def _code(self) -> dict[str, bytes]:
-        """The package as a wheel lays it out, whether it came from one or from a checkout."""
-        roots = {"egress": Path(__file__).parents[3]}
-        for part in ("addons", "allowlists"):
-            roots[f"egress/{part}"] = Path(str(files(f"egress.{part}") / "__init__.py")).parent
-        code = {}
-        # Without pathlib, which would double the time: every run reads all this.
-        for prefix, root in roots.items():
-            for folder, folders, names in os.walk(root):
-                folders[:] = set(folders) - {"__pycache__", "compose"}
-                place = prefix + folder.removeprefix(str(root))
-                for name in names:
-                    if name.endswith(CODE_SUFFIXES):
-                        with io.FileIO(f"{folder}/{name}") as file:
-                            code[f"{place}/{name}"] = file.readall()
-        return dict(sorted(code.items()))
+        return image_names.package_files()
 
     def _try_pull(self, name: str) -> str:
         try:
