@@ -14,6 +14,7 @@ from msgspec import convert, structs
 from bench.rows import Row
 from egress.audit.folder import RunFolder
 from egress.audit.keys import run_key
+from egress.audit.log_file import LogFile, create_log
 from egress.audit.writer import AuditLog
 from egress.records import (
     EndRecord,
@@ -67,7 +68,7 @@ def _record(folder: RunFolder, records: int) -> None:
     """Every path differs and there are 20,000 hosts, so that grouping has its hardest job."""
     folder.policy.write_bytes(POLICY)
     secret, key = run_key("bench")
-    log = AuditLog(folder.log, run="bench", task="bench", key=secret, mask=str)
+    log = AuditLog(LogFile(create_log(folder.log)), run="bench", task="bench", key=secret, mask=str)
     log.write(
         StartRecord(
             mode="proxy", key=convert(key, RunKey), policy_sha256=hashlib.sha256(POLICY).hexdigest()

@@ -62,6 +62,7 @@ class Acceptor:
         if len(self._clients) >= MAX_CONNECTIONS:
             message = f"more than {MAX_CONNECTIONS} connections are open at once"
             info.turn_away(gateway, Reason.BUDGET_EXCEEDED, message)
+            client.hold_until(gateway.confirmation())
             client.write(last_words(*refusal(Reason.BUDGET_EXCEEDED, message)))
             client.close()
             # Time to read that, but not for a flood to use up our file descriptors.
@@ -133,6 +134,7 @@ class ProtocolDetector:
                 )
             else:
                 info.turn_away(self._gateway, end.reason, str(end), end.payload)
+            self._channel.socket.hold_until(self._gateway.confirmation())
         self._channel.close()
 
     async def _route(self) -> None:

@@ -3,9 +3,13 @@
 import asyncio
 import socket
 import struct
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import cast
+
+from egress.gateway.wire import Confirmation
 
 from .limits import BUFFER, LINGER_SECONDS
 
@@ -40,7 +44,6 @@ class Socket(asyncio.Protocol):
         self.on_lost: Callable[[Socket], object] | None = None
         self.changed = Signal()
         """Room to write, or the connection's loss."""
-        self.congested = False
         self.lost = False
         self._on_open = on_open
         self._arrived = Signal()
@@ -49,6 +52,10 @@ class Socket(asyncio.Protocol):
         self._ended = False
         self._error: Exception | None = None
         self._linger: asyncio.TimerHandle | None = None
+        self._paused = False
+        self._holds: deque[tuple[Confirmation, list[Callable[[], None]]]] = deque()
+        """What is to be written or closed once each is done, in order."""
+        self._held_size = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -74,7 +81,8 @@ class Socket(asyncio.Protocol):
         if not self._ended:
             self._error = exc
         self.lost = self._ended = True
-        self.congested = False
+        self._paused = False
+        self._drop_held()
         if self._linger:
             self._linger.cancel()
         self._arrived.notify()
@@ -83,11 +91,20 @@ class Socket(asyncio.Protocol):
             self.on_lost(self)
 
     def pause_writing(self) -> None:
-        self.congested = True
+        self._paused = True
 
     def resume_writing(self) -> None:
-        self.congested = False
+        self._paused = False
         self.changed.notify()
+
+    @property
+    def congested(self) -> bool:
+        return self._paused or self._held_size >= BUFFER
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that were written and have not left."""
+        return self.transport.get_write_buffer_size() + self._held_size
 
     @property
     def quiet(self) -> bool:
@@ -109,20 +126,60 @@ class Socket(asyncio.Protocol):
         self._size = 0
         return data
 
+    def hold_until(self, confirmation: Confirmation | None) -> None:
+        """Later writes, and a close, wait for it. If it fails, the connection is reset."""
+        if not confirmation or self.lost or (self._holds and self._holds[-1][0] is confirmation):
+            return
+        self._holds.append((confirmation, []))
+        confirmation.add_done_callback(self._release)
+
+    def _release(self, _: Confirmation) -> None:
+        while self._holds and self._holds[0][0].done():
+            confirmation, steps = self._holds.popleft()
+            if confirmation.result():
+                self.reset()
+                return
+            for step in steps:
+                step()
+        self.changed.notify()
+
+    def _drop_held(self) -> None:
+        while self._holds:
+            self._holds.pop()[0].remove_done_callback(self._release)
+        self._held_size = 0
+
+    def _in_turn(self, step: Callable[[], None]) -> None:
+        if self._holds:
+            self._holds[-1][1].append(step)
+        else:
+            step()
+
     def write(self, data: bytes) -> None:
+        self._held_size += len(data)
+        self._in_turn(partial(self._write, data))
+
+    def end(self) -> None:
+        self._in_turn(self._end)
+
+    def close(self) -> None:
+        """Close after what was written."""
+        self._in_turn(self._close)
+
+    def _write(self, data: bytes) -> None:
+        self._held_size -= len(data)
         if not (self._linger or self.transport.is_closing()):
             self.transport.write(data)
 
-    def end(self) -> None:
+    def _end(self) -> None:
         if not self.transport.is_closing():
             with suppress(OSError):
                 self.transport.write_eof()
 
-    def close(self) -> None:
-        """Close after what was written.
+    def _close(self) -> None:
+        """Drops input until the peer closes too.
 
         Closing with input unread would send a reset, which can destroy our answer before the peer
-        reads it (RFC 9112 section 9.6), so input is dropped until the peer closes too.
+        reads it (RFC 9112 section 9.6).
         """
         if self._linger or self.transport.is_closing():
             return
@@ -132,11 +189,12 @@ class Socket(asyncio.Protocol):
         if self._ended:
             self.transport.close()
         else:
-            self.end()
+            self._end()
             self.transport.resume_reading()
 
     def reset(self) -> None:
         self._chunks.clear()
+        self._drop_held()
         reset(self.transport)
 
 

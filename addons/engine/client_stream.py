@@ -15,7 +15,7 @@ from mitmproxy.proxy.layers.http import (
 )
 from msgspec.structs import replace
 
-from egress.gateway.wire import ClientGone, Response, Target, UpstreamFailure
+from egress.gateway.wire import ClientGone, Confirmation, Response, Target, UpstreamFailure
 from egress.policy.headers import Headers, tokens
 from egress.policy.request import RawRequest
 
@@ -69,6 +69,9 @@ class ClientStream(MessageStream):
 
     def error(self, fault: str) -> Exception:
         return ClientGone(fault)
+
+    def hold_until(self, confirmation: Confirmation) -> None:
+        self.session.socket.hold_until(confirmation)
 
     def inform(self, response: Response) -> None:
         if response.status == 100:

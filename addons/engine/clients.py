@@ -247,6 +247,7 @@ class ClientSession(Session):
     def _turn_away(self, reason: Reason, message: str, payload: bytes = b"") -> None:
         self.heard = True
         self._info.turn_away(self._shared.gateway, reason, message, _without_login(payload))
+        self.socket.hold_until(self._shared.gateway.confirmation())
 
 
 def _from_http2(headers: Headers) -> Headers:

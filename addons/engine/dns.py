@@ -12,7 +12,7 @@ from egress.gateway.gateway import Gateway
 from egress.policy.decision import Reason
 
 from .channel import Channel
-from .limits import OPENING_SECONDS
+from .limits import DNS_RECORD_SECONDS, OPENING_SECONDS
 from .repairs.dns import keep_labels_as_sent
 
 keep_labels_as_sent()
@@ -61,6 +61,8 @@ class Resolver:
                 held += data
                 while len(held) >= 2 and len(held) >= (end := 2 + _LENGTH.unpack_from(held)[0]):
                     if reply := self.answer(bytes(held[2:end])):
+                        if confirmation := self._gateway.confirmation():
+                            await asyncio.wait([confirmation], timeout=DNS_RECORD_SECONDS)
                         channel.write(_LENGTH.pack(len(reply)) + reply)
                     del held[:end]
                 await channel.drain()

@@ -19,6 +19,8 @@ MAX_REQUESTS = 4096
 MAX_IDLE_ORIGINS = 128
 MAX_CERTIFICATES = 256
 
+DNS_RECORD_SECONDS = 1
+"""A DNS answer waits no longer for its record. It lets nothing out, and resolvers soon give up."""
 OPENING_SECONDS = 60.0
 """From a client's connecting to its first request."""
 CONNECT_SECONDS = 30.0

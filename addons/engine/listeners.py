@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 from egress.errors import EgressError
 from egress.gateway.gateway import DNS_PORT, Gateway
 from egress.gateway.messages import Ready
+from egress.gateway.wire import Confirmation
 
 from .authority import Authority
 from .channel import Socket
 from .guard import Guard
-from .limits import MAX_CONNECTIONS
+from .limits import DNS_RECORD_SECONDS, MAX_CONNECTIONS
 
 if TYPE_CHECKING:
     from .accepting import Acceptor
@@ -51,7 +52,7 @@ class Listeners:
             for address in self._addresses:
                 await self._listen(self._bind(address, DNS_PORT))
                 datagrams = self._bind(address, DNS_PORT, socket.SOCK_DGRAM)
-                protocol = partial(_Datagrams, self._answer)
+                protocol = partial(_Datagrams, self._answer, self._gateway, self._guard)
                 transport, _ = await loop.create_datagram_endpoint(protocol, sock=datagrams)
                 self._servers.append(transport)
             for listener in self._bind_new_ports():
@@ -122,12 +123,31 @@ class Listeners:
 
 
 class _Datagrams(asyncio.DatagramProtocol):
-    def __init__(self, answer: Callable[[bytes, str], bytes | None]) -> None:
+    def __init__(
+        self, answer: Callable[[bytes, str], bytes | None], gateway: Gateway, guard: Guard
+    ) -> None:
         self._answer = answer
+        self._gateway = gateway
+        self._guard = guard
+        self._waiting: dict[Confirmation, list[tuple[bytes, tuple[str | Any, int]]]] = {}
+        """The replies whose records are on their way to the log."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.DatagramTransport, transport)
 
     def datagram_received(self, data: bytes, addr: tuple[str | Any, int]) -> None:
-        if reply := self._answer(data, addr[0]):
+        if not (reply := self._answer(data, addr[0])):
+            return
+        if not (confirmation := self._gateway.confirmation()):
             self._transport.sendto(reply, addr)
+        elif confirmation in self._waiting:
+            self._waiting[confirmation].append((reply, addr))
+        else:
+            self._waiting[confirmation] = [(reply, addr)]
+            self._guard.spawn(self._reply_after(confirmation), lambda: None)
+
+    async def _reply_after(self, confirmation: Confirmation) -> None:
+        await asyncio.wait([confirmation], timeout=DNS_RECORD_SECONDS)
+        for reply, addr in self._waiting.pop(confirmation):
+            if not self._transport.is_closing():
+                self._transport.sendto(reply, addr)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from egress.gateway.wire import ClientGone, Target
+from egress.gateway.wire import ClientGone, Confirmation, Target
 
 from .channel import Channel
 from .dial import Dialler, failure
@@ -42,6 +42,9 @@ class ClientPipe(Pipe):
         super().__init__(channel, ClientGone)
         self._dialler = dialler
         self._origins: list[Pipe] = []
+
+    def hold_until(self, confirmation: Confirmation) -> None:
+        self._channel.socket.hold_until(confirmation)
 
     async def dial(self, target: Target) -> Pipe:
         self._origins.append(Pipe(await self._dialler.connect(target), partial(failure, target)))

@@ -156,7 +156,7 @@ class Session:
         self.socket.changed.notify()
 
     def _crowded(self) -> bool:
-        if self.socket.congested and self.socket.transport.get_write_buffer_size() > MAX_BACKLOG:
+        if self.socket.congested and self.socket.backlog > MAX_BACKLOG:
             return True
         if isinstance(self.layer, Http2Server | Http2Client):
             return False

@@ -122,10 +122,10 @@ def last_line(path: Path) -> bytes | None:
 
 
 def is_live(path: Path) -> bool:
-    """Whether a gateway is writing the log. Its lock goes with it, however it dies."""
+    """Whether a run is writing the log. The lock goes with its holder, however that dies."""
     try:
         with path.open("rb") as file:
-            # Locking an empty log could keep out the gateway that is about to start it.
+            # Locking an empty log could keep out the run that is about to start it.
             if file.read(1):
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,27 +1,23 @@
-"""The log's one writer. structlog's processors mask, stamp and chain each record."""
+"""The log's one author. structlog's processors mask, stamp and chain each record."""
 
-import fcntl
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 import msgspec
 import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from egress.audit.folder import UNWRITABLE
 from egress.audit.keys import sign
+from egress.audit.log_file import SEALED, LogUnwritable
 from egress.audit.masking import Masking
 from egress.audit.repeats import Repeats
 from egress.credentials.secret import Secret
-from egress.errors import EgressError
 from egress.records import (
     FIRST_PREV,
     FORMAT_VERSION,
@@ -41,8 +37,18 @@ _SIGNED_EVENTS = frozenset(kind().event for kind in get_args(SignedRecord))
 _encode = msgspec.json.Encoder().encode
 
 
-class LogUnwritable(EgressError):
-    """The record is not in the log, so what it describes must not happen."""
+class LogOutput(Protocol):
+    """Where the lines go: into the file, or to a host that has the file."""
+
+    def append(self, lines: bytes) -> None:
+        """Raises LogUnwritable."""
+
+    def check(self) -> None:
+        """Raises LogUnwritable if what was appended is not being kept."""
+
+    def sync(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class AuditLog:
@@ -50,7 +56,7 @@ class AuditLog:
 
     def __init__(
         self,
-        path: Path,
+        output: LogOutput,
         *,
         run: str,
         task: str | None,
@@ -60,13 +66,13 @@ class AuditLog:
     ) -> None:
         self._run, self._task = run, task
         self._key = Ed25519PrivateKey.from_private_bytes(key.reveal())
-        self._fd = _open_new(path)
+        self._output = output
         self._seq, self._prev = 0, FIRST_PREV
         self._kept = min(_KEPT_FOR_THE_END, limit // 4)
         self._bytes_left = limit - self._kept
         self._unsigned = False
-        self._broken: str | None = None
-        self._syncing: threading.Thread | None = None
+        self.sealed = False
+        """Whether it has been closed, either way."""
         self._lock = threading.Lock()
         self._ticked = time.monotonic()
         self._masking = Masking(mask)
@@ -77,7 +83,6 @@ class AuditLog:
         self._repeats = Repeats(lambda fields: append_masked(**fields))
 
     def write(self, record: Record) -> None:
-        """The record is in the file when this returns."""
         with self._lock:
             self._append(**fields_of(record))
 
@@ -102,11 +107,6 @@ class AuditLog:
             self._repeats.flush(0)
             self._append(**fields_of(end))
 
-    @property
-    def sealed(self) -> bool:
-        """Whether it has been closed, either way."""
-        return self._fd < 0
-
     @contextmanager
     def _closing(self) -> Iterator[None]:
         with self._lock:
@@ -116,10 +116,8 @@ class AuditLog:
                 yield
             finally:
                 if not self.sealed:
-                    self._sync_after(self._syncing)
-                    os.close(self._fd)
-                    self._fd = -1
-                    self._broken = self._broken or "The audit log has been sealed."
+                    self.sealed = True
+                    self._output.close()
 
     def _sign(self) -> None:
         now = time.monotonic()
@@ -127,10 +125,7 @@ class AuditLog:
         self._ticked = now
         if self._unsigned:
             self._append(**fields_of(CheckpointRecord()))
-            # On a thread, since no request should wait for the disk.
-            previous = self._syncing
-            self._syncing = threading.Thread(target=self._sync_after, args=(previous,), daemon=True)
-            self._syncing.start()
+            self._output.sync()
 
     def _stamp(self, _: object, __: str, record: MutableMapping[str, Any]) -> dict[str, Any]:
         return {
@@ -155,55 +150,18 @@ class AuditLog:
         return (line, signed), {}
 
     def _write_line(self, line: bytes, signed: bool) -> None:
-        if self._broken:
-            raise LogUnwritable(self._broken)
+        if self.sealed:
+            raise LogUnwritable(SEALED)
         if len(line) >= self._bytes_left:
             self._bytes_left = 0  # Or smaller records would still get in, and their requests out.
             raise LogUnwritable("The audit log has reached its size limit, so nothing more passes.")
-        rest = line + b"\n"
-        try:
-            while rest:
-                rest = rest[os.write(self._fd, rest) :]
-        except OSError as error:
-            # Anything written after half a line would turn "cut short" into "altered".
-            raise LogUnwritable(self._break(error.strerror)) from None
+        self._output.append(line + b"\n")
         self._seq += 1
         self._prev = sha256(line).hexdigest()
         self._bytes_left -= len(line) + 1
         self._unsigned = not signed
 
     def _check(self) -> None:
-        if not self._broken and os.fstat(self._fd).st_nlink == 0:
-            self._break("it has been deleted")
-        if self._broken:
-            raise LogUnwritable(self._broken)
-
-    def _sync_after(self, previous: threading.Thread | None) -> None:
-        if previous:
-            previous.join()
-        try:
-            os.fsync(self._fd)
-        except OSError as error:
-            self._break(error.strerror)
-
-    def _break(self, cause: str | None) -> str:
-        self._broken = f"{UNWRITABLE}: {cause}."
-        return self._broken
-
-
-def _open_new(path: Path) -> int:
-    try:
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    except OSError as error:
-        raise LogUnwritable(f"{UNWRITABLE}: {error.strerror}.") from None
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        taken = False
-    except OSError as error:
-        taken = isinstance(error, BlockingIOError)  # Some network file systems have no locks.
-    if taken or os.fstat(fd).st_size:
-        os.close(fd)
-        raise LogUnwritable(
-            "The run folder has another run's log. Give --run-dir a new or empty one."
-        )
-    return fd
+        if self.sealed:
+            raise LogUnwritable(SEALED)
+        self._output.check()

@@ -15,6 +15,7 @@ from egress.gateway.wire import (
     ClientGone,
     ClientStream,
     Close,
+    Confirmation,
     Frame,
     Message,
     OriginStream,
@@ -225,6 +226,9 @@ class AddonClient:
     @property
     def _open(self) -> bool:
         return self.passed and not (self.refusal or self._ended)
+
+    def hold_until(self, confirmation: Confirmation) -> None:
+        self._client.hold_until(confirmation)
 
     def respond(self, response: Response) -> None:
         if self._open:

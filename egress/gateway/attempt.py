@@ -15,9 +15,13 @@ decision, and then, if it was allowed, one of its outcome:
     ANSWERING ----------> ANSWERED
 
 Nothing leaves without the step SEND, which is legal only in ALLOWED and ANSWERING. The only way
-into those is ALLOW, and that step is taken only once its record is in the log: an attempt whose
+into those is ALLOW, and that step is taken only once the log has taken its record: an attempt whose
 record cannot be written is REFUSED. No step leads out of the three states on the right, so
 however many endings meet (the client leaves, a scan refuses, the run stops), one is recorded.
+
+The log's file may be on another machine, so a record that it has taken may still be on its way.
+`dial` waits until it is confirmed, and whoever sends after a later record awaits `recorded`. In the
+other direction, the client hears nothing after a refusal, a finding or an outcome until then.
 
 ANSWERING differs from ALLOWED in what the client can still be told. Until a part of the origin's
 answer has been delivered, the gateway can put its own in that place. After that it can only cut.
@@ -35,7 +39,7 @@ from enum import Enum, auto
 from msgspec import structs
 
 from egress.gateway.run_state import RunState
-from egress.gateway.wire import Response, Target, UpstreamFailure
+from egress.gateway.wire import Client, Confirmation, Response, Target, UpstreamFailure
 from egress.policy.decision import Decision
 from egress.policy.headers import header, is_document
 from egress.records import (
@@ -46,6 +50,7 @@ from egress.records import (
     DecisionRecord,
     Finding,
     FindingRecord,
+    Record,
     RequestRecord,
     ResponseRecord,
     Usage,
@@ -101,10 +106,12 @@ class IllegalStep(Exception):
 class Attempt:
     """Methods that write a record raise Refused if the log does not take it."""
 
-    def __init__(self, run: RunState, asked: DecisionRecord) -> None:
+    def __init__(self, run: RunState, asked: DecisionRecord, client: Client | None = None) -> None:
         """`asked` is the attempt's record, as far as it is known before any decision."""
         self._run = run
         self._asked = asked
+        self._client = client
+        self._confirmation: Confirmation | None = None
         self._state = State.UNDECIDED
         self._began = time.monotonic()
         self._decision = Decision()
@@ -139,7 +146,7 @@ class Attempt:
         """Records what a WebSocket's message asks for, before it leaves."""
         self._take(Step.SEND)
         if calls:
-            self._run.record(CallRecord(id=self.id, **call_fields(calls)))
+            self._record(CallRecord(id=self.id, **call_fields(calls)), hold=False)
 
     def refused_message(self, calls: Sequence[Call]) -> None:
         self._refused_call = calls[0] if calls else None
@@ -171,7 +178,7 @@ class Attempt:
             address=asked.address or _recorded_address(target),
             findings=tuple(findings),
         )
-        run.record(record)
+        self._record(record, hold=not decision.allowed)
         self._state = once_recorded
         self._count(findings)
         if record.let_out:
@@ -197,10 +204,18 @@ class Attempt:
         self._asked = structs.replace(asked, query=asked.query and MASK, unscanned=True)
         self.decided(decision, findings)
 
+    async def recorded(self) -> None:
+        """Returns once its records so far are in the log's file. Raises Refused."""
+        if confirmation := self._confirmation:
+            await self._run.confirmed(confirmation)
+            if self._confirmation is confirmation:
+                self._confirmation = None
+
     async def dial[T](self, connect: Callable[[Target], Awaitable[T]], size: int = 0) -> T:
         """Connects to the target in the record. `size` bytes are in the budgets already."""
         self._take(Step.SEND)
         assert self._target
+        await self.recorded()
         try:
             origin = await connect(self._target)
         except UpstreamFailure:
@@ -224,7 +239,7 @@ class Attempt:
         if findings:
             self._take(Step.FIND)
             findings = _blocked(findings) if cut else findings
-            self._run.record(FindingRecord(id=self.id, findings=tuple(findings)))
+            self._record(FindingRecord(id=self.id, findings=tuple(findings)), hold=True)
             self._count(findings)
 
     def heard(self, response: Response) -> None:
@@ -271,7 +286,15 @@ class Attempt:
             ms=round((time.monotonic() - self._began) * 1000),
             usage=usage,
         )
+        self._record(record, hold=True)
+
+    def _record(self, record: Record, hold: bool) -> None:
+        """`hold`: the client may count on the record once it hears what comes next."""
         self._run.record(record)
+        if confirmation := self._run.confirmation():
+            self._confirmation = confirmation
+            if hold and self._client:
+                self._client.hold_until(confirmation)
 
     def _after(self, step: Step) -> State:
         if step not in STEPS[self._state]:

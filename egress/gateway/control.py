@@ -1,4 +1,4 @@
-"""The socket in a run's folder through which `approve`, `revoke` and `watch` reach the gateway."""
+"""The socket in a run's folder through which `approve`, `revoke` and `watch` reach the run."""
 
 import socket
 from pathlib import Path

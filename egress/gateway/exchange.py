@@ -72,7 +72,7 @@ class Exchange:
             query=request.query,
             has_body=request.has_body,
         )
-        self._attempt = Attempt(run, self._asked)
+        self._attempt = Attempt(run, self._asked, client)
         self._body = RequestBody(run, client, request, self._make_own_request)
         self._credentials = Authorisation(run, self._body)
         self._route = _NO_ROUTE
@@ -239,7 +239,7 @@ class Exchange:
         if self._meter:
             self._meter.attempt_id = None
         self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
-        self._attempt, self._transfer = Attempt(self._run, self._asked), None
+        self._attempt, self._transfer = Attempt(self._run, self._asked, self._client), None
         self._attempt.asks_for(self._calls.calls if self._calls else ())
         self._run.admit(self._route.decision, size)
 

@@ -7,6 +7,7 @@ from ipaddress import ip_address, ip_network
 
 from msgspec import structs
 
+from egress.audit.log_file import LogFile
 from egress.gateway import advice
 from egress.gateway.addon_client import AddonClient, AddonPipes
 from egress.gateway.attempt import Attempt
@@ -14,6 +15,7 @@ from egress.gateway.exchange import Exchange
 from egress.gateway.grants import Grants
 from egress.gateway.idle_connections import IdleConnections
 from egress.gateway.messages import Halted, Launch, Notice, Packet
+from egress.gateway.piped_log import PipedLog
 from egress.gateway.relay import Relay, host_or_none
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.wire import ClientPipe, ClientStream
@@ -28,9 +30,13 @@ WIND_DOWN_SECONDS = 5
 
 
 class Gateway:
-    def __init__(self, launch: Launch, notify: Callable[[Notice], None]) -> None:
+    def __init__(
+        self, launch: Launch, notify: Callable[[Notice], None], output: LogFile | PipedLog
+    ) -> None:
         self.launch = launch
-        self.run = RunState(launch, notify)
+        self.run = RunState(launch, notify, output)
+        self.confirmation = self.run.confirmation
+        """For the engine's own answers, which follow their records too."""
         self.grants = Grants(self.run)
         self._idle = IdleConnections(self.run)
         self._subnet = ip_network(launch.network.subnet) if launch.network else None
@@ -65,6 +71,8 @@ class Gateway:
             message = f"a response was cut off, as {decision.message}"
             cut = structs.replace(decision, message=message)
             self._refuse_connection(cut, protocol, name, None, request.port, b"")
+            if confirmation := self.confirmation():
+                client.hold_until(confirmation)
 
         async def exchange() -> None:
             refusal = scripted.refusal

@@ -4,7 +4,11 @@ The host writes a Launch and then Commands to the gateway's standard input, and 
 its standard output, so secrets are only ever in memory. When the input closes without a
 Finish, nobody knows how the workload ended: the gateway signs what it has, and leaves it unsealed.
 
-The user's other commands reach the gateway by its control socket, with one Control a connection.
+The log's lines are Notices too. They come before any Notice that speaks of them, and the host
+answers each Append once it is in the file.
+
+The user's other commands call on the host's control socket, with one Control a connection, and the
+host passes each on as a Call.
 """
 
 import base64
@@ -20,6 +24,8 @@ from egress.records import CredentialRecord, HostRecord, RunOutcome, StartRecord
 
 ANSWER_SECONDS = 60.0
 """How long a call of a tool waits for a person, unless `--ask-timeout` says otherwise."""
+SILENCE_SECONDS = 60.0
+"""The `Launch.silence_seconds` for a gateway on another machine."""
 
 
 class Network(Struct, frozen=True, kw_only=True):
@@ -37,8 +43,6 @@ class Network(Struct, frozen=True, kw_only=True):
 
 class Launch(Struct, frozen=True, kw_only=True):
     run: str
-    run_dir: str
-    """The run folder, as the gateway sees it."""
     policy: Policy
     secrets: dict[str, Secret]
     dummies: dict[str, str]
@@ -64,6 +68,12 @@ class Launch(Struct, frozen=True, kw_only=True):
     """The key and certificate, as PEM, of a CA to sign with. None: the gateway makes its own."""
     minted: dict[str, Tokens] | None = None
     """The tokens of a named sandbox's earlier starts. None: the host stores none."""
+    log_fd: int | None = None
+    """The log, which a child process has inherited open. None: its lines go to the host."""
+    silence_seconds: float | None = None
+    """Each side sends Beats, and ends the run once nothing has come for so long. None: neither."""
+    output_key: Secret | None = None
+    """Encrypts every Notice, for an output that others can read. From `new_output_key`."""
 
 
 class Script(Struct, frozen=True):
@@ -129,7 +139,18 @@ class Saved(Struct, frozen=True, tag=True):
     error: str | None = None
 
 
-Command = Saved | Finish | Refresh | Pause | Renewed | Answer | Note
+class Appended(Struct, frozen=True, tag=True):
+    """The oldest Append that had no answer is in the file."""
+
+
+class Unwritable(Struct, frozen=True, tag=True):
+    """The log takes nothing more, so no Append will be answered."""
+
+    message: str
+
+
+class Beat(Struct, frozen=True, tag=True):
+    """From either side: the connection still works."""
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -189,7 +210,10 @@ class Save(Struct, frozen=True, tag=True):
     tokens: Tokens
 
 
-Notice = Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
+class Append(Struct, frozen=True, tag=True):
+    """Whole lines for the end of the log. The host answers with Appended or Unwritable."""
+
+    lines: str
 
 
 class Grant(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -255,6 +279,26 @@ class ControlReply(Struct, frozen=True):
     """The reply to a GetStatus."""
 
 
+class Call(Struct, frozen=True, tag=True):
+    """What came on the control socket. The gateway answers with Replied."""
+
+    number: int
+    control: Control
+
+
+class Replied(Struct, frozen=True, tag=True):
+    number: int
+    reply: ControlReply
+
+
+Command = (
+    Appended | Unwritable | Beat | Call | Saved | Finish | Refresh | Pause | Renewed | Answer | Note
+)
+Notice = (
+    Append | Beat | Replied | Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
+)
+
+
 class Packet(Struct, frozen=True):
     """From the tripwire: an attempt that went past the gateway, or to a port it does not serve."""
 
@@ -264,6 +308,15 @@ class Packet(Struct, frozen=True):
     count: int = 1
     payload: bytes = b""
     """The start of what it carried, for scanning."""
+
+
+def beat_seconds(silence_seconds: float) -> float:
+    return min(1, silence_seconds / 4)
+
+
+def connection_lost(silence_seconds: float, silent: Literal["host", "gateway"]) -> Halted:
+    why = f"nothing came from the {silent} for {silence_seconds:g} seconds"
+    return Halted("failed", f"the connection to the gateway was lost: {why}")
 
 
 def encode(message: Struct | list[Script]) -> bytes:

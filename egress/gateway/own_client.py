@@ -1,6 +1,6 @@
 """The client's side of a request that the gateway makes for itself, to decide another one."""
 
-from egress.gateway.wire import ClientGone, ClientStream, Response, Socket
+from egress.gateway.wire import ClientGone, ClientStream, Confirmation, Response, Socket
 from egress.policy.headers import Headers, replaced
 from egress.policy.parts import OwnRequest
 from egress.policy.request import RawRequest, Request
@@ -32,6 +32,9 @@ class OwnClient:
     async def read(self) -> bytes:
         body, self._body = self._body, b""
         return body
+
+    def hold_until(self, confirmation: Confirmation) -> None:
+        pass
 
     def inform(self, response: Response) -> None:
         pass

@@ -28,7 +28,7 @@ class Relay:
         self._decision = run.judge.connection(self._host, port)
         self._findings = run.inspector.inspect_text(b" ".join({name, sni or name}), "host")
         self._attempt = Attempt(
-            run, ConnectionRecord(host=self._host, protocol=self._protocol, port=port)
+            run, ConnectionRecord(host=self._host, protocol=self._protocol, port=port), client
         )
 
     async def _carry(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import socket
 import time
+from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache, TTLCache
 
@@ -29,7 +30,10 @@ UNKNOWN_SECONDS = 300
 class UpstreamResolver:
     """Gives the one address that is both vetted and dialled, so a name cannot change in between."""
 
-    def __init__(self, launch: Launch, vault: Vault) -> None:
+    def __init__(
+        self, launch: Launch, vault: Vault, before_lookup: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._before_lookup = before_lookup
         self._upstream = launch.policy.upstream
         self._own = (launch.network.subnet,) if launch.network else ()
         self._host_ports = launch.network.host_ports if launch.network else {}
@@ -40,6 +44,8 @@ class UpstreamResolver:
     async def target(self, host: Host, port: int, tls: bool, route: Route) -> Target:
         if host == DOCKER_HOST and port in self._host_ports:
             return Target(host, port, tls, self._host_ports[port])
+        if self._needs_lookup(host):
+            await self._before_lookup()
         if proxy := proxy_for(host, self._upstream):
             await self._vet_for_proxy(host, route)
             via = Via(proxy.host, proxy.port, proxy.tls, self._login_for(proxy))
@@ -55,6 +61,11 @@ class UpstreamResolver:
         if target.address in addresses:
             addresses.remove(target.address)
             addresses.append(target.address)
+
+    def _needs_lookup(self, host: Host) -> bool:
+        if host in self._upstream.hosts or self._answers.get(host, (0, []))[0] >= time.monotonic():
+            return False
+        return not (is_address(host) or host in self._unknown)
 
     async def _vetted(self, host: Host, route: Route) -> str:
         if fixed := self._upstream.hosts.get(host):

@@ -4,18 +4,22 @@ import asyncio
 import itertools
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from egress.audit.writer import AuditLog, LogUnwritable
+from egress.audit.log_file import LogFile, LogUnwritable
+from egress.audit.writer import AuditLog
 from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
 from egress.gateway.ledger import Ledger
 from egress.gateway.messages import Halted, Launch, Notice
+from egress.gateway.piped_log import PipedLog
 from egress.gateway.renewals import Renewals
 from egress.gateway.resolver import UpstreamResolver
 from egress.gateway.secret_hosts import SecretHosts
 from egress.gateway.token_saver import TokenSaver
+from egress.gateway.wire import Confirmation
 from egress.judge import Judge
 from egress.leaks.inspector import Budgets, Inspector, Terms, terms_for
 from egress.policy.decision import Decision, Reason, Refused, refuse
@@ -29,10 +33,14 @@ MAX_BLOCKED_LEAKS = 200
 class RunState:
     """The parts that decide, scan and record, made once for a run. Opening it starts the log."""
 
-    def __init__(self, launch: Launch, notify: Callable[[Notice], None]) -> None:
+    def __init__(
+        self, launch: Launch, notify: Callable[[Notice], None], output: LogFile | PipedLog
+    ) -> None:
         policy = launch.policy
         self.launch = launch
         self.notify = notify
+        self.confirmation: Callable[[], Confirmation | None] = output.confirmation
+        """Of all the records so far. None if there is nothing to wait for."""
         self.judge = Judge(policy)
         self.vault = Vault(policy.credentials, launch.secrets, launch.dummies, launch.minted)
         self.token_saver = TokenSaver(notify, wanted=launch.minted is not None)
@@ -45,7 +53,7 @@ class RunState:
         self.renewals = Renewals(policy.credentials, notify)
         self.budgets = Budgets()
         self.ledger = Ledger()
-        self.resolver = UpstreamResolver(launch, self.vault)
+        self.resolver = UpstreamResolver(launch, self.vault, self._before_lookup)
         self.body_memory = BodyMemory()
         self.totals = Totals()
         self.ids = itertools.count(1)
@@ -58,7 +66,7 @@ class RunState:
         """The `allow` rules that were granted for one request, and have not been used."""
         self.secret_hosts = SecretHosts()
         self.log = AuditLog(
-            Path(launch.run_dir, "audit.jsonl"),
+            output,
             run=launch.run,
             task=policy.task,
             key=launch.signing_key,
@@ -84,6 +92,18 @@ class RunState:
                 why = f"{as_refusal(error).message} while making a record, so nothing more passes."
             self.halt("failed", why)
             raise refuse(Reason.INTERNAL_ERROR, why) from None
+
+    async def confirmed(self, confirmation: Confirmation) -> None:
+        """Returns once its records are in the log. Raises Refused if they never will be."""
+        if why := await asyncio.shield(confirmation):
+            self.halt("failed", why)
+            raise refuse(Reason.INTERNAL_ERROR, why)
+
+    async def _before_lookup(self) -> None:
+        """A name leaves before its own record, so at least none leaves while the log is stuck."""
+        if confirmation := self.confirmation():
+            await self.confirmed(confirmation)
+            self.check_open()
 
     def count_leak(
         self, host: str | None, findings: Sequence[Finding], action: Action, new: bool = True
@@ -119,10 +139,14 @@ class RunState:
 
     def halt(self, outcome: Literal["stopped", "failed"], message: str) -> None:
         if self.halted is None:
-            self.halted = Halted(outcome, message)
+            self.halted = halted = Halted(outcome, message)
             self.cut(lambda decision: True)
             # After the refusal that caused it is on its way to the workload.
-            asyncio.get_running_loop().call_soon(self.notify, self.halted)
+            tell = partial(asyncio.get_running_loop().call_soon, self.notify, halted)
+            if confirmation := self.confirmation():
+                confirmation.add_done_callback(lambda _: tell())
+            else:
+                tell()
 
     def cut(self, which: Callable[[Decision], bool]) -> None:
         """Break off allowed requests and connections that are still open."""
@@ -139,7 +163,7 @@ def as_refusal(error: Exception) -> Decision:
     return Decision(reason=Reason.INTERNAL_ERROR, message=message)
 
 
-def kind_and_place(error: Exception) -> str:
+def kind_and_place(error: BaseException) -> str:
     """All that is told of a fault of ours, since its text could quote a secret."""
     frames = traceback.extract_tb(error.__traceback__)
     place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""

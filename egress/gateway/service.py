@@ -5,22 +5,21 @@ import os
 import resource
 import signal
 import socket
-import sys
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-from msgspec import DecodeError, structs
+from msgspec import structs
 
-from egress.audit.writer import LogUnwritable
+from egress.audit.log_file import LogFile, LogUnwritable
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
-from egress.gateway.control import CONTROL_SOCKET
 from egress.gateway.gateway import Gateway
+from egress.gateway.host_pipe import HostPipe
 from egress.gateway.messages import (
     Answer,
+    Appended,
+    Call,
     Command,
     Control,
     ControlReply,
@@ -37,19 +36,25 @@ from egress.gateway.messages import (
     Ready,
     Refresh,
     Renewed,
+    Replied,
     Saved,
+    Unwritable,
+    connection_lost,
     decode,
-    encode,
 )
+from egress.gateway.piped_log import PipedLog
 from egress.gateway.run_state import as_refusal
+from egress.gateway.standard_streams import take_streams
 from egress.gateway.status import status_of
 from egress.policy.decision import Refused
 from egress.records import EndRecord, ExecRecord, ExitRecord, HostRecord
 from egress.unix_sockets import socket_address
 
 TICK_SECONDS = 1
-CONTROL_SECONDS = 10
-"""A caller of the control socket that is stuck keeps its connection no longer than this."""
+LAST_WORDS_SECONDS = 5
+"""How long a host that may be gone has to take what is still unsent."""
+REFUSALS_SECONDS = 0.01
+"""When the log fails, the requests that waited for it are told why before the rest are cut."""
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -57,49 +62,72 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 async def serve(start_engine: Callable[[Gateway], Awaitable[Ready]]) -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the credentials.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the host's, which then sends Finish.
-    commands = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-    if not (line := commands.readline()).endswith(b"\n"):
+    pipe = HostPipe(*take_streams())
+    if (line := pipe.first_line()) is None:
         return 1
     try:
-        service = _Service(Gateway(decode(line, Launch), _notify))
+        service = _Service(decode(line, Launch), pipe)
     except Exception as error:
-        _notify(Halted("failed", _explain(error)))
+        pipe.send(Halted("failed", _explain(error)))
         return 1
-    return await service.live(start_engine, commands)
+    del line
+    return await service.live(start_engine)
 
 
 class _Service:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._run = gateway.run
+    def __init__(self, launch: Launch, pipe: HostPipe) -> None:
+        if launch.output_key:
+            pipe.encrypt_with(launch.output_key)
+        self._pipe = pipe
+        self._piped_log = PipedLog(pipe)
+        output = self._piped_log if launch.log_fd is None else LogFile(launch.log_fd)
+        self._gateway = Gateway(launch, self._notify, output)
+        self._run = self._gateway.run
         self._loop = asyncio.get_running_loop()
         self._finish: asyncio.Future[Finish | None] = self._loop.create_future()
         self._sockets: dict[Path, asyncio.AbstractServer] = {}
         self._unfinished: set[int] = set()
         """The ids of the `exec` records that have no `exit` yet."""
 
-    async def live(
-        self, start_engine: Callable[[Gateway], Awaitable[Ready]], commands: BinaryIO
-    ) -> int:
+    async def live(self, start_engine: Callable[[Gateway], Awaitable[Ready]]) -> int:
         launch = self._gateway.launch
-        self._loop.add_signal_handler(signal.SIGTERM, self._end, Finish("exited"))
-        threading.Thread(target=self._read_commands, args=(commands,), daemon=True).start()
+        # A child process gets the signal along with its host. A container gets it from elsewhere.
+        stopped = Finish("failed", message="the gateway was stopped from outside the run")
+        on_sigterm = stopped if launch.log_fd is None else Finish("exited")
+        self._loop.add_signal_handler(signal.SIGTERM, self._end, on_sigterm)
+        self._pipe.listen(self._obey, self._host_gone)
+        if seconds := launch.silence_seconds:
+            self._pipe.expect_beats(seconds, lambda: self._host_silent(seconds))
         try:
-            await self._listen(Path(launch.run_dir, CONTROL_SOCKET), self._take_control)
             if launch.network and launch.network.tripwire_socket:
                 await self._listen(Path(launch.network.tripwire_socket), self._take_packets)
             if launch.addons_socket and (addons := self._gateway.addons):
                 await self._listen(Path(launch.addons_socket), addons.accept)
-            _notify(await start_engine(self._gateway))
+            self._notify(await start_engine(self._gateway))
         except Exception as error:
             self._run.halt("failed", _explain(error))
             self._end(Finish("failed"))
         while not (await asyncio.wait([self._finish], timeout=TICK_SECONDS))[0]:
             self._tick()
         status = await self._close(self._finish.result())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._pipe.drain(), LAST_WORDS_SECONDS)
         if self._run.underway:
             os._exit(status)  # A scan's thread cannot be stopped, and Python would wait for it.
         return status
+
+    def _notify(self, notice: Notice) -> None:
+        self._piped_log.flush()
+        self._pipe.send(notice)
+
+    def _host_silent(self, seconds: float) -> None:
+        """A host that was only suspended reads this when it goes on."""
+        self._tick()
+        self._notify(connection_lost(seconds, "host"))
+
+    def _host_gone(self) -> None:
+        self._piped_log.fail("The host has gone, so nothing more passes.")
+        self._end(None)
 
     def _end(self, finish: Finish | None) -> None:
         if not self._finish.done():
@@ -139,20 +167,21 @@ class _Service:
         try:
             run.log.seal(end)
         except LogUnwritable as error:
-            _notify(Halted("failed", str(error)))
+            self._notify(Halted("failed", str(error)))
             return 1
-        return 0
-
-    def _read_commands(self, commands: BinaryIO) -> None:
-        # The loop may have closed, once the log is sealed.
-        with suppress(RuntimeError):
-            with suppress(OSError, DecodeError):
-                for line in commands:
-                    self._loop.call_soon_threadsafe(self._obey, decode(line, Command))
-            self._loop.call_soon_threadsafe(self._end, None)
+        # Some engines drop the end of a program's output if it exits before that has been read.
+        confirmation = run.confirmation()
+        return 1 if confirmation and await confirmation else 0
 
     def _obey(self, command: Command) -> None:
         match command:
+            case Appended():
+                self._piped_log.confirm()
+            case Unwritable():
+                self._piped_log.fail(command.message)
+                self._loop.call_later(REFUSALS_SECONDS, self._run.halt, "failed", command.message)
+            case Call():
+                self._notify(Replied(command.number, self._reply_to(command.control)))
             case Finish():
                 self._end(command)
             case Answer():
@@ -160,7 +189,7 @@ class _Service:
             case Saved():
                 self._run.token_saver.saved(command)
             case Note():
-                _notify(Noted(command.number, self._record(command.record)))
+                self._notify(Noted(command.number, self._record(command.record)))
             case Refresh():
                 self._refresh(command.secrets)
             case Pause():
@@ -202,29 +231,16 @@ class _Service:
             listener.bind(address)
         self._sockets[path] = await asyncio.start_unix_server(handler, sock=listener)
 
-    async def _take_control(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        try:
-            async with asyncio.timeout(CONTROL_SECONDS):
-                writer.write(encode(self._reply_to(await reader.readline())))
-                writer.close()
-                await writer.wait_closed()
-        except (OSError, ValueError, RuntimeError, asyncio.CancelledError):
-            writer.transport.abort()
-
-    def _reply_to(self, line: bytes) -> ControlReply:
+    def _reply_to(self, message: Control) -> ControlReply:
         grants = self._gateway.grants
         try:
-            match message := decode(line, Control):
+            match message:
                 case Grant():
                     return ControlReply(note=grants.apply(message))
                 case Answer():
                     grants.answer_from_elsewhere(message)
                 case GetStatus():
                     return ControlReply(status=status_of(self._run, grants))
-        except DecodeError:
-            return ControlReply("the run was started by another version of Egress. Use that one.")
         except Exception as error:
             return ControlReply(_explain(error))
         return ControlReply()
@@ -247,14 +263,7 @@ class _Service:
         writer.close()
 
 
-def _notify(notice: Notice) -> None:
-    # If the host is gone, the end of its commands ends the run.
-    with suppress(OSError):
-        sys.stdout.buffer.write(encode(notice))
-        sys.stdout.buffer.flush()
-
-
 def _explain(error: Exception) -> str:
-    if isinstance(error, EgressError | LogUnwritable | OSError):
+    if isinstance(error, EgressError | OSError):
         return str(error)
     return as_refusal(error).message

@@ -98,6 +98,7 @@ class Transfer:
             while not body.complete:
                 part = await body.next_part()
                 attempt.found(body.take_findings())
+                await attempt.recorded()
                 if part:
                     attempt.spend(len(part))
                     await origin.write(part)

@@ -60,7 +60,7 @@ class WebSocketRelay:
         client, origin = self.client, self.origin
         try:
             await both(
-                self._relay(client, origin, self._decide),
+                self._relay(client, origin, self._let_out),
                 self._relay(origin, client, self._rewrite),
             )
         except Refused as refused:
@@ -89,6 +89,11 @@ class WebSocketRelay:
             self._closing = frame.code
         await asyncio.sleep(CLOSE_SECONDS)
         return True
+
+    async def _let_out(self, frame: Frame) -> Frame | None:
+        decided = await self._decide(frame)
+        await self.attempt.recorded()
+        return decided
 
     async def _decide(self, frame: Frame) -> Frame | None:
         """None while a message that must be decided on is not whole."""

@@ -4,6 +4,7 @@ Every `write` and `send` waits while the far side is slow, and what has not been
 bounded, so back-pressure needs no code in the gateway. Reads may be cancelled without loss.
 """
 
+import asyncio
 from typing import Protocol
 
 from msgspec import Struct
@@ -11,6 +12,12 @@ from msgspec import Struct
 from egress.policy.headers import Headers
 from egress.policy.model import Host
 from egress.policy.request import RawRequest
+
+Confirmation = asyncio.Future[str | None]
+"""Done once some records are in the log, or with the reason why they never will be.
+
+Many share one, so it must never be cancelled.
+"""
 
 
 class ClientGone(Exception):
@@ -137,7 +144,12 @@ class OriginStream(Stream, Protocol):
         """The next head. Interim ones may come before the final one."""
 
 
-class ClientStream(Stream, Protocol):
+class Client(Protocol):
+    def hold_until(self, confirmation: Confirmation) -> None:
+        """What has not been sent yet waits for it, and so does a close. If it fails, so do they."""
+
+
+class ClientStream(Stream, Client, Protocol):
     """Its methods raise ClientGone. If the client leaves, the task that serves it is cancelled."""
 
     request: RawRequest
@@ -179,5 +191,5 @@ class Pipe(Protocol):
         """Close both halves, after what was written."""
 
 
-class ClientPipe(Pipe, Protocol):
+class ClientPipe(Pipe, Client, Protocol):
     async def dial(self, target: Target) -> Pipe: ...

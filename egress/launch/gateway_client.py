@@ -3,6 +3,7 @@
 import getpass
 import itertools
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,10 +12,19 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from egress.audit.log_file import LogUnwritable
 from egress.errors import EgressError
+from egress.gateway import control
+from egress.gateway.encryption import Altered, LineCipher
 from egress.gateway.messages import (
     Answer,
+    Append,
+    Appended,
+    Beat,
+    Call,
     Choice,
+    Control,
+    ControlReply,
     Finish,
     Halted,
     Launch,
@@ -24,13 +34,19 @@ from egress.gateway.messages import (
     Paused,
     Question,
     Ready,
+    Replied,
     Save,
     Saved,
+    Unwritable,
     Wanted,
     Withdrawn,
+    beat_seconds,
+    connection_lost,
     decode,
     encode,
 )
+from egress.launch.control_server import ControlServer
+from egress.launch.host_log import HostLog
 from egress.launch.kinds.provider import Provider
 from egress.launch.prepare import Prepared
 from egress.launch.renewal import keep_fresh
@@ -39,6 +55,13 @@ from egress.threads import in_background
 
 START_SECONDS = 180
 SEAL_SECONDS = 30
+TICK_SECONDS = 1
+REPLY_SECONDS = 2 * control.ANSWER_SECONDS
+"""By then a caller on the control socket has given up, and has said why."""
+
+_APPENDED = encode(Appended())
+_DIED = Halted("failed", "the gateway died, and with it every way out")
+_ALTERED = Halted("failed", "the gateway's output was changed on its way, or a part of it was lost")
 
 
 class Asker(Protocol):
@@ -57,6 +80,8 @@ def user_name() -> str:
 
 
 class GatewayClient:
+    """Talks to the gateway, and keeps the run folder's log and control socket for it."""
+
     def __init__(
         self,
         reader: Iterable[bytes],
@@ -72,8 +97,15 @@ class GatewayClient:
         self._on_halt = on_halt
         self._asker = asker
         self._writing = threading.Lock()
+        self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._numbers = itertools.count(1)
-        self._noted: dict[int, Noted] = {}
+        self._replies: dict[int, Noted | Replied | None] = {}
+        """By their numbers, for those who still wait."""
+        self._log = HostLog(prepared.folder.log)
+        self._log_failed = False
+        self._control: ControlServer | None = None
+        self._silent_ticks = 0
+        self._closing = threading.Lock()
         self._news = threading.Condition()
         self._ready: Ready | None = None
         self._answered = threading.Event()
@@ -81,10 +113,16 @@ class GatewayClient:
         self._gone = threading.Event()
         self._renewals: dict[str, Callable[[Paused | Wanted], None]] = {}
         self.halted: Halted | None = None
+        self.lost = False
+        """The connection went silent, so whatever else uses it may hang too."""
 
     def start(self, launch: Launch) -> Ready:
-        in_background(self._listen)
         self._send(launch)
+        self._control = ControlServer(self._prepared.folder.path, self._pass_on)
+        self._control.start()
+        in_background(self._listen, launch.output_key and LineCipher(launch.output_key))
+        in_background(self._keep_sending, launch.silence_seconds)
+        in_background(self._keep_ticking, launch.silence_seconds)
         self._answered.wait(START_SECONDS)
         if self._ready is None:
             why = self.halted.message if self.halted else "it did not answer"
@@ -98,21 +136,18 @@ class GatewayClient:
 
     def record(self, record: HostRecord) -> int:
         """Returns once the record is in the log, with the id that it has there."""
-        number = next(self._numbers)
-        self._send(Note(number, record))
-        with self._news:
-            self._news.wait_for(lambda: number in self._noted or self._gone.is_set())
-            noted = self._noted.pop(number, None)
-        if noted is None or noted.id is None:
+        noted = self._request(partial(Note, record=record))
+        if not isinstance(noted, Noted) or noted.id is None:
             raise EgressError("the log takes no more records, so nothing more is done.")
         return noted.id
 
     def finish(self, outcome: RunOutcome, status: int | None, message: str | None = None) -> None:
         """Returns once the gateway has sealed the log and gone."""
         self._finishing.set()
-        if not self._gone.is_set():
+        if self._control and not self._gone.is_set():
             self._send(Finish(outcome, status, message))
             self._gone.wait(SEAL_SECONDS)
+        self._close(None)
         for provider in self._prepared.providers:
             provider.finish()
 
@@ -123,7 +158,25 @@ class GatewayClient:
         self._renewals[provider.binding.name] = renewal.hear
         renewal.start()
 
+    def _pass_on(self, message: Control) -> ControlReply | None:
+        replied = self._request(partial(Call, control=message), REPLY_SECONDS)
+        return replied.reply if isinstance(replied, Replied) else None
+
+    def _request(
+        self, numbered: Callable[[int], Struct], seconds: float | None = None
+    ) -> Noted | Replied | None:
+        number = next(self._numbers)
+        with self._news:
+            self._replies[number] = None
+            try:
+                self._send(numbered(number))
+                self._news.wait_for(lambda: self._replies[number] or self._gone.is_set(), seconds)
+                return self._replies[number]
+            finally:
+                del self._replies[number]
+
     def _send(self, message: Struct) -> None:
+        """Never waits, since a write to a connection that has gone silent may never return."""
         try:
             line = encode(message)
         except UnicodeEncodeError as error:
@@ -131,38 +184,113 @@ class GatewayClient:
                 f"an argument, a path or a setting has bytes that are not UTF-8 "
                 f"({error.object[error.start : error.end]!a}). Rename it, or put it in a script"
             ) from None
+        if not self._gone.is_set():
+            self._unsent.put(line)
+
+    def _keep_sending(self, silence_seconds: float | None) -> None:
+        seconds = beat_seconds(silence_seconds) if silence_seconds else None
+        while True:
+            try:
+                line = self._unsent.get(timeout=seconds)
+            except queue.Empty:
+                line = encode(Beat())
+            if line is None:
+                return
+            self._write_now(line)
+
+    def _write_now(self, line: bytes) -> None:
         # A dead gateway is noticed, and reported, where its output ends.
         with self._writing, suppress(OSError, ValueError):
             self._write(line)
 
-    def _listen(self) -> None:
+    def _keep_ticking(self, silence_seconds: float | None) -> None:
+        """Counts ticks and not the time, so that a pause of this process is no silence."""
+        seconds = beat_seconds(silence_seconds) if silence_seconds else TICK_SECONDS
+        while not self._gone.wait(seconds):
+            self._use_log(self._log.tick)
+            self._silent_ticks += 1
+            # A gateway that is still starting sends no beats, and has START_SECONDS.
+            if silence_seconds and self._ready and self._silent_ticks * seconds > silence_seconds:
+                self.lost = True
+                self._halt(connection_lost(silence_seconds, "gateway"))
+                self._close(None)
+
+    def _listen(self, cipher: LineCipher | None) -> None:
         # However the channel broke, the gateway can no longer be trusted to run.
         with suppress(Exception):
             for line in self._reader:
-                match notice := decode(line, Notice):
-                    case Ready():
-                        self._ready = notice
-                        self._answered.set()
-                    case Question() if self._asker:
-                        self._asker.ask(notice, partial(self._answer, notice.id))
-                    case Withdrawn() if self._asker:
-                        self._asker.withdraw(notice.question, notice.answered)
-                    case Noted():
-                        with self._news:
-                            self._noted[notice.number] = notice
-                            self._news.notify_all()
-                    case Save():
-                        self._save(notice)
-                    case Paused() | Wanted() if hear := self._renewals.get(notice.name):
-                        hear(notice)
-                    case Halted():
-                        self._halt(notice)
+                if self._gone.is_set() or not line.endswith(b"\n"):
+                    break
+                self._silent_ticks = 0
+                try:
+                    self._hear(decode(cipher.decrypt(line) if cipher else line, Notice))
+                except Altered:
+                    self._halt(_ALTERED)
+                    break
+        self._close(_DIED)
+
+    def _hear(self, notice: Notice) -> None:
+        match notice:
+            case Append():
+                if self._use_log(partial(self._log.append, notice.lines.encode("ascii"))):
+                    self._write_now(_APPENDED)  # Requests wait for this, so it skips the queue.
+            case Ready() if not self._log_failed:
+                self._ready = notice
+                self._answered.set()
+            case Question() if self._asker:
+                self._asker.ask(notice, partial(self._answer, notice.id))
+            case Withdrawn() if self._asker:
+                self._asker.withdraw(notice.question, notice.answered)
+            case Noted() if self._log_failed:
+                self._replied(Noted(notice.number, None))
+            case Replied() if self._log_failed and self.halted and not notice.reply.status:
+                ended = ControlReply(f"the run has ended: {self.halted.message}")
+                self._replied(Replied(notice.number, ended))
+            case Noted() | Replied():
+                self._replied(notice)
+            case Save():
+                self._save(notice)
+            case Paused() | Wanted() if hear := self._renewals.get(notice.name):
+                hear(notice)
+            case Halted():
+                self._halt(notice)
+
+    def _replied(self, reply: Noted | Replied) -> None:
         with self._news:
-            self._gone.set()
-            self._news.notify_all()
-        if not self._finishing.is_set():
-            self._halt(Halted("failed", "the gateway died, and with it every way out"))
+            if reply.number in self._replies:
+                self._replies[reply.number] = reply
+                self._news.notify_all()
+
+    def _use_log(self, step: Callable[[], None]) -> bool:
+        """False if the log has failed, now or before. That ends the run."""
+        if not self._log_failed:
+            try:
+                step()
+                return True
+            except LogUnwritable as error:
+                self._log_failed = True
+                self._send(Unwritable(str(error)))
+                self._halt(Halted("failed", str(error)))
+        return False
+
+    def _close(self, why: Halted | None) -> None:
+        """Nothing more will be heard. `why` ends a run that was not finishing."""
+        with self._closing:
+            if self._gone.is_set():
+                return
+            if self._control:
+                self._control.close()
+            try:
+                self._log.close()
+            except LogUnwritable as error:
+                self._halt(Halted("failed", str(error)))
+            if why and not self._finishing.is_set():
+                self._halt(why)
             self._finishing.set()
+            self._unsent.put(None)
+            with self._news:
+                self._gone.set()
+                self._news.notify_all()
 
     def _save(self, save: Save) -> None:
         store, why = self._prepared.token_store, None

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from msgspec import structs
 
+from egress.audit.log_file import LogUnwritable, create_log
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.gateway.messages import ANSWER_SECONDS, Halted
@@ -82,26 +83,38 @@ class Proxy:
         return self._client.halted
 
     def __enter__(self) -> Self:
-        self._child = child = subprocess.Popen(
-            # -P: a folder called `egress` in the current one must not be taken for ours.
-            [sys.executable, "-P", "-m", "egress.addons.engine"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={name: os.environ[name] for name in INHERITED if name in os.environ},
-            # mitmproxy is slow to act on a signal to its group, and must hear of it first.
-            start_new_session=bool(self._front),
-        )
-        assert child.stdout
-        self._client = GatewayClient(
-            child.stdout, self._write, self._prepared, lambda _: self.ended.set()
-        )
         with self.folder.starting():
+            self._start_child()
             try:
                 self._start()
             except BaseException:
                 self._stop(failed=True)
                 raise
         return self
+
+    def _start_child(self) -> None:
+        """It gets the open log, which spares each request two round trips to this process."""
+        try:
+            self._log_fd = create_log(self.folder.log)
+        except LogUnwritable as error:
+            raise EgressError(self.folder.located(str(error))) from None
+        try:
+            self._child = child = subprocess.Popen(
+                # -P: a folder called `egress` in the current one must not be taken for ours.
+                [sys.executable, "-P", "-m", "egress.addons.engine"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=[self._log_fd],
+                env={name: os.environ[name] for name in INHERITED if name in os.environ},
+                # mitmproxy is slow to act on a signal to its group, and must hear of it first.
+                start_new_session=bool(self._front),
+            )
+        finally:
+            os.close(self._log_fd)
+        assert child.stdout
+        self._client = GatewayClient(
+            child.stdout, self._write, self._prepared, lambda _: self.ended.set()
+        )
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop(failed=kind is not None)
@@ -110,7 +123,7 @@ class Proxy:
         prepared, front = self._prepared, self._front
         launch = prepared.launch(
             answer_seconds=self._answer_seconds,
-            run_dir=str(self.folder.path.resolve()),
+            log_fd=self._log_fd,
             listen_host=self._host,
             listen_port=self.port,
             start=structs.replace(prepared.start, mode="proxy"),

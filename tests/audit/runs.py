@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from egress.audit.folder import create_run_folder, new_run_id
 from egress.audit.keys import run_key
+from egress.audit.log_file import LogFile, create_log
 from egress.audit.writer import AuditLog
 from egress.cli import main
 from egress.records import KINDS, EndRecord, Finding, Totals
@@ -49,7 +50,8 @@ class Recording:
         self.folder.policy.write_text(policy)
         secret, key = run_key(self.run)
         options.setdefault("mask", lambda text: text)
-        self.log = Log(self.folder.log, run=self.run, task=task, key=secret, **options)
+        self.file = LogFile(create_log(self.folder.log))
+        self.log = Log(self.file, run=self.run, task=task, key=secret, **options)
         self.ids = itertools.count(1)
         fields = {
             "mode": "sandbox",

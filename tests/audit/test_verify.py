@@ -136,7 +136,7 @@ def test_a_rewritten_chain_with_its_signatures_removed_is_signed_only_up_to_its_
 
 def test_a_rewrite_is_found_among_thousands_of_checkpoints():
     run = Recording()
-    run.log._sync_after = lambda previous: None
+    run.file._sync_after = lambda previous: None
     for _ in range(1100):
         run.opened()
         run.log.tick()

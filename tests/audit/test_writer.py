@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 
 from egress.audit import repeats
-from egress.audit.keys import own_keys, run_key
+from egress.audit.keys import own_keys
+from egress.audit.log_file import LogUnwritable, create_log
 from egress.audit.masking import LONGEST_TEXT
 from egress.audit.verify import verify
-from egress.audit.writer import AuditLog, LogUnwritable
 from tests.audit.runs import HOSTILE, Recording, found
 
 
@@ -163,7 +163,9 @@ def test_at_the_size_limit_nothing_more_is_written_but_the_counts_and_the_end():
     assert verdict(run).ok
 
 
-def test_half_a_line_on_a_full_disk_reads_as_cut_short_even_if_room_comes_back(monkeypatch):
+def test_a_full_disk_leaves_no_half_line_and_a_log_cut_short_even_if_room_comes_back(
+    monkeypatch,
+):
     run = Recording()
     run.allowed()
     run.log.tick()
@@ -182,6 +184,7 @@ def test_half_a_line_on_a_full_disk_reads_as_cut_short_even_if_room_comes_back(m
     for later in (run.allowed, run.log.tick, run.seal):
         with pytest.raises(LogUnwritable):
             later()
+    assert run.folder.log.read_bytes().endswith(b"}\n")
     assert (verdict(run).status, verdict(run).signed_up_to) == ("cut-short", 4)
 
 
@@ -197,7 +200,7 @@ def test_another_runs_log_is_never_written_to():
     run = Recording()
     before = run.seal().log.read_bytes()
     with pytest.raises(LogUnwritable, match="another run"):
-        AuditLog(run.folder.log, run="b", task=None, key=run_key("b")[0], mask=str)
+        create_log(run.folder.log)
     assert run.folder.log.read_bytes() == before
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 from msgspec import structs
 
+from egress.audit.log_file import LogFile, create_log
 from egress.gateway import resolver
 from egress.gateway.gateway import Gateway
 from egress.gateway.messages import Network
@@ -96,7 +97,6 @@ class Rig:
         monkeypatch.setattr(resolver, "REMEMBER_SECONDS", -1)
         self.gateway = Gateway(
             self.prepared.launch(
-                run_dir=str(self.prepared.folder.path),
                 listen_host="10.99.0.2",
                 listen_port=3128,
                 start=structs.replace(self.prepared.start, mode="proxy"),
@@ -104,6 +104,7 @@ class Rig:
                 **launch,
             ),
             self.notices.append,
+            LogFile(create_log(self.prepared.folder.log)),
         )
         self._runner = asyncio.Runner()
         self.run = self._runner.run

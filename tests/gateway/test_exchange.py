@@ -3,7 +3,7 @@ import secrets
 
 import pytest
 
-from egress.audit.writer import LogUnwritable
+from egress.audit.log_file import LogUnwritable
 from egress.gateway import body_memory, exchange, request_body
 from egress.gateway.messages import Halted
 

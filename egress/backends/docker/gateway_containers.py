@@ -20,7 +20,6 @@ from egress.sandbox.run_lock import RunLock
 
 PROXY_PORT = 3128
 HOSTNAME = "sandbox"
-RUN_FOLDER = "/egress/run"
 SOCKETS = "/egress/sockets"
 TRIPWIRE_SOCKET = f"{SOCKETS}/tripwire.sock"
 ADDONS_FOLDER = "addons"
@@ -88,14 +87,11 @@ class Attached:
 
 
 class GatewayContainer(Attached):
-    def __init__(
-        self, own: OwnContainers, folder: Path, network: InternalNetwork, spares: int
-    ) -> None:
+    def __init__(self, own: OwnContainers, network: InternalNetwork, spares: int) -> None:
         user, command = f"{os.getuid()}:{os.getgid()}", python("bundle", "egress.addons.engine")
         host: dict[str, Any] = _AS_THE_USER | {
             "NetworkMode": network.name,
             "Mounts": [
-                bind(folder, RUN_FOLDER, writable=True),
                 bind(own.run_lock.folder("sockets"), SOCKETS, writable=True),
             ],
             "Memory": GATEWAY_MEMORY,

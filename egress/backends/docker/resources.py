@@ -18,7 +18,6 @@ from egress.backends.docker.gateway_containers import (
     ADDONS_SOCKET,
     HOSTNAME,
     PROXY_PORT,
-    RUN_FOLDER,
     SOCKETS,
     TRIPWIRE_SOCKET,
     AddonsContainer,
@@ -145,8 +144,7 @@ class DockerResources(Resources):
         self._pool.submit(self._create_tripwire, network).result()
 
     def _start_gateway(self, network: InternalNetwork) -> GatewayContainer:
-        folder = self.prepared.folder.path.resolve()
-        gateway = GatewayContainer(self.own, folder, network, self._spares)
+        gateway = GatewayContainer(self.own, network, self._spares)
         self._closers.append(gateway.streams.close)
         self._vital.append(gateway)
         gateway.start()
@@ -197,7 +195,6 @@ class DockerResources(Resources):
         ports = [HostPort(port, sockets) for port in set(settings.host_ports)]
         self._closers += [port.close for port in ports]
         launch = self.prepared.launch(
-            run_dir=RUN_FOLDER,
             listen_host=network.gateway,
             listen_port=PROXY_PORT,
             start=self._describe(image, self.tripwire.self_check(self._check_not_killed)),

@@ -60,6 +60,9 @@ class PassingGateway:
     def admits(self, address):
         return True
 
+    def confirmation(self):
+        return None
+
     def name_at(self, address):
         return self.names.get(address)
 
