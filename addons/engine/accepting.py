@@ -82,7 +82,8 @@ class Acceptor:
 
     def _describe(self, address: str, port: int, proxy: bool) -> ConnectionInfo:
         if not proxy:
-            return ConnectionInfo(dialled_port=port, port=port, name=self._gateway.name_at(address))
+            name = self._gateway.name_at(address, port)
+            return ConnectionInfo(dialled_port=port, port=port, name=name)
         # The policy may name the proxy's own port.
         return ConnectionInfo(
             proxy=True, dialled_port=port if self._gateway.launch.network else None

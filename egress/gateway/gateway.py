@@ -133,7 +133,10 @@ class Gateway:
         host = host_or_none(name)
         return self.run.judge.relay_protocol(host, port) if host else None
 
-    def name_at(self, local_address: str) -> bytes | None:
+    def name_at(self, local_address: str, port: int | None = None) -> bytes | None:
+        network = self.launch.network
+        if network and port in network.tcp_hosts:
+            return network.tcp_hosts[port].encode()
         names = (host for host, address in self._address_of.items() if address == local_address)
         return next((host.encode() for host in names), None)
 

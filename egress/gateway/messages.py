@@ -39,6 +39,10 @@ class Network(Struct, frozen=True, kw_only=True):
     """Where to listen for the tripwire's Packets. When it disconnects, the run stops."""
     host_ports: dict[int, str] = field(default_factory=dict)
     """For each of `sandbox.host_ports`, the Unix socket that leads there."""
+    tcp_hosts: dict[int, str] = field(default_factory=dict)
+    """Where there are no spare addresses: the `protocol: tcp` host that each port stands for."""
+    never_dialled: tuple[str, ...] = ()
+    """More networks that count as the sandbox's own, such as a cluster's API and nodes."""
 
 
 class Launch(Struct, frozen=True, kw_only=True):

@@ -35,8 +35,9 @@ class UpstreamResolver:
     ) -> None:
         self._before_lookup = before_lookup
         self._upstream = launch.policy.upstream
-        self._own = (launch.network.subnet,) if launch.network else ()
-        self._host_ports = launch.network.host_ports if launch.network else {}
+        network = launch.network
+        self._own = (network.subnet, *network.never_dialled) if network else ()
+        self._host_ports = network.host_ports if network else {}
         self._vault = vault
         self._answers = LRUCache[Host, tuple[float, list[str]]](MAX_REMEMBERED)
         self._unknown: TTLCache[Host, None] = TTLCache(MAX_REMEMBERED, UNKNOWN_SECONDS)

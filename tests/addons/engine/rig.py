@@ -63,7 +63,7 @@ class PassingGateway:
     def confirmation(self):
         return None
 
-    def name_at(self, address):
+    def name_at(self, address, port):
         return self.names.get(address)
 
     def relay_protocol(self, name, port):
