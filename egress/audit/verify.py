@@ -84,6 +84,8 @@ class Verdict(Struct, frozen=True):
     """The fingerprint of the trusted key; of several, the one that vouched for the run."""
     published: tuple[PublishedPort, ...] = ()
     """What passed through these is not in the log."""
+    weaker: tuple[str, ...] = ()
+    """What the platform could not keep."""
 
     def __str__(self) -> str:
         return f"{self.status.replace('-', ' ')}: {self.message}"
@@ -249,6 +251,7 @@ class Verification:
             proves_containment=ok and _was_isolated(self._start),
             key=fingerprint(self._signer) if self._signer else None,
             published=tuple(dict.fromkeys(self._published)),
+            weaker=self._start.weaker,
         )
 
 

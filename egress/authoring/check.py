@@ -131,6 +131,9 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
         ],
         "addons": list(policy.addons),
         "sandbox": [
+            *([f"on {sandbox.backend}"] if sandbox.backend else []),
+            *([f"in the namespace {sandbox.namespace}"] if sandbox.namespace else []),
+            *([f"under the runtime {sandbox.runtime}"] if sandbox.runtime else []),
             *([f"image {sandbox.image}"] if sandbox.image else []),
             *([f"user {sandbox.user}"] if sandbox.user else []),
             *([f"a copy of {sandbox.workspace}"] if sandbox.workspace else []),

@@ -80,5 +80,6 @@ def _lines(verdict: Verdict, link: Link | None) -> Iterator[str]:
         proves = "proves" if verdict.proves_containment else "does not prove"
         yield f"Trusted key: {verdict.key}"
         yield f"The log {proves} containment: {containment(verdict)}."
+        yield from (f"Weaker here: {each}" for each in verdict.weaker)
     if link:
         yield f"{'BROKEN LINK: it' if link.status == 'broken' else 'It'} {link}."

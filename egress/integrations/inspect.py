@@ -12,6 +12,7 @@ import errno
 import logging
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -52,6 +53,12 @@ FILE_ERRORS = {errno.ENOTDIR: FileNotFoundError, errno.EROFS: PermissionError}
 logger = logging.getLogger(__name__)
 
 
+def _processors() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 class EgressConfig(BaseModel, frozen=True, extra="forbid"):
     """Arguments of `egress.Sandbox`, for when a policy file alone will not do."""
 
@@ -62,6 +69,9 @@ class EgressConfig(BaseModel, frozen=True, extra="forbid"):
     image: str | None = None
     user: str | None = None
     uplink: str | None = None
+    backend: str | None = None
+    namespace: str | None = None
+    runtime: str | None = None
 
 
 class UnknownConfig(BaseModel, frozen=True, extra="allow"):
@@ -81,7 +91,7 @@ class EgressEnvironment(SandboxEnvironment):
 
     @classmethod
     def default_concurrency(cls) -> int:
-        return min(SANDBOXES_PER_CPU * len(os.sched_getaffinity(0)), MOST_SANDBOXES)
+        return min(SANDBOXES_PER_CPU * _processors(), MOST_SANDBOXES)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:

@@ -167,8 +167,11 @@ def _containment(digest: Digest) -> AuditAnswer:
     headline = "No" if unproven else "Yes, except for published ports" if published else "Yes"
     if 0 < len(unproven) < len(verdicts):
         headline = f"Not for {len(unproven)} of {len(verdicts)} runs"
+    weaker = any(verdict.weaker for verdict in verdicts)
     reasons = "; ".join(dict.fromkeys(map(containment, unproven or verdicts)))
-    tone: Tone = "warn" if unproven or published else "good"
+    if weaker:
+        reasons += ". The platform could not keep every promise: see what is weaker, below"
+    tone: Tone = "warn" if unproven or published or weaker else "good"
     return AuditAnswer("access", "Does it prove containment?", headline, tone, _sentence(reasons))
 
 

@@ -50,6 +50,9 @@ def verdict(entry: Entry) -> str:
     return "cut" if entry.response.reason else "failed" if entry.response.error else "allowed"
 
 
+_USUAL_RUNTIMES = (None, "runc", "crun")
+
+
 def subject(entry: Entry, *, query: bool | str = True) -> str:
     """A text for `query` stands in its place."""
     match record := entry.record:
@@ -102,6 +105,15 @@ def history(start: StartRecord) -> list[str]:
         *([f"in the sandbox {start.name}"] if start.name else []),
         *([f"after run {start.previous}"] if start.previous else []),
         *(f"set up by run {run}" for run in start.setup_runs),
+    ]
+
+
+def platform(start: StartRecord) -> list[str]:
+    """Where it ran, as far as the log says."""
+    where = start.engine or start.backend
+    return [
+        *([f"on {where}"] if where else []),
+        *([f"under the runtime {start.runtime}"] if start.runtime else []),
     ]
 
 
@@ -158,7 +170,10 @@ def _outcome(entry: Entry) -> str:
             addons += (f"ceiling {hashed_file(each)}" for each in record.ceilings)
             ports = [f"publish {port(each)}" for each in published_by(record)]
             run = f"{record.mode} run {record.run}"
-            return ", ".join([run, *history(record), *task, *addons, *ports])
+            is_usual = record.backend != "kubernetes" and record.runtime in _USUAL_RUNTIMES
+            where = [] if is_usual else platform(record)
+            weaker = [f"weaker here: {each}" for each in record.weaker]
+            return ", ".join([run, *where, *history(record), *task, *addons, *ports, *weaker])
         case PackageRecord():
             return record.file
         case PushRecord():

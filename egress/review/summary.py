@@ -10,7 +10,7 @@ from egress.audit.published import published_by
 from egress.policy.units import format_size
 from egress.records import uncut
 from egress.review.answers import answers
-from egress.review.describe import ending, granted, grantor, history, port, workload
+from egress.review.describe import ending, granted, grantor, history, platform, port, workload
 from egress.review.digest import LONGEST_DETAIL, Digest
 from egress.review.output import output
 from egress.review.text import cost, safe, shorten
@@ -28,7 +28,7 @@ def write_summary(folder: RunFolder, path: Path) -> None:
 def _lines(digest: Digest) -> Iterator[str]:
     run, answered = digest.runs[0], answers(digest)
     facts = [_code(workload(run.start))]
-    facts += map(_code, history(run.start))
+    facts += map(_code, [*platform(run.start), *history(run.start)])
     facts += [f"task {_code(run.start.task)}"] if run.start.task else []
     facts.append(_code(ending(run.end)) if run.end else "no end recorded")
     yield from ("", f"## Egress run {_code(run.verdict.run)}", "", ", ".join(facts), "")
@@ -60,6 +60,8 @@ def _lines(digest: Digest) -> Iterator[str]:
     yield from _table("Addons", ("Script", "SHA-256"), addons)
     ceilings = [(each.path, each.sha256) for each in uncut(run.start.ceilings)]
     yield from _table("Ceilings", ("File", "SHA-256"), ceilings)
+    weaker = [(each,) for each in run.start.weaker]
+    yield from _table("Weaker on this platform", ("What",), weaker, LONGEST_DETAIL)
 
 
 def _table(

@@ -53,6 +53,8 @@ def with_flags(
     for key, value in singles.items():
         if value is not None:
             settings = replace(settings, **{key: getattr(read_flag(key, {key: value}), key)})
+    if namespace and settings.backend != "kubernetes":
+        raise EgressError("--namespace is for Kubernetes. Choose that back end, or leave it out.")
     for key, amount in (limits or {}).items():
         read = getattr(read_flag(key, {"limits": {key: amount}}).limits, key)
         settings = replace(settings, limits=replace(settings.limits, **{key: read}))

@@ -200,6 +200,7 @@ def _announcements(start: StartRecord) -> list[str]:
         *(f"the workload can write to {source}" for source in writable),
         *(f"the workload can reach this machine's port {port}" for port in ports),
         *_published(start),
+        *(f"weaker here: {each}" for each in start.weaker),
     ]
 
 

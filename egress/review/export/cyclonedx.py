@@ -59,6 +59,7 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
             "properties": [
                 *(_property("run", run) for run in runs),
                 *(_property(name, value) for name, value in _history(runs.values())),
+                *(_property(name, value) for name, value in _platforms(runs.values())),
                 *(_property("addon", hashed_file(script)) for script in addons),
                 *(_property("ceiling", hashed_file(each)) for each in ceilings),
                 *(_property("unidentified-downloads-from", host) for host in unidentified),
@@ -80,6 +81,19 @@ def _history(starts: Iterable[StartRecord]) -> dict[tuple[str, str], None]:
             ("sandbox", start.name),
             ("previous-run", start.previous),
             *(("setup-run", run) for run in start.setup_runs),
+        )
+        if value
+    )
+
+
+def _platforms(starts: Iterable[StartRecord]) -> dict[tuple[str, str], None]:
+    return dict.fromkeys(
+        (name, value)
+        for start in starts
+        for name, value in (
+            ("backend", start.backend),
+            ("runtime", start.runtime),
+            *(("weaker", each) for each in start.weaker),
         )
         if value
     )

@@ -64,6 +64,7 @@ def write_report(digest: Digest, file: TextIO) -> None:
         "number": "{:,}".format,
         "workload": describe.workload,
         "history": describe.history,
+        "platform": describe.platform,
         "granted": describe.granted,
         "hashed_file": describe.hashed_file,
         "span": describe.span,
@@ -135,7 +136,8 @@ def _access(run: DigestedRun) -> Access:
     grants, addons = start.grants, tuple(map(describe.hashed_file, start.addons))
     if grants is None or start.mode != "sandbox":
         return Access(_UNKNOWN, _UNKNOWN, tuple(reach), _UNKNOWN, "", addons)
-    read = [f"Its image, {(start.image or '')[:19]}", "Its standard input"]
+    image = ", ".join(filter(None, [start.image_name, (start.image or "")[:19]]))
+    read = [f"Its image, {image}", "Its standard input"]
     write, keep = ["Its own container, which is then deleted"], ["Its standard output and error"]
     read += [f"What run {setup} added to the image" for setup in start.setup_runs]
     if start.is_setup:
