@@ -1,41 +1,45 @@
-"""Hands the host new sockets that belong to the workload's network namespace.
+"""Leads the host's channels to the workload's loopback, for published ports.
 
-usage: python -m egress.in_container.loopback SOCKET
+usage: python -m egress.in_container.loopback
 
-Whoever connects at SOCKET is sent an unconnected TCP socket for IPv4, and one for IPv6 if the
-kernel has it. With them the host reaches the workload's loopback. This program reads nothing that
-the workload wrote, and has no port that the workload could reach.
-
-It prints `ready` once it listens, and exits when its input closes.
+It runs in the workload's network namespace. A channel's label is a port. Its first byte back says
+whether a server took the connection, and the rest is relayed unread. This program has no port that
+the workload could reach, and opens no channel. It exits when its input closes.
 """
 
-import select
+import os
 import socket
-import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-FAMILIES = (socket.AF_INET, socket.AF_INET6)
-BACKLOG = 1024
+from egress.in_container.relay import NO, YES, channels_to_host, relay
 
-
-def hand_over(host: socket.socket) -> None:
-    with ExitStack() as made:
-        descriptors = []
-        for family in FAMILIES:
-            with suppress(OSError):
-                descriptors.append(made.enter_context(socket.socket(family)).fileno())
-        socket.send_fds(host, [b"."], descriptors)
+LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
+CONNECT_SECONDS = 30
+"""On loopback only a server whose queue is full keeps a client waiting."""
 
 
-def main(path: str) -> None:
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(path)
-        listener.listen(BACKLOG)
-        print("ready", flush=True)
-        while 0 not in select.select([0, listener.fileno()], [], [])[0]:
-            with suppress(OSError), listener.accept()[0] as host:
-                hand_over(host)
+def connect(port: int) -> socket.socket | None:
+    """To whichever address has a server. Vite listens on ::1 alone."""
+    for family, address in LOOPBACK.items():
+        with suppress(OSError):  # The kernel may have no IPv6.
+            server = socket.socket(family)
+            server.settimeout(CONNECT_SECONDS)
+            if server.connect_ex((address, port)) == 0:
+                server.settimeout(None)
+                return server
+            server.close()
+    return None
+
+
+def lead_to_server(label: str, host: socket.socket) -> None:
+    if server := connect(int(label)):
+        with server:
+            host.sendall(YES)
+            relay(host, server)
+    else:
+        host.sendall(NO)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    channels_to_host(lead_to_server).serve()
+    os._exit(0)  # A thread may hold the lock of standard output, which Python would wait for.

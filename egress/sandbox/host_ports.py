@@ -1,36 +1,22 @@
-"""Leads the gateway to a port on the host's loopback, through a Unix socket of its own."""
+"""Leads the gateway to ports on the host's loopback, from in_container/host_ports.py."""
 
 import socket
-import threading
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable
 
-from egress.sandbox.relay import accepted, hang_up, relay
-from egress.unix_sockets import socket_address
+from egress.in_container.relay import relay
+from egress.sandbox.relay import Pipe, channels_to
 
 
-class HostPort:
-    def __init__(self, port: int, folder: Path) -> None:
-        self.port = port
-        self.name = f"port-{port}.sock"
-        self._listener = socket.socket(socket.AF_UNIX)
-        with socket_address(folder / self.name) as address:
-            self._listener.bind(address)
-        self._listener.listen(128)
-        threading.Thread(target=self._accept, daemon=True).start()
+def serve_host_ports(pipe: Pipe, ports: Iterable[int]) -> None:
+    """In the background, until the pipe is closed. Returns once the gateway could connect.
 
-    def close(self) -> None:
-        hang_up(self._listener)
-        self._listener.close()
+    Only `ports` are dialled, whatever the other end asks for.
+    """
+    listed = {str(port): port for port in ports}
 
-    def _accept(self) -> None:
-        for gateway in accepted(self._listener):
-            threading.Thread(target=self._relay, args=(gateway,), daemon=True).start()
+    def lead_to_server(label: str, gateway: socket.socket) -> None:
+        if label in listed:
+            with socket.create_connection(("localhost", listed[label])) as server:
+                relay(gateway, server)
 
-    def _relay(self, gateway: socket.socket) -> None:
-        with (
-            gateway,
-            suppress(OSError),
-            socket.create_connection(("localhost", self.port)) as server,
-        ):
-            relay(gateway, server)
+    channels_to(pipe, "relays the host's ports", lead_to_server)

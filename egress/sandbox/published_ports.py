@@ -9,33 +9,41 @@ import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from typing import Protocol
 
 from egress.errors import EgressError
+from egress.in_container.loopback import LOOPBACK
+from egress.in_container.relay import YES, accepted, hang_up, relay
 from egress.policy.model import PublishedPort
-from egress.sandbox.relay import accepted, hang_up, relay
+from egress.sandbox.relay import Pipe, channels_to
 from egress.threads import in_background
 
 MOST_CONNECTIONS = 256
-"""For all of a run's ports. More wait their turn: each takes two of the host process's files."""
+"""For all of a run's ports. More wait their turn: each takes three of the host process's files."""
 MOST_PORTS = 64
-CONNECT_SECONDS = 30
-"""On loopback only a server whose queue is full keeps a client waiting."""
 REQUEST_SECONDS = 1
 """How long a client that has no server is given to turn out to be a browser."""
 
-_LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _WANTS_A_PAGE = re.compile(rb"GET /.*\naccept: *text/html", re.DOTALL | re.IGNORECASE)
 
 
-class WorkloadLoopback(Protocol):
-    """A back end's way into the workload's network."""
+class WorkloadLoopback:
+    """The way to the workload's loopback. The pipe's program is in_container/loopback.py."""
 
-    def sockets(self) -> list[socket.socket]:
-        """New TCP sockets in that network: one for IPv4, then one for IPv6 if there is any."""
+    def __init__(self, pipe: Pipe) -> None:
+        self._channels = channels_to(pipe, "publishes ports")
+        self.close = pipe.close
 
-    def close(self) -> None: ...
+    def connect(self, port: int) -> socket.socket | None:
+        """None if nothing listens there. Raises OSError if the program has gone."""
+        with ExitStack() as unless_connected:
+            server = unless_connected.enter_context(self._channels.open(str(port)))
+            if not (answer := server.recv(1)):
+                raise ConnectionResetError
+            if answer != YES:
+                return None
+            unless_connected.pop_all()
+        return server
 
 
 class PublishedPorts:
@@ -133,11 +141,10 @@ class PublishedPorts:
         try:
             with suppress(OSError), ExitStack() as held:
                 self._hold(client, held)
-                sockets = [self._hold(each, held) for each in loopback.sockets()]
                 if self._closed:
                     return
-                if server := _connected(sockets, port):
-                    relay(client, server)
+                if server := loopback.connect(port):
+                    relay(client, self._hold(server, held))
                 else:
                     _turn_away(client, port)
         finally:
@@ -154,7 +161,7 @@ def _bound(port: PublishedPort) -> list[socket.socket]:
     """On both addresses, so that `localhost` cannot lead to another program."""
     listeners = []
     with ExitStack() as on_failure:
-        for family, address in _LOOPBACK.items():
+        for family, address in LOOPBACK.items():
             try:
                 with ExitStack() as unless_bound:
                     listener = unless_bound.enter_context(socket.socket(family))
@@ -183,19 +190,6 @@ def _cannot_publish(port: PublishedPort, error: OSError) -> EgressError:
 def _choose_another(port: PublishedPort) -> str:
     other = port.host_port + 1 if 1024 <= port.host_port < 65535 else 8080
     return f"Choose another HOST_PORT, as in {other}:{port.port}."
-
-
-def _connected(sockets: list[socket.socket], port: int) -> socket.socket | None:
-    """The first that reaches a server. The others are closed. Vite listens on ::1 alone."""
-    server = None
-    for each in sockets:
-        each.settimeout(CONNECT_SECONDS)
-        if server is None and each.connect_ex((_LOOPBACK[each.family], port)) == 0:
-            each.settimeout(None)
-            server = each
-        else:
-            each.close()
-    return server
 
 
 def _turn_away(client: socket.socket, port: int) -> None:

@@ -1,44 +1,49 @@
-"""Accepting connections on the host, and copying their bytes unread."""
+"""The host's end of a program that relays ports over its standard streams."""
 
-import socket
-import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Protocol
+
+from egress.errors import EgressError
+from egress.in_container.channels import Channels, Opened
+from egress.in_container.relay import GREETING, YES, allow_enough_files
+from egress.threads import in_background
+
+READY_SECONDS = 300
+"""A program starts at once, but on a machine that starts many sandboxes at a time."""
 
 
-def accepted(listener: socket.socket) -> Iterator[socket.socket]:
-    """Until `hang_up` and `close` end it."""
-    while listener.fileno() >= 0:
-        try:
-            yield listener.accept()[0]
-        except OSError:
-            time.sleep(0.1)  # Closed, or out of descriptors for now.
+class Pipe(Protocol):
+    """A back end's way to a running program's standard streams."""
+
+    def output(self) -> Iterable[bytes]:
+        """Its standard output, in pieces, until it ends or the pipe is closed."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def close(self) -> None:
+        """Closes its input, which ends it. It may be called twice."""
+
+    @property
+    def last_error(self) -> str:
+        """The last line of its standard error."""
 
 
-def hang_up(connection: socket.socket) -> None:
-    """Wakes each thread that waits on it, which closing alone would not."""
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
+def channels_to(pipe: Pipe, purpose: str, on_open: Opened | None = None) -> Channels:
+    """Returns once the program is ready. If it never is, the pipe is closed."""
+    allow_enough_files()
+    channels = Channels(pipe.output(), pipe.write, on_open)
+    in_background(_serve, channels, pipe.close)
+    with suppress(OSError), channels.open(GREETING) as program:
+        program.settimeout(READY_SECONDS)
+        if program.recv(1) == YES:
+            return channels
+    pipe.close()
+    raise EgressError(f"the program that {purpose} did not start. {pipe.last_error}".strip())
 
 
-def relay(client: socket.socket, server: socket.socket) -> None:
-    """Returns when both directions have ended. Either may end long before the other."""
-    for each in (client, server):
-        if each.family != socket.AF_UNIX:
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    upward = threading.Thread(target=_copy, args=(client, server), daemon=True)
-    upward.start()
-    _copy(server, client)
-    upward.join()
-
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    how = socket.SHUT_WR
+def _serve(channels: Channels, close: Callable[[], None]) -> None:
     try:
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    except OSError:
-        how = socket.SHUT_RDWR
-    with suppress(OSError):
-        sink.shutdown(how)
+        channels.serve()
+    finally:
+        close()

@@ -1,29 +1,22 @@
-"""The host's side of a published port. The host's own loopback stands in for the workload's."""
+"""Both ends of a published port. The host's own loopback stands in for the workload's."""
 
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from egress.errors import EgressError
 from egress.policy.model import PublishedPort
 from egress.sandbox import published_ports
-from egress.sandbox.published_ports import PublishedPorts
+from egress.sandbox.published_ports import PublishedPorts, WorkloadLoopback
+from tests.sandbox.local_program import LocalProgram
 from tests.support.waiting import free_port
-
-
-class OwnLoopback:
-    def sockets(self):
-        return [socket.socket()]
-
-    def close(self):
-        pass
 
 
 @pytest.fixture
 def published(monkeypatch):
     monkeypatch.setattr(published_ports, "MOST_CONNECTIONS", 2)
-    with closing(PublishedPorts(OwnLoopback)) as published:
+    with closing(PublishedPorts(lambda: WorkloadLoopback(LocalProgram("loopback")))) as published:
         yield published
 
 
@@ -133,3 +126,41 @@ def test_with_no_server_only_a_browser_gets_an_answer(published, port, server, s
     with connect(port) as client:
         client.sendall(sent)
         assert client.recv(12) == answer
+
+
+def test_a_server_on_the_ipv6_loopback_alone_is_reached(published):
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as server:
+        port = PublishedPort(free_port(), server.getsockname()[1])
+        published.add(port, lambda: None)
+        with connect(port) as client, server.accept()[0] as served:
+            client.sendall(b"asked")
+            client.shutdown(socket.SHUT_WR)
+            assert (served.recv(10), served.recv(10)) == (b"asked", b"")
+            served.sendall(b"answered")
+            assert client.recv(10) == b"answered"
+
+
+def test_a_client_that_does_not_read_holds_up_only_itself(published, port, server):
+    published.add(port, lambda: None)
+    with connect(port) as slow, server.accept()[0] as flooding:
+        flooding.settimeout(0.5)
+        with pytest.raises(TimeoutError):
+            flooding.sendall(bytes(2**27))
+        with connect(port) as other, server.accept()[0] as served:
+            served.sendall(b"through")
+            assert other.recv(10) == b"through"
+        slow.close()
+        flooding.settimeout(30)
+        with pytest.raises(ConnectionError):
+            flooding.sendall(bytes(2**27))
+
+
+def test_a_browser_is_not_told_to_wait_once_the_relay_has_died(port):
+    program = LocalProgram("loopback")
+    with closing(PublishedPorts(lambda: WorkloadLoopback(program))) as published:
+        published.add(port, lambda: None)
+        program.process.kill()
+        program.process.wait()
+        with connect(port) as client, suppress(ConnectionError):
+            client.sendall(b"GET / HTTP/1.1\r\nAccept: text/html\r\n\r\n")
+            assert client.recv(12) == b""

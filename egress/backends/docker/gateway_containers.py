@@ -1,30 +1,34 @@
 """The containers that control a workload's traffic: the gateway's, the tripwire's, the addons'."""
 
 import json
-import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
-from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
+from egress.backends.docker.engine import CONFINED, DockerEngine, explained
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.networks import InternalNetwork
+from egress.backends.docker.volumes import volume_mount
 from egress.errors import EgressError
 from egress.gateway.messages import ADDONS_LOADED, Script, encode
+from egress.in_container.channels import MOST_CHANNELS, WINDOW
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
-from egress.sandbox.commands import KILLED
+from egress.sandbox.commands import KILLED, STDOUT
 from egress.sandbox.run_lock import RunLock
+from egress.threads import in_background
 
 PROXY_PORT = 3128
 HOSTNAME = "sandbox"
 SOCKETS = "/egress/sockets"
 TRIPWIRE_SOCKET = f"{SOCKETS}/tripwire.sock"
-ADDONS_FOLDER = "addons"
-"""Within the sockets' folder. The addons' container gets only this: the rest lead elsewhere."""
-ADDONS_SOCKET = f"{SOCKETS}/{ADDONS_FOLDER}/gateway.sock"
+ADDONS_FOLDER = f"{SOCKETS}/addons"
+"""A volume of its own. The addons' container gets only this: the other sockets lead elsewhere."""
+ADDONS_SOCKET = f"{ADDONS_FOLDER}/gateway.sock"
+OWN_USER = "61002:61002"
+"""Of all that need no privilege. A rootless engine has only the ids up to 65536."""
 TRIPWIRE = "egress.in_container.tripwire.program"
 TUN = "/dev/net/tun"
 ANSWER_SECONDS = 300
@@ -32,14 +36,26 @@ GATEWAY_MEMORY = 2**31
 ADDONS_MEMORY = 2**31
 DONE_SECONDS = 2
 LONGEST_PRINTED = 2000
+KEPT_OF_ERRORS = 4000
+WITH_IPV6 = {f"net.ipv6.conf.{name}.disable_ipv6": "0" for name in ("default", "lo")}
+"""For the tripwire's device and loopback. The real interface stays without."""
 
-_AS_THE_USER = {
+_SEES_REQUESTS = {
     "ReadonlyRootfs": True,
     "Tmpfs": {"/tmp": "size=256m,mode=1777"},
     "PidsLimit": 512,
     "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
 }
-"""Of the containers that run as the user and see requests: the gateway's and the addons'."""
+"""Of the gateway's container and the addons'."""
+
+
+def room_for(connections: int) -> dict[str, Any]:
+    """Of a container that relays ports. A connection takes a window, buffers and four threads."""
+    return {
+        "ReadonlyRootfs": True,
+        "Memory": 2**26 + 2 * WINDOW * connections,
+        "PidsLimit": 128 + 5 * connections,
+    }
 
 
 class OwnContainers(NamedTuple):
@@ -81,19 +97,36 @@ class Attached:
     def lines(self) -> Iterator[bytes]:
         return self.streams.lines(self._errors)
 
+    def output(self) -> Iterator[bytes]:
+        for stream, piece in self.streams:
+            if stream == STDOUT:
+                yield piece
+            else:
+                self._errors = (self._errors + piece)[-KEPT_OF_ERRORS:]
+
+    def write(self, data: bytes) -> None:
+        self.streams.write(data)
+
+    def close(self) -> None:
+        self.streams.close()
+
     @property
     def last_error(self) -> str:
         return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class GatewayContainer(Attached):
-    def __init__(self, own: OwnContainers, network: InternalNetwork, spares: int) -> None:
-        user, command = f"{os.getuid()}:{os.getgid()}", python("bundle", "egress.addons.engine")
-        host: dict[str, Any] = _AS_THE_USER | {
+    def __init__(
+        self,
+        own: OwnContainers,
+        network: InternalNetwork,
+        spares: int,
+        mounts: list[dict[str, Any]],
+    ) -> None:
+        user, command = OWN_USER, python("bundle", "egress.addons.engine")
+        host: dict[str, Any] = _SEES_REQUESTS | {
             "NetworkMode": network.name,
-            "Mounts": [
-                bind(own.run_lock.folder("sockets"), SOCKETS, writable=True),
-            ],
+            "Mounts": mounts,
             "Memory": GATEWAY_MEMORY,
             "Sysctls": {
                 "net.ipv4.ip_forward": "0",
@@ -114,20 +147,29 @@ class GatewayContainer(Attached):
             self._engine.api.connect_container_to_network(self.id, uplink)
 
 
+class HostPortsContainer(Attached):
+    """Takes the gateway's connections to the host's ports, and hands them to the host."""
+
+    def __init__(self, own: OwnContainers, sockets: str, ports: Iterable[int]) -> None:
+        host = room_for(MOST_CHANNELS) | {
+            "NetworkMode": "none",
+            "Mounts": [volume_mount(sockets, SOCKETS, writable=True)],
+        }
+        command = python("host_ports", SOCKETS, *ports)
+        super().__init__(own, "host-ports", host, User=OWN_USER, Cmd=command)
+
+
 class AddonsContainer(Attached):
     """Runs the policy's scripts. It has no network, no credential and no file of the host's."""
 
-    def __init__(self, own: OwnContainers) -> None:
-        folder = own.run_lock.folder("sockets") / ADDONS_FOLDER
-        folder.mkdir()
-        host = _AS_THE_USER | {
+    def __init__(self, own: OwnContainers, volume: str) -> None:
+        host = _SEES_REQUESTS | {
             "NetworkMode": "none",
-            "Mounts": [bind(folder, f"{SOCKETS}/{ADDONS_FOLDER}")],
+            "Mounts": [volume_mount(volume, ADDONS_FOLDER)],
             "Memory": ADDONS_MEMORY,
         }
-        user = f"{os.getuid()}:{os.getgid()}"
         command = python("bundle", "egress.addons.scripts", ADDONS_SOCKET)
-        super().__init__(own, "addons", host, User=user, Cmd=command, Env=["HOME=/tmp"])
+        super().__init__(own, "addons", host, User=OWN_USER, Cmd=command, Env=["HOME=/tmp"])
         self._loaded: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._listener: threading.Thread | None = None
 
@@ -166,12 +208,26 @@ def printable(text: str) -> str:
 
 class TripwireContainer(Attached):
     def __init__(
-        self, own: OwnContainers, network: InternalNetwork, spares: int, local_names: list[str]
+        self,
+        own: OwnContainers,
+        network: InternalNetwork,
+        spares: int,
+        sockets: str,
+        local_names: list[str],
     ) -> None:
-        sysctls = {"net.ipv4.ip_unprivileged_port_start": "0"}
-        if Path("/proc/sys/net/ipv6").exists():
-            # For the tripwire's device and loopback. The real interface stays without.
-            sysctls |= {f"net.ipv6.conf.{name}.disable_ipv6": "0" for name in ("default", "lo")}
+        self._create = partial(self._make, own, network, spares, sockets, local_names)
+        self._flushing = threading.Lock()
+        self._create(WITH_IPV6)
+
+    def _make(
+        self,
+        own: OwnContainers,
+        network: InternalNetwork,
+        spares: int,
+        sockets: str,
+        local_names: list[str],
+        sysctls: dict[str, str],
+    ) -> None:
         host = {
             "NetworkMode": network.name,
             # Docker's own resolver hands its questions on to these alone.
@@ -180,9 +236,9 @@ class TripwireContainer(Attached):
             "ExtraHosts": [f"{name}:127.0.0.1" for name in local_names],
             "CapAdd": list(CAPABILITIES),
             "Devices": [{"PathOnHost": TUN, "PathInContainer": TUN, "CgroupPermissions": "rw"}],
-            "Mounts": [bind(own.run_lock.folder("sockets"), SOCKETS)],
+            "Mounts": [volume_mount(sockets, SOCKETS)],
             "Memory": 2**28,
-            "Sysctls": sysctls,
+            "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0", **sysctls},
         }
         super().__init__(
             own,
@@ -194,16 +250,24 @@ class TripwireContainer(Attached):
             NetworkingConfig=_at(network, network.workload),
         )
         self._said: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._flushing = threading.Lock()
-        threading.Thread(target=self._listen, daemon=True).start()
+        in_background(_pass_on, self.lines(), self._said)
 
     def start(self) -> None:
+        """Its `id` is final only after this.
+
+        No engine says whether its kernel has IPv6, but by failing to set it up.
+        """
         try:
             super().start()
         except EgressError as error:
-            if TUN not in str(error):
+            if TUN in str(error):
+                raise EgressError(f"{error}. {NEEDS}.") from None
+            if "disable_ipv6" not in str(error):
                 raise
-            raise EgressError(f"{error}. {NEEDS}.") from None
+            self.close()
+            self._engine.remove(self.id)
+            self._create({})
+            super().start()
 
     def self_check(self, meanwhile: Callable[[], None]) -> dict[str, bool]:
         results: dict[str, bool] = json.loads(self._expect(meanwhile=meanwhile))
@@ -221,11 +285,6 @@ class TripwireContainer(Attached):
             return bool(self._expect(seconds=30))
         return False
 
-    def _listen(self) -> None:
-        for line in self.lines():
-            self._said.put(line)
-        self._said.put(b"")
-
     def _expect(
         self, seconds: int = ANSWER_SECONDS, meanwhile: Callable[[], None] = lambda: None
     ) -> bytes:
@@ -239,6 +298,12 @@ class TripwireContainer(Attached):
             meanwhile()
         why = self.last_error or "the tripwire died"
         raise EgressError(f"nothing was run, as {why}. `egress doctor` checks this machine.")
+
+
+def _pass_on(lines: Iterable[bytes], said: queue.SimpleQueue[bytes]) -> None:
+    for line in lines:
+        said.put(line)
+    said.put(b"")
 
 
 def _at(network: InternalNetwork, address: str) -> dict[str, Any]:

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from egress.backends.docker import cleanup, networks, watchdog
+from egress.backends.docker import cleanup, networks, socket_volumes, watchdog
 from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.files import ImageContent
 from egress.backends.docker.gateway_containers import (
+    ADDONS_FOLDER,
     ADDONS_SOCKET,
     HOSTNAME,
     PROXY_PORT,
@@ -23,22 +24,26 @@ from egress.backends.docker.gateway_containers import (
     AddonsContainer,
     Attached,
     GatewayContainer,
+    HostPortsContainer,
     OwnContainers,
     TripwireContainer,
 )
 from egress.backends.docker.limits import LimitWatch, VolumeSizes, Watched
-from egress.backends.docker.loopback import LoopbackContainer
+from egress.backends.docker.loopback import reach_loopback
 from egress.backends.docker.networks import InternalNetwork
+from egress.backends.docker.volumes import volume_mount
 from egress.errors import EgressError
 from egress.gateway.messages import Halted, Network
 from egress.in_container.addresses import following
+from egress.in_container.host_ports import socket_paths
 from egress.in_container.usage import tree_size
 from egress.policy.hosts import is_wildcard
 from egress.registries.machines import ImageFiles
 from egress.registries.sections import rewritten_files
-from egress.sandbox.host_ports import HostPort
+from egress.sandbox.host_ports import serve_host_ports
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import CLIENT_FILES
+from egress.sandbox.published_ports import WorkloadLoopback
 from egress.sandbox.resources import Decide, Resources, RunPlan
 from egress.sandbox.run_lock import start_detached
 
@@ -61,6 +66,8 @@ class DockerResources(Resources):
         super().__init__(plan)
         self.local_names: list[str] = []
         """Host names that stand for the sandbox's own loopback."""
+        self.gateway_mounts: list[dict[str, Any]] = []
+        """More volumes for the gateway's container, through which the engine can write them."""
         self._pool = ThreadPoolExecutor(8, "egress-start")
         self._addons: AddonsContainer | None = None
         self._closers: list[Callable[[], object]] = []
@@ -78,8 +85,8 @@ class DockerResources(Resources):
         threading.Thread(target=_keep_beating, args=(process.stdin,), daemon=True).start()
         limits.start()
 
-    def reach_workload(self) -> LoopbackContainer:
-        return LoopbackContainer(self.own, self.tripwire.id)
+    def reach_workload(self) -> WorkloadLoopback:
+        return reach_loopback(self.own, self.tripwire.id)
 
     def flush_tripwire(self) -> bool:
         return self.tripwire.flush()
@@ -123,11 +130,12 @@ class DockerResources(Resources):
         return min(len(hosts) + bool(policy.sandbox.host_ports), networks.MAX_SPARES)
 
     def _begin_networks(self) -> None:
-        """Early, as they need nothing else. The uplink is needed later, so it goes second."""
+        """And the sockets' volume. Early, as they need nothing else. The uplink is needed last."""
         engine, run_lock, named = self.engine, self.run_lock, self.plan.uplink
         if named:
             networks.check_uplink(engine, named)
         self._network = self._pool.submit(networks.create_internal, engine, run_lock)
+        self._sockets = self._pool.submit(socket_volumes.create, engine, run_lock, "sockets")
 
         def uplink() -> str:
             self._network.result()
@@ -137,28 +145,42 @@ class DockerResources(Resources):
 
     def _begin_gateway_and_tripwire(self) -> None:
         """Returns once the tripwire's container exists. It is not started."""
-        network = self._network.result()
-        self._gateway = self._pool.submit(self._start_gateway, network)
+        network, sockets = self._network.result(), self._sockets.result()
+        self._gateway = self._pool.submit(self._start_gateway, network, sockets)
+        self._host_ports = self._pool.submit(self._start_host_ports, sockets)
         # In the pool, which an interruption waits for: else the engine could finish making
         # something after the cleaning up.
-        self._pool.submit(self._create_tripwire, network).result()
+        self._pool.submit(self._create_tripwire, network, sockets).result()
 
-    def _start_gateway(self, network: InternalNetwork) -> GatewayContainer:
-        gateway = GatewayContainer(self.own, network, self._spares)
-        self._closers.append(gateway.streams.close)
+    def _start_gateway(self, network: InternalNetwork, sockets: str) -> GatewayContainer:
+        volumes = {SOCKETS: sockets}
+        if self.prepared.scripts:
+            volumes[ADDONS_FOLDER] = socket_volumes.create(self.engine, self.run_lock, "addons")
+        mounts = [volume_mount(name, place, writable=True) for place, name in volumes.items()]
+        mounts += self.gateway_mounts
+        gateway = GatewayContainer(self.own, network, self._spares, mounts)
+        self._closers.append(gateway.close)
         self._vital.append(gateway)
         gateway.start()
         # While it imports, which takes longer.
         gateway.join(self._uplink.result())
         if self.prepared.scripts:
-            self._addons = AddonsContainer(self.own)
+            self._addons = AddonsContainer(self.own, volumes[ADDONS_FOLDER])
             self._closers.append(self._addons.close)
             self._addons.start()
         return gateway
 
-    def _create_tripwire(self, network: InternalNetwork) -> None:
-        self.tripwire = TripwireContainer(self.own, network, self._spares, self.local_names)
-        self._closers.append(self.tripwire.streams.close)
+    def _start_host_ports(self, sockets: str) -> None:
+        if ports := set(self.plan.policy.sandbox.host_ports):
+            container = HostPortsContainer(self.own, sockets, ports)
+            self._closers.append(container.close)
+            container.start()
+            serve_host_ports(container, ports)
+
+    def _create_tripwire(self, network: InternalNetwork, sockets: str) -> None:
+        names = self.local_names
+        self.tripwire = TripwireContainer(self.own, network, self._spares, sockets, names)
+        self._closers.append(self.tripwire.close)
         self._vital.append(self.tripwire)
 
     def _size_before(self, folder: str) -> int:
@@ -191,9 +213,6 @@ class DockerResources(Resources):
 
         plan, settings = self.plan, self.plan.policy.sandbox
         gateway, network = self._gateway.result(), self._network.result()
-        sockets = self.run_lock.folder("sockets")
-        ports = [HostPort(port, sockets) for port in set(settings.host_ports)]
-        self._closers += [port.close for port in ports]
         launch = self.prepared.launch(
             listen_host=network.gateway,
             listen_port=PROXY_PORT,
@@ -202,7 +221,7 @@ class DockerResources(Resources):
                 subnet=str(network.subnet),
                 spare_addresses=tuple(following(network.gateway, self._spares)),
                 tripwire_socket=TRIPWIRE_SOCKET,
-                host_ports={port.port: f"{SOCKETS}/{port.name}" for port in ports},
+                host_ports=socket_paths(SOCKETS, settings.host_ports),
             ),
             ask_seconds=plan.ask_seconds,
             answer_seconds=plan.answer_seconds,
@@ -217,6 +236,7 @@ class DockerResources(Resources):
                 self._ca_pem = self.gateway_client.start(launch).ca_pem
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_error}".strip()) from None
+        self._host_ports.result()
         if self._addons:
             self._addons.load(self.prepared.scripts, plan.notify)
 

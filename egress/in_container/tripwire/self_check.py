@@ -14,6 +14,7 @@ FAILURES = {
     "no_route_out": "the sandbox's network has a route to the outside",
     "gateway_answers": "the gateway does not answer on the sandbox's network",
     "host_unreachable": "the host has an address on the sandbox's network",
+    "no_ipv6": "the sandbox's network has IPv6, on which the host has an address",
 }
 
 
@@ -44,11 +45,21 @@ def check(gateway: str) -> dict[str, bool]:
         "gateway_answers": gateway in answers,
         "host_unreachable": bridge not in answers,
         "no_route_out": not routers & answers and not _has_ipv6_router(),
+        "no_ipv6": not _has_ipv6(found[0]),
     }
 
 
 def _dotted(number: int) -> str:
     return socket.inet_ntoa(struct.pack("I", number))
+
+
+def _has_ipv6(interface: str) -> bool:
+    """A bridge has a link-local address even if it is given none, so any IPv6 leads to the host."""
+    try:
+        with open(f"/proc/sys/net/ipv6/conf/{interface}/disable_ipv6") as setting:  # noqa: PTH123
+            return not int(setting.read())
+    except FileNotFoundError:
+        return False
 
 
 def _has_ipv6_router() -> bool:
