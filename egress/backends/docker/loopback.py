@@ -8,11 +8,13 @@ from egress.backends.docker.gateway_containers import OWN_USER, Attached, OwnCon
 from egress.backends.docker.images.catalog import python
 from egress.sandbox.published_ports import MOST_CONNECTIONS, WorkloadLoopback
 
+ROLE = "loopback"
+
 
 def reach_loopback(own: OwnContainers, tripwire: str) -> WorkloadLoopback:
     """The tripwire must be running."""
     host = room_for(MOST_CONNECTIONS) | {"NetworkMode": f"container:{tripwire}"}
-    container = Attached(own, "loopback", host, User=OWN_USER, Cmd=python("loopback"))
+    container = Attached(own, ROLE, host, User=OWN_USER, Cmd=python("loopback"))
     try:
         container.start()
         return WorkloadLoopback(container)

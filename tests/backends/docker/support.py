@@ -22,10 +22,11 @@ def inspect(run_id, role):
 
 
 def remains():
-    """The containers, networks and run locks of this test's runs."""
+    """The containers, networks, volumes and run locks of this test's runs."""
     label = '{{.Label "egress.lease"}}'
     lines = docker("ps", "-a", "--format", label + " {{.Names}}").splitlines()
     lines += docker("network", "ls", "--format", label + " {{.Name}}").splitlines()
+    lines += docker("volume", "ls", "--format", label + " {{.Name}}").splitlines()
     ours = [line for line in lines if line.startswith(str(run_locks_directory()))]
     return ours + list(run_locks_directory().glob("*"))
 

@@ -353,3 +353,19 @@ def test_nothing_runs_on_an_engine_that_leaves_the_host_on_the_network(monkeypat
     with pytest.raises(EgressError, match="self-check failed: the host has an address"):
         Sandbox(uplink=uplink).start()
     assert remains() == []
+
+
+def test_nothing_runs_where_the_sandboxes_network_has_ipv6(monkeypatch, uplink):
+    # Within the container, as a network with IPv6 would have the engine change the host's settings.
+    monkeypatch.setattr(gateway_containers, "WITH_IPV6", {"net.ipv6.conf.eth0.disable_ipv6": "0"})
+    with pytest.raises(EgressError, match="self-check failed: the sandbox's network has IPv6"):
+        Sandbox(uplink=uplink).start()
+    assert remains() == []
+
+
+def test_a_sandbox_starts_on_a_kernel_without_the_settings_of_ipv6(monkeypatch, uplink):
+    monkeypatch.setattr(gateway_containers, "WITH_IPV6", {"net.ipv6.conf.absent.disable_ipv6": "0"})
+    with Sandbox(uplink=uplink) as box:
+        assert "host-not-allowed" in box.exec("curl -s http://attacker.test/").text
+        assert not box.exec("test -e /egress/sockets").ok
+    assert remains() == []

@@ -48,6 +48,7 @@ from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import CLIENT_FILES, check_for_credentials, unreadable
 from egress.sandbox.resources import RunPlan, provide
 from egress.sandbox.run_lock import RUN_LABEL, is_held
+from egress.sandbox.settings import BACKEND_VARIABLE, backend_variable
 from egress.sandbox.system_files import TrustStores, additions, bundles, trust_stores
 
 CARRIED_OVER = ("version", "volumes", "secrets", "configs")
@@ -57,15 +58,25 @@ RESTART_SECONDS = 5
 """How long every service may be stopped before the run is over: `restart` takes a moment."""
 
 
+def _check_sandbox(settings: SandboxSettings) -> None:
+    variable = backend_variable()
+    if (backend := variable or settings.backend) not in (None, "docker"):
+        raise EgressError(
+            f"Compose runs on Docker alone, and {BACKEND_VARIABLE if variable else 'the policy'} "
+            f"chooses {backend}. Use `egress run` there, or set {BACKEND_VARIABLE}=docker."
+        )
+    for key in ("image", "workspace", "setup", "runtime", "namespace"):
+        if getattr(settings, key):
+            raise EgressError(
+                f"sandbox.{key} is for `egress run`. Under Compose, leave it out of the policy."
+            )
+
+
 class Stack(DockerResources):
     """`plan.command` is what Compose is told to do, such as `up --detach`."""
 
     def __init__(self, plan: RunPlan, compose: Compose) -> None:
-        for key in ("image", "workspace", "setup"):
-            if getattr(plan.policy.sandbox, key):
-                raise EgressError(
-                    f"sandbox.{key} is for `egress run`. Under Compose, leave it out of the policy."
-                )
+        _check_sandbox(plan.policy.sandbox)
         self._program, self._project = compose.program, compose.read()
         check_settings(self._project.model)
         super().__init__(plan)
