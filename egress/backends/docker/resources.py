@@ -33,7 +33,7 @@ from egress.backends.docker.loopback import reach_loopback
 from egress.backends.docker.networks import InternalNetwork
 from egress.backends.docker.volumes import volume_mount
 from egress.errors import EgressError
-from egress.gateway.messages import Halted, Network
+from egress.gateway.messages import SILENCE_SECONDS, Halted, Network
 from egress.in_container.addresses import following
 from egress.in_container.host_ports import socket_paths
 from egress.in_container.usage import tree_size
@@ -129,6 +129,16 @@ class DockerResources(Resources):
             return networks.MAX_SPARES
         return min(len(hosts) + bool(policy.sandbox.host_ports), networks.MAX_SPARES)
 
+    @property
+    def _can_go_silent(self) -> bool:
+        """Whether a network is between us and the engine. A socket may be forwarded over one.
+
+        Elsewhere our end always closes the gateway's input, and a run may be suspended at will.
+        """
+        if self.engine.seems_local:
+            return False
+        return self.engine.about.is_remote or not self.engine.about.is_desktop
+
     def _begin_networks(self) -> None:
         """And the sockets' volume. Early, as they need nothing else. The uplink is needed last."""
         engine, run_lock, named = self.engine, self.run_lock, self.plan.uplink
@@ -223,6 +233,7 @@ class DockerResources(Resources):
                 tripwire_socket=TRIPWIRE_SOCKET,
                 host_ports=socket_paths(SOCKETS, settings.host_ports),
             ),
+            silence_seconds=SILENCE_SECONDS if self._can_go_silent else None,
             ask_seconds=plan.ask_seconds,
             answer_seconds=plan.answer_seconds,
             has_asker=plan.asker is not None,
