@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.rigs.rig import Rig
 from tests.support import selection
 from tests.support.certificates import Authority
 from tests.support.docker import Portal, sandboxed, sealed_network
@@ -30,6 +32,11 @@ def pytest_collection_modifyitems(config, items):
     yield  # Here `-m` and `-k` choose.
     if hasattr(config, "workerinput"):
         items[:] = selection.longest_first(items)
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput"):
+        Rig.of_test_run(os.getpid()).end_test_run()
 
 
 def _isolate(patch, folder):
@@ -125,3 +132,23 @@ def clients_image(default_image):
     from tests.support.clients_image import clients_image
 
     return clients_image(default_image)
+
+
+@pytest.fixture(scope="session")
+def rig(request):
+    """One for all the processes of the test run."""
+    is_worker = hasattr(request.config, "workerinput")
+    return Rig.of_test_run(os.getppid() if is_worker else os.getpid())
+
+
+@pytest.fixture(scope="session")
+def platform_named(rig):
+    from tests.rigs.platforms import open_platform
+
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(open_platform(rig, name)))
+
+
+@pytest.fixture(scope="session")
+def cluster(platform_named):
+    return platform_named("kubernetes")

@@ -10,6 +10,8 @@ Fixtures (tests/conftest.py):
     uplink, portal  a sealed Docker network, and the container on it that leads to host servers
     run_sandboxed   `run_sandboxed(policy, "curl", url)` is `egress run` on it, and gives a Run
     clients_image   the name of an image with every common client
+    platform_named, cluster, rig
+                    other engines, and Kubernetes: see tests/rigs/__init__.py
 
 A policy is a dict or YAML text. It is made to trust the test CA, and `attacker.test`, every
 `.test` or `example.*` name in it, and any in `hosts=[...]`, are pinned to the test's servers.
