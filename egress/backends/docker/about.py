@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,7 +11,9 @@ from egress.backends.docker.endpoint import Endpoint
 Kind = Literal["Docker", "Podman"]
 DESKTOP_SYSTEMS = ("Docker Desktop", "OrbStack", "Rancher Desktop")
 DESKTOP_MACHINES = ("colima", "lima-")
-LIMITS = {"memory": "MemoryLimit", "processes": "PidsLimit", "cpus": "CpuCfsQuota"}
+LIMITS = {"memory": "MemoryLimit", "pids": "PidsLimit", "cpus": "CpuCfsQuota"}
+"""By the policy's name for each, the key by which Docker says that it can enforce it."""
+CONTROLLERS = {"memory": "memory", "pids": "pids", "cpus": "cpu"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class About:
     is_remote: bool
     """It is reached by ssh:// or tcp://. A socket may lead to another machine too."""
     has_selinux: bool
+    is_snap: bool
     runtimes: tuple[str, ...]
     default_runtime: str
     ignored_limits: tuple[str, ...]
@@ -54,8 +57,13 @@ def kind_of(version: Mapping[str, Any]) -> Kind:
     return "Podman" if any(name.startswith("Podman") for name in names) else "Docker"
 
 
-def describe(endpoint: Endpoint, version: Mapping[str, Any], info: Mapping[str, Any]) -> About:
-    """From the engine's answers to /version and /info."""
+def describe(
+    endpoint: Endpoint,
+    version: Mapping[str, Any],
+    info: Mapping[str, Any],
+    controllers: Callable[[], Collection[str]],
+) -> About:
+    """From the engine's answers to /version and /info. `controllers` asks Podman."""
     kind, machine = kind_of(version), str(info.get("Name"))
     security = {each.split(",")[0] for each in info.get("SecurityOptions") or ()}
     is_rootless = "name=rootless" in security
@@ -64,7 +72,9 @@ def describe(endpoint: Endpoint, version: Mapping[str, Any], info: Mapping[str, 
     if is_rootless and str(info.get("CgroupVersion")) != "2":
         ignored = tuple(LIMITS)  # Whatever it says: only cgroup v2 is ever handed to a user.
     elif kind == "Podman":
-        ignored = ()  # Its answers are not about its containers, and it refuses what it cannot do.
+        # It says that it can limit memory and processes, whatever it has been handed.
+        handed = controllers() if is_rootless else CONTROLLERS.values()
+        ignored = tuple(limit for limit, name in CONTROLLERS.items() if name not in handed)
     else:
         ignored = tuple(limit for limit, key in LIMITS.items() if not info.get(key))
     return About(
@@ -79,6 +89,7 @@ def describe(endpoint: Endpoint, version: Mapping[str, Any], info: Mapping[str, 
         or (endpoint.scheme == "unix" and sys.platform == "darwin"),
         is_remote=endpoint.scheme != "unix",
         has_selinux="name=selinux" in security,
+        is_snap=str(info.get("DockerRootDir")).startswith("/var/snap/"),
         runtimes=tuple(sorted(info.get("Runtimes") or ())),
         default_runtime=str(info.get("DefaultRuntime") or ""),
         ignored_limits=ignored,

@@ -1,14 +1,18 @@
-"""Whether this machine can run a sandbox."""
+"""Whether this machine and its engine can run a sandbox."""
 
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Literal, NamedTuple
 
 from egress.audit.folder import runs_directory, writing_state
-from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.images.catalog import Images
+from egress.backends.docker.about import LIMITS
+from egress.backends.docker.engine import CONFINED, DockerEngine, explained
+from egress.backends.docker.images.catalog import Images, python
 from egress.backends.docker.single_container import SingleContainer
+from egress.backends.docker.weaker import CGROUPS_FIX, may_send_secrets
 from egress.errors import EgressError
+from egress.in_container import try_limits
 from egress.launch.prepare import host_bundle
 from egress.policy.model import Policy
 from egress.policy.units import format_size
@@ -17,7 +21,16 @@ from egress.sandbox.run import Run
 
 Health = Literal["ok", "warning", "failed"]
 LITTLE_ROOM = 2 * 10**9
-LIMITS = {"MemoryLimit": "memory", "PidsLimit": "processes", "CpuCfsQuota": "processors"}
+SELINUX = (
+    "it confines containers with SELinux, which was not tried. That may deny a sandbox its mounts, "
+    "and our containers each other's sockets: look for them in `sudo ausearch -m avc`."
+)
+SNAP = (
+    "Docker from the snap is known to refuse no-new-privileges, which every container of ours has. "
+    "If no sandbox starts, install Docker from your distribution's packages or from Docker's."
+)
+CLEAR = "it is reached without verified TLS, so a run that has secrets is refused."
+DESKTOP = "no engine in a desktop VM was tried."
 
 
 class Check(NamedTuple):
@@ -31,25 +44,18 @@ def examine() -> Iterator[Check]:
     yield _try("run folders", _free_space)
     try:
         engine = DockerEngine()
-        with explained("describe itself"):
-            info = engine.api.info()
+        described = _engine(engine)
     except EgressError as error:
         yield Check("engine", "failed", str(error))
         return
-    found = f"Docker {info['ServerVersion']} at {engine.socket}"
-    if "rootless" in str(info.get("SecurityOptions")) or "Desktop" in info["OperatingSystem"]:
-        yield Check(
-            "engine", "warning", f"{found}: rootless Docker and Docker Desktop are untested"
-        )
-    else:
-        yield Check("engine", "ok", found)
-    if lacking := ", ".join(what for key, what in LIMITS.items() if not info.get(key)):
-        yield Check("limits", "warning", f"the kernel cannot limit {lacking}. Turn on its cgroups.")
-    else:
-        yield Check("limits", "ok", ", ".join(LIMITS.values()))
-    yield (images := _try("images", lambda: _images(engine)))
-    if images.state == "ok":
-        yield _try("sandbox", _trial)
+    with closing(engine):
+        yield Check("engine", *described)
+        yield (images := _try("images", lambda: _images(engine)))
+        if images.state != "ok":
+            yield Check("limits", "warning", "not tried, as that needs the images.")
+            return
+        yield _try("limits", lambda: _limits(engine))
+    yield _try("sandbox", _trial)
 
 
 def _try(name: str, check: Callable[[], tuple[Health, str]]) -> Check:
@@ -73,6 +79,44 @@ def _free_space() -> tuple[Health, str]:
     if free < LITTLE_ROOM:
         return "warning", f"{found}. A full disk stops a run: see `egress clean --older-than`."
     return "ok", found
+
+
+def _engine(engine: DockerEngine) -> tuple[Health, str]:
+    about = engine.about
+    doubts = {
+        SELINUX: about.has_selinux,
+        SNAP: about.is_snap,
+        CLEAR: not may_send_secrets(engine),
+        DESKTOP: about.is_desktop,
+    }
+    if said := [doubt for doubt, holds in doubts.items() if holds]:
+        return "warning", f"{about}: {' Also, '.join(said)}"
+    return "ok", str(about)
+
+
+def _limits(engine: DockerEngine) -> tuple[Health, str]:
+    """By a container that goes past them, as an engine may take a limit and ignore it."""
+    host = CONFINED | {
+        "NetworkMode": "none",
+        "Memory": try_limits.MEMORY,
+        "MemorySwap": try_limits.MEMORY,
+        "PidsLimit": try_limits.PROCESSES,
+        "NanoCpus": int(try_limits.CPUS * 10**9),
+    }
+    image = Images(engine, pull=False).gateway_tag
+    container = engine.create(None, image=image, Cmd=python("try_limits"), host=host)
+    try:
+        with explained("try the limits"), closing(engine.attach(container)) as streams:
+            engine.api.start(container)
+            lines = list(streams.lines(errors := bytearray()))
+    finally:
+        engine.remove(container)
+    if not lines:
+        return "failed", f"the trial did not end. {errors.decode(errors='replace')[-300:]}".strip()
+    held = lines[0].decode().split()
+    if lacking := [limit for limit in LIMITS if limit not in held]:
+        return "warning", f"the engine does not limit {', '.join(lacking)}. {CGROUPS_FIX}"
+    return "ok", f"{', '.join(LIMITS)}: each held a container that went past it"
 
 
 def _images(engine: DockerEngine) -> tuple[Health, str]:

@@ -6,14 +6,14 @@ import socket
 import ssl
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound, create_api_error_from_http_exception
-from requests import HTTPError
+from requests import HTTPError, Response
 
 from egress.backends.docker.about import About, describe, kind_of
 from egress.backends.docker.connections import Adapter, Dialer, Duplex
@@ -35,6 +35,7 @@ SILENT_SECONDS = 0.5
 REMOTE_SILENT_SECONDS = 3
 LIBPOD = "v4.0.0/libpod"
 """Podman's own API, for what its copy of Docker's cannot say."""
+LIMIT_KEYS = {"memory": ("Memory", "MemorySwap"), "pids": ("PidsLimit",), "cpus": ("NanoCpus",)}
 _FRAME = struct.Struct(">B3xI")
 
 CONFINED = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
@@ -168,7 +169,9 @@ class DockerEngine:
     def about(self) -> About:
         """Asked for once, when it is first needed."""
         with self._asking, explained("describe itself"):
-            self._about = self._about or describe(self.endpoint, self._version, self.api.info())
+            if not self._about:
+                info = self.api.info()
+                self._about = describe(self.endpoint, self._version, info, self._controllers)
             return self._about
 
     @property
@@ -198,6 +201,10 @@ class DockerEngine:
         The SDK's shortcut would add the proxy settings of ~/.docker, passwords and all.
         """
         host = {"LogConfig": {"Type": "none"}, **(host or {})}
+        if "NanoCpus" in host:
+            # Some engines refuse a limit that they cannot keep. `weaker_on` tells the user.
+            for limit in self.about.ignored_limits:
+                host = {key: value for key, value in host.items() if key not in LIMIT_KEYS[limit]}
         config |= {"Image": image, "HostConfig": host, "Healthcheck": {"Test": ["NONE"]}}
         name = name or f"egress-{os.urandom(6).hex()}"
         if config.get("Labels"):
@@ -227,12 +234,18 @@ class DockerEngine:
                     raise
                 self.api.wait(container, timeout=120, condition="removed")
 
-    def libpod(self, method: str, path: str, **options: Any) -> None:
-        url = f"{self.api.base_url}/{LIBPOD}/{path}"
+    def libpod(self, method: str, path: str, **options: Any) -> Response:
+        return self.ask(method, path, api=LIBPOD, timeout=self.api.timeout, **options)
+
+    def ask(self, method: str, path: str, *, api: str = "", **options: Any) -> Response:
+        """For what the SDK cannot say. Unlike its calls, this waits for as long as it takes."""
+        url = f"{self.api.base_url}/{api or f'v{self.api.api_version}'}/{path}"
+        answer: Response = self.api.request(method, url, **options)
         try:
-            self.api.request(method, url, timeout=self.api.timeout, **options).raise_for_status()
+            answer.raise_for_status()
         except HTTPError as error:
             create_api_error_from_http_exception(error)
+        return answer
 
     def is_surely_running(self, path: str) -> bool:
         """For `containers/ID` or `exec/ID`. The engine may keep silent while it handles an exit."""
@@ -278,12 +291,21 @@ class DockerEngine:
             raise
         return stream
 
+    def _controllers(self) -> list[str]:
+        return list(self.libpod("GET", "info").json()["host"].get("cgroupControllers") or ())
+
     def _client(self, version: str, timeout: int = 300) -> docker.APIClient:
         client = docker.APIClient(f"unix://{DOCKER_SOCKET}", version, timeout=timeout)
         client.mount("http+docker://", self._adapter)
         # Proxy variables and .netrc have no bearing on the way to an engine.
         client.trust_env = False
         return client
+
+
+def tags_of(image: Mapping[str, Any]) -> list[str]:
+    """As Docker lists them. Podman puts a registry before a name that was given none."""
+    tags = image.get("RepoTags") or ()
+    return [tag.removeprefix("localhost/").removeprefix("docker.io/library/") for tag in tags]
 
 
 def bind(source: Path | str, target: str, *, writable: bool = False) -> dict[str, Any]:

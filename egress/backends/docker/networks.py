@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from docker.errors import APIError, NotFound
-from docker.types import IPAMConfig, IPAMPool
 
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.errors import EgressError
@@ -22,6 +21,9 @@ MAX_SPARES = 59
 ATTEMPTS = 20
 MTU = "com.docker.network.driver.mtu"
 NO_HOST_ADDRESS = "com.docker.network.bridge.inhibit_ipv4"
+IPV6 = "com.docker.network.enable_ipv6"
+TAKEN = ("overlap", "is already used")
+"""How Docker and Podman say that a subnet is."""
 
 
 class InternalNetwork(NamedTuple):
@@ -47,7 +49,7 @@ def create_uplink(engine: DockerEngine, run_lock: RunLock) -> str:
     """One for each run, so that no other container is beside the gateway."""
     with explained("read the engine's MTU"):
         bridges = engine.api.networks(names=["bridge"])
-    mtu = next((b["Options"].get(MTU) for b in bridges if b["Name"] == "bridge"), None)
+    mtu = next(((b["Options"] or {}).get(MTU) for b in bridges if b["Name"] == "bridge"), None)
     return _create(engine, run_lock, "uplink", {MTU: mtu} if mtu else {})[0]
 
 
@@ -81,18 +83,14 @@ def _create(
 ) -> tuple[str, IPv4Network]:
     name = f"egress-{run_lock.path.name}-{role}"
     with explained(f"create the {role} network"):
-        for subnet in free_subnets(_pool(), _host_routes())[:ATTEMPTS]:
+        for subnet in free_subnets(_pool(), _in_use(engine))[:ATTEMPTS]:
             try:
-                engine.api.create_network(
-                    name,
-                    driver="bridge",
-                    internal=role == "internal",
-                    options=options,
-                    labels=run_lock.labels(role),
-                    ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
-                )
+                if engine.is_podman and role == "internal":
+                    _create_podmans_internal(engine, name, subnet, run_lock.labels(role))
+                else:
+                    _create_bridge(engine, name, subnet, run_lock.labels(role), role, options)
             except APIError as error:
-                if "overlap" not in str(error).lower():
+                if not any(words in str(error).lower() for words in TAKEN):
                     raise
             else:
                 return name, subnet
@@ -100,6 +98,44 @@ def _create(
         f"no free subnet is left in {_pool()}. Run `egress clean`, "
         f"or name another range in {POOL_VARIABLE}, such as 10.213.0.0/16."
     )
+
+
+def _create_bridge(
+    engine: DockerEngine,
+    name: str,
+    subnet: IPv4Network,
+    labels: dict[str, str],
+    role: str,
+    options: dict[str, str],
+) -> None:
+    """Not by the SDK, which cannot say no to IPv6: an engine may give it to every new network."""
+    network = {
+        "Name": name,
+        "Driver": "bridge",
+        "Internal": role == "internal",
+        "EnableIPv6": False,
+        # Before Docker 27, an engine's default options win over the field.
+        "Options": options if engine.is_podman else options | {IPV6: "false"},
+        "Labels": labels,
+        "IPAM": {"Driver": "default", "Config": [{"Subnet": str(subnet)}]},
+    }
+    engine.ask("POST", "networks/create", json=network, timeout=engine.api.timeout)
+
+
+def _create_podmans_internal(
+    engine: DockerEngine, name: str, subnet: IPv4Network, labels: dict[str, str]
+) -> None:
+    """Podman drops NO_HOST_ADDRESS. It keeps off an internal network that needs no DNS of it."""
+    network = {
+        "name": name,
+        "driver": "bridge",
+        "internal": True,
+        "dns_enabled": False,
+        "ipv6_enabled": False,
+        "labels": labels,
+        "subnets": [{"subnet": str(subnet)}],
+    }
+    engine.libpod("POST", "networks/create", json=network)
 
 
 def _pool() -> IPv4Network:
@@ -113,6 +149,10 @@ def _pool() -> IPv4Network:
     return pool
 
 
-def _host_routes() -> list[IPv4Network]:
-    found = routes() if Path("/proc/net/route").exists() else []
-    return [IPv4Network((network, bits)) for network, bits, _ in found]
+def _in_use(engine: DockerEngine) -> list[IPv4Network]:
+    """The host's routes if they are the engine's too, and else the engine's networks."""
+    if engine.seems_local and Path("/proc/net/route").exists():
+        return [IPv4Network((network, bits)) for network, bits, _ in routes()]
+    ranges = (each for n in engine.api.networks() for each in (n["IPAM"] or {}).get("Config") or ())
+    subnets = (ip_network(each["Subnet"], strict=False) for each in ranges if each.get("Subnet"))
+    return [subnet for subnet in subnets if isinstance(subnet, IPv4Network)]

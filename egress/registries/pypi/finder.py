@@ -2,6 +2,7 @@
 
 import configparser
 import importlib.util
+import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _PIP_FOLDERS = (
     ),
 )
 _PIP_DEFAULT = re.compile(rb"""^PyPI = PackageIndex\(\s*["'](.+?)/?["']""", re.MULTILINE)
+_MAC_SETTINGS = "Library/Application Support/pip/pip.conf"
 _MAX_LOCK_BYTES = 64 << 20
 
 
@@ -85,9 +87,15 @@ def _pip_files(machine: Machine) -> Iterator[str]:
     for folder in (machine.env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"):
         yield f"{folder}/pip/pip.conf"
     yield "/etc/pip.conf"
+    is_mac = isinstance(machine, HostMachine) and platform.system() == "Darwin"
+    if is_mac:
+        yield f"/{_MAC_SETTINGS}"
+        yield "/opt/homebrew/share/pip/pip.conf"
     if not (chosen and machine.files(chosen)):
         yield f"{machine.home}/.pip/pip.conf"
         yield f"{_config_home(machine)}/pip/pip.conf"
+        if is_mac:
+            yield f"{machine.home}/{_MAC_SETTINGS}"
     own = sys.prefix if isinstance(machine, HostMachine) else None  # Where Egress was installed.
     if prefix := machine.env.get("VIRTUAL_ENV") or machine.env.get("CONDA_PREFIX") or own:
         yield f"{prefix}/pip.conf"

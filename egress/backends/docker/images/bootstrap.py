@@ -1,6 +1,7 @@
 """A base image from Debian's packages, for machines that can pull none."""
 
 import os
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -13,6 +14,8 @@ from egress.backends.docker.images.host_settings import debian_mirror
 from egress.errors import EgressError
 
 SUITE = "trixie"
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+"""By the kernel's name, the engine's, where they differ."""
 PACKAGES = "python3,python3-venv,ca-certificates"
 LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/info/*", "/usr/share/locale/*")
 FIX = (
@@ -22,6 +25,14 @@ FIX = (
 
 
 def bootstrap(engine: DockerEngine, tag: str, progress: Callable[[str], None]) -> None:
+    """It is made on the host, and so only for an engine with the host's architecture."""
+    ours, theirs = platform.machine(), engine.about.architecture
+    if platform.system() != "Linux" or ARCHITECTURES.get(ours, ours) != theirs:
+        raise EgressError(
+            f"no base image can be pulled, and none for Linux on {theirs} can be made on this "
+            "machine. Let the engine reach its image registry, or load an image that has Python "
+            "3.12 or newer and run `egress setup --base-image IMAGE`."
+        )
     with tempfile.TemporaryDirectory(prefix="egress-bootstrap-") as name:
         folder = Path(name)
         archive = folder / "base.tar"

@@ -17,13 +17,14 @@ from docker.errors import APIError, DockerException
 
 from egress.audit.folder import user_directory
 from egress.backends import image_names
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine, explained, tags_of
 from egress.backends.docker.images.builder import (
     build,
     install,
     without_passwords,
 )
 from egress.backends.docker.turns import turn
+from egress.backends.docker.weaker import TRUST_VARIABLE, may_send_secrets
 from egress.backends.image_names import OWN_BASE
 from egress.errors import EgressError
 from egress.notices import say
@@ -129,8 +130,9 @@ class Images:
             problem = self._try_pull(name)
         if found := self._engine.image(name):
             return found
+        where = "on this machine" if self._engine.seems_local else f"at {self._engine.endpoint}"
         raise EgressError(
-            f"the image {name} is not on this machine and could not be pulled ({problem}). "
+            f"the image {name} is not {where} and could not be pulled ({problem}). "
             "Check its name against `docker images`, or build or load it."
         )
 
@@ -162,7 +164,7 @@ class Images:
         with explained("remove old images"):
             for repository in (tag.partition(":")[0] for tag in current):
                 for image in self._engine.api.images(repository):
-                    for tag in image["RepoTags"] or ():
+                    for tag in tags_of(image):
                         if tag.startswith(f"{repository}:") and tag not in current:
                             with suppress(APIError):
                                 self._engine.api.remove_image(tag)
@@ -206,8 +208,12 @@ class Images:
         return "the registry gave no such image"
 
     def _pull_events(self, name: str) -> Iterable[dict[str, Any]]:
+        login: dict[str, str] | None = None
+        if not may_send_secrets(self._engine):
+            login = {}
+            self._notify(f"this pull has no login, which needs TLS or {TRUST_VARIABLE}=1")
         try:
-            yield from self._engine.api.pull(name, stream=True, decode=True)
+            yield from self._engine.api.pull(name, stream=True, decode=True, auth_config=login)
         except APIError:
             raise
         except (DockerException, StoreError):

@@ -4,12 +4,9 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from docker.errors import create_api_error_from_http_exception
-from requests import HTTPError, Response
-
 from egress.backends.docker.engine import NAME_LABEL, DockerEngine, explained
 from egress.errors import EgressError
-from egress.sandbox.run_lock import LABEL, ROLE_LABEL, RUN_LABEL
+from egress.sandbox.run_lock import HOLDER_LABEL, LABEL, ROLE_LABEL, RUN_LABEL
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 NO_USER = "0"
@@ -27,7 +24,7 @@ def settings_without_run(
     own = image.get("Env") or []
     names = {line.partition("=")[0] for line in container.get("Env") or ()}
     added = sorted(names - {line.partition("=")[0] for line in own})
-    of_the_run = dict.fromkeys((LABEL, RUN_LABEL, ROLE_LABEL, NAME_LABEL), "")
+    of_the_run = dict.fromkeys((LABEL, HOLDER_LABEL, RUN_LABEL, ROLE_LABEL, NAME_LABEL), "")
     return {
         **image,
         "Env": [*own, *(f"PATH={DEFAULT_PATH}" if name == "PATH" else name for name in added)],
@@ -43,7 +40,7 @@ def commit(engine: DockerEngine, container: str, tag: str, settings: Mapping[str
     repository, _, version = tag.partition(":")
     with explained(f"make the image {tag}"):
         query = {"container": container, "repo": repository, "tag": version, "comment": tag}
-        _ask(engine, "POST", "commit", params=query, json=settings)
+        engine.ask("POST", "commit", params=query, json=settings)
 
 
 def flatten(
@@ -57,10 +54,10 @@ def flatten(
     draft = f"{tag}.draft"
     repository, _, version = draft.partition(":")
     with explained(f"make the image {tag}"):
-        with _ask(engine, "GET", f"containers/{container}/export", stream=True) as files:
+        with engine.ask("GET", f"containers/{container}/export", stream=True) as files:
             query = {"fromSrc": "-", "repo": repository, "tag": version}
             archive = _whole(files.iter_content(2**20))
-            said = _ask(engine, "POST", "images/create", params=query, data=archive).text
+            said = engine.ask("POST", "images/create", params=query, data=archive).text
         if '"errorDetail"' in said:
             raise EgressError(f"Docker could not make the image {tag}: {said.strip()[-300:]}")
         try:
@@ -83,14 +80,3 @@ def _whole(archive: Iterable[bytes]) -> Iterator[bytes]:
         yield piece
     if tail != _END_OF_ARCHIVE:
         raise EgressError("Docker's export of the container was cut short.")
-
-
-def _ask(engine: DockerEngine, method: str, path: str, **options: Any) -> Response:
-    """Not by the SDK's own calls, which give up after a time that many files can need."""
-    api = engine.api
-    answer = api.request(method, f"{api.base_url}/v{api.api_version}/{path}", **options)
-    try:
-        answer.raise_for_status()
-    except HTTPError as error:
-        create_api_error_from_http_exception(error)
-    return answer

@@ -11,7 +11,7 @@ from typing import Any
 
 from docker.errors import APIError, NotFound
 
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine, explained, tags_of
 from egress.backends.docker.images.commit import commit, flatten, settings_without_run
 from egress.backends.docker.turns import turn
 from egress.errors import EgressError
@@ -131,5 +131,5 @@ def _tags(engine: DockerEngine, key: str) -> dict[str, str]:
     start = f"{REPOSITORY}:{key}-"
     with explained("look for the sandbox's image"):
         found = engine.api.images(filters={"reference": f"{start}*"})
-    tags = (tag for image in found for tag in image["RepoTags"] or ())
+    tags = (tag for image in found for tag in tags_of(image))
     return {tag: tag.removeprefix(start) for tag in tags if tag.startswith(start)}

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from docker.errors import APIError
 
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine, explained, tags_of
 from egress.backends.docker.files import memos
 from egress.backends.docker.images import kept
 from egress.backends.docker.images.catalog import SETUP_REPOSITORY
@@ -27,7 +27,7 @@ def remove_setup_images(engine: DockerEngine) -> list[str]:
             own = _layers(engine, image["Id"])
             if any(layers[: len(own)] == own for layers in needed):
                 continue
-            for tag in image["RepoTags"] or ():
+            for tag in tags_of(image):
                 if tag.startswith(f"{SETUP_REPOSITORY}:"):
                     with suppress(APIError, Taken), turn(tag.partition(".")[0], give_up):
                         engine.api.remove_image(tag)
