@@ -145,6 +145,7 @@ class DockerResources(Resources):
         if named:
             networks.check_uplink(engine, named)
         self._network = self._pool.submit(networks.create_internal, engine, run_lock)
+        self._pool.submit(lambda: engine.about)
         self._sockets = self._pool.submit(socket_volumes.create, engine, run_lock, "sockets")
 
         def uplink() -> str:
@@ -219,8 +220,11 @@ class DockerResources(Resources):
         return {path: FileEntry(text, 0o644) for path, text in lists.items()}
 
     def _connect(self, image: str, on_halt: Callable[[Halted], None]) -> None:
+        from egress.backends.docker.weaker import weaker_on
         from egress.launch.gateway_client import GatewayClient
 
+        self.platform = str(self.engine.about)
+        self.weaker += weaker_on(self.engine, self.prepared)
         plan, settings = self.plan, self.plan.policy.sandbox
         gateway, network = self._gateway.result(), self._network.result()
         launch = self.prepared.launch(
