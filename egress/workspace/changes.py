@@ -12,15 +12,25 @@ from msgspec import Meta, Struct
 
 from egress.audit.folder import RunFolder
 from egress.errors import EgressError
+from egress.in_container.mirror_wire import MAX_DEPTH
 
 VERSION = 1
 STAGE = ".egress-applying"
 """The folder in the user's tree in which `apply` works."""
 SPECIAL = "it is a socket, a pipe or a device"
+TOO_DEEP = f"it is over {MAX_DEPTH} folders deep"
+TOO_LARGE = "the changes are larger than the disk limit"
+UNREADABLE = "it cannot be read"
+WHOLE = "."
+"""Stands among the skipped paths for changes that were lost before anyone saw them."""
+BESIDE = ".host"
+"""Ends the name of the user's version of a file, where it is put beside the workload's."""
 IN_GIT = "Egress never writes in .git"
 ENVIRONMENT = "a virtual environment, which is applied only if --only names it"
 
 Stamp = tuple[int, int, int]
+SETTLED_SECONDS = 60
+"""A file that is mapped into memory can change for about half of this and keep its stamp."""
 HOST_ONLY = "/not-in-the-sandbox"
 """In the copy, this comes before the target of a virtual environment's link into root's home."""
 
@@ -115,6 +125,8 @@ class Store:
         self.seen = self.path / "seen.json"
         self.set_aside = self.path / "set-aside"
         """The workload's files that a later start of a named sandbox may not show it."""
+        self.mirror = self.path / "mirror"
+        """Only where the workload works in a folder on the engine's side, and not in `copy`."""
 
     def is_unfinished(self) -> bool:
         """Whether it is being copied, worked in or collected, or was when its run died."""

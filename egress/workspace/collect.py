@@ -15,10 +15,15 @@ from msgspec.structs import replace
 
 from egress.audit.folder import RunFolder, runs_directory
 from egress.errors import EgressError
+from egress.in_container.mirror_wire import MAX_DEPTH
 from egress.workspace import commits, hazards
 from egress.workspace.changes import (
     HOST_ONLY,
     SPECIAL,
+    TOO_DEEP,
+    TOO_LARGE,
+    UNREADABLE,
+    WHOLE,
     Baseline,
     Bundle,
     Change,
@@ -36,6 +41,7 @@ from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository, git_dir
 from egress.workspace.git_logins import without_logins
 from egress.workspace.ignored import find_ignored
 from egress.workspace.linked import pointed_inside
+from egress.workspace.mirror_notes import forget, is_pull_owed, read_notes
 from egress.workspace.patterns import Patterns, from_top
 from egress.workspace.tree import (
     ancestors,
@@ -50,9 +56,7 @@ from egress.workspace.tree import (
     transfer,
 )
 
-MAX_DEPTH = 128
 MAX_REPOSITORIES = 100
-_UNREADABLE = "it cannot be read"
 
 MAX_COMPARED_BYTES = 16 * 2**20
 """The largest file whose changed lines are shown."""
@@ -72,13 +76,15 @@ class ChangeSummary:
             "new commit": sum(bundle.commits for bundle in found.bundles),
             "new tag": sum(len(bundle.refs) for bundle in found.bundles if not bundle.commits),
             "warning": sum(1 for change in plain if change.warning or change.withheld),
-            "skipped path": len(found.skipped),
+            "skipped path": sum(path != WHOLE for path, _ in found.skipped),
         }
         parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in numbers.items() if n]
         text = "; ".join(filter(None, [counts(c for c in plain if not c.withheld), *parts]))
         note = " What git ignores was discarded (sandbox.ignored: skip)." * bool(found.discarded)
+        if lost := dict(found.skipped).get(WHOLE):
+            note += f" {lost[0].upper()}{lost[1:]}."
         if not text:
-            return f"Workspace: no changes.{note}"
+            return f"Workspace: no changes{' came back' * bool(lost)}.{note}"
         path = self.folder.path
         run = path.name if path.parent == runs_directory() else shlex.quote(str(path))
         review = f"Review with `egress diff {run}`, then `egress apply {run}`."
@@ -92,8 +98,10 @@ def collect(folder: RunFolder) -> ChangeSummary:
         with locked(store.path):
             if store.baseline.exists():
                 if not store.changes.exists():
+                    _refuse_if_owed(store)
                     write_json(store.changes, Collector(store, read_baseline(store)).run())
                 _store_contents(store, load_changes(store.changes))
+                forget(store)
                 store.seen.unlink(missing_ok=True)
                 store.settings.unlink(missing_ok=True)
                 store.baseline.unlink()
@@ -104,6 +112,14 @@ def collect(folder: RunFolder) -> ChangeSummary:
             "`egress clean` goes on."
         ) from None
     return ChangeSummary(folder, read_changes(folder))
+
+
+def _refuse_if_owed(store: Store) -> None:
+    if is_pull_owed(store):
+        raise EgressError(
+            f"The workspace's latest changes are still on the engine, and not yet in {store.copy}. "
+            "Run `egress clean` where that engine can be reached, and it brings them back."
+        )
 
 
 class Collector:
@@ -118,6 +134,7 @@ class Collector:
 
     def run(self) -> Changes:
         self._walk()
+        self._note_what_was_not_pulled()
         old, stamps = self._baseline.states, self._baseline.stamps
         untouched = {path for path, info in self._found.items() if stamps.get(path) == stamp(info)}
         is_folder = {path: old[path].kind == "folder" for path in old.keys() - self._found.keys()}
@@ -168,18 +185,30 @@ class Collector:
             except OSError as error:
                 if not folder:
                     raise
-                self._skipped[folder] = f"{_UNREADABLE} ({error.strerror})"
+                self._skipped[folder] = f"{UNREADABLE} ({error.strerror})"
                 continue
             for name, info in listed.items():
                 path = f"{folder}/{name}" if folder else name
                 if stat.S_IFMT(info.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                     self._skipped[path] = SPECIAL
                 elif path.count("/") >= MAX_DEPTH:
-                    self._skipped[path] = f"it is over {MAX_DEPTH} folders deep"
+                    self._skipped[path] = TOO_DEEP
                 else:
                     self._found[path] = info
                     if stat.S_ISDIR(info.st_mode):
                         pending.append(path)
+
+    def _note_what_was_not_pulled(self) -> None:
+        if not self._store.mirror.exists():
+            return
+        notes = read_notes(self._store)
+        folders = {path for path, info in self._found.items() if stat.S_ISDIR(info.st_mode)}
+        for path, why in notes.skipped.items():
+            # Whatever lies on the way to a skipped path is later taken for a folder.
+            top = [path, *(up for up in ancestors(path) if up not in folders)][-1]
+            self._skipped[top] = why
+        if notes.lost:
+            self._skipped[WHOLE] = f"the workload's later changes were lost: {notes.lost}"
 
     def _is_skipped(self, path: str) -> bool:
         """Not having seen something is not its deletion."""
@@ -206,14 +235,14 @@ class Collector:
             is_ours = before and before.kind == "link" and target == HOST_ONLY + before.target
             return before if is_ours else FileState("link", target=target)
         if info.st_size > self._bytes_left:
-            self._skipped[path] = "the changes are larger than the disk limit"
+            self._skipped[path] = TOO_LARGE
             return None
         self._bytes_left -= info.st_size
         try:
             self._make_readable(at)
             return FileState("file", permissions(info), *self._content(path))
         except OSError as error:
-            self._skipped[path] = f"{_UNREADABLE} ({error.strerror})"
+            self._skipped[path] = f"{UNREADABLE} ({error.strerror})"
             return None
 
     def _content(self, path: str) -> tuple[int, str]:
@@ -328,7 +357,7 @@ def _store_contents(store: Store, changes: Changes) -> None:
 
     What could not come back stays in the copy.
     """
-    kept = {path for path, _ in changes.work_left_behind()}
+    kept = {path for path, _ in changes.work_left_behind()} - {WHOLE}
     store.contents.mkdir(exist_ok=True)
     for change in changes.changes:
         if change.after and change.after.kind == "file":

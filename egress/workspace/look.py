@@ -19,6 +19,7 @@ from egress.workspace import commits, hazards
 from egress.workspace.changes import (
     ENVIRONMENT,
     IN_GIT,
+    SETTLED_SECONDS,
     STAGE,
     Baseline,
     Bundle,
@@ -34,6 +35,7 @@ from egress.workspace.collect import Collector
 from egress.workspace.copy_settings import read_settings
 from egress.workspace.git import REF_FILE, GitFailed, ScratchRepository
 from egress.workspace.ignored import cache_of
+from egress.workspace.mirror_notes import note_loss_told
 from egress.workspace.originals import keep_originals
 from egress.workspace.seen import Seen, prune_contents, read_seen, version_of, write_seen
 from egress.workspace.selection import Selection
@@ -42,9 +44,6 @@ from egress.workspace.tree import in_git, open_below, open_file, remove, state_a
 from egress.workspace.users_repository import UsersRepository
 
 Still = Callable[[], AbstractContextManager[object]]
-
-SETTLED_SECONDS = 60
-"""A file that is mapped into memory can change for about half of this and keep its stamp."""
 
 
 def look(
@@ -119,6 +118,7 @@ def note_applied(store: Store, changes: Changes) -> None:
     with suppress(OSError):
         write_json(store.baseline, baseline)
         write_seen(store, seen)
+        note_loss_told(store)
 
 
 def _has(source: Path, change: Change) -> bool:

@@ -17,6 +17,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.workspace.apply import plan, undo_interrupted
 from egress.workspace.changes import (
+    BESIDE,
     Baseline,
     Change,
     Changes,
@@ -40,8 +41,6 @@ from egress.workspace.selection import Selection
 from egress.workspace.taken import count_from_taken
 from egress.workspace.tree import CHUNK, ancestors, in_git, locked, open_below, remove, state_at
 
-BESIDE = ".host"
-"""Ends the name of the user's version of a file, where it is put beside the workload's."""
 MAX_ALL_DELETED = 10
 """With no more files than this, a user may well have deleted or renamed every one."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
