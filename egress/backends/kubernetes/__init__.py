@@ -1,0 +1,1 @@
+"""Sandboxes on a Kubernetes cluster: a gateway pod, a workload pod and NetworkPolicies."""

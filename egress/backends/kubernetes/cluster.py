@@ -1,0 +1,256 @@
+"""Finding the cluster as kubectl does, and talking to it. Objects are plain JSON values."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from egress.backends.kubernetes.manifests import GRACE_SECONDS, Object
+from egress.backends.kubernetes.streams import PROTOCOL, Streams
+from egress.errors import EgressError
+from egress.threads import in_background
+
+try:
+    import urllib3
+    import websocket
+    from kubernetes import client, config
+    from kubernetes.stream.ws_client import create_websocket, get_websocket_url
+except ImportError as error:
+    raise EgressError(
+        f"the Kubernetes back end needs the `kubernetes` package ({error}). Install Egress with "
+        "its extra: `pip install '.[kubernetes]'` in its folder."
+    ) from None
+
+RBAC_FILE = Path(__file__).with_name("rbac.yaml")
+IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 30
+WATCH_SECONDS = 300
+"""The server ends a watch after this long, so one that lasts longer has lost its connection."""
+GROUPS = {
+    "pods": "api/v1",
+    "events": "api/v1",
+    "jobs": "apis/batch/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+}
+
+
+class ApiError(EgressError):
+    """The API server answered, and said no."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unreachable(EgressError):
+    """The API server did not answer."""
+
+
+def refusal(status: int, body: bytes, verb: str, resource: str, namespace: str) -> ApiError:
+    try:
+        said = str(json.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        said = body.decode(errors="replace").strip()[:300] or f"status {status}"
+    said = said.rstrip(".")
+    if status == 401:
+        message = "the cluster does not accept your login. Renew it, and try `kubectl auth whoami`."
+    elif status == 403 and " cannot " in said and " resource " in said:
+        message = (
+            f"your account lacks the verb `{verb}` on `{resource}` in the namespace {namespace} "
+            f"({said}). The role that Egress needs is in {RBAC_FILE}."
+        )
+    elif status == 404 and said.startswith("namespaces "):
+        message = f"the cluster has no namespace {namespace}. Create it, or see --namespace."
+    else:
+        message = f"the cluster refused to {verb} {resource} in the namespace {namespace}: {said}."
+    return ApiError(message, status)
+
+
+class Cluster:
+    """One namespace of one cluster. Safe across threads."""
+
+    def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
+        self._settings = client.Configuration()
+        self.context, usual = self._load(context)
+        """The kubeconfig's context. None inside a pod."""
+        self.namespace = namespace or usual
+        self.server = str(self._settings.host)
+        # A busy server answers 429 before it does anything, so any request may be sent again.
+        self._settings.retries = urllib3.Retry(
+            total=8, connect=1, read=0, other=0, redirect=0, allowed_methods=None,
+            status_forcelist=[429], backoff_factor=0.2, raise_on_status=False,
+        )  # fmt: skip
+        self._settings.connection_pool_maxsize = 16
+        with self._explained("read its certificates"):
+            self._api = client.ApiClient(self._settings)
+
+    def close(self) -> None:
+        self._api.rest_client.close()
+
+    def describe(self) -> str:
+        version = self.request("get", "its version", "GET", "/version").get("gitVersion")
+        return f"Kubernetes {version}"
+
+    def create(self, resource: str, manifest: Object) -> Object:
+        """Gives the object as it was stored, after any admission webhook."""
+        return self.request("create", resource, "POST", self._path(resource), manifest)
+
+    def get(self, resource: str, name: str) -> Object | None:
+        with _unless_missing():
+            return self.request("get", resource, "GET", self._path(resource, name))
+        return None
+
+    def find(self, resource: str, **selectors: str) -> list[Object]:
+        """`selectors` are the API's `labelSelector` and `fieldSelector`."""
+        return list(self.listing(resource, **selectors)["items"] or ())
+
+    def listing(self, resource: str, **selectors: str) -> Object:
+        return self.request("list", resource, "GET", self._path(resource, **selectors))
+
+    def delete(self, resource: str, name: str) -> None:
+        """Does not wait. What the object owns is deleted after it."""
+        options = {"propagationPolicy": "Background", "gracePeriodSeconds": GRACE_SECONDS}
+        with _unless_missing():
+            self.request("delete", resource, "DELETE", self._path(resource, name), options)
+
+    def open_watch(self, resource: str, since: str, **selectors: str) -> urllib3.HTTPResponse:
+        """Its body has a line for each change after that resource version."""
+        query = {"watch": "1", "resourceVersion": since, "timeoutSeconds": str(WATCH_SECONDS)}
+        path = self._path(resource, **query, **selectors)
+        return self._open("watch", resource, "GET", path, None, WATCH_SECONDS + ANSWER_SECONDS)
+
+    def attach(self, pod: str, container: str, *, terminal: bool = False) -> Streams:
+        """To a container's main process. What that writes is also kept in the pod's log."""
+        return self._connect("attach", pod, container, (), terminal)
+
+    def exec(
+        self, pod: str, container: str, words: Sequence[str], *, terminal: bool = False
+    ) -> Streams:
+        """`words` are in the URL, and so in the cluster's audit log. The streams are in no log.
+
+        A slow reader can lose the end of the output of a process that exits. Have the process
+        wait for its input to close.
+        """
+        return self._connect("exec", pod, container, words, terminal)
+
+    def request(
+        self, verb: str, resource: str, method: str, path: str, body: Object | None = None
+    ) -> Object:
+        """`verb` and `resource` are RBAC's names, for the error."""
+        response = self._open(verb, resource, method, path, body, ANSWER_SECONDS)
+        with self._explained(f"{verb} {resource}"):
+            return dict(json.loads(response.data))
+
+    def _open(
+        self, verb: str, resource: str, method: str, path: str, body: Object | None, seconds: int
+    ) -> urllib3.HTTPResponse:
+        with self._explained(f"{verb} {resource}"):
+            headers = {"Accept": "application/json", "Content-Type": "application/json"}
+            response: urllib3.HTTPResponse = self._api.rest_client.request(
+                method,
+                self.server + path,
+                headers=headers | self._login(),
+                body=body,
+                _request_timeout=(CONNECT_SECONDS, seconds),
+            ).response
+            if response.status >= 300:
+                raise refusal(response.status, response.data, verb, resource, self.namespace)
+        return response
+
+    def _connect(
+        self, how: str, pod: str, container: str, words: Sequence[str], terminal: bool
+    ) -> Streams:
+        query = [("container", container), ("stdin", "true"), ("stdout", "true")]
+        query += [("tty" if terminal else "stderr", "true"), *(("command", w) for w in words)]
+        url = get_websocket_url(f"{self.server}{self._path('pods', pod)}/{how}?{urlencode(query)}")
+        made: Future[socket.socket] = Future()
+
+        def connect() -> None:
+            try:
+                headers = self._login() | {"sec-websocket-protocol": PROTOCOL}
+                made.set_result(create_websocket(self._settings, url, headers).sock)
+            except Exception as error:
+                made.set_exception(error)
+
+        in_background(connect)  # The client's own call has no time limit.
+        with self._explained(f"reach the container {container} of {pod}"):
+            try:
+                return Streams(made.result(CONNECT_SECONDS + ANSWER_SECONDS), terminal=terminal)
+            except websocket.WebSocketBadStatusException as error:
+                body = error.resp_body or b""
+                verb = "create" if b"cannot create" in body else "get"
+                status = error.status_code
+                raise refusal(status, body, verb, f"pods/{how}", self.namespace) from None
+            except TimeoutError:
+                made.add_done_callback(_close_unwanted)
+                raise
+
+    def _login(self) -> dict[str, str]:
+        """Asked for each time, as the client renews a token that has expired."""
+        found: Any = self._settings.auth_settings()
+        return {each["key"]: each["value"] for each in found.values() if each["value"]}
+
+    def _path(self, resource: str, name: str = "", /, **query: str) -> str:
+        path = f"/{GROUPS[resource]}/namespaces/{quote(self.namespace, safe='')}/{resource}"
+        return path + (f"/{name}" if name else "") + (f"?{urlencode(query)}" if query else "")
+
+    def _load(self, context: str | None) -> tuple[str | None, str]:
+        files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        has_file = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
+        if not has_file and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise EgressError(
+                f"no cluster is configured: there is no {files}. Point KUBECONFIG at the file "
+                "that kubectl uses."
+            )
+        try:
+            if not has_file:
+                config.load_incluster_config(self._settings)
+                return None, IN_CLUSTER_NAMESPACE.read_text().strip()
+            config.load_kube_config(files, context, self._settings, persist_config=False)
+            every, current = config.list_kube_config_contexts(files)
+            chosen = next(each for each in every if each["name"] == (context or current["name"]))
+            return chosen["name"], chosen["context"].get("namespace") or "default"
+        except Exception as error:
+            # Only the client's own messages: a YAML error quotes the file, which holds keys.
+            why = error if isinstance(error, config.ConfigException) else type(error).__name__
+            where = files if has_file else "this pod's service account"
+            raise EgressError(
+                f"cannot use {where} ({why}). Check it with `kubectl config view`."
+            ) from None
+
+    @contextmanager
+    def _explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (
+            urllib3.exceptions.HTTPError,
+            websocket.WebSocketException,
+            client.ApiException,
+            OSError,
+            ValueError,
+        ) as error:
+            why = str(getattr(error, "reason", None) or error).rpartition(">: ")[2].strip()
+            raise Unreachable(
+                f"no answer from the cluster at {self.server} while trying to {doing} "
+                f"({why or 'timed out'}). Check the connection with `kubectl version`."
+            ) from error
+
+
+def _close_unwanted(late: Future[socket.socket]) -> None:
+    if not late.exception():
+        late.result().close()
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise
