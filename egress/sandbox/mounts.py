@@ -55,10 +55,14 @@ def check_for_credentials(mounts: Iterable[Mount], secrets: Mapping[str, Secret]
             )
 
 
-def unreadable(mounts: tuple[Mount, ...], uid: int, gid: int) -> Iterator[str]:
+def unreadable(
+    mounts: tuple[Mount, ...], uid: int, gid: int, *, same_ids: bool = True
+) -> Iterator[str]:
+    """Without `same_ids`, the workload's user is a stranger to all of the host's files."""
     for mount in mounts:
         found = Path(mount.source).stat()
         shift = 6 if found.st_uid == uid else 3 if found.st_gid == gid else 0
+        shift *= same_ids
         needed = 0o6 if mount.writable else 0o4
         if uid and found.st_mode >> shift & needed != needed:
             yield (

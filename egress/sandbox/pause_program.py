@@ -1,6 +1,5 @@
 """A program that only waits. It keeps a container alive for `exec`, whatever its image lacks."""
 
-import platform
 import struct
 
 from egress.errors import EgressError
@@ -17,14 +16,15 @@ _ARM64 = (
     "010000d4"  # svc 0
     "faffff17"  # b to the start
 )
-_MACHINES = {"x86_64": (62, _X86_64), "aarch64": (183, _ARM64), "arm64": (183, _ARM64)}
+_MACHINES = {"amd64": (62, _X86_64), "arm64": (183, _ARM64)}
+"""By the names that images have for their architectures."""
 
 
-def pause_program() -> bytes:
+def pause_program(architecture: str) -> bytes:
     """A static executable: the file's header, one segment's, and the code. See elf(5)."""
-    if platform.machine() not in _MACHINES:
-        raise EgressError(f"Sandbox.exec needs x86-64 or ARM64, not {platform.machine()}.")
-    machine, text = _MACHINES[platform.machine()]
+    if architecture not in _MACHINES:
+        raise EgressError(f"this sandbox needs an image for amd64 or arm64, not {architecture}.")
+    machine, text = _MACHINES[architecture]
     code = bytes.fromhex(text)
     size = _HEADERS + len(code)
     fields = (2, machine, 1, _BASE + _HEADERS, 64, 0, 0, 64, 56, 1, 0, 0, 0)

@@ -13,6 +13,8 @@ from egress.workspace.changes import Store
 
 WORKSPACE_NOTE = "workspace-of"
 """In a run lock's folder: a link to the run folder, if that holds a workspace's copy."""
+VOLUME_NOTE = "volume.json"
+"""In a workspace's store, while an engine has a volume for it."""
 
 
 @contextmanager
@@ -74,6 +76,8 @@ def remove_old_runs(seconds: float) -> list[str]:
         changed = (log.stat() if log.exists() else entry.lstat()).st_mtime
         if is_live(log) or time.time() - changed < seconds:
             continue
+        if (Store(RunFolder(entry)).path / VOLUME_NOTE).exists():
+            continue  # It alone knows where the run's work is.
         if entry.is_symlink() or entry.is_dir():
             if not remove(entry):
                 raise EgressError(f"cannot remove {entry}. Check who owns its files.")

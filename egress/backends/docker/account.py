@@ -13,29 +13,30 @@ ROOT_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID")
 """What apt and dpkg need under `--user root`. None of them reaches the network."""
 
 
-def choose_account(settings: SandboxSettings, content: ImageContent) -> Account:
+def choose_account(
+    settings: SandboxSettings, content: ImageContent, *, rootless: bool = False
+) -> Account:
+    """To a `rootless` engine's containers the user is root, and so gets the stand-in too."""
+    is_root = rootless or not os.getuid()
+    the_user = f"{STAND_IN}:{STAND_IN}" if is_root else f"{os.getuid()}:{os.getgid()}"
     if settings.user:
         account = look_up(settings.user, content)
-    elif owner := _owner_of_files(settings):
+    elif owner := _owner_of_files(settings, the_user, rootless):
         account = look_up(owner, content)
     else:
-        account = look_up(content.config.get("User") or _the_user(), content)
+        account = look_up(content.config.get("User") or the_user, content)
         if account.uid == 0:
-            account = look_up(_the_user(), content)
+            account = look_up(the_user, content)
     if account.uid == OWN_UID:
         raise EgressError(f"the user id {OWN_UID} is the tripwire's. Give --user another.")
     return account
 
 
-def _the_user() -> str:
-    return f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{STAND_IN}:{STAND_IN}"
-
-
-def _owner_of_files(settings: SandboxSettings) -> str | None:
+def _owner_of_files(settings: SandboxSettings, the_user: str, rootless: bool) -> str | None:
     """Mounts overrule the image's user, who could not read or write the user's files."""
     writable = [Path(mount.source).stat() for mount in settings.mounts if mount.writable]
-    if os.getuid():
-        return _the_user() if settings.mounts or settings.workspace else None
+    if os.getuid() or rootless:
+        return the_user if settings.mounts or settings.workspace else None
     # Under sudo, the files are their owner's and not root's.
     theirs = (f"{found.st_uid}:{found.st_gid}" for found in writable if found.st_uid)
-    return next(theirs, _the_user()) if writable else None
+    return next(theirs, the_user) if writable else None

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from docker.errors import NotFound
 
 from egress.audit.folder import RunFolder
+from egress.backends.docker import workspace_volume
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
@@ -79,18 +80,25 @@ def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
 
 
 def remove_and_restore(engine: DockerEngine, run_lock: RunLock) -> None:
-    """Once the workload is dead, the user's files are theirs again."""
+    """Once the workload is dead, the user's files are theirs again, and its work comes back."""
     try:
         remove_objects(engine, run_lock.path)
     except kept.NotKept:
         restore(engine, run_lock)
+        workspace_volume.finish_for(engine, run_lock)
         raise
     restore(engine, run_lock)
+    workspace_volume.finish_for(engine, run_lock)
+
+
+def dead_start_of(named: "NamedSandbox") -> Path | None:
+    """The lock of a start that has not been cleaned up after. It may be live."""
+    return named.run_lock or workspace_volume.lock_of_unpulled(named)
 
 
 def finish_dead_start(named: "NamedSandbox") -> None:
     """Cleans up after its dead run, if it has one, or waits for whoever does. Its files last."""
-    if path := named.run_lock:
+    if path := dead_start_of(named):
         with closing(DockerEngine()) as engine:
             _remove_if_dead(engine, path, own=True)
 
@@ -100,8 +108,12 @@ def remove_files(named: "NamedSandbox") -> None:
     from egress.backends.docker.kept_files import KeptFiles
 
     with closing(DockerEngine()) as engine:
+        workspace_volume.give_up(engine, named)
+        if workspace_volume.read_note(named):
+            finish_dead_start(named)  # It says which engine has the work.
         KeptFiles(engine, named).remove()
-    finish_dead_start(named)
+        finish_dead_start(named)
+        workspace_volume.remove_volumes_of(engine, named)
 
 
 def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[str]:
@@ -117,9 +129,10 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     found = [entry for entry in found if Path(entry["Labels"][LABEL]) not in elsewhere]
     paths = own | {Path(entry["Labels"][LABEL]) for entry in found}
     if in_passing:
-        named = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
-        paths -= named
-        if dead := [path for path in named if not is_held(path)]:
+        slow = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
+        slow |= set(filter(workspace_volume.has_volume, own))
+        paths -= slow
+        if dead := [path for path in slow if not is_held(path)]:
             _remove_in_the_background(dead)
     removed, problems = [], []
     for path in sorted(paths):
@@ -131,7 +144,10 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
             problems.append(f"{path}: {error}")  # One stubborn run must not shield the rest.
     for folder in unfinished():
         try:
-            collect_changes(folder)
+            if not (lock := workspace_volume.lock_of_unpulled(folder)):
+                collect_changes(folder)
+            elif in_passing or not _remove_if_dead(engine, lock, own=True):
+                continue
             removed.append(folder.path.name)
         except (EgressError, OSError) as error:
             problems.append(f"{folder.path}: {error}")
@@ -195,6 +211,8 @@ def _remove_with_lock(engine: DockerEngine, path: Path, own: bool) -> bool:
 
 def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
+    if has_ended(folder):
+        workspace_volume.lock_of_unpulled(folder)
     if folder.path.resolve() not in locks_by_folder():
         if has_ended(folder):
             collect_changes(folder)

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from docker.errors import APIError, NotFound
+from docker.errors import APIError, NotFound, create_api_error_from_http_exception
+from requests import HTTPError
 
 from egress.audit.folder import user_directory
 from egress.backends.docker.engine import DockerEngine, explained
@@ -24,7 +25,11 @@ LARGEST_READ = 100 * 10**6
 """Room for cargo itself, which alone knows its default registry."""
 
 
-def outside(targets: Iterable[str], entries: Mapping[str, FileEntry]) -> dict[str, FileEntry]:
+class Link(NamedTuple):
+    target: str
+
+
+def outside[T](targets: Iterable[str], entries: Mapping[str, T]) -> dict[str, T]:
     """Those that are in none of these mounts. The engine writes through one, to the host."""
     mounted = list(targets)
     return {
@@ -34,17 +39,30 @@ def outside(targets: Iterable[str], entries: Mapping[str, FileEntry]) -> dict[st
     }
 
 
-def put(engine: DockerEngine, container: str, entries: Mapping[str, FileEntry]) -> None:
+def put(
+    engine: DockerEngine, container: str, entries: Mapping[str, FileEntry | Link], below: str = "/"
+) -> None:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path, entry in entries.items():
             member = tarfile.TarInfo(posixpath.relpath(path, "/"))
+            if isinstance(entry, Link):
+                member.type, member.linkname = tarfile.SYMTYPE, entry.target
+                archive.addfile(member)
+                continue
             member.type = tarfile.DIRTYPE if entry.content is None else tarfile.REGTYPE
             member.mode, member.uid, member.gid = entry.mode, entry.uid, entry.gid
             member.size, member.mtime = len(entry.content or b""), int(time.time())
             archive.addfile(member, io.BytesIO(entry.content or b""))
+    api = engine.api
+    url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
+    # Unless told, Podman gives every file to the container's user.
+    query = {"path": below, "copyUIDGID": "false"}
     with explained(f"write {', '.join(entries)} in the sandbox"):
-        engine.api.put_archive(container, "/", packed.getvalue())
+        try:
+            api.put(url, packed.getvalue(), params=query, timeout=api.timeout).raise_for_status()
+        except HTTPError as error:
+            create_api_error_from_http_exception(error)
 
 
 def resolve(engine: DockerEngine, container: str, path: str) -> str | None:
@@ -118,7 +136,7 @@ class ImageContent:
         env = self.config.get("Env") or ()
         self.env: Mapping[str, str] = dict(line.split("=", 1) for line in env if "=" in line)
         self._engine = engine
-        self.id = str(image["Id"])
+        self.id, self.architecture = str(image["Id"]), str(image.get("Architecture"))
         self._labels, self._used_once = labels, used_once
         self._container: str | None = None
 

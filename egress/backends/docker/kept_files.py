@@ -5,23 +5,22 @@ import json
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from docker.errors import NotFound
 from msgspec import Struct
 
 from egress.audit.folder import writing_state
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.images import kept
+from egress.backends.docker.volumes import create_volume, engine_volumes, remove_volume
 from egress.errors import EgressError
 from egress.registries.machines import ImageFiles
 from egress.sandbox.accounts import Account
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.named import NamedSandbox
-from egress.sandbox.run_lock import LABEL, is_held
+from egress.sandbox.run_lock import HOLDER_LABEL, LABEL, is_held, this_holder
 from egress.workspace.changes import write_json
 
 MOST_LAYERS = 80
@@ -73,7 +72,10 @@ class KeptFiles:
         if not self._file.exists() and not self._expected.exists():
             return None
         for container in kept.containers_of(engine, key):
-            if container["State"] == "running" and is_held(Path(container["Labels"][LABEL])):
+            labels = container["Labels"]
+            is_anothers = labels.get(HOLDER_LABEL, this_holder()) != this_holder()
+            is_live = is_held(lock := Path(labels[LABEL])) or (is_anothers and not lock.exists())
+            if container["State"] == "running" and is_live:
                 raise EgressError(f"{name} is running from a copy of its folder. Stop that first.")
             kept.keep_and_remove(engine, container)
         self._number = kept.latest_number(engine, key)
@@ -133,17 +135,16 @@ class KeptFiles:
         return {kept.KEEP_AS: self.next_tag, kept.FLATTEN: "yes" if due else ""}
 
     def volume_mounts(self, taken: Iterable[str]) -> list[dict[str, Any]]:
-        """For the image's VOLUMEs, which no commit holds. The engine makes and fills them."""
+        """For the image's VOLUMEs, which no commit holds. The engine fills them."""
         declared = (self._image.get("Config") or {}).get("Volumes") or ()
         targets = {posixpath.normpath(f"/{path.lstrip('/')}") for path in declared} - set(taken)
         key = self._notes.key
         names = {f"egress-{key}-{_digest(path.encode())[:12]}": path for path in sorted(targets)}
         self.volumes = list(names)
-        options = {"Labels": {VOLUME_LABEL: key}}
-        return [
-            {"Type": "volume", "Source": name, "Target": target, "VolumeOptions": options}
-            for name, target in names.items()
-        ]
+        for name in names:
+            if not self._engine.volume(name):
+                create_volume(self._engine, name, {VOLUME_LABEL: key})
+        return [{"Type": "volume", "Source": n, "Target": target} for n, target in names.items()]
 
     def note_start(self) -> None:
         with writing_state():
@@ -169,11 +170,8 @@ class KeptFiles:
                 engine.remove(container["Id"])
             kept.remove_images(engine, key)
             kept.remove_untagged(engine, key)
-        with explained("remove the sandbox's volumes"):
-            found = engine.api.volumes(filters={"label": f"{VOLUME_LABEL}={key}"})["Volumes"]
-            for volume in found or ():
-                with suppress(NotFound):
-                    engine.api.remove_volume(volume["Name"])
+        for volume in engine_volumes(engine, f"{VOLUME_LABEL}={key}"):
+            remove_volume(engine, volume["Name"])
 
     def _save(self) -> None:
         with writing_state():

@@ -235,7 +235,8 @@ class LimitWatch:
         if has_room and (ids := [each["Id"] for each in self._containers.all()]):
             with explained("measure the workload's files"):
                 found = self._engine.api.containers(all=True, size=True, filters={"id": [*ids]})
-        names = {m["Name"] for each in found for m in each["Mounts"] if m["Type"] == "volume"}
+        mounts = (mount for each in found for mount in each["Mounts"])
+        names = {mount["Name"] for mount in mounts if mount["Type"] == "volume" and mount["RW"]}
         sizes = self.sizes.of(names).items()
         grown += sum(max(size - watched.volumes.get(name, 0), 0) for name, size in sizes)
         if watched.growth_note:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from egress.audit.folder import writing_state
 from egress.backends.docker.engine import DockerEngine, bind, explained
 from egress.backends.docker.images.catalog import Images, python
+from egress.backends.docker.workspace_volume import OnAnotherEngine, has_volume
 from egress.errors import EgressError
 from egress.in_container.owner import UNCHANGED, change_owner
 from egress.policy.model import Mount
@@ -19,6 +20,8 @@ from egress.sandbox.run_lock import RunLock, locked
 from egress.workspace.changes import write_json
 
 RECORD = "loans.json"
+ROOTLESS = "rootless"
+"""In a run lock's folder, if the user is root in its containers: the engine's id and address."""
 
 
 class Handover(NamedTuple):
@@ -32,9 +35,14 @@ class Handover(NamedTuple):
     """When it began, if no owner was changed: what `uid` owned before that stays its own."""
 
 
-def for_mounts(mounts: Iterable[Mount], uid: int) -> list[Handover]:
+def note_rootless(engine: DockerEngine, run_lock: RunLock) -> None:
+    with writing_state():
+        (run_lock.path / ROOTLESS).write_text(f"{engine.about.id} {engine.about.address}")
+
+
+def for_mounts(mounts: Iterable[Mount], uid: int, *, rootless: bool = False) -> list[Handover]:
     """The writable ones, for a workload that is root or STAND_IN. Other users get none."""
-    if uid == os.getuid() or uid not in (0, STAND_IN):
+    if uid == (0 if rootless else os.getuid()) or uid not in (0, STAND_IN):
         return []
     return [Handover(str(Path(m.source).resolve()), uid, uid != 0) for m in mounts if m.writable]
 
@@ -55,9 +63,10 @@ def hand_over(engine: DockerEngine, run_lock: RunLock, handovers: list[Handover]
 
 def expect_user(run_lock: RunLock, uid: int, copy: Path | None, mounts: Iterable[Mount]) -> None:
     """Before a command runs as someone other than the workload, so that its files come back too."""
-    if os.getuid() in (0, uid):
+    if _user(run_lock)[0] in (0, uid):
         return
-    due = [Handover(str(copy), uid, chown=False, whole=True)] if copy else []
+    is_given = copy and not has_volume(run_lock.path)
+    due = [Handover(str(copy), uid, chown=False, whole=True)] if is_given else []
     due += for_mounts(mounts, uid) if uid == 0 else []
     record = run_lock.path / RECORD
     with locked(run_lock.path.parent), writing_state():
@@ -88,6 +97,13 @@ def restore(engine: DockerEngine, run_lock: RunLock) -> None:
     """Once the workload is dead. A folder that another run is using goes back when that ends."""
     if not (run_lock.path / RECORD).exists():
         return
+    if (note := run_lock.path / ROOTLESS).exists():
+        noted, _, address = note.read_text().partition(" ")
+        if noted != engine.about.id:
+            raise OnAnotherEngine(
+                f"only the rootless engine at {address} can give back the files of its writable "
+                "mounts. Point DOCKER_HOST at it, and run `egress clean`."
+            )
     with locked(run_lock.path.parent):
         records = set(run_lock.path.parent.glob(f"*/{RECORD}")) - {run_lock.path / RECORD}
         for each in _read(run_lock.path / RECORD):
@@ -97,8 +113,13 @@ def restore(engine: DockerEngine, run_lock: RunLock) -> None:
             # Under another writable mount, the workload could have put a link on the way to it.
             elif os.path.lexists(each.path) and os.path.realpath(each.path) == each.path:
                 owner = None if each.whole else each.uid
-                _change(engine, run_lock, each.path, owner, os.getuid(), os.getgid(), each.since)
+                _change(engine, run_lock, each.path, owner, *_user(run_lock), each.since)
         (run_lock.path / RECORD).unlink()
+
+
+def _user(run_lock: RunLock) -> tuple[int, int]:
+    """The user's ids, as the run's containers see them."""
+    return (0, 0) if (run_lock.path / ROOTLESS).exists() else (os.getuid(), os.getgid())
 
 
 def _dated(handovers: list[Handover]) -> list[Handover]:
@@ -108,7 +129,7 @@ def _dated(handovers: list[Handover]) -> list[Handover]:
 def _give(engine: DockerEngine, run_lock: RunLock, each: Handover) -> None:
     # In a copy even a file with two names is given, since both are in the copy.
     group = os.getgid() if each.whole else UNCHANGED
-    _change(engine, run_lock, each.path, os.getuid(), each.uid, group)
+    _change(engine, run_lock, each.path, _user(run_lock)[0], each.uid, group)
 
 
 def _read(record: Path) -> list[Handover]:
@@ -132,7 +153,7 @@ def _change(
     gid: int,
     since: int = 0,
 ) -> None:
-    if os.getuid() == 0:
+    if os.getuid() == 0 and not (run_lock.path / ROOTLESS).exists():
         change_owner(path, owner, uid, gid, since)
         return
     container = engine.create(

@@ -5,12 +5,10 @@ none. So the command starts in a container of ours with the same network, proces
 moves into the workload's files, and keeps only what a workload that is root has.
 """
 
-import posixpath
-
 from msgspec.structs import replace
 
 from egress.backends.docker.account import ROOT_CAPABILITIES
-from egress.backends.docker.engine import bind, explained
+from egress.backends.docker.engine import explained
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.images.commit import DEFAULT_PATH
 from egress.backends.docker.workload import WorkloadContainer
@@ -18,8 +16,6 @@ from egress.in_container.as_root import PREFIX
 from egress.in_container.processes import MARKER, PAUSE_PROGRAM
 from egress.sandbox.accounts import Account
 from egress.sandbox.commands import Command
-from egress.sandbox.pause_program import pause_program
-from egress.sandbox.resources import provide
 
 TO_MOVE_IN = ("SYS_PTRACE", "SYS_CHROOT", "SETPCAP")
 
@@ -47,8 +43,6 @@ def _running(workload: WorkloadContainer) -> str:
 
 
 def _create(workload: WorkloadContainer) -> str:
-    folder, name = posixpath.split(PAUSE_PROGRAM)
-    provide(own := workload.run_lock.folder("root"), {name: pause_program()}, mode=0o755)
     return workload.engine.create(
         workload.run_lock.name("root"),
         image=workload.own.image,
@@ -60,6 +54,6 @@ def _create(workload: WorkloadContainer) -> str:
         | {
             "CapAdd": [*ROOT_CAPABILITIES, *TO_MOVE_IN],
             "ReadonlyRootfs": True,
-            "Mounts": [bind(own, folder)],
+            "Mounts": [workload.clients.for_workload],
         },
     )

@@ -105,6 +105,7 @@ def run_setup(
         env=given.env,
         host_ports=given.host_ports,
         limits=given.limits,
+        runtime=given.runtime,
         setup=tuple(steps),
     )
     own = RunPlan(

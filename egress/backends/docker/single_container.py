@@ -111,8 +111,8 @@ class SingleContainer(WorkloadContainer):
             # The note is of the last look, and the user may have cleaned up since.
             volumes = VolumeSizes(self.engine, watched.usage_labels, watched.own_image)
             used = watched.earlier + sum(volumes.of(kept.volumes).values())
-            if copy := self.workspace:
-                used += max(tree_size(str(copy)) - watched.folders[str(copy)], 0)
+            if copy := self.workspace:  # It has all that its volume has, if it has one.
+                used += max(tree_size(str(copy)) - self._size_before(str(copy)), 0)
         if self._resumed and used + room > watched.disk:
             watched = msgspec.structs.replace(watched, spare=used + room - watched.disk)
             self.plan.notify(

@@ -1,14 +1,12 @@
 """A run whose workload is one container: what that is given, and what it is denied."""
 
-import os
-import posixpath
 import signal
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import (
     AbstractContextManager,
-    ExitStack,
     closing,
     contextmanager,
     nullcontext,
@@ -22,21 +20,26 @@ from msgspec.structs import replace
 
 from egress.backends.docker import ownership
 from egress.backends.docker.account import ROOT_CAPABILITIES, choose_account
+from egress.backends.docker.client_files import PAUSE_NAME, ClientVolume
 from egress.backends.docker.engine import CONFINED, bind, explained
-from egress.backends.docker.files import ImageContent, outside, put
+from egress.backends.docker.files import ImageContent, Link, outside, put
 from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.helper import Helper, stop
 from egress.backends.docker.images import kept, labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.images.commit import NO_USER
+from egress.backends.docker.pausing import paused
 from egress.backends.docker.resources import DockerResources, defaults_for
-from egress.backends.docker.workspace_copy import has_copy, make_copy
+from egress.backends.docker.shared_folders import check_visible
+from egress.backends.docker.volumes import volume_mount
+from egress.backends.docker.workspace_copy import has_copy, make_copy, needs_volume
+from egress.backends.docker.workspace_volume import WorkspaceVolume
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
 from egress.registries.sections import client_mounts
 from egress.sandbox.accounts import HOME, Account
-from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE
+from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE, SandboxEnded
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import (
     CLIENT_FILES,
@@ -46,7 +49,7 @@ from egress.sandbox.mounts import (
     unreadable,
 )
 from egress.sandbox.pause_program import pause_program
-from egress.sandbox.resources import RunPlan, provide
+from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import CannotRun
 from egress.sandbox.run_lock import LABEL
 from egress.sandbox.workload import Workload
@@ -81,6 +84,9 @@ class WorkloadContainer(DockerResources, Workload):
         """Whether the image is an earlier start's container, and so has its user and home."""
         self._helper: Helper | None = None
         self._adding = threading.Lock()
+        self._volume: WorkspaceVolume | None = None
+        self._mirroring = threading.Lock()
+        """Held from a pull to the push that follows it, between which the copy is in use."""
         self.root_container: str | None = None
         """Holds the commands that run as root, if the workload does not."""
 
@@ -89,9 +95,14 @@ class WorkloadContainer(DockerResources, Workload):
         settings = plan.policy.sandbox
         check_mounts(plan.policy, engine.socket, plan.run_dir, is_copied=has_copy(plan))
         self._begin_networks()
+        later(lambda: engine.about)
+        making_clients = later(ClientVolume, engine, self.run_lock)
+        self._check_runtime()
         images = Images(engine, notify=plan.notify)
         image = self._find_image(images)
         self.own = OwnContainers(engine, self.run_lock, images.gateway())
+        looking = later(check_visible, self.own, settings.mounts)
+        self.runtime = self.runtime or engine.about.default_runtime or None
         self.entry_point = list(filter(None, image.config.get("Entrypoint") or ()))
         self.images_command = list(image.config.get("Cmd") or ())
         if plan.command == [] and not any([*self.entry_point, *self.images_command]):
@@ -102,8 +113,11 @@ class WorkloadContainer(DockerResources, Workload):
         check_for_credentials(settings.mounts, self.prepared.secrets)
         rewritten = self._rewritten_files(image)
         reading = later(self._read_trust_stores, image)
+        programs = {PAUSE_NAME: pause_program(image.architecture)} if self.only_waits else {}
+        self.clients = making_clients.result()
+        self.gateway_mounts.append(self.clients.for_gateway)
         self._begin_gateway_and_tripwire()
-        granting = later(self._grant_files)
+        granting = later(self._grant_files, looking)
         later(self.tripwire.start).result()
         starting_helper = later(lambda: self.helper.id) if self.only_waits else None
 
@@ -123,11 +137,15 @@ class WorkloadContainer(DockerResources, Workload):
         self._connect(image.id, on_halt)
         creating.result()
         adding = later(self._add_system_files, reading.result())
-        provide(self.run_lock.folder("clients"), self._client_files())
+        giving = later(self.add_client_files, self._client_files() | programs)
         self.prepared.publish(self._ca_pem, self._client_env())
         self.tripwire.await_armed(self._check_not_killed)
         adding.result()
+        giving.result()
         later(self._remove_dead_runs)
+
+    def add_client_files(self, files: Mapping[str, bytes]) -> None:
+        self.clients.add(self._gateway.result().id, files)
 
     def start(self) -> None:
         with explained("start the workload"):
@@ -154,22 +172,30 @@ class WorkloadContainer(DockerResources, Workload):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        def unpause(container: str) -> None:
-            with suppress(OSError):  # It has been killed meanwhile.
-                self.engine.api.unpause(container)
-
-        with ExitStack() as undo:
-            with explained("pause the workload"):
-                for container in self._running_containers():
-                    self.engine.api.pause(container)
-                    undo.callback(unpause, container)
-            with ownership.copy_returned(self.engine, self.run_lock):
+        engine, volume = self.engine, self._volume
+        if not volume:
+            with (
+                paused(engine, self._running_containers()),
+                ownership.copy_returned(engine, self.run_lock),
+            ):
                 yield
+            return
+        with self._mirroring:
+            if self._ended:
+                raise SandboxEnded("the sandbox has ended.")
+            # Signals are enough here, as a process that slips past them cannot reach the copy.
+            with paused(engine, self._running_containers(), lambda: self.helper.id):
+                volume.mirror.pull()
+                try:
+                    yield
+                finally:
+                    volume.mirror.push()
 
     def _running_containers(self) -> list[str]:
         """Those in which its processes can be."""
         root = self.root_container
-        is_running = root and self.engine.api.inspect_container(root)["State"]["Running"]
+        with explained("pause the workload"):
+            is_running = root and self.engine.api.inspect_container(root)["State"]["Running"]
         return [self.id, root] if root and is_running else [self.id]
 
     def wait(self) -> int:
@@ -204,9 +230,14 @@ class WorkloadContainer(DockerResources, Workload):
             yield
 
     def remove(self) -> None:
-        with self._adding:
+        with self._mirroring, self._adding:
             self._ended = True
-        super().remove()
+        try:
+            super().remove()
+        except BaseException:
+            if self._volume and (words := self._volume.where_the_work_is()):
+                self.plan.notify(words)
+            raise
 
     @abstractmethod
     def _find_image(self, images: Images) -> ImageContent: ...
@@ -216,7 +247,23 @@ class WorkloadContainer(DockerResources, Workload):
         return ImageContent(self.engine, image, own, used_once=self._resumed)
 
     def _choose_account(self, image: ImageContent) -> Account:
-        return choose_account(self.plan.policy.sandbox, image)
+        rootless = self.engine.about.is_rootless
+        return choose_account(self.plan.policy.sandbox, image, rootless=rootless)
+
+    def _check_runtime(self) -> None:
+        if not (wanted := self.plan.policy.sandbox.runtime):
+            return
+        about = self.engine.about
+        if about.kind == "Podman" and wanted != about.default_runtime:
+            raise EgressError(
+                f"Podman's service runs every container under {about.default_runtime}, and would "
+                f"ignore the runtime {wanted!a}. Leave out --runtime, or use Docker."
+            )
+        if wanted not in (*about.runtimes, about.default_runtime):
+            raise EgressError(
+                f"the engine at {about.address} has no runtime {wanted!a}. It has "
+                f"{', '.join(about.runtimes)}. Give --runtime one of those, or install it there."
+            )
 
     def _original_of(
         self, image: ImageContent, images: Images
@@ -231,8 +278,11 @@ class WorkloadContainer(DockerResources, Workload):
 
     def _note_limits(self) -> None:
         folders = [mount.source for mount in self.plan.policy.sandbox.mounts if mount.writable]
-        folders += [str(self.workspace)] if self.workspace else []
+        folders += [str(self.workspace)] if self.workspace and not self._volume else []
         self._measure(f"{LABEL}={self.run_lock.path}", folders)
+        if self._volume:
+            before = {self._volume.note.name: self._size_before(str(self.workspace))}
+            self.watched = replace(self.watched, volumes=before)
 
     def _read_trust_stores(self, image: ImageContent) -> "TrustStores":
         """The last that is read of the image. The import is slow, so while the gateway starts."""
@@ -241,15 +291,30 @@ class WorkloadContainer(DockerResources, Workload):
         with closing(image):
             return trust_stores(image, self.account, resumed=self._resumed)
 
-    def _grant_files(self) -> None:
-        settings, account = self.plan.policy.sandbox, self.account
-        due: list[ownership.Handover] = []
-        if settings.workspace:
-            self.workspace, due = make_copy(self, account)
-        due += ownership.for_mounts(settings.mounts, account.uid)
-        ownership.hand_over(self.engine, self.run_lock, due)
-        for notice in unreadable(settings.mounts, account.uid, account.gid):
+    def _grant_files(self, mounts_seen: Future[None]) -> None:
+        settings, account, about = self.plan.policy.sandbox, self.account, self.engine.about
+        mounts_seen.result()
+        due = self._grant_workspace() if settings.workspace else []
+        if about.is_rootless:
+            ownership.note_rootless(self.engine, self.run_lock)
+        # A virtual machine's shared folders show owners of their own, and write as the user.
+        mounts = () if about.is_desktop else settings.mounts
+        given = ownership.for_mounts(mounts, account.uid, rootless=about.is_rootless)
+        ownership.hand_over(self.engine, self.run_lock, due + given)
+        others = tuple(m for m in mounts if not (given and m.writable and about.is_rootless))
+        for notice in unreadable(others, account.uid, account.gid, same_ids=not about.remaps_users):
             self.plan.notify(notice)
+
+    def _grant_workspace(self) -> list[ownership.Handover]:
+        """Gives what must change hands."""
+        home, disk = self.plan.named or self.prepared.folder, self.plan.policy.sandbox.limits.disk
+        self.workspace, due = make_copy(self, self.account)
+        if not needs_volume(self.own, home):
+            return due
+        self._volume = WorkspaceVolume.fill(
+            self.engine, home, self.run_lock, self.account.ids, disk
+        )
+        return []
 
     def _environment(self, image: ImageContent) -> dict[str, str]:
         settings, account = self.plan.policy.sandbox, self.account
@@ -274,13 +339,10 @@ class WorkloadContainer(DockerResources, Workload):
         plan, account, env = self.plan, self.account, self._environment(image)
         folder = self._folder_without_workspace(image)
         self.working_folder = WORKSPACE if self.workspace else folder
-        clients = self.run_lock.folder("clients")
-        clients.chmod(0o755)
         self.words = list(map(self.with_dummies, plan.command or ()))
         process: dict[str, Any] = {"Cmd": self.words, "User": account.ids, "Tty": plan.terminal}
         process |= {"OpenStdin": True, "StdinOnce": True}
         if self.only_waits:
-            provide(clients, {posixpath.basename(PAUSE_PROGRAM): pause_program()}, mode=0o755)
             process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": [], "User": account.ids}
         self.id = self.engine.create(
             self.run_lock.name("workload"),
@@ -293,27 +355,27 @@ class WorkloadContainer(DockerResources, Workload):
         )
 
     def _mounts_of_workload(self) -> list[dict[str, Any]]:
-        given, clients = self.plan.policy.sandbox.mounts, self.run_lock.folder("clients")
-        mounts = [bind(clients, CLIENT_FILES)]
-        mounts += [bind(self.workspace, WORKSPACE, writable=True)] if self.workspace else []
-        mounts += [bind(Path(m.source).resolve(), m.target, writable=m.writable) for m in given]
-        # Some client files must also appear at a path of their own.
-        placed = dict(client_mounts(self.prepared.policy))
-        for target in placed.keys() - {mount.target for mount in given}:
-            provide(clients, {placed[target]: b""})  # Its content comes later, into the same file.
-            mounts.append(bind(clients / placed[target], target))
-        return mounts
+        given, mounts = self.plan.policy.sandbox.mounts, [self.clients.for_workload]
+        if self._volume:
+            mounts.append(volume_mount(self._volume.note.name, WORKSPACE, writable=True))
+        elif self.workspace:
+            mounts.append(bind(self.workspace, WORKSPACE, writable=True))
+        return mounts + [
+            bind(Path(m.source).resolve(), m.target, writable=m.writable) for m in given
+        ]
 
     def confinement(self) -> dict[str, Any]:
         limits = self.plan.policy.sandbox.limits
+        runtime = self.plan.policy.sandbox.runtime
         return CONFINED | {
+            **({"Runtime": runtime} if runtime else {}),
             "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 else [],
             "NetworkMode": f"container:{self.tripwire.id}",
             # The kernel kills the workload when the tripwire ends, whatever became of us.
             "PidMode": f"container:{self.tripwire.id}",
             "IpcMode": "private",
             # The engine takes no more than exist, the kernel no less than 0.01, and 0 is no limit.
-            "NanoCpus": int(min(max(limits.cpus, 0.01), os.cpu_count() or 1) * 10**9),
+            "NanoCpus": int(min(max(limits.cpus, 0.01), self.engine.about.cpus) * 10**9),
             "Memory": limits.memory,
             "MemorySwap": limits.memory,
             "PidsLimit": limits.pids,
@@ -332,8 +394,12 @@ class WorkloadContainer(DockerResources, Workload):
 
     def _add_system_files(self, image: "TrustStores") -> None:
         """As far as the image and the mounts let us. In one step, as each takes 0.1 s."""
-        binds = (mount["Target"] for mount in self._mounts if mount["Type"] == "bind")
-        entries = outside(binds, self._system_files(image))
+        # Some client files must also appear at a path of their own.
+        placed = client_mounts(self.prepared.policy).items()
+        links = {path: Link(f"{CLIENT_FILES}/{name}") for path, name in placed}
+        wanted: dict[str, FileEntry | Link] = {**self._system_files(image), **links}
+        given = [mount.target for mount in self.plan.policy.sandbox.mounts]
+        entries = outside([*given, CLIENT_FILES, *[WORKSPACE] * bool(self.workspace)], wanted)
         try:
             if entries:
                 put(self.engine, self.id, entries)

@@ -20,6 +20,7 @@ from egress.sandbox.commands import SandboxEnded
 from egress.sandbox.mounts import WORKSPACE
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_client import NotRunning, RunClient, Suspended
+from egress.sandbox.run_folders import VOLUME_NOTE
 from egress.workspace import look
 from egress.workspace.apply import Plan, apply
 from egress.workspace.changes import Change, Changes, Store, read_changes
@@ -156,7 +157,7 @@ def _still(named: NamedSandbox) -> Iterator[None]:
 
 def _is_cleaned_up(named: NamedSandbox) -> bool:
     """A dead start's containers go first, and its files may still be the workload's."""
-    if named.run_lock:
+    if named.run_lock or Store(named).path.joinpath(VOLUME_NOTE).exists():
         from egress.backends.docker.cleanup import finish_dead_start
 
         finish_dead_start(named)

@@ -4,18 +4,27 @@ import os
 from pathlib import Path
 
 from egress.backends.docker import ownership
+from egress.backends.docker.gateway_containers import OwnContainers
+from egress.backends.docker.shared_folders import is_shared
 from egress.sandbox.accounts import Account
 from egress.sandbox.resources import Resources, RunPlan
 from egress.sandbox.run_folders import copying_in
-from egress.workspace.changes import Store
+from egress.workspace.changes import Home, Store
 
 
 def has_copy(plan: RunPlan) -> bool:
     return bool(plan.named and Store(plan.named).path.exists())
 
 
+def needs_volume(own: OwnContainers, home: Home) -> bool:
+    """If not, the workload is given the copy itself. A sandbox that has had a volume keeps one."""
+    if os.environ.get("EGRESS_WORKSPACE_VOLUME") or Store(home).mirror.exists():
+        return True
+    return not is_shared(own, home.path)
+
+
 def make_copy(run: Resources, account: Account) -> tuple[Path, list[ownership.Handover]]:
-    """Gives the copy, and what must change hands before the workload starts."""
+    """Gives the copy, and what must change hands if the workload is given the copy itself."""
     prepared, named = run.prepared, run.plan.named
     policy, secrets, folder = prepared.policy, prepared.secrets, prepared.folder
     owner = (os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid)

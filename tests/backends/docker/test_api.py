@@ -146,8 +146,9 @@ def bare_image():
     name, packed = f"test-bare:{uuid.uuid4().hex[:12]}", io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         member = tarfile.TarInfo("wait")
-        member.size, member.mode = len(pause_program()), 0o755
-        archive.addfile(member, io.BytesIO(pause_program()))
+        program = pause_program(docker("version", "--format", "{{.Server.Arch}}").strip())
+        member.size, member.mode = len(program), 0o755
+        archive.addfile(member, io.BytesIO(program))
         home = tarfile.TarInfo("home")
         home.type, home.linkname = tarfile.SYMTYPE, "var/home"
         archive.addfile(home)
