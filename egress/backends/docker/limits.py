@@ -19,19 +19,12 @@ from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explaine
 from egress.backends.docker.images.catalog import python
 from egress.errors import EgressError
 from egress.in_container.usage import tree_size
-from egress.policy.units import format_duration, format_size
 from egress.records import RunOutcome
 from egress.sandbox.commands import GRACE_SECONDS
+from egress.sandbox.limit_watch import BaseLimitWatch
 from egress.sandbox.run_lock import ROLE_LABEL
 
-LONGEST_WARNING, SHORTEST_WARNING = 300, 6
-"""The time limit is announced when a tenth of it is left, within these bounds in seconds."""
 PAUSE = 0.1
-FASTEST_WRITE = 10**9
-"""Bytes a second. The next look is due when the room left could have been filled at this rate."""
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 60
-FAILED_LOOKS = 10
-"""One can fail because a container has just gone. After this many in a row, nobody is watching."""
 
 
 class Watched(Struct, frozen=True, kw_only=True):
@@ -132,9 +125,7 @@ class VolumeSizes:
         return sizes
 
 
-class LimitWatch:
-    """Watches both limits in the background, from `start` until `over` is set."""
-
+class LimitWatch(BaseLimitWatch):
     def __init__(
         self,
         engine: DockerEngine,
@@ -144,46 +135,13 @@ class LimitWatch:
         kill: Callable[[], None] | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`decide` is told why the run ends, and says whether that is the first reason given."""
-        self._engine, self._watched, self._over = engine, watched, over
-        self._decide, self._notify = decide, notify
+        self._engine, self._watched = engine, watched
         self._containers = Containers(engine, watched)
-        self.kill = kill or self._containers.signal
+        super().__init__(watched, over, decide, kill or self._containers.signal, notify)
         self.sizes = VolumeSizes(engine, watched.usage_labels, watched.own_image)
 
-    def start(self, *, at_once: bool = False) -> None:
-        """`at_once` is for a workload that has been running already, and may have no room left."""
-        threading.Thread(target=self._watch_clock, daemon=True).start()
-        threading.Thread(target=self._watch_disk, args=(at_once,), daemon=True).start()
-
-    def _watch_clock(self) -> None:
-        timeout, deadline = self._watched.timeout, self._watched.deadline
-        limit = f"its time limit of {format_duration(timeout)}"
-        warning = min(round(timeout / 10), LONGEST_WARNING)
-        if warning >= SHORTEST_WARNING:
-            if self._wait_until(deadline - warning):
-                return
-            if (left := round(deadline - time.monotonic())) > 0:
-                self._notify(f"the run reaches {limit} in {format_duration(left)}")
-        if self._wait_until(deadline):
-            return
-        # While we were suspended, it may have ended in good time.
-        with suppress(EgressError):
-            while not self._containers.running():
-                if self._over.wait(1):
-                    return
-        if self._decide("timeout", f"the run reached {limit} (see --timeout)"):
-            try:
-                self._notify(
-                    f"time is up: the workload gets SIGTERM, and is killed in {GRACE_SECONDS}s"
-                )
-                self._terminate()
-            finally:
-                self.kill()
-
-    def _wait_until(self, moment: float) -> bool:
-        """Whether the run was over first."""
-        return self._over.wait(min(max(moment - time.monotonic(), 0), threading.TIMEOUT_MAX))
+    def _is_running(self) -> bool:
+        return bool(self._containers.running())
 
     def _terminate(self) -> None:
         if self._watched.helper:
@@ -196,35 +154,8 @@ class LimitWatch:
             while self._containers.running() and time.monotonic() < killed_at:
                 time.sleep(PAUSE)
 
-    def _watch_disk(self, at_once: bool) -> None:
-        outcome: RunOutcome = "stopped"
-        try:
-            if (used := self._await_excess(at_once)) is None:
-                return
-            sizes = f"{format_size(used)}, past its disk limit of {format_size(self._watched.disk)}"
-            why = f"the workload has written {sizes} (see --disk)"
-        except Exception as error:  # A limit that nobody watches is none.
-            outcome, why = "failed", f"the workload's disk use could not be measured ({error!r})"
-        if self._decide(outcome, why):
-            self.kill()
-
-    def _await_excess(self, at_once: bool) -> int | None:
-        """The disk use that passed the limit. None if the run was over first."""
-        watched = self._watched
-        limit, cost, failures = watched.disk + watched.spare, 0.0, 0
-        used = limit if at_once else min(watched.earlier + noted_growth(watched), limit)
-        while used <= limit:
-            pause = min((limit - used) / FASTEST_WRITE, LONGEST_PAUSE)
-            if self._over.wait(max(0 if failures else pause, SHORTEST_PAUSE, cost)):
-                return None
-            began = time.monotonic()
-            try:
-                used, failures = self._disk_used(), 0
-            except EgressError:
-                if (failures := failures + 1) == FAILED_LOOKS:
-                    raise
-            cost = time.monotonic() - began
-        return used
+    def _disk_used_before(self) -> int:
+        return self._watched.earlier + noted_growth(self._watched)
 
     def _disk_used(self) -> int:
         """The containers' layers, and the growth of their volumes and writable folders."""

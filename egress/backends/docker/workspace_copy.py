@@ -8,7 +8,7 @@ from egress.backends.docker.gateway_containers import OwnContainers
 from egress.backends.docker.shared_folders import is_shared
 from egress.sandbox.accounts import Account
 from egress.sandbox.resources import Resources, RunPlan
-from egress.sandbox.run_folders import copying_in
+from egress.sandbox.run_copy import copy_workspace
 from egress.workspace.changes import Home, Store
 
 
@@ -25,26 +25,7 @@ def needs_volume(own: OwnContainers, home: Home) -> bool:
 
 def make_copy(run: Resources, account: Account) -> tuple[Path, list[ownership.Handover]]:
     """Gives the copy, and what must change hands if the workload is given the copy itself."""
-    prepared, named = run.prepared, run.plan.named
-    policy, secrets, folder = prepared.policy, prepared.secrets, prepared.folder
-    owner = (os.getuid(), os.getgid()) if os.getuid() else (account.uid, account.gid)
-    if named:
-        from egress.sandbox.named_copy import provide_copy
-
-        notices = provide_copy(named, owner, policy, secrets)
-    else:
-        from egress.workspace.snapshot import snapshot
-
-        source = Path(policy.sandbox.workspace or "")
-        syncs = run.plan.command is None  # The Python API's.
-        with copying_in(run.run_lock, folder):
-            made = snapshot(
-                source, folder, owner=owner, policy=policy, secrets=secrets, syncs=syncs
-            )
-        notices = made.left_out
-    for notice in notices:
-        run.plan.notify(notice)
-    path = Store(named or folder).copy.resolve()
+    path, named = copy_workspace(run, account).copy.resolve(), run.plan.named
     # Root reads a named sandbox's files whoever owns them, so they stay the workload's.
     if account.uid == os.getuid() or (named and os.getuid() == 0):
         return path, []

@@ -8,6 +8,7 @@ import pytest
 
 from egress import EgressError
 from egress.backends.docker import limits
+from egress.sandbox import limit_watch
 from tests.support.cli import egress
 from tests.support.docker import docker
 
@@ -41,11 +42,11 @@ def watch(tmp_path, monkeypatch, failures):
 
 
 def test_a_failed_look_is_tried_again_but_not_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "SHORTEST_PAUSE", 0)
-    (ending,) = watch(tmp_path, monkeypatch, limits.FAILED_LOOKS)
+    monkeypatch.setattr(limit_watch, "SHORTEST_PAUSE", 0)
+    (ending,) = watch(tmp_path, monkeypatch, limit_watch.FAILED_LOOKS)
     assert ending.startswith("failed: ")
     assert "could not list" in ending
-    (ending,) = watch(tmp_path, monkeypatch, limits.FAILED_LOOKS - 1)
+    (ending,) = watch(tmp_path, monkeypatch, limit_watch.FAILED_LOOKS - 1)
     assert ending.startswith("stopped: ")
     assert "past its disk limit of 10 KB" in ending
 
