@@ -11,7 +11,7 @@ from typing import NamedTuple
 PAUSE_PROGRAM = "/etc/egress/pause"
 MARKER = "EGRESS_COMMAND"
 """A variable with a value of its own for each command, which its children inherit."""
-_SHELL = re.compile(r"(.*/|-)?(ba|da|a|k|z|fi)?sh\0(-[il]+\0)?")
+SHELL = re.compile(r"(.*/|-)?(ba|da|a|k|z|fi)?sh\0(-[il]+\0)?")
 
 
 class Process(NamedTuple):
@@ -49,7 +49,7 @@ def _read(folder: Path) -> Process:
     variables = os.fsdecode((folder / "environ").read_bytes()).split("\0")
     marker = next((each for each in variables if each.startswith(f"{MARKER}=")), None)
     command = os.fsdecode((folder / "cmdline").read_bytes())
-    at_prompt = group == foreground and bool(_SHELL.fullmatch(command))
+    at_prompt = group == foreground and bool(SHELL.fullmatch(command))
     is_pause_program = command == f"{PAUSE_PROGRAM}\0"
     uid = int((folder / "status").read_bytes().partition(b"\nUid:")[2].split()[0])
     numbers = int(folder.name), int(parent), int(session), int(status[19]), uid

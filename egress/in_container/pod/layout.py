@@ -1,0 +1,22 @@
+"""The pod's one volume. Egress's containers see all of it, and the workload only parts."""
+
+VOLUME = "/egress"
+"""Where Egress's own containers have it."""
+RUNTIME, SURVEY, CLIENTS, PLACED = "runtime", "runtime/survey", "clients", "placed"
+HOME, WORKSPACE = "home", "workspace"
+RUNTIME_IN_WORKLOAD = "/.egress"
+ORIGINALS = "survey/originals.json"
+SUPERVISORS_SOCKET = "supervisor.sock"
+"""These two are in the runtime's folder."""
+HOLDS_SOCKET = "hold.sock"
+
+
+def placed(path: str) -> str:
+    """Where the volume has the file that is mounted at `path` in the workload."""
+    return PLACED + path
+
+
+def in_runtime(folder: str, program: str, *arguments: str) -> list[str]:
+    """The command for one of these programs in any image, given the runtime's folder there."""
+    python = [f"{folder}/loader", "--library-path", f"{folder}/libraries", f"{folder}/python"]
+    return [*python, "-X", "utf8", "-m", f"{__package__}.{program}", *arguments]
