@@ -27,11 +27,13 @@ CERTIFICATES = "/etc/ssl/certs"
 DEBIAN_ANCHORS = "/usr/local/share/ca-certificates"
 RED_HAT_ANCHORS = "/etc/pki/ca-trust/source/anchors"
 BROWSERS = ("chromium", "opt/chrome", "opt/chrome_for_testing")
+BROWSER_POLICIES = tuple(f"/etc/{browser}/policies/managed/egress.json" for browser in BROWSERS)
 CODEX_SETTINGS = "/etc/codex/config.toml"
 CODEX_DEFAULTS = b"""\
 # Codex's own sandbox needs user namespaces, which Egress's withholds.
 sandbox_mode = "danger-full-access"
 """
+NSS_FOLDERS = (".pki", ".local/share/pki")
 NSS_DATABASE = ".pki/nssdb/cert9.db"
 _CERTIFICATE = re.compile(rb"\n?-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----\n?")
 
@@ -69,9 +71,7 @@ def trust_stores(image: ImageContents, account: Account, *, resumed: bool = Fals
             has_codex_settings=image.has(CODEX_SETTINGS),
             nss_database=database,
             has_nss_database=bool(database)
-            or any(
-                image.has(f"{account.home}/{folder}") for folder in (".pki", ".local/share/pki")
-            ),
+            or any(image.has(f"{account.home}/{folder}") for folder in NSS_FOLDERS),
         )
 
     return image.remembered("surveys", account.home, TrustStores, read)
@@ -82,8 +82,7 @@ def additions(image: TrustStores, ca_pem: str) -> dict[str, FileEntry]:
     ca = x509.load_pem_x509_certificate(ca_pem.encode())
     policy = {"CACertificates": [base64.b64encode(ca.public_bytes(Encoding.DER)).decode()]}
     files = {f"{image.certificates}/{_subject_hash(ca)}.0": ca_pem.encode()}
-    for browser in BROWSERS:
-        files[f"/etc/{browser}/policies/managed/egress.json"] = json.dumps(policy).encode()
+    files |= dict.fromkeys(BROWSER_POLICIES, json.dumps(policy).encode())
     if not image.has_codex_settings:
         files[CODEX_SETTINGS] = CODEX_DEFAULTS
     return {path: FileEntry(content, 0o644) for path, content in files.items()}
