@@ -277,6 +277,7 @@ class DockerEngine:
             stream = self._dialer.for_streams()
         try:
             with explained("attach to a container"):
+                stream.settimeout(self.api.timeout)
                 stream.sendall(head.encode() + content)
                 answer = b""
                 while not answer.endswith(b"\r\n\r\n"):
@@ -286,6 +287,7 @@ class DockerEngine:
                 if answer.split()[1] not in (b"101", b"200"):
                     detail = stream.recv(1000).decode(errors="replace").strip()
                     raise EgressError(f"Docker could not attach to a container: {detail}")
+                stream.settimeout(None)
         except BaseException:
             stream.close()
             raise

@@ -36,6 +36,7 @@ folder=$1; shift; exec 3<&0
 wait $login; rm -f "$folder/s"; rmdir "$folder"; kill 0
 """
 """Runs the login. Its input is a pipe of ours, which closes however this process ends."""
+PING = b"HEAD /_ping HTTP/1.1\r\nHost: docker\r\n\r\n"
 REFUSED_SESSION = "Session open refused"
 FIXES = {
     "host key": "Run `{ssh}` once, and check the host's key.",
@@ -215,7 +216,7 @@ def _ping(connection: socket.socket) -> bytes:
     answer = b""
     connection.settimeout(ANSWER_SECONDS)
     with suppress(OSError):
-        connection.sendall(b"HEAD /_ping HTTP/1.1\r\nHost: docker\r\n\r\n")
+        connection.sendall(PING)
         while b"HTTP/1.".startswith(answer[:7]) and not answer.endswith(b"\r\n\r\n"):
             if not (piece := connection.recv(4096)):
                 break
