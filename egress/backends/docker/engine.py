@@ -67,7 +67,7 @@ def explained(doing: str) -> Iterator[None]:
 def _unreachable(endpoint: Endpoint, error: BaseException) -> str:
     """Why the first request failed, and what to do."""
     causes = [error]
-    while cause := causes[-1].__cause__ or causes[-1].__context__:
+    while cause := causes[-1].__context__:
         causes.append(cause)
     if endpoint.scheme == "unix":
         if any(isinstance(cause, PermissionError) for cause in causes):
