@@ -77,6 +77,7 @@ class Cluster(ExitStack):
         path = self._folder / f"kubeconfig-{uuid.uuid4().hex[:8]}"
         path.write_text(yaml.safe_dump(config))
         env = {"KUBECONFIG": str(path), "EGRESS_BACKEND": "kubernetes"}
+        env["EGRESS_REGISTRY"] = self.registry
         with Connection(listener, partial(self.machine.connect, 6443), env) as connection:
             yield connection
 

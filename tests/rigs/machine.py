@@ -13,13 +13,15 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.cli import execute
 from tests.support.relay import relay
 from tests.support.waiting import wait_for
 
+NODE = "198.18.0.1"
+"""Each machine's own address."""
 NAMESPACES = ["--mount", "--net", "--pid", "--uts", "--ipc"]
 
 
@@ -84,6 +86,18 @@ class Machine:
         # A thread has its own network namespace, and a socket keeps the one that it was made in.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(make).result()
+
+    @contextmanager
+    def serving(self, host_port):
+        """A port of its own, at NODE, that leads to one on the real machine's loopback."""
+        with self.socket() as listener:
+            listener.bind((NODE, 0))
+            listener.listen()
+            relay(listener, lambda: socket.create_connection(("127.0.0.1", host_port)))
+            try:
+                yield listener.getsockname()[1]
+            finally:
+                listener.shutdown(socket.SHUT_RDWR)
 
     def connect(self, port):
         """To its own loopback."""
