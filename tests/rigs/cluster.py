@@ -83,9 +83,13 @@ class Cluster(ExitStack):
 
     def account(self, rbac, name="egress", namespace=None):
         """Applies the YAML text, and gives the `env` of the service account that it has made."""
-        self.kubectl("apply", "--filename", "-", input=rbac, namespace=namespace)
-        token = self.kubectl("create", "token", name, "--duration=12h", namespace=namespace)
+        token = self.token(rbac, name, namespace)
         return self.enter_context(self.connection(namespace, token)).env
+
+    def token(self, rbac, name="egress", namespace=None):
+        """As `account`, but gives the token for `connection`."""
+        self.kubectl("apply", "--filename", "-", input=rbac, namespace=namespace)
+        return self.kubectl("create", "token", name, "--duration=12h", namespace=namespace)
 
     def kubectl(self, *arguments, namespace=None, **options):
         """Its output, as the admin."""
