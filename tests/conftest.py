@@ -135,10 +135,14 @@ def clients_image(default_image):
 
 
 @pytest.fixture(scope="session")
-def rig(request):
-    """One for all the processes of the test run."""
-    is_worker = hasattr(request.config, "workerinput")
-    return Rig.of_test_run(os.getppid() if is_worker else os.getpid())
+def rig_owner(request):
+    """The test run's first process. All of its processes share one rig."""
+    return os.getppid() if hasattr(request.config, "workerinput") else os.getpid()
+
+
+@pytest.fixture(scope="session")
+def rig(rig_owner):
+    return Rig.of_test_run(rig_owner)
 
 
 @pytest.fixture(scope="session")

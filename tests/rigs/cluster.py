@@ -47,6 +47,15 @@ class Cluster(ExitStack):
         self.env = self.enter_context(self.connection()).env
         with rig.turn("registry-images"):
             self.image, self.gateway_image = images.push_current(self.registry)
+            for name in (self.image, self.gateway_image):
+                self.load(name)
+
+    def load(self, name):
+        """From the rig's registry to the node, since under EGRESS_NO_PULL a pod pulls nothing."""
+        images = ["ctr", "--namespace", "k8s.io", "images"]
+        if name not in self.machine.run(*images, "list", "--quiet").stdout.split():
+            pulled = self.machine.run(*images, "pull", "--plain-http", name, timeout=600)
+            assert pulled.status == 0, pulled.stderr
 
     def new_namespace(self, enforcement="enforce", late_seconds=8):
         """A "restricted" one. inside/enforcer.py says what `enforcement` may be."""

@@ -1,7 +1,7 @@
 """One of the rig's machines: a set of namespaces, and the process outside that holds them.
 
 As a program, this is that process. It ends the machine and removes all of it when it is sent
-SIGTERM or when the rig's owner is gone. If it is killed, the kernel ends the machine.
+SIGTERM. If it is killed, the kernel ends the machine, and `Machine.stop` removes the rest.
 """
 
 import fcntl
@@ -37,18 +37,17 @@ class Machine:
     def prepare(self):
         """Makes its folder anew."""
         self.stop()
-        shutil.rmtree(self.folder, ignore_errors=True)
         shutil.copytree(Path(__file__).with_name("inside"), self.share / "scripts")
         for name in ("logs", "sockets"):
             (self.share / name).mkdir()
 
-    def start(self, root, mounts, owner):
-        """`mounts` has folders by their places inside. With no `owner`, it runs until `stop`."""
+    def start(self, root, mounts):
+        """`mounts` has folders by their places inside. It runs until `stop`."""
         log = self.folder.with_suffix(".log")
         pairs = [word for place, folder in mounts.items() for word in (folder, place)]
         with log.open("wb") as output:
             holder = subprocess.Popen(
-                [sys.executable, "-m", __name__, self.folder, root, str(owner or 0), *pairs],
+                [sys.executable, "-m", __name__, self.folder, root, *pairs],
                 cwd=Path(__file__).parents[2],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -63,7 +62,8 @@ class Machine:
     def stop(self):
         if holder := self._holder():
             os.kill(holder, signal.SIGTERM)
-            wait_for(lambda: not self.folder.exists(), f"the end of {self.folder}", seconds=180)
+            wait_for(lambda: not is_running(holder), f"the end of {self.folder}", seconds=180)
+        _remove(self.folder)
 
     def command(self, *command):
         """What runs `command` inside, as root."""
@@ -116,6 +116,18 @@ class Machine:
         return None
 
 
+def is_running(pid):
+    """One that has ended does not count, though its parent has yet to wait for it."""
+    try:
+        process = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return False
+    try:
+        return not select.select([process], [], [], 0)[0]
+    finally:
+        os.close(process)
+
+
 def connect_unix(path):
     return _connected(socket.socket(socket.AF_UNIX), str(path))
 
@@ -155,6 +167,19 @@ def _remove_cgroup(group):
     return not group.exists()
 
 
+def _remove(folder):
+    """All that is left of a machine whose processes have been killed."""
+    with suppress(FileNotFoundError):
+        groups = [Path(line.split()[1]) for line in (folder / "cgroups").read_text().splitlines()]
+        # A frozen process does not die until it is thawed.
+        for state in [state for group in groups for state in group.glob("**/freezer.state")]:
+            with suppress(OSError):
+                state.write_text("THAWED")
+        wait_for(lambda: all([*map(_remove_cgroup, groups)]), "the cgroups' end")
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
 def _boot(folder, root, mounts, groups):
     (folder / "cgroups").write_text(
         "".join(f"{place} {group}\n" for place, group in groups.items())
@@ -174,10 +199,9 @@ def _offer_registry(common):
     relay(socket.create_server(("127.0.0.1", port)), lambda: connect_unix(common / "registry"))
 
 
-def _hold(folder, root, owner, mounts):
+def _hold(folder, root, mounts):
     os.chdir("/")
     rig = folder.parent
-    ends = [os.pidfd_open(owner)] if owner else []
     told, telling = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(telling)
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -189,20 +213,12 @@ def _hold(folder, root, owner, mounts):
         try:
             if folder.name == "registry":
                 _offer_registry(rig / "common")
-            select.select([*ends, told, os.pidfd_open(machine.pid)], [], [])
+            select.select([told, os.pidfd_open(machine.pid)], [], [])
         finally:
             machine.kill()
             machine.wait()
-            # A frozen process does not die until it is thawed.
-            for group in groups.values():
-                for state in group.glob("**/freezer.state"):
-                    with suppress(OSError):
-                        state.write_text("THAWED")
-            wait_for(lambda: all([*map(_remove_cgroup, groups.values())]), "the cgroups' end")
-            shutil.rmtree(folder)
-    if select.select(ends, [], [], 0)[0] and not any(rig.glob("*/holder")):
-        shutil.rmtree(rig, ignore_errors=True)
+            _remove(folder)
 
 
 if __name__ == "__main__":
-    _hold(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), sys.argv[4:])
+    _hold(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -1,19 +1,28 @@
-"""A folder of machines, each started when a process first asks for it."""
+"""A folder of machines, each started when a process first asks for it.
+
+As a program, this waits for the end of a test run and then removes its rig, in case it was killed.
+"""
 
 import os
 import random
+import select
 import shutil
 import socket
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from tests.rigs.installation import debian_root, kubectl_program, kubernetes_programs, locked
-from tests.rigs.machine import Machine
+from tests.rigs.machine import Machine, is_running
 from tests.support.certificates import Authority
 
 KEPT_RIG = "EGRESS_TEST_RIG"
 """The variable that names the folder of a rig which outlives the test run."""
 MACHINES = ("docker", "rootless-docker", "podman", "rootless-podman", "registry", "kubernetes")
+# Not /tmp, which may be too small, or of a kind that cannot hold an overlay.
+PARENT = Path("/var/tmp")
+PREFIX = "egress-rig-of-"
 
 
 class Rig:
@@ -29,14 +38,12 @@ class Rig:
     def of_test_run(cls, process):
         if kept := os.environ.get(KEPT_RIG):
             return cls(kept)
-        # Not in /tmp, which may be too small, or of a kind that cannot hold an overlay.
-        return cls(f"/var/tmp/egress-rig-{process}", owner=process)
+        return cls(PARENT / f"{PREFIX}{process}", owner=process)
 
     def machine(self, name):
         machine = Machine(self.folder / name)
         with self.turn(name):
             if not machine.is_up():
-                assert os.getuid() == 0, "the rig needs root: leave it out with -m 'not rig'"
                 root = debian_root()
                 mounts = {"/common": self._common, self.shared: self.shared}
                 if name == "kubernetes":
@@ -46,7 +53,7 @@ class Rig:
                 machine.prepare()
                 if name == "docker":
                     _prepare_clients(machine.share)
-                machine.start(root, mounts, self._owner)
+                machine.start(root, mounts)
         return machine
 
     def registry(self):
@@ -55,18 +62,36 @@ class Rig:
         return f"127.0.0.1:{(self._common / 'registry-port').read_text()}"
 
     def turn(self, name):
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        assert os.getuid() == 0, "the rig needs root: leave it out with -m 'not rig'"
+        assert not self._owner or is_running(self._owner), "the test run has ended"
+        with suppress(FileExistsError):
+            self.folder.mkdir(mode=0o700, parents=True)
+            if self._owner:
+                self._remove_after_owner()
         return locked(self.folder / f"{name}.lock")
 
     def stop(self):
-        for name in MACHINES:
-            Machine(self.folder / name).stop()
-        if self._common.exists():  # Else this is no rig's folder.
+        if not (self._owner or self._common.exists()):
+            return  # A folder that someone has named, and that is no rig's.
+        with suppress(FileNotFoundError):
+            for name in MACHINES:
+                with locked(self.folder / f"{name}.lock"):  # It may be starting.
+                    Machine(self.folder / name).stop()
             shutil.rmtree(self.folder)
 
     def end_test_run(self):
         if self._owner:
             self.stop()
+
+    def _remove_after_owner(self):
+        subprocess.run(
+            ["setsid", "--fork", sys.executable, "-m", __name__, str(self._owner)],
+            cwd=Path(__file__).parents[2],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            check=True,
+        )
 
     def _prepare(self):
         with self.turn("common"):
@@ -103,3 +128,17 @@ def _prepare_clients(share):
     )
     (ssh / "bin/ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh -F {ssh}/config "$@"\n')
     (ssh / "bin/ssh").chmod(0o755)
+
+
+def _remove_ownerless():
+    for folder in PARENT.glob(f"{PREFIX}*"):
+        if not is_running(owner := int(folder.name.removeprefix(PREFIX))):
+            Rig(folder, owner).stop()
+
+
+if __name__ == "__main__":
+    os.chdir("/")
+    _remove_ownerless()  # Of earlier test runs, where this process was killed too.
+    with suppress(ProcessLookupError):
+        select.select([os.pidfd_open(int(sys.argv[1]))], [], [])
+    _remove_ownerless()
