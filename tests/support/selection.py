@@ -8,7 +8,9 @@ seconds, or needs a program other than git, curl, openssl and those of any Linux
 from collections import defaultdict
 from inspect import getmodule
 
-DOCKER_FIXTURES = {"default_image", "uplink", "rig"}
+# Not `rig`, as the gateway's unit tests have a fixture of that name too.
+RIG_FIXTURE = "rig_owner"
+DOCKER_FIXTURES = {"default_image", "uplink", RIG_FIXTURE}
 # `proxy` starts a gateway for a single test, which takes most of a second.
 SLOW_FIXTURES = {"proxy", "squid"}
 # They start programs that `make test` installs. A test file that imports from one is slow.
@@ -43,7 +45,7 @@ def mark(tests):
     for module, in_file in _by_file(tests).items():
         imported = {getattr(getmodule(each), "__name__", "") for each in vars(module).values()}
         for test in in_file:
-            if "rig" in test.fixturenames:
+            if RIG_FIXTURE in test.fixturenames:
                 test.add_marker("rig")
             if DOCKER_FIXTURES.intersection(test.fixturenames):
                 test.add_marker("docker")
