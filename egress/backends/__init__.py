@@ -1,9 +1,12 @@
 """Where a sandbox runs. Each back end is a folder, and is loaded only when it is chosen."""
 
+from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from egress.policy.model import Policy
+    from egress.sandbox.checks import Check
     from egress.sandbox.live_run import LiveRun
     from egress.sandbox.resources import RunPlan
 
@@ -19,3 +22,9 @@ def new_run(plan: "RunPlan") -> "LiveRun[Any]":
     module, name = _RUNS[plan.policy.sandbox.backend or "docker"]
     run: LiveRun[Any] = getattr(import_module(f"{__name__}.{module}"), name)(plan)
     return run
+
+
+def examine(policy: "Policy") -> Iterator["Check"]:
+    """The checks of `egress doctor`. The last is a trial run under the policy."""
+    doctor = import_module(f"{__name__}.{policy.sandbox.backend or 'docker'}.doctor")
+    yield from doctor.examine(policy)

@@ -87,6 +87,9 @@ backend = click.option(
 namespace = click.option(
     "--namespace", metavar="NAME", help="On Kubernetes.  [default: the context's]"
 )
+runtime = click.option(
+    "--runtime", metavar="NAME", help="Run under gVisor (runsc) or another runtime."
+)
 uplink = click.option(
     "--uplink", metavar="NETWORK", help="The Docker network of the gateway's outer side."
 )

@@ -63,7 +63,7 @@ _OPTIONS = (
     flags.uplink,
     flags.backend,
     flags.namespace,
-    click.option("--runtime", metavar="NAME", help="Run under gVisor (runsc) or another runtime."),
+    flags.runtime,
 )
 
 

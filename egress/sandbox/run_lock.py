@@ -18,6 +18,8 @@ RUN_LABEL = "egress.run"
 ROLE_LABEL = "egress.role"
 HOLDER_LABEL = "egress.holder"
 """Whose run it is, as many machines and users can share an engine."""
+CLUSTER_NOTE = "cluster.json"
+"""In the lock's folder of a run on Kubernetes, which no engine can clean up after."""
 CLEANER = 'read -r x || for s in 1 2 5 20 60; do [ -e "$0" ] || break; "$@"; sleep $s; done'
 """It tries again while the folder is there, which another user's cleanup may have been holding."""
 
@@ -112,7 +114,7 @@ class RunLock:
     def clean_if_killed(self) -> None:
         """For what cannot wait for the next run. A shell waits for its input to close."""
         # -P: the current folder may be one that the workload can write modules in.
-        clean = [sys.executable, "-P", "-m", "egress", "clean"]
+        clean = [sys.executable, "-P", "-m", "egress", "clean", "--backend", "docker"]
         self._cleaner = self._cleaner or start_detached("/bin/sh", "-c", CLEANER, self.path, *clean)
 
     def end(self) -> None:

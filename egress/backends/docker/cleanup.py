@@ -23,6 +23,7 @@ from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
 from egress.backends.docker.turns import Taken, give_up, turn
 from egress.backends.docker.volumes import engine_volumes, remove_volume
+from egress.backends.kubernetes import cleanup as on_clusters
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
@@ -32,6 +33,7 @@ from egress.sandbox.run_folders import (
     unfinished,
 )
 from egress.sandbox.run_lock import (
+    CLUSTER_NOTE,
     HOLDER_LABEL,
     LABEL,
     ROLE_LABEL,
@@ -124,7 +126,8 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
         found += engine_volumes(engine, LABEL)
-    own = set(run_locks_directory().resolve().glob("[!.]*"))
+    locks = run_locks_directory().resolve().glob("[!.]*")
+    own = {path for path in locks if not (path / CLUSTER_NOTE).exists()}
     elsewhere = {Path(entry["Labels"][LABEL]) for entry in filter(_may_live_elsewhere, found)}
     found = [entry for entry in found if Path(entry["Labels"][LABEL]) not in elsewhere]
     paths = own | {Path(entry["Labels"][LABEL]) for entry in found}
@@ -211,6 +214,9 @@ def _remove_with_lock(engine: DockerEngine, path: Path, own: bool) -> bool:
 
 def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
+    if (lock := locks_by_folder().get(folder.path.resolve())) and (lock / CLUSTER_NOTE).exists():
+        on_clusters.collect_if_dead(lock)
+        return
     if has_ended(folder):
         workspace_volume.lock_of_unpulled(folder)
     if folder.path.resolve() not in locks_by_folder():

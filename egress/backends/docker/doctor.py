@@ -1,11 +1,8 @@
 """Whether this machine and its engine can run a sandbox."""
 
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Literal, NamedTuple
 
-from egress.audit.folder import runs_directory, writing_state
 from egress.backends.docker.about import LIMITS
 from egress.backends.docker.engine import CONFINED, DockerEngine, explained
 from egress.backends.docker.images.catalog import Images, python
@@ -13,14 +10,11 @@ from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.weaker import CGROUPS_FIX, may_send_secrets
 from egress.errors import EgressError
 from egress.in_container import try_limits
-from egress.launch.prepare import host_bundle
 from egress.policy.model import Policy
-from egress.policy.units import format_size
+from egress.sandbox.checks import Check, Health, attempt, of_this_machine, trial
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.run import Run
 
-Health = Literal["ok", "warning", "failed"]
-LITTLE_ROOM = 2 * 10**9
 SELINUX = (
     "it confines containers with SELinux, which was not tried. That may deny a sandbox its mounts, "
     "and our containers each other's sockets: look for them in `sudo ausearch -m avc`."
@@ -33,15 +27,8 @@ CLEAR = "it is reached without verified TLS, so a run that has secrets is refuse
 DESKTOP = "no engine in a desktop VM was tried."
 
 
-class Check(NamedTuple):
-    name: str
-    state: Health
-    detail: str
-
-
-def examine() -> Iterator[Check]:
-    yield _try("certificates", _certificates)
-    yield _try("run folders", _free_space)
+def examine(policy: Policy) -> Iterator[Check]:
+    yield from of_this_machine()
     try:
         engine = DockerEngine()
         described = _engine(engine)
@@ -50,35 +37,12 @@ def examine() -> Iterator[Check]:
         return
     with closing(engine):
         yield Check("engine", *described)
-        yield (images := _try("images", lambda: _images(engine)))
+        yield (images := attempt("images", lambda: _images(engine)))
         if images.state != "ok":
             yield Check("limits", "warning", "not tried, as that needs the images.")
             return
-        yield _try("limits", lambda: _limits(engine))
-    yield _try("sandbox", _trial)
-
-
-def _try(name: str, check: Callable[[], tuple[Health, str]]) -> Check:
-    try:
-        return Check(name, *check())
-    except (EgressError, OSError) as error:
-        return Check(name, "failed", str(error))
-
-
-def _certificates() -> tuple[Health, str]:
-    if count := host_bundle().count("BEGIN CERTIFICATE"):
-        return "ok", f"{count} trusted"
-    return "failed", "the CA bundle is empty. Install ca-certificates, or mend SSL_CERT_FILE."
-
-
-def _free_space() -> tuple[Health, str]:
-    with writing_state():
-        runs_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-    free = shutil.disk_usage(runs_directory()).free
-    found = f"{runs_directory()}, {format_size(free)} free"
-    if free < LITTLE_ROOM:
-        return "warning", f"{found}. A full disk stops a run: see `egress clean --older-than`."
-    return "ok", found
+        yield attempt("limits", lambda: _limits(engine))
+    yield attempt("sandbox", lambda: _trial(policy))
 
 
 def _engine(engine: DockerEngine) -> tuple[Health, str]:
@@ -127,15 +91,6 @@ def _images(engine: DockerEngine) -> tuple[Health, str]:
     return "warning", "not built yet, so no sandbox was tried. Run `egress setup`."
 
 
-def _trial() -> tuple[Health, str]:
-    """A real run, which is then taken off the list so that it is not "the latest"."""
-    run = Run(SingleContainer(RunPlan(policy=Policy(task="doctor"), command=["true"])))
-    try:
-        run.start()
-        status = run.resources.wait()
-    finally:
-        ending = run.close()
-        shutil.rmtree(run.resources.prepared.folder.path)
-    if status or ending.outcome != "exited":
-        return "failed", ending.message or f"`true` exited with {status}"
-    return "ok", "one started, and its self-check proved the isolation"
+def _trial(policy: Policy) -> tuple[Health, str]:
+    run = Run(SingleContainer(RunPlan(policy=policy, command=["true"])))
+    return trial(run, run.resources.wait)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from egress.backends.kubernetes.manifests import Object
+from egress.backends.kubernetes.manifests import STANDING_POLICY, WORKLOAD, Object
+from egress.sandbox.run_lock import ROLE_LABEL
 
 _KEPT = (
     *("automountServiceAccountToken", "enableServiceLinks", "shareProcessNamespace"),
@@ -79,4 +80,14 @@ def widening(policies: Iterable[Object], labels: Mapping[str, str], *ways: str) 
         policy["metadata"]["name"]
         for policy in policies
         if allows(policy["spec"]) and selects(policy["spec"].get("podSelector") or {}, labels)
+    )
+
+
+def has_standing_policy(policies: Iterable[Object]) -> bool:
+    """Whether that of rbac.yaml is among them, and still covers every workload both ways."""
+    return any(
+        selects(policy["spec"].get("podSelector") or {}, {ROLE_LABEL: WORKLOAD})
+        and {"Ingress", "Egress"} <= set(policy["spec"]["policyTypes"])
+        for policy in policies
+        if policy["metadata"]["name"] == STANDING_POLICY
     )

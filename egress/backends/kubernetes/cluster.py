@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
-from egress.backends.kubernetes.manifests import GRACE_SECONDS, Object
+from egress.backends.kubernetes.manifests import GRACE_SECONDS, RBAC_FILE, Object
 from egress.backends.kubernetes.streams import PROTOCOL, Streams
 from egress.errors import EgressError
 from egress.threads import in_background
@@ -26,12 +29,22 @@ except ImportError as error:
         "its extra: `pip install '.[kubernetes]'` in its folder."
     ) from None
 
-RBAC_FILE = Path(__file__).with_name("rbac.yaml")
 IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30
 WATCH_SECONDS = 300
 """The server ends a watch after this long, so one that lasts longer has lost its connection."""
+OLDEST = (1, 30)
+"""The first that has both sidecars and the streams' protocol."""
+QUOTA_CONFLICT = "Operation cannot be fulfilled on resourcequotas"
+CONFLICT_SECONDS = (0.1, 0.3, 1, 2, 4)
+"""Pauses before asking again. Pods that are made at once collide as their quota is updated."""
+_FIXES = {
+    "exceeded quota": "Run fewer sandboxes at once, lower --memory and --cpus, or raise the quota.",
+    "RuntimeClass": "--runtime takes a name from `kubectl get runtimeclass`.",
+    "usage per": "Bring --memory and --cpus within the namespace's LimitRange, or widen that.",
+}
+"""By words of the cluster's."""
 GROUPS = {
     "pods": "api/v1",
     "events": "api/v1",
@@ -52,6 +65,11 @@ class Unreachable(EgressError):
     """The API server did not answer."""
 
 
+def fix_for(said: str) -> str:
+    """For an object that was not admitted: a space and a sentence, or nothing."""
+    return next((f" {fix}" for words, fix in _FIXES.items() if words in said), "")
+
+
 def refusal(status: int, body: bytes, verb: str, resource: str, namespace: str) -> ApiError:
     try:
         said = str(json.loads(body)["message"])
@@ -63,12 +81,13 @@ def refusal(status: int, body: bytes, verb: str, resource: str, namespace: str) 
     elif status == 403 and " cannot " in said and " resource " in said:
         message = (
             f"your account lacks the verb `{verb}` on `{resource}` in the namespace {namespace} "
-            f"({said}). The role that Egress needs is in {RBAC_FILE}."
+            f"({said}). Check the namespace's name. The role that Egress needs is in {RBAC_FILE}."
         )
     elif status == 404 and said.startswith("namespaces "):
         message = f"the cluster has no namespace {namespace}. Create it, or see --namespace."
     else:
         message = f"the cluster refused to {verb} {resource} in the namespace {namespace}: {said}."
+        message += fix_for(said)
     return ApiError(message, status)
 
 
@@ -87,24 +106,53 @@ class Cluster:
             status_forcelist=[429], backoff_factor=0.2, raise_on_status=False,
         )  # fmt: skip
         self._settings.connection_pool_maxsize = 16
+        self._settings.keep_alive = True  # Or a load balancer drops a quiet watch without a word.
         with self._explained("read its certificates"):
             self._api = client.ApiClient(self._settings)
 
     def close(self) -> None:
         self._api.rest_client.close()
 
+    @property
+    def is_private(self) -> bool:
+        """Whether what is sent to it can be read by nobody on the way."""
+        server = urlsplit(self.server)
+        with suppress(ValueError):
+            if server.hostname == "localhost" or ip_address(server.hostname or "").is_loopback:
+                return True
+        return server.scheme == "https" and bool(self._settings.verify_ssl)
+
     def describe(self) -> str:
-        version = self.request("get", "its version", "GET", "/version").get("gitVersion")
-        return f"Kubernetes {version}"
+        """Raises if it is too old."""
+        version = str(self.request("get", "its version", "GET", "/version").get("gitVersion"))
+        if (numbers := re.match(r"v(\d+)\.(\d+)", version)) and (
+            tuple(map(int, numbers.groups())) < OLDEST
+        ):
+            raise EgressError(
+                f"the cluster at {self.server} runs Kubernetes {version}, and Egress needs "
+                f"{OLDEST[0]}.{OLDEST[1]} or newer. Upgrade it, or use --backend docker."
+            )
+        return f"Kubernetes {version}, namespace {self.namespace}"
+
+    def may(self, verb: str, group: str, resource: str) -> bool:
+        """Whether this account has that right in the namespace. Any account may ask."""
+        kind, _, part = resource.partition("/")
+        asked = {"verb": verb, "group": group, "resource": kind, "subresource": part}
+        review = {"spec": {"resourceAttributes": asked | {"namespace": self.namespace}}}
+        reviews = "selfsubjectaccessreviews"
+        path = f"/apis/authorization.k8s.io/v1/{reviews}"
+        return bool(self.request("create", reviews, "POST", path, review)["status"]["allowed"])
 
     def create(self, resource: str, manifest: Object) -> Object:
         """Gives the object as it was stored, after any admission webhook."""
-        return self.request("create", resource, "POST", self._path(resource), manifest)
-
-    def get(self, resource: str, name: str) -> Object | None:
-        with _unless_missing():
-            return self.request("get", resource, "GET", self._path(resource, name))
-        return None
+        pauses = iter(CONFLICT_SECONDS)
+        while True:
+            try:
+                return self.request("create", resource, "POST", self._path(resource), manifest)
+            except ApiError as error:
+                if QUOTA_CONFLICT not in str(error) or (pause := next(pauses, None)) is None:
+                    raise
+            time.sleep(pause)
 
     def find(self, resource: str, **selectors: str) -> list[Object]:
         """`selectors` are the API's `labelSelector` and `fieldSelector`."""
@@ -125,19 +173,17 @@ class Cluster:
         path = self._path(resource, **query, **selectors)
         return self._open("watch", resource, "GET", path, None, WATCH_SECONDS + ANSWER_SECONDS)
 
-    def attach(self, pod: str, container: str, *, terminal: bool = False) -> Streams:
+    def attach(self, pod: str, container: str) -> Streams:
         """To a container's main process. What that writes is also kept in the pod's log."""
-        return self._connect("attach", pod, container, (), terminal)
+        return self._connect("attach", pod, container, ())
 
-    def exec(
-        self, pod: str, container: str, words: Sequence[str], *, terminal: bool = False
-    ) -> Streams:
+    def exec(self, pod: str, container: str, words: Sequence[str]) -> Streams:
         """`words` are in the URL, and so in the cluster's audit log. The streams are in no log.
 
         A slow reader can lose the end of the output of a process that exits. Have the process
         wait for its input to close.
         """
-        return self._connect("exec", pod, container, words, terminal)
+        return self._connect("exec", pod, container, words)
 
     def request(
         self, verb: str, resource: str, method: str, path: str, body: Object | None = None
@@ -163,11 +209,9 @@ class Cluster:
                 raise refusal(response.status, response.data, verb, resource, self.namespace)
         return response
 
-    def _connect(
-        self, how: str, pod: str, container: str, words: Sequence[str], terminal: bool
-    ) -> Streams:
+    def _connect(self, how: str, pod: str, container: str, words: Sequence[str]) -> Streams:
         query = [("container", container), ("stdin", "true"), ("stdout", "true")]
-        query += [("tty" if terminal else "stderr", "true"), *(("command", w) for w in words)]
+        query += [("stderr", "true"), *(("command", w) for w in words)]
         url = get_websocket_url(f"{self.server}{self._path('pods', pod)}/{how}?{urlencode(query)}")
         made: Future[socket.socket] = Future()
 
@@ -181,7 +225,7 @@ class Cluster:
         in_background(connect)  # The client's own call has no time limit.
         with self._explained(f"reach the container {container} of {pod}"):
             try:
-                return Streams(made.result(CONNECT_SECONDS + ANSWER_SECONDS), terminal=terminal)
+                return Streams(made.result(CONNECT_SECONDS + ANSWER_SECONDS))
             except websocket.WebSocketBadStatusException as error:
                 body = error.resp_body or b""
                 verb = "create" if b"cannot create" in body else "get"

@@ -12,8 +12,10 @@ deletes them all by itself.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from egress.backends.kubernetes.images import PodImages
 from egress.in_container.pod_check import PORT
 from egress.policy.model import Limits
 from egress.sandbox.run_lock import LABEL, ROLE_LABEL, RUN_LABEL
@@ -27,6 +29,7 @@ SOCKETS = "/egress/sockets"
 ADDONS_FOLDER = "/egress/addons"
 OWN_ID = 61001
 """The user and group of our own containers."""
+RBAC_FILE = Path(__file__).with_name("rbac.yaml")
 STANDING_POLICY = "egress-workloads"
 """In rbac.yaml. It keeps a workload closed in even if its own policy is deleted."""
 GRACE_SECONDS = 1
@@ -52,13 +55,6 @@ _LEFT_ALONE = {
     "karpenter.sh/do-not-disrupt": "true",
     "linkerd.io/inject": "disabled",
 }
-
-
-class PodImages(NamedTuple):
-    gateway: str
-    workload: str
-    pull_policy: str | None
-    """None leaves it to the cluster, which pulls a `latest` each time and another tag once."""
 
 
 class Contents(NamedTuple):
@@ -117,6 +113,11 @@ def workload_resources(limits: Limits) -> Object:
         "requests": {"cpu": f"{min(millicores, 50)}m", "memory": str(min(limits.memory, 2**27))},
         "limits": {"cpu": f"{millicores}m", "memory": str(limits.memory)},
     }
+
+
+def longest_life(timeout: float) -> float:
+    """Of a run's objects, in seconds, if nobody is left to delete them."""
+    return timeout + SPARE_SECONDS + LINGER_SECONDS + WORKLOAD_GRACE_SECONDS
 
 
 def selector(lease: str) -> str:
@@ -209,7 +210,10 @@ class Manifests:
         return made | {"env": [{"name": "HOME", "value": "/tmp"}]}
 
     def _pod(self, role: str, contents: Contents) -> Object:
-        pulling = {"imagePullPolicy": self.images.pull_policy} if self.images.pull_policy else {}
+        def pulling(each: Object) -> Object:
+            """By default a node pulls a `latest` each time, and any other tag once."""
+            return {} if self.images.may_be_pulled(each["image"]) else {"imagePullPolicy": "Never"}
+
         spec = {
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": GRACE_SECONDS,
@@ -224,8 +228,8 @@ class Manifests:
                 "seccompProfile": {"type": "RuntimeDefault"},
                 "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
             },
-            "initContainers": [each | pulling for each in contents.init_containers],
-            "containers": [each | pulling for each in contents.containers],
+            "initContainers": [each | pulling(each) for each in contents.init_containers],
+            "containers": [each | pulling(each) for each in contents.containers],
             "volumes": list(contents.volumes),
         }
         labels = self.labels(role) | {"sidecar.istio.io/inject": "false"}

@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 
 from egress.backends.kubernetes import alterations, pod_states
-from egress.backends.kubernetes.cluster import Cluster
+from egress.backends.kubernetes.cluster import QUOTA_CONFLICT, Cluster, fix_for
 from egress.backends.kubernetes.manifests import (
     CANARY,
     GATEWAY,
-    STANDING_POLICY,
     WORKLOAD,
     Contents,
     Manifests,
@@ -63,11 +62,7 @@ class RunObjects:
 
     @property
     def has_standing_policy(self) -> bool:
-        spec = self._watches["others"].objects.get(STANDING_POLICY, {}).get("spec")
-        labels = self._manifests.labels(WORKLOAD)
-        if not spec or not alterations.selects(spec.get("podSelector") or {}, labels):
-            return False
-        return {"Ingress", "Egress"} <= set(spec["policyTypes"])
+        return alterations.has_standing_policy(self._watches["others"].objects.values())
 
     def make_gateway_and_canary(self, timeout: float, *, addons: bool) -> None:
         """The Job is first as it owns the rest. Nothing in its pod listens before it is told to."""
@@ -121,17 +116,16 @@ class RunObjects:
                     return pod
             if waited > asked + EVENTS_SECONDS:
                 events, asked = self._events(role), waited
+            why = None
             if pod:
                 why = pod_states.why_taken(pod) or pod_states.why_not_starting(pod, events, waited)
-            else:
-                why = (
-                    said := pod_states.said_in(events, "FailedCreate")
-                ) and f"was refused ({said})"
+            elif said := pod_states.said_in(events, "FailedCreate"):
+                why = None if QUOTA_CONFLICT in said else f"was refused ({said})"
             doing = events[-1].get("message") if events else "no news of it"
             if not why and waited > START_SECONDS:
                 why = f"did not start within {START_SECONDS // 60} minutes ({doing})"
             if why:
-                raise EgressError(f"nothing was run, as the {role}'s pod {why}.")
+                raise EgressError(f"nothing was run, as the {role}'s pod {why}.{fix_for(why)}")
             if waited > NOTICE_SECONDS and not told:
                 told = True
                 self._notify(f"waiting for the {role}'s pod ({doing})")
@@ -193,8 +187,8 @@ class RunObjects:
         if pod:
             if why := pod_states.why_taken(pod):
                 return f"the {role}'s pod {why}"
-            is_there = pod["metadata"]["name"] in self._watches["pods"].objects
-            if not is_there or labels.get(ROLE_LABEL) != role:
+            now = self._watches["pods"].objects.get(pod["metadata"]["name"])
+            if not now or now["metadata"]["labels"].get(ROLE_LABEL) != role:
                 return f"the {role}'s pod was deleted, or lost the labels that its policy goes by"
         ways = ("Ingress", "Egress") if role == WORKLOAD else ("Ingress",)
         if names := alterations.widening(self._watches["others"].objects.values(), labels, *ways):

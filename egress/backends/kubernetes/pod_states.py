@@ -45,7 +45,7 @@ def why_not_starting(pod: Object, events: Sequence[Object], waited: float) -> st
     for name, status in statuses(pod).items():
         waiting, ended = status["state"].get("waiting", {}), status["state"].get("terminated", {})
         said = waiting.get("message") or waiting.get("reason")
-        if waiting.get("reason") in _NO_IMAGE:
+        if waiting.get("reason") in _NO_IMAGE and not _waits_for_its_turn(said, events):
             return (
                 f"cannot get the image {status['image']} ({said}). The nodes pull it themselves: "
                 "check its name and their login, and push ours with `egress setup --push REGISTRY`"
@@ -71,6 +71,13 @@ def why_not_starting(pod: Object, events: Sequence[Object], waited: float) -> st
 def said_in(events: Sequence[Object], *reasons: str) -> str | None:
     found = [each.get("message") or each["reason"] for each in events if each["reason"] in reasons]
     return str(found[-1]) if found else None
+
+
+def _waits_for_its_turn(said: str, events: Sequence[Object]) -> bool:
+    """A kubelet begins only five pulls a second, fails the others, and tries them again."""
+    failures = [each.get("message", "") for each in events if each["reason"] == "Failed"]
+    pulls = [message for message in failures if message.startswith("Failed to pull")]
+    return any("pull QPS exceeded" in message for message in (said, *pulls[-1:]))
 
 
 def _condition(pod: Object, kind: str, value: str) -> Object | None:

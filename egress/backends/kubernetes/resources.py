@@ -1,30 +1,28 @@
 """Making what a workload runs inside on a cluster, and removing it."""
 
-import os
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from egress.backends.image_names import chosen_registry, pushed_names
 from egress.backends.kubernetes import cleanup, pod_states
 from egress.backends.kubernetes.checker import Checker
-from egress.backends.kubernetes.cluster import RBAC_FILE, Cluster
+from egress.backends.kubernetes.cluster import Cluster
 from egress.backends.kubernetes.gateway_pod import GatewayPod
+from egress.backends.kubernetes.images import pod_images
 from egress.backends.kubernetes.manifests import (
     CANARY,
     CHECK,
-    STANDING_POLICY,
     WORKLOAD,
     Contents,
     Manifests,
     Object,
-    PodImages,
 )
 from egress.backends.kubernetes.objects import RunObjects
 from egress.backends.kubernetes.self_check import Place, SelfCheck
 from egress.backends.kubernetes.settings import PROXY_PORT, refuse_what_cannot_be_honoured
+from egress.backends.kubernetes.weaker import check_private, weaker_on
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.sandbox.mounts import CLIENT_FILES
@@ -37,29 +35,6 @@ if TYPE_CHECKING:
 
 CAUSE_SECONDS = 2
 """A connection to a pod can close before the API tells what became of the pod."""
-WEAKER = (
-    "There is no tripwire: an attempt to go round the gateway is blocked by the cluster's "
-    "NetworkPolicy, but is not recorded.",
-    "The number of processes is limited only if the node's kubelet limits it.",
-)
-NO_STANDING_POLICY = (
-    f"The namespace lacks the NetworkPolicy {STANDING_POLICY} of {RBAC_FILE.name}, so if someone "
-    "deletes the run's own policy, the workload is open for the moment that it takes to end it."
-)
-
-
-def pod_images(workload: str | None) -> PodImages:
-    ours = pushed_names(chosen_registry())
-    if os.environ.get("EGRESS_NO_PULL"):
-        return PodImages(ours.gateway, workload or ours.workload, "Never")
-    if not chosen_registry():
-        # A bare name would be pulled from Docker Hub, and whatever came would get the credentials.
-        raise EgressError(
-            "the cluster's nodes need a registry to pull Egress's images from. Run `egress setup "
-            "--push REGISTRY`, or name one that has them in EGRESS_REGISTRY. If the nodes have "
-            "them loaded, set EGRESS_NO_PULL=1."
-        )
-    return PodImages(ours.gateway, workload or ours.workload, None)
 
 
 class PodResources(Workload):
@@ -77,6 +52,7 @@ class PodResources(Workload):
         self.image_name = self.images.workload
         self._closers: list[Callable[[], object]] = []
         self._objects: RunObjects | None = None
+        self._has_objects = False
         self._cleaner: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -96,7 +72,11 @@ class PodResources(Workload):
         return None
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
-        settings, contents = self.plan.policy.sandbox, self._pod_contents()
+        settings = self.plan.policy.sandbox
+        self._cleaner = cleanup.clean_if_killed(
+            self.run_lock, self.cluster, settings.limits.timeout
+        )
+        contents = self._pod_contents()
         # A registry's address may be in the image. Else a missing credential is found at once.
         needs_image = bool(self.plan.policy.registries)
         if not needs_image:
@@ -152,17 +132,22 @@ class PodResources(Workload):
             self._free_unused_folder()
             self._remove_objects()
 
+    def _prepare(self, image: "ImageFiles | None") -> None:
+        super()._prepare(image)
+        check_private(self.cluster, self.prepared)
+
     def _begin(self) -> RunObjects:
         plan, lock, cluster = self.plan, self.run_lock, self.cluster
+        settings = plan.policy.sandbox
         manifests = Manifests(lock.run, lock.path.name, self.images)
         self.pod = manifests.name(WORKLOAD)
-        self.platform = f"{cluster.describe()}, namespace {cluster.namespace}"
+        self.platform = cluster.describe()
+        cleanup.remove_dead_runs_in_passing(cluster)
         self._objects = objects = RunObjects(cluster, manifests, plan.notify)
         objects.watch()
-        self.weaker += [*WEAKER, *([] if objects.has_standing_policy else [NO_STANDING_POLICY])]
-        self._cleaner = cleanup.clean_if_killed(lock, cluster)
-        timeout = plan.policy.sandbox.limits.timeout
-        objects.make_gateway_and_canary(timeout, addons=bool(plan.policy.addons))
+        self.weaker += weaker_on(cluster, settings, has_standing_policy=objects.has_standing_policy)
+        self._has_objects = True
+        objects.make_gateway_and_canary(settings.limits.timeout, addons=bool(plan.policy.addons))
         return objects
 
     def _prove_isolation(
@@ -200,7 +185,7 @@ class PodResources(Workload):
         """A failure is only told, so that the run's own ending and its changes are not lost."""
         is_gone = False
         try:
-            if self._cleaner:
+            if self._has_objects:
                 cleanup.remove_objects(self.cluster, self.run_lock.path.name)
             is_gone = True
         except EgressError as error:

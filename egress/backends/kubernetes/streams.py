@@ -16,50 +16,48 @@ from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Ping
 from wsproto.utilities import ProtocolError
 
-from egress.sandbox.commands import STDERR, STDOUT
+from egress.threads import in_background
 
 PROTOCOL = "v5.channel.k8s.io"
-"""The first in which input can be ended while output goes on. Kubernetes 1.30 has it."""
+"""Kubernetes has it from 1.30."""
 PIECE = 65536
 LONGEST_STATUS = 65536
 KEPT_ERRORS = 4000
-_INPUT, _OUTPUT, _ERRORS, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
+PING_SECONDS = 20
+"""Load balancers drop a connection that has been quiet for a minute."""
+_INPUT, _OUTPUT, _ERRORS, _STATUS = range(4)
 """A message's first byte names its channel."""
 
 
 class Streams:
     """For one reader and any number of writers. Nothing is read before it is asked for."""
 
-    def __init__(self, connection: socket.socket, *, terminal: bool = False) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self._connection = connection
-        self._terminal = terminal
         self._frames = Connection(ConnectionType.CLIENT)
         self._using = threading.Lock()
         """A TLS connection takes one call at a time. Nobody waits for the network under it."""
         self._writing = threading.Lock()
         self._pong: Event | None = None
-        self._closed = self._in_a_line = False
+        self._closed = threading.Event()
         self._status = bytearray()
         self._errors = bytearray()
         self._pieces = self._read()
+        in_background(self._keep_pinging)
 
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        """Pieces of output with their stream, until the process ends or the connection drops."""
+    def output(self) -> Iterator[bytes]:
+        """Standard output in pieces, until the process ends or the connection drops."""
         while piece := next(self._pieces, None):
             yield piece
 
-    def output(self) -> Iterator[bytes]:
-        """Standard output alone. The end of standard error is kept for `last_error`."""
-        for stream, piece in self:
-            if stream == STDOUT:
-                yield piece
-            else:
-                self._errors = (self._errors + piece)[-KEPT_ERRORS:]
-
     @property
     def last_error(self) -> str:
-        return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        """The last line of standard error, or else the cluster's word on a process that failed."""
+        said = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        with suppress(ValueError, LookupError, TypeError):
+            return said or str(json.loads(self._status)["message"])
+        return said
 
     def lines(self) -> Iterator[bytes]:
         """`output`, in whole lines."""
@@ -71,58 +69,29 @@ class Streams:
                 pending.clear()
             pending += rest
 
-    @property
-    def status(self) -> int | None:
-        """An exec's exit status, once all is read. None if it was cut off or never ran."""
-        with suppress(ValueError, LookupError, TypeError):
-            told = json.loads(self._status)
-            if told["status"] == "Success":
-                return 0
-            causes = told["details"]["causes"]
-            return int({cause.get("reason"): cause["message"] for cause in causes}["ExitCode"])
-        return None
-
-    @property
-    def failure(self) -> str:
-        """What the cluster said of a process that failed or could not be started."""
-        with suppress(ValueError, LookupError, TypeError):
-            return str(json.loads(self._status)["message"])
-        return ""
-
     def write(self, data: bytes) -> None:
         """Waits while the other end takes nothing. Raises OSError once the connection is gone."""
         with self._writing:
             for start in range(0, len(data), PIECE):
-                self._send(_INPUT, data[start : start + PIECE])
-            self._in_a_line = not data.endswith((b"\n", b"\r")) if data else self._in_a_line
-
-    def end_input(self) -> None:
-        """A terminal gets Ctrl-D. After part of a line, the first only hands that part over."""
-        with self._writing, suppress(OSError):
-            if self._terminal:
-                self._send(_INPUT, b"\x04" * (1 + self._in_a_line))
-            else:
-                self._send(_CLOSE, bytes([_INPUT]))
-
-    def resize(self, columns: int, rows: int) -> None:
-        with self._writing, suppress(OSError):
-            self._send(_RESIZE, json.dumps({"Width": columns, "Height": rows}).encode())
+                self._send(BytesMessage(bytes([_INPUT]) + data[start : start + PIECE]))
 
     def close(self) -> None:
         with self._using:
-            self._closed = True
+            self._closed.set()
             with suppress(OSError):
                 self._connection.shutdown(socket.SHUT_RDWR)
             self._connection.close()
 
-    def _read(self) -> Iterator[tuple[int, bytes]]:
+    def _read(self) -> Iterator[bytes]:
         channel = None
         for message in self._messages():
             data = bytes(message.data)
             if channel is None and data:
                 channel, data = data[0], data[1:]
-            if data and channel in (_OUTPUT, _ERRORS):
-                yield (STDOUT if channel == _OUTPUT else STDERR), data
+            if data and channel == _OUTPUT:
+                yield data
+            elif channel == _ERRORS:
+                self._errors = (self._errors + data)[-KEPT_ERRORS:]
             elif channel == _STATUS:
                 self._status += data[: LONGEST_STATUS - len(self._status)]
             if message.message_finished:
@@ -141,9 +110,15 @@ class Streams:
                     elif isinstance(event, CloseConnection):
                         return
 
-    def _send(self, channel: int, data: bytes) -> None:
+    def _keep_pinging(self) -> None:
+        with suppress(OSError):
+            while not self._closed.wait(PING_SECONDS):
+                with self._writing:
+                    self._send(Ping())
+
+    def _send(self, event: Event) -> None:
         pong, self._pong = self._pong, None
-        events = filter(None, [pong, BytesMessage(bytes([channel]) + data)])
+        events = filter(None, [pong, event])
         try:
             left = memoryview(b"".join(map(self._frames.send, events)))
         except ProtocolError:
@@ -159,7 +134,7 @@ class Streams:
         while True:
             waiting = select.poll()
             with self._using:
-                if self._closed:
+                if self._closed.is_set():
                     raise BrokenPipeError
                 try:
                     return call()

@@ -7,7 +7,8 @@ has become of its own first process. None of them has a word or a variable of th
 from collections.abc import Sequence
 
 from egress.backends.kubernetes import manifests
-from egress.backends.kubernetes.manifests import WORKLOAD, Contents, Object, PodImages
+from egress.backends.kubernetes.images import PodImages
+from egress.backends.kubernetes.manifests import WORKLOAD, Contents, Object
 from egress.errors import EgressError
 from egress.in_container.pod import layout
 from egress.in_container.usage import tree_size
