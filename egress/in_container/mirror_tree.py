@@ -171,7 +171,7 @@ class Tree:
                     continue
                 if entry.kind != wire.SPECIAL and is_too_deep:
                     entry = Entry(wire.TOO_DEEP)
-                elif len(prefix) + len(name) > wire.MAX_PATH_BYTES:
+                elif len(name) > min(wire.MAX_NAME_BYTES, wire.MAX_PATH_BYTES - len(prefix)):
                     entry = Entry(wire.TOO_LONG)
                 listed[prefix + name] = entry
         return listed

@@ -23,6 +23,8 @@ TOO_LARGE = "the changes are larger than the disk limit"
 UNREADABLE = "it cannot be read"
 WHOLE = "."
 """Stands among the skipped paths for changes that were lost before anyone saw them."""
+NOT_PULLED = "; it did not leave the sandbox"
+"""Ends the reason for skipping a path that a mirrored copy does not hold either."""
 BESIDE = ".host"
 """Ends the name of the user's version of a file, where it is put beside the workload's."""
 IN_GIT = "Egress never writes in .git"
@@ -88,6 +90,10 @@ class Changes(Struct, frozen=True, kw_only=True):
 
     def work_left_behind(self) -> list[tuple[str, str]]:
         return [(path, why) for path, why in self.skipped if why != SPECIAL]
+
+    def kept_in_copy(self) -> set[str]:
+        left = self.work_left_behind()
+        return {path for path, why in left if path != WHOLE and not why.endswith(NOT_PULLED)}
 
     def work_not_applied(self) -> list[str]:
         """The edits that `apply` leaves out. Git's settings and environments are no edits."""

@@ -19,6 +19,7 @@ from egress.in_container.mirror_wire import MAX_DEPTH
 from egress.workspace import commits, hazards
 from egress.workspace.changes import (
     HOST_ONLY,
+    NOT_PULLED,
     SPECIAL,
     TOO_DEEP,
     TOO_LARGE,
@@ -202,11 +203,8 @@ class Collector:
         if not self._store.mirror.exists():
             return
         notes = read_notes(self._store)
-        folders = {path for path, info in self._found.items() if stat.S_ISDIR(info.st_mode)}
         for path, why in notes.skipped.items():
-            # Whatever lies on the way to a skipped path is later taken for a folder.
-            top = [path, *(up for up in ancestors(path) if up not in folders)][-1]
-            self._skipped[top] = why
+            self._skipped[path] = why + NOT_PULLED * (why != SPECIAL)
         if notes.lost:
             self._skipped[WHOLE] = f"the workload's later changes were lost: {notes.lost}"
 
@@ -357,7 +355,7 @@ def _store_contents(store: Store, changes: Changes) -> None:
 
     What could not come back stays in the copy.
     """
-    kept = {path for path, _ in changes.work_left_behind()} - {WHOLE}
+    kept = changes.kept_in_copy()
     store.contents.mkdir(exist_ok=True)
     for change in changes.changes:
         if change.after and change.after.kind == "file":

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from egress.errors import EgressError
 from egress.in_container.mirror_tree import Tree, tick
-from egress.in_container.mirror_wire import Damaged, Wire
+from egress.in_container.mirror_wire import TOO_LONG, TOO_MANY, UNREADABLE, Damaged, Entry, Wire
 from egress.workspace.changes import Store
 from egress.workspace.mirror_far import Far, Listing
 from egress.workspace.mirror_notes import Notes, read_notes, write_notes
-from egress.workspace.mirror_pull import Pull
+from egress.workspace.mirror_pull import Pull, why_not_carried
 from egress.workspace.mirror_push import Push
 from egress.workspace.mirror_state import Sides, State, read_state, write_state
 from egress.workspace.tree import locked, remove
@@ -52,7 +52,10 @@ class Mirror:
                 if state.arriving and notes.is_owed:
                     raise _not_pulled("its changes have come back only in part")
                 state.identity, state.arriving = listing.identity, set()
-                push = Push(Sides(state, copy, far, listing), map(os.fsencode, notes.skipped))
+                sides = Sides(state, copy, far, listing)
+                if not state.is_filled:
+                    _refuse_a_part(sides.here)
+                push = Push(sides, map(os.fsencode, notes.skipped))
                 push.run()
             state.is_filled |= not push.failed
             write_state(store, state)
@@ -68,7 +71,7 @@ class Mirror:
                 write_notes(store, Notes(True, notes.lost, notes.skipped))
 
     def pull(self, *, final: bool = False) -> None:
-        """While the workload is paused, or `final` once it is dead. Only that settles the debt."""
+        """While the workload is paused, or `final` once it is dead. Only then is none owed."""
         store = self.store
         if not store.mirror.exists():
             return
@@ -153,6 +156,15 @@ class Mirror:
         finally:
             os.close(stage)
             remove(path)
+
+
+def _refuse_a_part(copy: dict[bytes, Entry]) -> None:
+    for path, entry in copy.items():
+        if entry.kind in (TOO_LONG, TOO_MANY, UNREADABLE):
+            raise _Refused(
+                f"Cannot send {os.fsdecode(path)!r} to the sandbox: {why_not_carried(entry)}. "
+                "Leave it out with sandbox.files.hide, or what git ignores with `ignored: skip`."
+            )
 
 
 def _lost(notes: Notes) -> str:

@@ -16,11 +16,15 @@ SAME_NAME = "this machine's file system takes its name for that of another file"
 _NOT_CARRIED = {
     wire.SPECIAL: SPECIAL,
     wire.TOO_DEEP: TOO_DEEP,
-    wire.TOO_LONG: f"its path is over {wire.MAX_PATH_BYTES:,} bytes long",
+    wire.TOO_LONG: "its name or its path is too long",
     wire.TOO_MANY: "the workspace holds too many files",
 }
 _OF_THE_NAME = (errno.EILSEQ, errno.EINVAL, errno.ENAMETOOLONG, errno.ENOTEMPTY)
 """What a file system says of one path. Any other error stops the pull, which can be repeated."""
+
+
+def why_not_carried(entry: Entry) -> str:
+    return _NOT_CARRIED.get(entry.kind) or f"{UNREADABLE} ({plain(entry.target)})"
 
 
 class Pull:
@@ -30,7 +34,7 @@ class Pull:
         self._sides, self._known, self._stage = sides, sides.state.paths, stage
         self._limit = limit
         self.skipped = {
-            path: _NOT_CARRIED.get(entry.kind) or f"{UNREADABLE} ({plain(entry.target)})"
+            path: why_not_carried(entry)
             for path, entry in sides.there.items()
             if entry.kind not in CARRIED
         }
@@ -39,6 +43,7 @@ class Pull:
         self._retouched: set[bytes] = set()
         """Where only the mode or the time has changed."""
         self._staged: dict[bytes, bytes] = {}
+        self._interrupted = set(sides.state.arriving)
 
     def paths(self) -> set[bytes]:
         return self._gone | self._new | self._retouched
@@ -79,7 +84,8 @@ class Pull:
                 if why := self._put(path) if path in self._new else self._retouch(path):
                     self.skipped[path] = why
                 else:
-                    sides.note_alike(path, sides.copy.entry(path), was_pulled=path in self._new)
+                    was_pulled = path in self._new or path in self._interrupted
+                    sides.note_alike(path, sides.copy.entry(path), was_pulled=was_pulled)
             except OSError as error:
                 if error.errno not in _OF_THE_NAME:
                     raise

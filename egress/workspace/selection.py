@@ -8,7 +8,7 @@ from os.path import lexists
 from msgspec.structs import replace
 
 from egress.errors import EgressError
-from egress.workspace.changes import ENVIRONMENT, Change, Changes
+from egress.workspace.changes import ENVIRONMENT, WHOLE, Change, Changes
 from egress.workspace.ignored import ENVIRONMENT_MARKS
 from egress.workspace.patterns import Patterns, from_top
 from egress.workspace.tree import ancestors
@@ -75,7 +75,9 @@ def select(
     return replace(
         changes,
         changes=tuple(chosen[path] for path in sorted(chosen)),
-        skipped=tuple(entry for entry in changes.skipped if is_chosen(entry[0])),
+        skipped=tuple(
+            entry for entry in changes.skipped if entry[0] == WHOLE or is_chosen(entry[0])
+        ),
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.fuzz import targets
 from tests.fuzz.mutations import mutated
 
-ROUNDS = {"policies": 600, "logs": 300}
+ROUNDS = {"mirror": 600, "policies": 600, "logs": 300}
 
 
 @pytest.mark.parametrize("name", targets.NAMES)
