@@ -89,7 +89,7 @@ class Client(Side):
 class Rig:
     gone = ClientGone
 
-    def __init__(self, policy, folder, monkeypatch, **launch):
+    def __init__(self, policy, folder, monkeypatch, network=(), **launch):
         self.prepared = prepare(policy_from(policy, folder), run_dir=folder / "run")
         self.dials, self.notices, self.lookups, self.dead = [], [], [], set()
         self.addresses = {}
@@ -100,7 +100,11 @@ class Rig:
                 listen_host="10.99.0.2",
                 listen_port=3128,
                 start=structs.replace(self.prepared.start, mode="proxy"),
-                network=Network(subnet="10.99.0.0/28", spare_addresses=("10.99.0.5", "10.99.0.6")),
+                network=Network(
+                    subnet="10.99.0.0/28",
+                    spare_addresses=("10.99.0.5", "10.99.0.6"),
+                    **dict(network),
+                ),
                 **launch,
             ),
             self.notices.append,

@@ -1,5 +1,7 @@
 """No socket is opened here: names resolve from a table, and dials go to a list."""
 
+import asyncio
+
 import pytest
 import yaml
 
@@ -138,3 +140,30 @@ def test_each_tcp_host_gets_an_address_of_its_own(rig):
     gateway = rig({"allow": rules}).gateway
     addresses = [gateway.dns(name, "A") for name in (b"b.test", b"x.test", b"A.test", b"b.test")]
     assert [gateway.name_at(a) for a in addresses] == [b"b.test", None, b"a.test", b"b.test"]
+
+
+@pytest.mark.parametrize("failure", [None, "the disk is full"])
+def test_no_name_is_looked_up_while_earlier_records_wait_for_the_host(rig, failure):
+    gateway = rig({"allow": ["api.test"]})
+
+    async def story():
+        confirmation = asyncio.get_running_loop().create_future()
+        gateway.gateway.run.confirmation = lambda: None if confirmation.done() else confirmation
+        task = asyncio.create_task(gateway.gateway.serve(gateway.client("api.test")))
+        assert not (await asyncio.wait([task], timeout=0.1))[0]
+        assert gateway.lookups == []
+        confirmation.set_result(failure)
+        await task
+
+    gateway.run(story())
+    assert gateway.lookups == ([] if failure else ["api.test"])
+
+
+def test_a_public_address_of_the_sandboxs_own_cluster_is_not_dialled(rig):
+    gateway = rig({"allow": ["api.test"]}, network={"never_dialled": (f"{PUBLIC[0]}/32",)})
+    assert (gateway.send("api.test").refusal, gateway.dials) == ("private-address", [])
+
+
+def test_without_spare_addresses_a_port_stands_for_its_tcp_host(rig):
+    gateway = rig({}, network={"tcp_hosts": {5432: "db.test"}}).gateway
+    assert [gateway.name_at("10.99.0.2", port) for port in (5432, 443)] == [b"db.test", None]

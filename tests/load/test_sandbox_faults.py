@@ -1,18 +1,18 @@
 """Whatever dies, and whenever, the workload gains no route and the user is told."""
 
 import random
+import resource
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from egress.backends.docker.images.catalog import PYTHON
 from tests.backends.docker.support import remains
 from tests.backends.docker.test_faults import Line
 from tests.load.accounts import assert_accounted
 from tests.load.sandboxes import DIRECT_PORT, containers, restless
-from tests.support.cli import egress, execute, read_records
+from tests.support.cli import egress, read_records
 from tests.support.docker import LABEL, docker
 from tests.support.waiting import wait_for
 
@@ -97,9 +97,7 @@ def test_a_log_that_can_grow_no_more_ends_the_workload(tmp_path, ca, portal, ori
     with restless(tmp_path, ca, portal) as run:
         await_moment(run, origin, "working", 0)
         room = (run.folder / "audit.jsonl").stat().st_size + 20_000
-        limit = f"import resource as r; r.prlimit(1, r.RLIMIT_FSIZE, ({room}, {room}))"
-        # The gateway may be gone before this has returned.
-        execute(["docker", "exec", *containers("gateway"), PYTHON, "-c", limit])
+        resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (room, room))
         assert run.wait(PATIENCE) == 125
         assert "Cannot write the audit log" in run.said.read_text()
         assert not read_records(run.folder, "end")

@@ -50,7 +50,7 @@ class PassingGateway:
         start = SimpleNamespace(name=None)
         self.launch = SimpleNamespace(run="test", start=start, **defaults | unset | launch)
         self.ports = frozenset()
-        self.target = None
+        self.target = self.unconfirmed = None
         self.relayed = {}
         self.names = {}
         self.requests, self.relays, self.questions, self.turned = [], [], [], []
@@ -61,7 +61,7 @@ class PassingGateway:
         return True
 
     def confirmation(self):
-        return None
+        return self.unconfirmed
 
     def name_at(self, address, port):
         return self.names.get(address)

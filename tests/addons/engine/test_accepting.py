@@ -1,5 +1,6 @@
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
@@ -82,6 +83,18 @@ def test_dns_is_answered_over_udp_and_tcp_and_a_reused_id_gets_its_own_answer(ne
     for _ in range(2):
         assert client.exactly(int.from_bytes(client.exactly(2))).endswith(socket.inet_aton(MAIN))
     assert networked.gateway.questions[:2] == [(b"MiXed_case.test", "A"), (b"text.test", "TXT")]
+
+
+def test_a_dns_answer_waits_for_its_record_but_not_for_a_suspended_host(networked, monkeypatch):
+    confirmation = networked.gateway.unconfirmed = networked.loop.create_future()
+    monkeypatch.setattr(listeners, "DNS_RECORD_SECONDS", 0.01)
+    assert ask(question(b"a.test")).endswith(socket.inet_aton(MAIN))
+    monkeypatch.setattr(listeners, "DNS_RECORD_SECONDS", 600)
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(ask, question(b"b.test"))
+        assert not wait([answer], 0.3).done
+        networked.loop.call_soon_threadsafe(confirmation.set_result, None)
+        assert answer.result().endswith(socket.inet_aton(MAIN))
 
 
 @pytest.mark.parametrize(
