@@ -39,6 +39,8 @@ LONGEST_PRINTED = 2000
 KEPT_OF_ERRORS = 4000
 WITH_IPV6 = {f"net.ipv6.conf.{name}.disable_ipv6": "0" for name in ("default", "lo")}
 """For the tripwire's device and loopback. The real interface stays without."""
+PODMANS_INTERFACE = {"net.ipv6.conf.eth0.disable_ipv6": "1"}
+"""Podman leaves it a link-local address, from which its bridge's could be reached."""
 
 _SEES_REQUESTS = {
     "ReadonlyRootfs": True,
@@ -217,7 +219,7 @@ class TripwireContainer(Attached):
     ) -> None:
         self._create = partial(self._make, own, network, spares, sockets, local_names)
         self._flushing = threading.Lock()
-        self._create(WITH_IPV6)
+        self._create(WITH_IPV6 | (PODMANS_INTERFACE if own.engine.is_podman else {}))
 
     def _make(
         self,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 import msgspec
@@ -48,6 +49,9 @@ from egress.sandbox.resources import Decide, Resources, RunPlan
 from egress.sandbox.run_lock import start_detached
 
 DEATH_NOTICED_SECONDS = 2
+AFTER_SILENCE = (
+    "The sandbox there ends by itself. Once the engine can be reached, run `egress clean`."
+)
 
 
 def defaults_for(image: ImageContent) -> dict[str, str]:
@@ -72,6 +76,8 @@ class DockerResources(Resources):
         self._addons: AddonsContainer | None = None
         self._closers: list[Callable[[], object]] = []
         self._vital: list[Attached] = []
+        self._lost: str | None = None
+        """Why the engine was given up, if its connection went silent."""
 
     def watch_limits(self, over: threading.Event, decide: Decide) -> None:
         """Here, and in the watchdog, which takes over whenever this process is suspended."""
@@ -112,8 +118,10 @@ class DockerResources(Resources):
                 close()
             cleanup.remove_and_restore(self.engine, self.run_lock)
             self._free_unused_folder()
-        except BaseException:
+        except BaseException as error:
             self.run_lock.abandon()
+            if self._lost and isinstance(error, EgressError):
+                raise EgressError(f"{self._lost}. {AFTER_SILENCE}") from error
             raise
         else:
             self.run_lock.end()
@@ -244,7 +252,7 @@ class DockerResources(Resources):
             addons_socket=ADDONS_SOCKET if self.prepared.scripts else None,
         )
         self.gateway_client = GatewayClient(
-            gateway.lines(), gateway.streams.write, self.prepared, on_halt, plan.asker
+            gateway.lines(), gateway.write, self.prepared, partial(self._halt, on_halt), plan.asker
         )
         with self.prepared.folder.starting():
             try:
@@ -254,6 +262,12 @@ class DockerResources(Resources):
         self._host_ports.result()
         if self._addons:
             self._addons.load(self.prepared.scripts, plan.notify)
+
+    def _halt(self, on_halt: Callable[[Halted], None], halted: Halted) -> None:
+        if self.gateway_client and self.gateway_client.lost:
+            self._lost = halted.message
+            self.engine.cut()  # First, or ending the workload would wait for the engine.
+        on_halt(halted)
 
     def _client_env(self) -> dict[str, str]:
         from egress.launch.clients import client_env
