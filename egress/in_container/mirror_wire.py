@@ -94,7 +94,8 @@ def unpack(data: bytes) -> tuple[bytes, Entry]:
         raise Damaged("a path is too long")
     if kind > ABSENT or mode > 0o777 or size < 0 or (size and kind != FILE):
         raise Damaged("an entry is not a file, a folder or a link")
-    if len(target) > MAX_PATH_BYTES or b"\0" in target or (kind == LINK and not target):
+    longest = MAX_PATH_BYTES if kind in (LINK, UNREADABLE) else 0
+    if len(target) > longest or b"\0" in target or (kind == LINK and not target):
         raise Damaged("a link has no valid target")
     return path, Entry(kind, mode, size, mtime, inode, ctime, target)
 

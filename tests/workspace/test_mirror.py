@@ -143,7 +143,7 @@ def test_a_pull_keeps_the_edits_of_a_sync_whose_push_never_came(box):
     box.workload("echo workload > other")
     pair.pull()
     pair.push()
-    assert box.workload("ls; cat *").split() == "added edited other new user workload".split()
+    assert box.workload("echo * $(cat *)").strip() == "added edited other new user workload"
 
 
 def test_a_lost_volume_is_filled_again_and_one_that_the_workload_emptied_is_not(pair):
@@ -306,7 +306,9 @@ def fold_names(monkeypatch):
             return name
         if not os.fsdecode(name).isprintable():
             raise OSError(errno.EILSEQ, "Illegal byte sequence")
-        return next((n for n in os.listdir(folder) if key(n) == key(name)), name)  # noqa: PTH208
+        # Not by the descriptor itself, which would rewind a listing that is under way.
+        there = (os.fsencode(each.name) for each in Path(f"/proc/self/fd/{folder}").iterdir())
+        return next((each for each in there if key(each) == key(name)), name)
 
     def folding(call, at, keyword):
         def folded(*words, **options):
@@ -348,6 +350,7 @@ LIES = {
     "a file in a link": [(b"l", Entry(LINK, target=hostile.OUT)), (b"l/f", A_FILE)],
     "a file in the copy's link": [(b"up/f", A_FILE)],
     "a path twice": [(b"l", Entry(LINK, target=hostile.OUT)), (b"l", A_FOLDER), (b"l/f", A_FILE)],
+    "a file with a target": [(b"f", Entry(FILE, 0o644, 4, target=b"kept in memory"))],
     "set-uid": [(b"f", Entry(FILE, 0o4755, 4))],
     "more than the length": [(b"f", Entry(FILE, 0o644, 3))],
     "less than the length": [(b"f", Entry(FILE, 0o644, 5))],
