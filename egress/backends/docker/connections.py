@@ -54,6 +54,16 @@ class Dialer:
             return tls.TlsDuplex(self._context, connection, self.endpoint.host)
         return connection
 
+    def cut(self) -> None:
+        """Ends every connection to an engine that has fallen silent, and for a while makes none."""
+        # Or each step of the cleaning up would wait as long again.
+        self._given_up_until = time.monotonic() + SILENCE_SECONDS
+        with self._watching:
+            for connection in self._watched:
+                # Not an SSLSocket's own, after which another thread could write in clear.
+                with suppress(OSError):
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
     def _secured(self, connection: socket.socket) -> socket.socket:
         if not self.endpoint.tls:
             return connection
@@ -61,12 +71,11 @@ class Dialer:
             return self._context.wrap_socket(connection, server_hostname=self.endpoint.host)
 
     def _watch(self, connection: socket.socket) -> socket.socket:
-        if self.endpoint.scheme == "tcp":
-            with self._watching:
-                self._watched.add(connection)
-                if not self._is_pinging:
-                    self._is_pinging = True
-                    threading.Thread(target=self._keep_pinging, daemon=True).start()
+        with self._watching:
+            self._watched.add(connection)
+            if self.endpoint.scheme == "tcp" and not self._is_pinging:
+                self._is_pinging = True
+                threading.Thread(target=self._keep_pinging, daemon=True).start()
         return connection
 
     def _keep_pinging(self) -> None:
@@ -77,13 +86,7 @@ class Dialer:
                 if not self._is_pinging:
                     return
             if self._is_silent():
-                # Or each step of the cleaning up would wait as long again.
-                self._given_up_until = time.monotonic() + SILENCE_SECONDS
-                with self._watching:
-                    for connection in self._watched:
-                        # Not an SSLSocket's own, after which another thread could write in clear.
-                        with suppress(OSError):
-                            socket.socket.shutdown(connection, socket.SHUT_RDWR)
+                self.cut()
 
     def _is_silent(self) -> bool:
         """A refusal is no silence: the connections that are open then find out for themselves."""

@@ -183,6 +183,10 @@ class DockerEngine:
     def close(self) -> None:
         self.api.close()
 
+    def cut(self) -> None:
+        """For one that has fallen silent: whatever waits for it fails at once."""
+        self._dialer.cut()
+
     def image(self, name: str) -> dict[str, Any] | None:
         with explained(f"look for the image {name}"), suppress(NotFound):
             return dict(self.api.inspect_image(name))
