@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
+from egress.backends.kubernetes.settings import refuse_settings
 from egress.calls.forge_api import ways_round, wide_pull_requests
 from egress.calls.mcp.rules import idle_entries
 from egress.errors import EgressError
@@ -99,6 +100,7 @@ def check_policy(policy: Policy, ceilings: tuple[Ceiling, ...] = ()) -> Checked:
         read_script(path)
     warnings += _unprotected(policy, missing)
     warnings += _refused_mounts(replace(policy, ceilings=ceilings))
+    warnings += _refused_by_backend(replace(policy, ceilings=ceilings))
     summary = summarise(policy)
     if ceilings:
         summary["ceilings"] = list(map(_ceiling, ceilings))
@@ -275,6 +277,14 @@ def _refused_mounts(policy: Policy) -> Iterator[Risk]:
         check_mounts(replace(policy, sandbox=sandbox), Path(ENGINE_PATHS[0]), None)
     except EgressError as error:
         yield Risk("mount-refused", None, f"`egress run` will stop: {error}")
+
+
+def _refused_by_backend(policy: Policy) -> Iterator[Risk]:
+    try:
+        if policy.sandbox.backend == "kubernetes":
+            refuse_settings(policy)
+    except EgressError as error:
+        yield Risk("backend-refuses", None, f"`egress run` will stop: {error}")
 
 
 def policy_risks(policy: Policy) -> list[Risk]:

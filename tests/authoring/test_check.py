@@ -39,6 +39,8 @@ def codes(tmp_path):
         ("allow: tls://a.test", "unread"),
         ("allow: localhost:3000", "localhost"),
         ("sandbox: {mounts: '/proc:/host'}", "mount-refused"),
+        ("sandbox: {backend: kubernetes, user: root}", "backend-refuses"),
+        ("sandbox: {backend: kubernetes, setup: [make]}", "backend-refuses"),
         ("allow: a.test:80", "https-on-80"),
         ("allow: b.a.test\ndeny: '*.a.test'", "never-applies"),
         ("credentials: {A: {hosts: a.test}}", "credential-host-not-allowed"),
@@ -65,6 +67,8 @@ def test_a_risky_rule_draws_its_warning(codes, text, code):
     [
         "allow: ['*.example.com', '*.acme.github.io', '*.corp.example', '*.internal']",
         "allow: {host: api.github.com, methods: [GET, HEAD]}",
+        "sandbox: {backend: docker, user: root}",
+        "sandbox: {backend: kubernetes, user: '1000'}",
         "allow: .a.test\ndeny: [a.test, '*.a.test:8443']",
         "credentials: {A: {hosts: b.a.test}}\nallow: '*.a.test:8443'",
         "git: {repo: 'https://git.test/a/b', credential: A}\ninclude: github",

@@ -1,12 +1,15 @@
 """What this back end cannot do. Asking for it is an error, before anything is made."""
 
 import re
+from typing import TYPE_CHECKING
 
 from egress.errors import EgressError
 from egress.policy.hosts import is_address, is_wildcard
 from egress.policy.model import Limits, Policy
 from egress.policy.rules import host_port_rule
-from egress.sandbox.resources import RunPlan
+
+if TYPE_CHECKING:
+    from egress.sandbox.resources import RunPlan
 
 PROXY_PORT = 3128
 _SHARED_PORTS = (53, 80, 443, PROXY_PORT)
@@ -14,29 +17,39 @@ _SHARED_PORTS = (53, 80, 443, PROXY_PORT)
 _ROOT = re.compile(r"(root|0+)(:.*)?")
 
 
-def refuse_what_cannot_be_honoured(plan: RunPlan) -> None:
-    settings = plan.policy.sandbox
-    limits_processes = settings.limits.pids != Limits().pids or any(
-        "sandbox.limits.pids" in policy.written.lines
-        for policy in (plan.policy, *(ceiling.policy for ceiling in plan.policy.ceilings))
-    )
-    for asked, what, instead in (
-        (settings.mounts, "mount a folder of this machine", "Use --workspace, which is copied"),
+def refuse_what_cannot_be_honoured(plan: "RunPlan") -> None:
+    refuse_settings(plan.policy)
+    _refuse(
         (plan.named, "keep a sandbox under a name", "Leave out --name"),
+        (plan.uplink, "join a Docker network", "Leave out --uplink"),
+    )
+
+
+def refuse_settings(policy: Policy) -> None:
+    settings = policy.sandbox
+    limits_processes = settings.limits.pids != Limits().pids or any(
+        "sandbox.limits.pids" in each.written.lines
+        for each in (policy, *(ceiling.policy for ceiling in policy.ceilings))
+    )
+    _refuse(
+        (settings.mounts, "mount a folder of this machine", "Use --workspace, which is copied"),
         (settings.setup, "run `sandbox.setup`", "Build an image with those steps for --image"),
         (_ROOT.fullmatch(settings.user or ""), "run a workload as root", "Give --user another id"),
-        (plan.uplink, "join a Docker network", "Leave out --uplink"),
         (
             limits_processes,
             "limit a sandbox's processes",
             "Leave out the limit `pids`, and set the kubelet's podPidsLimit",
         ),
-    ):
+    )
+    tcp_hosts(policy)
+
+
+def _refuse(*cases: tuple[object, str, str]) -> None:
+    for asked, what, instead in cases:
         if asked:
             raise EgressError(
                 f"the Kubernetes back end cannot {what}. {instead}, or use --backend docker."
             )
-    tcp_hosts(plan.policy)
 
 
 def tcp_hosts(policy: Policy) -> dict[int, str]:
