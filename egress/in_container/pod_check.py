@@ -1,6 +1,8 @@
 """Tries connections from inside a pod, answers those of other pods, and ends with the host.
 
-usage: python -m egress.in_container.pod_check
+usage: python -m egress.in_container.pod_check [SECONDS]
+
+With SECONDS, it gives up if the host has said nothing by then.
 
 It prints nothing until it is asked, so that the host misses nothing. Each line of input is a JSON
 list, the name of a method of `Checker` and its arguments, and gets one line in answer. An empty
@@ -22,8 +24,6 @@ from pathlib import Path
 
 PORT = 61007
 """TCP and UDP. It is above the ports that Linux gives to outgoing connections."""
-FIRST_SECONDS = 120
-"""For the host to attach."""
 SILENT_SECONDS = 45
 MOST_HEARD = 1000
 RESEND_SECONDS = 0.25
@@ -142,24 +142,24 @@ class Checker:
                     listener.sendto(b".", sender)
 
 
-def _lines() -> Iterator[bytes]:
+def _lines(seconds: float | None) -> Iterator[bytes]:
     """Until the input closes or falls silent."""
-    pending, seconds = b"", FIRST_SECONDS
+    pending = b""
     while select.select([0], [], [], seconds)[0] and (piece := os.read(0, 65536)):
         *whole, pending = (pending + piece).split(b"\n")
         seconds = SILENT_SECONDS
         yield from filter(None, whole)
 
 
-def main() -> int:
+def main(seconds: str = "") -> int:
     # A container's first process gets only the signals that it handles.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
     checker = Checker()
-    for line in _lines():
+    for line in _lines(float(seconds) if seconds else None):
         name, *arguments = json.loads(line)
         print(json.dumps(getattr(checker, name)(*arguments)), flush=True)
     return 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

@@ -21,7 +21,13 @@ import msgspec
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder, writing_state
-from egress.backends.kubernetes.manifests import GRACE_SECONDS, longest_life, selector
+from egress.backends.kubernetes.manifests import (
+    GATEWAY,
+    GRACE_SECONDS,
+    longest_life,
+    object_name,
+    selector,
+)
 from egress.errors import EgressError
 from egress.sandbox.run_folders import WORKSPACE_NOTE, collect_changes
 from egress.sandbox.run_lock import (
@@ -75,7 +81,7 @@ def remove_objects(cluster: "Cluster", lease: str) -> None:
         return [each["name"] for each in found]
 
     began = time.monotonic()
-    delete_all("jobs")
+    cluster.delete("jobs", object_name(lease, GATEWAY))
     while left := delete_all("pods"):
         if (waited := time.monotonic() - began) > GONE_SECONDS:
             raise EgressError(

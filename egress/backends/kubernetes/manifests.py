@@ -38,6 +38,8 @@ WORKLOAD_GRACE_SECONDS = 20
 """When someone else deletes its pod, for fetching the workspace. The run is halted at once."""
 LINGER_SECONDS = 30
 """From the end of the gateway's pod to the deletion of the rest, for fetching the workspace."""
+ATTACH_SECONDS = 120
+"""For the host to reach the gateway's pod. The other pods end with that, so they wait for longer."""
 SPARE_SECONDS = 1800
 """Beyond the run's own time limit, for pulling images and copying the workspace."""
 
@@ -120,6 +122,10 @@ def longest_life(timeout: float) -> float:
     return timeout + SPARE_SECONDS + LINGER_SECONDS + WORKLOAD_GRACE_SECONDS
 
 
+def object_name(lease: str, role: str) -> str:
+    return f"egress-{lease}-{role}"
+
+
 def selector(lease: str) -> str:
     """For all the objects of one run."""
     return f"{LABEL}={lease}"
@@ -133,7 +139,7 @@ class Manifests:
     images: PodImages
 
     def name(self, role: str) -> str:
-        return f"egress-{self.lease}-{role}"
+        return object_name(self.lease, role)
 
     def labels(self, role: str) -> dict[str, str]:
         return self._chosen(role)["matchLabels"] | {RUN_LABEL: self.run}
@@ -153,9 +159,10 @@ class Manifests:
         """Its containers only wait. The gateway is an exec, whose output no pod's log keeps."""
         mounts = {"tmp": "/tmp", "sockets": SOCKETS}
         shared = {"addons": ADDONS_FOLDER} if addons else {}
-        containers = [self._waiting(GATEWAY, GATEWAY_RESOURCES, mounts | shared)]
+        containers = [self._waiting(GATEWAY, GATEWAY_RESOURCES, mounts | shared, ATTACH_SECONDS)]
         if addons:
-            scripts = self._waiting(ADDONS, GATEWAY_RESOURCES, {"scratch": "/tmp"} | shared)
+            scratch = {"scratch": "/tmp"} | shared
+            scripts = self._waiting(ADDONS, GATEWAY_RESOURCES, scratch, ATTACH_SECONDS)
             # This process too, as a script could take it over.
             containers += [scripts | {"command": python("no_network", *scripts["command"])}]
         names = dict.fromkeys(m["name"] for each in containers for m in each["volumeMounts"])
@@ -204,8 +211,9 @@ class Manifests:
         name: str,
         resources: Mapping[str, Any] = CHECK_RESOURCES,
         mounts: Mapping[str, str] | None = None,
+        seconds: int | None = None,
     ) -> Object:
-        image, command = self.images.gateway, python("pod_check")
+        image, command = self.images.gateway, python("pod_check", *filter(None, [seconds]))
         made = container(name, image, command, resources=resources, mounts=mounts)
         return made | {"env": [{"name": "HOME", "value": "/tmp"}]}
 

@@ -29,7 +29,7 @@ rules:
     verbs: [list]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, list, delete]
+    verbs: [create, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, list, watch, delete]
