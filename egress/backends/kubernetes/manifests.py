@@ -39,7 +39,7 @@ WORKLOAD_GRACE_SECONDS = 20
 LINGER_SECONDS = 30
 """From the end of the gateway's pod to the deletion of the rest, for fetching the workspace."""
 ATTACH_SECONDS = 120
-"""For the host to reach the gateway's pod. The other pods end with that, so they wait for longer."""
+"""For the host to reach the gateway's pod. The others end with that, so they need no limit."""
 SPARE_SECONDS = 1800
 """Beyond the run's own time limit, for pulling images and copying the workspace."""
 
