@@ -34,7 +34,8 @@ runtime_type = "io.containerd.runc.v2"
 END
 # With no bridge, all that a pod sends is routed, and so passes the enforcer's rules.
 mkdir -p /etc/cni/net.d
-cat > /etc/cni/net.d/rig.conflist <<END
+# The first file by name is used, and Podman brings one too.
+cat > /etc/cni/net.d/00-rig.conflist <<END
 {"cniVersion": "1.0.0", "name": "rig", "plugins": [{"type": "ptp",
  "ipam": {"type": "host-local", "subnet": "$PODS", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
