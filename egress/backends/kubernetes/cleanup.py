@@ -114,20 +114,18 @@ def remove_dead_runs_in_passing(cluster: "Cluster") -> None:
 
 
 def remove_if_dead(path: Path) -> bool:
-    """Its workspace is collected even if its cluster cannot be reached."""
+    """Its workspace is fetched and collected first."""
     with _if_dead(path) as is_dead:
         if is_dead:
-            try:
-                if (note := _read_note(path)) and time.time() < note.gone_by:
-                    _remove_noted(note, path.name)
-            finally:
-                _collect(path)
+            _collect(path)
+            if note := _current_note(path):
+                _remove_noted(note, path.name)
             shutil.rmtree(path, ignore_errors=True)
         return is_dead
 
 
 def collect_if_dead(path: Path) -> None:
-    """For `diff` and `apply`, which need no cluster."""
+    """For `diff` and `apply`, which need the cluster only while the work is there."""
     with _if_dead(path) as is_dead:
         if is_dead:
             _collect(path)
@@ -158,22 +156,43 @@ def _read_note(path: Path) -> Note | None:
     return None
 
 
+def _current_note(path: Path) -> Note | None:
+    """None if the run can have nothing on its cluster any more."""
+    return note if (note := _read_note(path)) and time.time() < note.gone_by else None
+
+
 def _collect(path: Path) -> None:
+    from egress.backends.kubernetes.rescue import POD_IS_GONE, has_work_in_pod, rescue
     from egress.workspace.mirror_notes import give_up
 
-    if (link := path / WORKSPACE_NOTE).exists():
-        folder = RunFolder(link.resolve())
-        give_up(Store(folder), "Egress was killed, and the pod ended with it")
-        collect_changes(folder)
+    if not (link := path / WORKSPACE_NOTE).exists():
+        return
+    if has_work_in_pod(path) and (note := _current_note(path)):
+        try:
+            with closing(_cluster_of(note)) as cluster:
+                rescue(cluster, path)
+        except EgressError as error:
+            raise EgressError(
+                f"{error} The workspace's changes may still be in their pod at {note.server}, "
+                "so try again soon."
+            ) from None
+    folder = RunFolder(link.resolve())
+    give_up(Store(folder), POD_IS_GONE)
+    collect_changes(folder)
+
+
+def _cluster_of(note: Note) -> "Cluster":
+    from egress.backends.kubernetes.cluster import Cluster
+
+    if (cluster := Cluster(note.namespace, note.context)).server != note.server:
+        cluster.close()
+        raise EgressError(f"KUBECONFIG now leads to {cluster.server}.")
+    return cluster
 
 
 def _remove_noted(note: Note, lease: str) -> None:
     try:
-        from egress.backends.kubernetes.cluster import Cluster
-
-        with closing(Cluster(note.namespace, note.context)) as cluster:
-            if cluster.server != note.server:
-                raise EgressError(f"KUBECONFIG now leads to {cluster.server}.")
+        with closing(_cluster_of(note)) as cluster:
             remove_objects(cluster, lease)
     except EgressError as error:
         raise EgressError(

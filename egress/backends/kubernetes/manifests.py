@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egress.backends.kubernetes.images import PodImages
+from egress.in_container.pod.layout import KEPT_SECONDS
 from egress.in_container.pod_check import PORT
 from egress.policy.model import Limits
 from egress.sandbox.run_lock import LABEL, ROLE_LABEL, RUN_LABEL
@@ -37,7 +38,7 @@ GRACE_SECONDS = 1
 WORKLOAD_GRACE_SECONDS = 20
 """When someone else deletes its pod, for fetching the workspace. The run is halted at once."""
 LINGER_SECONDS = 30
-"""From the end of the gateway's pod to the deletion of the rest, for fetching the workspace."""
+"""From the end of the gateway's pod to the deletion of the rest, unless they hold a workspace."""
 ATTACH_SECONDS = 120
 """For the host to reach the gateway's pod. The others end with that, so they need no limit."""
 SPARE_SECONDS = 1800
@@ -119,7 +120,7 @@ def workload_resources(limits: Limits) -> Object:
 
 def longest_life(timeout: float) -> float:
     """Of a run's objects, in seconds, if nobody is left to delete them."""
-    return timeout + SPARE_SECONDS + LINGER_SECONDS + WORKLOAD_GRACE_SECONDS
+    return timeout + SPARE_SECONDS + KEPT_SECONDS + WORKLOAD_GRACE_SECONDS
 
 
 def object_name(lease: str, role: str) -> str:
@@ -137,6 +138,7 @@ class Manifests:
     lease: str
     """The name of the run's lock."""
     images: PodImages
+    has_workspace: bool = False
 
     def name(self, role: str) -> str:
         return object_name(self.lease, role)
@@ -149,7 +151,7 @@ class Manifests:
         spec = {
             "backoffLimit": 0,
             "activeDeadlineSeconds": deadline,
-            "ttlSecondsAfterFinished": LINGER_SECONDS,
+            "ttlSecondsAfterFinished": KEPT_SECONDS if self.has_workspace else LINGER_SECONDS,
             "template": self.gateway_pod(addons=addons),
         }
         metadata = {"name": self.name(GATEWAY), "labels": self.labels(GATEWAY)}

@@ -20,6 +20,7 @@ from egress.backends.kubernetes.manifests import (
     Object,
 )
 from egress.backends.kubernetes.objects import RunObjects
+from egress.backends.kubernetes.rescue import has_work_in_pod
 from egress.backends.kubernetes.self_check import Place, SelfCheck
 from egress.backends.kubernetes.settings import PROXY_PORT, refuse_what_cannot_be_honoured
 from egress.backends.kubernetes.weaker import check_private, weaker_on
@@ -139,7 +140,7 @@ class PodResources(Workload):
     def _begin(self) -> RunObjects:
         plan, lock, cluster = self.plan, self.run_lock, self.cluster
         settings = plan.policy.sandbox
-        manifests = Manifests(lock.run, lock.path.name, self.images)
+        manifests = Manifests(lock.run, lock.path.name, self.images, bool(settings.workspace))
         self.pod = manifests.name(WORKLOAD)
         self.platform = cluster.describe()
         cleanup.remove_dead_runs_in_passing(cluster)
@@ -185,6 +186,8 @@ class PodResources(Workload):
         """A failure is only told, so that the run's own ending and its changes are not lost."""
         is_gone = False
         try:
+            if has_work_in_pod(self.run_lock.path):
+                return
             if self._has_objects:
                 cleanup.remove_objects(self.cluster, self.run_lock.path.name)
             is_gone = True

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from egress.backends.kubernetes.manifests import RBAC_FILE, STANDING_POLICY
 from egress.errors import EgressError
+from egress.in_container.pod.layout import KEPT_SECONDS
 from egress.policy.model import SandboxSettings
 
 if TYPE_CHECKING:
@@ -18,8 +19,8 @@ NO_TRIPWIRE = (
 )
 NO_PROCESS_LIMIT = "The number of processes is limited only if the node's kubelet limits it."
 WORK_DIES_WITH_THE_POD = (
-    "The workspace's changes are in the pod until they are fetched, so they are lost if Egress is "
-    "killed, or loses the cluster or the node, before that."
+    "The workspace's changes are in the pod until they are fetched, so they are lost if the pod "
+    f"is evicted at once or its node fails, or if Egress is away for {KEPT_SECONDS // 60} minutes."
 )
 NO_STANDING_POLICY = (
     f"The namespace lacks the NetworkPolicy {STANDING_POLICY} of {RBAC_FILE.name}, so if someone "

@@ -8,7 +8,14 @@ RUNTIME_IN_WORKLOAD = "/.egress"
 ORIGINALS = "survey/originals.json"
 SUPERVISORS_SOCKET = "supervisor.sock"
 """These two are in the runtime's folder."""
+LAST_WORDS = "closed/message"
+"""So is this, in a folder that nobody may enter. Kubernetes mounts a file there that any user may
+write, and copies it into the pod's status."""
 HOLDS_SOCKET = "hold.sock"
+NO_WORKLOAD = "--no-workload"
+"""For a relay that comes after the first, only to fetch the workspace."""
+KEPT_SECONDS = 900
+"""How long a pod waits for that: time to find another network, or to make room on a full disk."""
 
 
 def placed(path: str) -> str:

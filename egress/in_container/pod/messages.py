@@ -14,6 +14,8 @@ LARGEST = 2**24
 MOST_DESCRIPTORS = 5
 ALIVE, POD_IS_GOING, WORKLOAD_IS_GONE = b".", b"P", b"W"
 """The channel `watch` has these single bytes, and no frames."""
+HAS_WORK, HAS_NO_WORK = b"+", b"-"
+"""From the relay to `hold`."""
 _HEAD = struct.Struct(">BI")
 
 Message = dict[str, Any]

@@ -1,10 +1,10 @@
 """The host's way into the workload's pod, with many channels over this program's standard streams.
 
-usage: python -m egress.in_container.pod.relay VOLUME
+usage: python -m egress.in_container.pod.relay VOLUME [--no-workload]
 
-It exits when its input closes or falls silent. That ends the supervisor and `hold`, and either
-end kills the workload. It has the workload's user, so that it can read all of the workspace, but
-runs nothing of the workload's and has no socket that the workload could connect to.
+It exits when its input closes or falls silent. That ends the supervisor, and so the workload.
+It has the workload's user, so that it can read all of the workspace, but runs nothing of the
+workload's and has no socket that the workload could connect to.
 
 A channel's label says what it is for:
 
@@ -28,19 +28,27 @@ from egress.in_container import mirror
 from egress.in_container.channels import PIECE, Channels
 from egress.in_container.pod import layout, messages
 from egress.in_container.pod.jobs import GONE, Job, SupervisorLink
-from egress.in_container.pod.messages import ALIVE, POD_IS_GOING, WORKLOAD_IS_GONE, Message
+from egress.in_container.pod.messages import ALIVE, HAS_NO_WORK, HAS_WORK, WORKLOAD_IS_GONE, Message
 from egress.in_container.relay import allow_enough_files
 
 SILENCE_SECONDS = 30
-START_SECONDS = 120
+START_SECONDS = 60
+DYING_SECONDS = 0.3
+"""For the workload of the relay before this one, which may have ended only now."""
 
 
 class Relay:
-    def __init__(self, volume: Path) -> None:
+    def __init__(self, volume: Path, *, has_workload: bool) -> None:
         self._volume = volume
         self._jobs: dict[int, Job] = {}
         self._hold = messages.connect(str(volume / layout.HOLDS_SOCKET))
-        self._supervisor = SupervisorLink(_accept_once(volume / layout.RUNTIME))
+        if has_workload:
+            self._supervisor = SupervisorLink(_accept_once(volume / layout.RUNTIME))
+        else:
+            ours, theirs = socket.socketpair()
+            theirs.close()
+            self._supervisor = SupervisorLink(ours)
+            time.sleep(DYING_SECONDS)
 
     def take(self, label: str, host: socket.socket) -> None:
         if label == "watch":
@@ -54,13 +62,21 @@ class Relay:
                 mirror.serve(self._volume / layout.WORKSPACE, reader, writer)
 
     def _keep_watch(self, host: socket.socket) -> None:
-        news = {self._hold: POD_IS_GOING, self._supervisor.connection: WORKLOAD_IS_GONE}
-        host.sendall(ALIVE)
-        while True:
-            for ready in select.select([host, *news], [], [])[0]:
-                if ready is host and not host.recv(PIECE):
+        """It is the end of this program if the host leaves, or `hold` has another relay."""
+        watched = [host, self._hold, self._supervisor.connection]
+        try:
+            host.sendall(ALIVE)
+            while True:
+                ready = select.select(watched, [], [])[0][-1]
+                if ready is self._supervisor.connection:
+                    watched.remove(ready)
+                    host.sendall(WORKLOAD_IS_GONE)
+                elif said := ready.recv(1):
+                    host.sendall(said)
+                else:
                     return
-                host.sendall(news.pop(ready, ALIVE))
+        finally:
+            os._exit(0)
 
     def _carry(self, job: Job, host: socket.socket) -> None:
         self._jobs[pid := job.start.get("pid", 0)] = job
@@ -79,6 +95,9 @@ class Relay:
                 return {}
             case "wait":
                 return job.end if job and job.has_ended.wait() else GONE
+            case "keep_work":
+                self._hold.sendall(HAS_WORK if request["is_wanted"] else HAS_NO_WORK)
+                return {}
             case "place":
                 return self._place(request["files"])
         return self._supervisor.ask(request)
@@ -113,10 +132,11 @@ def _write(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def main(volume: str, silence: str = str(SILENCE_SECONDS)) -> NoReturn:
+def main(volume: str, *flags: str) -> NoReturn:
     os.umask(0o022)
     allow_enough_files()
-    relay, heard = Relay(Path(volume)), time.monotonic()
+    relay = Relay(Path(volume), has_workload=layout.NO_WORKLOAD not in flags)
+    heard = time.monotonic()
 
     def pieces() -> Iterator[bytes]:
         nonlocal heard
@@ -126,7 +146,7 @@ def main(volume: str, silence: str = str(SILENCE_SECONDS)) -> NoReturn:
 
     channels = Channels(pieces(), _write, relay.take)
     threading.Thread(target=channels.serve, daemon=True).start()
-    while time.monotonic() - heard < float(silence) and not channels.ended.wait(0.5):
+    while time.monotonic() - heard < SILENCE_SECONDS and not channels.ended.wait(0.5):
         pass
     os._exit(0)  # A thread may hold the lock of standard output, which Python would wait for.
 

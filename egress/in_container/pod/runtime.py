@@ -12,7 +12,7 @@ import os
 import re
 import subprocess
 import sys
-from importlib.machinery import ExtensionFileLoader, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
@@ -28,9 +28,7 @@ def copy_python(target: Path) -> None:
     for name in MODULES:
         importlib.import_module(name)
     programs = [sys.executable]
-    for module in list(sys.modules.values()):
-        if not (spec := getattr(module, "__spec__", None)):
-            continue
+    for spec in filter(None, map(_spec_of, list(sys.modules))):
         place = target / "modules" / spec.name.replace(".", "/")
         if isinstance(spec.loader, ExtensionFileLoader):
             programs.append(spec.loader.path)
@@ -46,6 +44,13 @@ def copy_python(target: Path) -> None:
     _copy(sys.executable, target / "python")
     # With this file Python looks nowhere else, and ignores the image's PYTHON… variables.
     _write(target / "python._pth", b"modules\n")
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """A module may have put another in its own place, as collections.abc does."""
+    spec: ModuleSpec | None = getattr(sys.modules[name], "__spec__", None)
+    folders = getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None)
+    return PathFinder.find_spec(name, folders) if spec and spec.name != name and folders else spec
 
 
 def _libraries(loader: str, programs: list[str]) -> dict[str, str]:
@@ -73,6 +78,9 @@ def main(volume: str, *placed: str) -> None:
     for path in placed:
         _write(Path(volume, layout.placed(path)), b"")
     copy_python(Path(volume, layout.RUNTIME))
+    (last_words := Path(volume, layout.RUNTIME, layout.LAST_WORDS)).parent.mkdir()
+    last_words.touch()
+    last_words.parent.chmod(0)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -72,6 +73,8 @@ class Supervisor:
                 return {"env": self._image_env, "folder": str(Path.cwd()), "now": time.time_ns()}
             case "signal" if pid:
                 os.kill(pid, request["number"])
+            case "is_running":
+                return {"is_running": bool(pid)}
             case "kill":
                 signals.kill_command(pid, request["marker"])
             case "terminate":
@@ -145,10 +148,12 @@ def main(path: str) -> None:
     image_env = dict(each.split("=", 1) for each in variables if "=" in each)
     if ctypes.CDLL(None).prctl(SET_DUMPABLE, ctypes.c_ulong(0), 0, 0, 0):
         raise SystemExit("the supervisor could not be kept from being traced")
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The kubelet's, while it only waits.
+    relay = messages.connect(path)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)
     os.umask(0o022)
-    relay = messages.connect(path)
+    warnings.simplefilter("ignore")  # Of forking beside a thread, which here holds no lock.
     threading.Thread(target=_end_with, args=(relay,), daemon=True).start()
     with suppress(ConnectionError):
         Supervisor(relay, image_env).serve()

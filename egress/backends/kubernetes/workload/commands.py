@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from egress.backends.kubernetes.workload.link import WorkloadGone
+from egress.backends.kubernetes.pod_link import WorkloadGone
 from egress.backends.kubernetes.workload.pod import PodWorkload
 from egress.backends.kubernetes.workload.process import End, PodProcess
 from egress.errors import EgressError

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from egress.backends.kubernetes import manifests
 from egress.backends.kubernetes.images import PodImages
 from egress.backends.kubernetes.manifests import WORKLOAD, Contents, Object
+from egress.backends.kubernetes.pod_link import RELAY
 from egress.errors import EgressError
 from egress.in_container.pod import layout
 from egress.in_container.usage import tree_size
@@ -16,7 +17,6 @@ from egress.policy.model import SandboxSettings
 from egress.sandbox.accounts import HOME, STAND_IN
 from egress.sandbox.mounts import CLIENT_FILES, WORKSPACE
 
-RELAY = "relay"
 RELAY_RESOURCES = {
     # Its limit is for the list of a large workspace's files.
     "requests": {"cpu": "10m", "memory": "32Mi"},
@@ -83,6 +83,7 @@ def _workload(settings: SandboxSettings, images: PodImages, placed: Sequence[str
         *([_mount(layout.WORKSPACE, WORKSPACE, writable=True)] if settings.workspace else []),
         *(_mount(layout.placed(path), path) for path in placed),
     ]
+    made["terminationMessagePath"] = f"{_RUNTIME}/{layout.LAST_WORDS}"
     return made | {"restartPolicy": "Always", "volumeMounts": mounts}
 
 

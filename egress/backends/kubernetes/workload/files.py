@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from egress.backends.kubernetes.workload.link import PodLink
+from egress.backends.kubernetes.pod_link import PodLink
 from egress.backends.kubernetes.workload.process import PodProcess
 from egress.errors import EgressError
 from egress.in_container.pod import layout

@@ -13,8 +13,7 @@ from egress.sandbox.resources import Decide
 from egress.sandbox.workload import Workload
 
 MOST_PLACES = 10_000
-_EVERYWHERE = ["/", "/dev/termination-log"]
-"""The second is a file on the node's disk, which Kubernetes lets any user write."""
+_EVERYWHERE = ["/"]
 _NOT_ON_DISK = ["/proc", "/sys", "/dev", RUNTIME_IN_WORKLOAD]
 
 

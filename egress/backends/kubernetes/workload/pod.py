@@ -8,17 +8,19 @@ from functools import cached_property
 
 from egress.backends.kubernetes import manifests
 from egress.backends.kubernetes.manifests import WORKLOAD, Contents
+from egress.backends.kubernetes.pod_link import LOST, RELAY, PodLink, WorkloadGone
+from egress.backends.kubernetes.rescue import POD_IS_GONE, note_pod, rescue
 from egress.backends.kubernetes.resources import PodResources
 from egress.backends.kubernetes.workload import placed_files
-from egress.backends.kubernetes.workload.contents import RELAY, SPARE_DISK, ids_for, pod_contents
+from egress.backends.kubernetes.workload.contents import SPARE_DISK, ids_for, pod_contents
 from egress.backends.kubernetes.workload.files import PodFiles, PodImage
 from egress.backends.kubernetes.workload.limits import DiskUse, PodLimitWatch
-from egress.backends.kubernetes.workload.link import LOST, PodLink, WorkloadGone
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
 from egress.in_container.pod import layout
 from egress.in_container.pod.messages import POD_IS_GOING
 from egress.in_container.usage import tree_size
+from egress.policy.units import format_duration
 from egress.registries.sections import client_mounts
 from egress.sandbox import system_files
 from egress.sandbox.accounts import look_up
@@ -28,7 +30,6 @@ from egress.sandbox.published_ports import WorkloadLoopback
 from egress.sandbox.resources import Decide, RunPlan
 from egress.sandbox.run_copy import copy_workspace
 from egress.workspace.mirror import Mirror
-from egress.workspace.mirror_notes import give_up
 
 KILL_SECONDS = 15
 STATUS_SECONDS = 10
@@ -81,9 +82,12 @@ class PodWorkload(PodResources):
         if self._dead.is_set() or not self._link:
             return
         self.was_killed = True
-        # If it does not answer, the workload dies with the pod in a moment.
-        with suppress(EgressError):
+        try:
             self._link.ask("end", seconds=KILL_SECONDS)
+        except WorkloadGone:
+            pass
+        except EgressError:
+            self._link.close()  # The supervisor ends with that, whatever it is busy with.
         self._dead.set()
 
     def wait(self) -> int:
@@ -156,7 +160,9 @@ class PodWorkload(PodResources):
             self.workspace = store.copy.resolve()
             room = tree_size(str(self.workspace)) + 2 * settings.limits.disk + SPARE_DISK
             self._mirror = Mirror(store, self.link.mirror, room)
+            note_pod(self.run_lock.path, self.pod, self._mirror)
             self._mirror.push()
+            self.link.keep_work(True)
         self._disk = DiskUse(self.files, self._began, has_workspace=bool(settings.workspace))
 
     def _add_files(self, image: PodImage) -> None:
@@ -188,18 +194,20 @@ class PodWorkload(PodResources):
                 self._link.close()
 
     def _bring_back(self, mirror: Mirror) -> None:
-        """The pod is deleted next, so what does not come now is lost, and the summary says so."""
-        why = "bringing them back was interrupted"
+        """If the work stays in the pod, the pod is left for a later cleanup."""
         try:
-            mirror.pull(final=True)
+            try:
+                mirror.pull(final=True)
+                self.link.keep_work(False)
+            except EgressError:
+                self.link.close()
+                rescue(self.cluster, self.run_lock.path, self.why_lost() or POD_IS_GONE)
         except EgressError as error:
-            if self.link.ended.is_set():
-                why = self._lost or self.why_lost() or _CONNECTION_LOST
-            else:
-                why = "they could not be brought back from the pod"
-                self.plan.notify(str(error))
-        finally:
-            give_up(mirror.store, why)
+            self.plan.notify(
+                f"{error} The pod {self.pod} keeps the workspace's changes for "
+                f"{format_duration(layout.KEPT_SECONDS)}. `egress diff {self.prepared.run}` or "
+                "`egress clean` brings them back."
+            )
 
     def _hear(self, news: bytes) -> None:
         """The run is given its reason before whoever waits for the workload is woken."""

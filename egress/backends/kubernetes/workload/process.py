@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec import Struct
 
-from egress.backends.kubernetes.workload.link import PodLink, WorkloadGone
+from egress.backends.kubernetes.pod_link import PodLink, WorkloadGone
 from egress.errors import EgressError
 from egress.in_container.pod import messages
 from egress.in_container.pod.messages import MESSAGE, Message
@@ -138,7 +138,11 @@ class PodProcess:
         return {}
 
     def _expire(self) -> None:
-        if not self.end:
+        """One that has ended in time is not late because its reader is."""
+        is_running = True
+        with suppress(EgressError):
+            is_running = self._link.ask("is_running", pid=self.pid).get("is_running", True)
+        if is_running and not self.end:
             self._expired = True
             self._kill()
 

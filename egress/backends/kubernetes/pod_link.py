@@ -14,6 +14,8 @@ from egress.in_container.relay import allow_enough_files, hang_up
 from egress.sandbox.relay import READY_SECONDS, Pipe
 from egress.threads import in_background
 
+RELAY = "relay"
+"""The container in which the other end runs."""
 BEAT_SECONDS = 3
 SILENT_BEATS = 15
 """Beats are counted, and not seconds, as this process may have been suspended."""
@@ -51,8 +53,13 @@ class PodLink:
         in_background(self._listen, watch)
 
     def close(self) -> None:
-        """It kills the workload, and ends the pod."""
+        """It kills the workload, and ends the pod unless that keeps work."""
         self._pipe.close()
+
+    def keep_work(self, is_wanted: bool) -> None:
+        """Whether the pod is to outlast this connection, so that `rescue` can fetch from it."""
+        with suppress(WorkloadGone):
+            self.ask("keep_work", is_wanted=is_wanted)
 
     def open(self, label: str, request: Message | None = None) -> socket.socket:
         try:
