@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from egress.backends.docker import ownership
 from egress.backends.docker.account import choose_account
+from egress.backends.docker.compose.fit_engine import check_folders, check_kind
 from egress.backends.docker.compose.program import (
     COMPOSE_LABEL,
     PAUSE,
@@ -86,6 +87,7 @@ class Stack(DockerResources):
 
     def build(self, on_halt: Callable[[Halted], None]) -> None:
         plan, engine, project, later = self.plan, self.engine, self._project, self._pool.submit
+        check_kind(engine.about, seems_local=engine.seems_local)
         if any(map(is_held, runs_of(engine, project.name).values())):
             raise EgressError(
                 f"{project.name} is already up behind a gateway. Run `egress compose down` first."
@@ -95,6 +97,7 @@ class Stack(DockerResources):
         shown = [m for s in self._services for m in self._mounts(s) + s.volumes.files]
         check_nesting(shown)
         self.own = OwnContainers(engine, self.run_lock, images.gateway())
+        check_folders(self.own, shown)
         self._begin_networks()
         self._prepare(self._services[0].content)
         check_files(project.inputs, [Path(m.source).resolve() for m in shown], self.prepared)

@@ -1,11 +1,13 @@
 """A project whose own settings would open another way out is never started."""
 
 import secrets
+from types import SimpleNamespace
 
 import pytest
 
 from egress import EgressError
 from egress.audit.keys import key_directory
+from egress.backends.docker.compose.fit_engine import check_kind
 from egress.backends.docker.compose.settings import check_settings, local_names
 from egress.backends.docker.engine import find_socket
 from tests.support.docker import docker
@@ -130,3 +132,28 @@ def test_bad_input_names_its_cause(project):
     assert "sandbox.setup is for" in refusal(project, {"sandbox": {"setup": ["true"]}})
     project.env["PATH"] = str(project.path)
     assert "Install Docker Compose" in refusal(project)
+
+
+@pytest.mark.parametrize(
+    ("traits", "why"),
+    [
+        ({"kind": "Podman"}, "is Podman"),
+        ({"remaps_users": True}, "other user ids"),
+        ({"has_selinux": True}, "SELinux"),
+    ],
+)
+def test_an_engine_that_treats_our_files_otherwise_is_refused(traits, why):
+    plain = {"kind": "Docker", "remaps_users": False, "has_selinux": False, "address": "here"}
+    check_kind(SimpleNamespace(**plain), seems_local=True)
+    with pytest.raises(EgressError, match=f"{why}.*Use `egress run`"):
+        check_kind(SimpleNamespace(**plain | traits), seems_local=True)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(("way", "why"), [("socket", "does not see"), ("tcp", "another machine")])
+def test_so_is_one_that_lacks_our_folders(project, platform_named, way, why):
+    engine = platform_named(way)
+    project.write({"agent": SERVICE})
+    project.env |= engine.env
+    assert why in refusal(project)
+    assert project.name not in engine.docker("ps", "--all")
