@@ -6,7 +6,6 @@ every channel ends as if it had been closed: what must arrive whole carries its 
 """
 
 import itertools
-import queue
 import socket
 import struct
 import threading
@@ -111,8 +110,10 @@ class _Channel:
     def __init__(self, channels: Channels, key: _Key) -> None:
         self._channels, self.key = channels, key
         self._socket, self.users_end = socket.socketpair()
-        self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._changed = threading.Condition()
+        self._arrived = bytearray()
+        """In one piece, as a window of tiny frames would take many times its size."""
+        self._changing = lock = threading.Lock()
+        self._can_send, self._can_deliver = threading.Condition(lock), threading.Condition(lock)
         self._may_send = self._may_arrive = WINDOW
         self._is_wanted = self._has_more = True
 
@@ -120,15 +121,13 @@ class _Channel:
         _in_background(self._live)
 
     def hear(self, kind: int, size: int = 0, content: bytes = b"") -> None:
-        with self._changed:
+        with self._changing:
             if kind == DATA:
                 self._may_arrive -= size
-                if not size or self._may_arrive < 0:
+                if not (size and self._has_more) or self._may_arrive < 0:
                     raise ValueError("the window was overrun")
-                self._arrived.put(content)
+                self._arrived += content
             elif kind == NO_MORE_OUT:
-                if self._has_more:
-                    self._arrived.put(b"")
                 self._has_more = False
             elif kind == TAKEN:
                 self._may_send += size
@@ -136,14 +135,14 @@ class _Channel:
                 self._is_wanted = False
                 with suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RD)
-            self._changed.notify()
+            (self._can_deliver if kind in (DATA, NO_MORE_OUT) else self._can_send).notify()
 
     def _live(self) -> None:
         inward = threading.Thread(target=self._deliver, daemon=True)
         inward.start()
         with suppress(OSError):
             while (room := self._await_room()) and (data := self._socket.recv(min(room, PIECE))):
-                with self._changed:
+                with self._changing:
                     self._may_send -= len(data)
                 self._channels.send(self.key, DATA, len(data), data)
         self._channels.send(self.key, NO_MORE_OUT)
@@ -152,17 +151,24 @@ class _Channel:
         self._socket.close()
 
     def _await_room(self) -> int:
-        with self._changed:
-            self._changed.wait_for(lambda: self._may_send or not self._is_wanted)
+        with self._changing:
+            self._can_send.wait_for(lambda: self._may_send or not self._is_wanted)
             return self._may_send if self._is_wanted else 0
+
+    def _await_data(self) -> bytearray:
+        """Empty at the end."""
+        with self._changing:
+            self._can_deliver.wait_for(lambda: self._arrived or not self._has_more)
+            data, self._arrived = self._arrived, bytearray()
+            return data
 
     def _deliver(self) -> None:
         taken = 0
         try:
-            while data := self._arrived.get():
+            while data := self._await_data():
                 self._socket.sendall(data)
                 if (taken := taken + len(data)) >= WINDOW // 4:
-                    with self._changed:
+                    with self._changing:
                         self._may_arrive += taken
                     self._channels.send(self.key, TAKEN, taken)
                     taken = 0

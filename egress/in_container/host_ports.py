@@ -11,10 +11,13 @@ import socket
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from threading import Thread
+from threading import Semaphore, Thread
 
-from egress.in_container.channels import Channels
+from egress.in_container.channels import MOST_CHANNELS, Channels
 from egress.in_container.relay import accepted, channels_to_host, relay
+
+MOST_CONNECTIONS = MOST_CHANNELS * 3 // 4
+"""More wait their turn. The rest is for channels that have ended here, but not yet at the host."""
 
 
 def socket_paths(folder: str, ports: Iterable[int]) -> dict[int, str]:
@@ -22,23 +25,24 @@ def socket_paths(folder: str, ports: Iterable[int]) -> dict[int, str]:
     return {port: f"{folder}/port-{port}.sock" for port in ports}
 
 
-def _accept(listener: socket.socket, port: int, channels: Channels) -> None:
+def _accept(listener: socket.socket, port: int, channels: Channels, turns: Semaphore) -> None:
+    def lead_to_host(gateway: socket.socket) -> None:
+        with gateway, suppress(OSError), channels.open(str(port)) as host:
+            relay(gateway, host)
+        turns.release()
+
     for gateway in accepted(listener):
-        Thread(target=_lead_to_host, args=(gateway, port, channels), daemon=True).start()
-
-
-def _lead_to_host(gateway: socket.socket, port: int, channels: Channels) -> None:
-    with gateway, suppress(OSError), channels.open(str(port)) as host:
-        relay(gateway, host)
+        turns.acquire()
+        Thread(target=lead_to_host, args=(gateway,), daemon=True).start()
 
 
 def main(folder: str, *ports: str) -> None:
-    channels = channels_to_host()
+    channels, turns = channels_to_host(), Semaphore(MOST_CONNECTIONS)
     for port, path in socket_paths(folder, map(int, ports)).items():
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(path)
         listener.listen(socket.SOMAXCONN)
-        Thread(target=_accept, args=(listener, port, channels), daemon=True).start()
+        Thread(target=_accept, args=(listener, port, channels, turns), daemon=True).start()
     channels.serve()
 
 

@@ -4,6 +4,7 @@ import random
 import socket
 import struct
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -113,6 +114,23 @@ def test_an_end_that_overruns_its_window_is_not_read_any_further():
     Channels(flood(), lambda _: None, lambda *_: release.wait()).serve()
     release.set()
     assert WINDOW < sum(read) < 3 * WINDOW
+
+
+def test_tiny_frames_that_nobody_reads_take_no_more_memory_than_their_bytes():
+    release, held = threading.Event(), []
+
+    def flood():
+        yield frame(OPEN, 0)
+        yield from [frame(DATA, 2, b"ab") * 100] * 300
+        held.append(tracemalloc.get_traced_memory()[0])
+
+    tracemalloc.start()
+    try:
+        Channels(flood(), lambda _: None, lambda *_: release.wait()).serve()
+    finally:
+        tracemalloc.stop()
+        release.set()
+    assert held[0] < 5 * 60_000
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,12 +4,13 @@ import os
 import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 from egress.errors import EgressError
-from egress.in_container.host_ports import socket_paths
+from egress.in_container.channels import MOST_CHANNELS
+from egress.in_container.host_ports import MOST_CONNECTIONS, socket_paths
 from egress.sandbox.host_ports import serve_host_ports
 from tests.sandbox.local_program import LocalProgram
 
@@ -67,6 +68,29 @@ def test_a_large_exchange_arrives_whole_after_a_half_close(folder, servers):
             gateway.sendall(body)
             gateway.shutdown(socket.SHUT_WR)
             assert read_all(gateway)[::-1] == body
+
+
+def test_more_connections_than_the_bound_wait_their_turn_and_all_are_served(folder):
+    with ExitStack() as held:
+        server = held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=2048))
+        server.settimeout(60)
+        port = server.getsockname()[1]
+        serve_host_ports(
+            held.enter_context(closing(LocalProgram("host_ports", folder, port))), [port]
+        )
+        count = MOST_CHANNELS + 10
+        gateways = [held.enter_context(dial(folder, port)) for _ in range(count)]
+        for gateway in gateways:
+            gateway.shutdown(socket.SHUT_WR)
+        served = [held.enter_context(server.accept()[0]) for _ in range(MOST_CONNECTIONS)]
+        server.settimeout(0.3)
+        with pytest.raises(TimeoutError):
+            server.accept()
+        server.settimeout(60)
+        for number in range(count):
+            with served[number] if number < len(served) else server.accept()[0] as connection:
+                connection.sendall(b"ok")
+        assert {read_all(gateway) for gateway in gateways} == {b"ok"}
 
 
 def test_closing_the_pipe_ends_the_program_and_its_connections(folder, servers):
