@@ -23,7 +23,9 @@ class HostPipe:
         self._all_sent.set()
         self._cipher: LineCipher | None = None
         self._listening = False
-        self._silent_beats = 0
+        self._silent_for = 0.0
+        self.silence_seconds = 0.0
+        """How long the host may say nothing, once beats are expected."""
 
     @property
     def unsent(self) -> int:
@@ -51,18 +53,8 @@ class HostPipe:
         self._loop.call_soon(self._take_lines)
 
     def expect_beats(self, silence_seconds: float, on_silence: Callable[[], None]) -> None:
-        """Counts its own beats and not the time, so that a pause of this process is no silence."""
-        if not self._listening:
-            return
-        seconds = beat_seconds(silence_seconds)
-        if self._silent_beats * seconds >= silence_seconds:
-            on_silence()
-            self._end()
-            return
-        self._silent_beats += 1
-        if not self._unsent:
-            self.send(Beat())
-        self._loop.call_later(seconds, self.expect_beats, silence_seconds, on_silence)
+        self.silence_seconds = silence_seconds
+        self._beat(beat_seconds(silence_seconds), on_silence)
 
     def send(self, notice: Notice) -> None:
         line = encode(notice)
@@ -72,6 +64,19 @@ class HostPipe:
 
     async def drain(self) -> None:
         await self._all_sent.wait()
+
+    def _beat(self, seconds: float, on_silence: Callable[[], None]) -> None:
+        """Counts its own beats and not the time, so that a pause of this process is no silence."""
+        if not self._listening:
+            return
+        if self._silent_for >= self.silence_seconds:
+            on_silence()
+            self._end()
+            return
+        self._silent_for += seconds
+        if not self._unsent:
+            self.send(Beat())
+        self._loop.call_later(seconds, self._beat, seconds, on_silence)
 
     def _write(self) -> None:
         try:
@@ -94,7 +99,7 @@ class HostPipe:
             return
         except OSError:
             data = b""
-        self._silent_beats = 0
+        self._silent_for = 0
         self._received += data
         if not data or b"\n" in data:
             self._take_lines()

@@ -157,6 +157,12 @@ class Beat(Struct, frozen=True, tag=True):
     """From either side: the connection still works."""
 
 
+class Patience(Struct, frozen=True, tag=True):
+    """A new `Launch.silence_seconds` for the gateway's side, around the host's suspension."""
+
+    seconds: float
+
+
 class Ready(Struct, frozen=True, tag=True):
     port: int
     ca_pem: str
@@ -295,9 +301,8 @@ class Replied(Struct, frozen=True, tag=True):
     reply: ControlReply
 
 
-Command = (
-    Appended | Unwritable | Beat | Call | Saved | Finish | Refresh | Pause | Renewed | Answer | Note
-)
+_OfThePipe = Appended | Unwritable | Beat | Patience
+Command = _OfThePipe | Call | Saved | Finish | Refresh | Pause | Renewed | Answer | Note
 Notice = (
     Append | Beat | Replied | Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
 )

@@ -32,6 +32,7 @@ from egress.gateway.messages import (
     Noted,
     Notice,
     Packet,
+    Patience,
     Pause,
     Ready,
     Refresh,
@@ -97,7 +98,7 @@ class _Service:
         self._loop.add_signal_handler(signal.SIGTERM, self._end, on_sigterm)
         self._pipe.listen(self._obey, self._host_gone)
         if seconds := launch.silence_seconds:
-            self._pipe.expect_beats(seconds, lambda: self._host_silent(seconds))
+            self._pipe.expect_beats(seconds, self._host_silent)
         try:
             if launch.network and launch.network.tripwire_socket:
                 await self._listen(Path(launch.network.tripwire_socket), self._take_packets)
@@ -120,10 +121,10 @@ class _Service:
         self._piped_log.flush()
         self._pipe.send(notice)
 
-    def _host_silent(self, seconds: float) -> None:
+    def _host_silent(self) -> None:
         """A host that was only suspended reads this when it goes on."""
         self._tick()
-        self._notify(connection_lost(seconds, "host"))
+        self._notify(connection_lost(self._pipe.silence_seconds, "host"))
 
     def _host_gone(self) -> None:
         self._piped_log.fail("The host has gone, so nothing more passes.")
@@ -180,6 +181,8 @@ class _Service:
             case Unwritable():
                 self._piped_log.fail(command.message)
                 self._loop.call_later(REFUSALS_SECONDS, self._run.halt, "failed", command.message)
+            case Patience():
+                self._pipe.silence_seconds = command.seconds
             case Call():
                 self._notify(Replied(command.number, self._reply_to(command.control)))
             case Finish():

@@ -31,6 +31,7 @@ from egress.gateway.messages import (
     Note,
     Noted,
     Notice,
+    Patience,
     Paused,
     Question,
     Ready,
@@ -79,6 +80,13 @@ def user_name() -> str:
         return f"uid {os.getuid()}"
 
 
+def _wait(event: threading.Event, seconds: int) -> None:
+    """A second at a time, so that a suspension of this process does not use the time up."""
+    for _ in range(seconds):
+        if event.wait(1):
+            return
+
+
 class GatewayClient:
     """Talks to the gateway, and keeps the run folder's log and control socket for it."""
 
@@ -123,7 +131,7 @@ class GatewayClient:
         in_background(self._listen, launch.output_key and LineCipher(launch.output_key))
         in_background(self._keep_sending, launch.silence_seconds)
         in_background(self._keep_ticking, launch.silence_seconds)
-        self._answered.wait(START_SECONDS)
+        _wait(self._answered, START_SECONDS)
         if self._ready is None:
             why = self.halted.message if self.halted else "it did not answer"
             raise EgressError(f"the gateway could not start: {why}")
@@ -141,12 +149,16 @@ class GatewayClient:
             raise EgressError("the log takes no more records, so nothing more is done.")
         return noted.id
 
+    def allow_silence(self, seconds: float) -> None:
+        """Ours, from now on. It returns once that is written, so we may then be suspended."""
+        self._write_now(encode(Patience(seconds)))
+
     def finish(self, outcome: RunOutcome, status: int | None, message: str | None = None) -> None:
         """Returns once the gateway has sealed the log and gone."""
         self._finishing.set()
         if self._control and not self._gone.is_set():
             self._send(Finish(outcome, status, message))
-            self._gone.wait(SEAL_SECONDS)
+            _wait(self._gone, SEAL_SECONDS)
         self._close(None)
         for provider in self._prepared.providers:
             provider.finish()

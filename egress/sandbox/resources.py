@@ -93,6 +93,8 @@ class Resources(ABC):
         self.image_name, self.runtime = plan.policy.sandbox.image, plan.policy.sandbox.runtime
         self.weaker: list[str] = []
         """What this platform cannot keep, in whole sentences."""
+        self.on_suspension: Callable[[bool], None] | None = None
+        """Where our silence would end the run: gets True before Ctrl-Z, and False after it."""
         self._folder: RunFolder | None = None
 
     @abstractmethod

@@ -16,6 +16,7 @@ from egress.sandbox.workload import Workload
 from egress.terminal import tty
 from egress.terminal.background import ENDING_SIGNALS
 from egress.terminal.prompt import Prompt
+from egress.terminal.suspension import tell_of_suspension
 from egress.threads import in_background
 
 PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -96,6 +97,8 @@ def _to_its_end(run: LiveRun[Workload], stay: Callable[[MainCommand], None]) -> 
 
 def _start(run: LiveRun[Workload], main: MainCommand) -> None:
     signals = _note_signals()
+    if tell := run.resources.on_suspension:
+        tell_of_suspension(tell)
     run.start()
     in_background(_pass_signals, signals, main, run.resources)
 

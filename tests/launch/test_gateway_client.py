@@ -218,6 +218,19 @@ def test_a_silent_connection_ends_the_run_on_both_sides(piped, origin, pool):
     assert_accounted(gateway.folder, [], "cut-short")
 
 
+def test_a_host_that_has_told_of_its_suspension_is_waited_for_and_then_no_longer(piped, origin):
+    gateway = piped(silence_seconds=4)
+    gateway.client.allow_silence(600)
+    gateway.down.clear()
+    gateway.output.clear()
+    wait_for(lambda: sum(b'"Beat"' in line for line in gateway.output) > 6)
+    gateway.down.set()
+    assert (gateway.request("GET", origin.url("api.test")).status, gateway.halts) == (200, [])
+    gateway.client.allow_silence(1)
+    gateway.down.clear()
+    wait_for(lambda: gateway.has_sent("nothing came from the host for 1 sec"))
+
+
 def test_a_gateway_that_is_stopped_from_outside_seals_its_log_as_failed(piped):
     gateway = piped()
     gateway.process.terminate()

@@ -259,9 +259,17 @@ class DockerResources(Resources):
                 self._ca_pem = self.gateway_client.start(launch).ca_pem
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_error}".strip()) from None
+        if launch.silence_seconds:
+            self.on_suspension = self._allow_for_suspension
         self._host_ports.result()
         if self._addons:
             self._addons.load(self.prepared.scripts, plan.notify)
+
+    def _allow_for_suspension(self, begins: bool) -> None:
+        """The watchdog keeps the limits meanwhile, so the gateway may wait for as long as they."""
+        assert self.gateway_client
+        longer = self.plan.policy.sandbox.limits.timeout if begins else 0
+        self.gateway_client.allow_silence(SILENCE_SECONDS + longer)
 
     def _halt(self, on_halt: Callable[[Halted], None], halted: Halted) -> None:
         if self.gateway_client and self.gateway_client.lost:
