@@ -26,6 +26,7 @@ from egress.backends.kubernetes.settings import PROXY_PORT, refuse_what_cannot_b
 from egress.backends.kubernetes.weaker import check_private, weaker_on
 from egress.errors import EgressError
 from egress.gateway.messages import Halted
+from egress.in_container.pod.relay import SILENCE_SECONDS
 from egress.sandbox.mounts import CLIENT_FILES
 from egress.sandbox.resources import RunPlan
 from egress.sandbox.workload import Workload
@@ -54,6 +55,7 @@ class PodResources(Workload):
         self._closers: list[Callable[[], object]] = []
         self._objects: RunObjects | None = None
         self._has_objects = False
+        self.on_suspension = self._warn_of_suspension
         self._cleaner: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -132,6 +134,14 @@ class PodResources(Workload):
                 close()
             self._free_unused_folder()
             self._remove_objects()
+
+    def _warn_of_suspension(self, begins: bool) -> None:
+        """The pods do not wait, as nothing would keep the run's limits meanwhile."""
+        if begins:
+            self.plan.notify(
+                f"a sandbox on a cluster ends once Egress has been suspended for {SILENCE_SECONDS} "
+                "seconds. Go on with `fg` or `bg`"
+            )
 
     def _prepare(self, image: "ImageFiles | None") -> None:
         super()._prepare(image)
