@@ -1,4 +1,7 @@
-"""The workload's processes, as the helper sees them in the namespace that they share."""
+"""The workload's processes, as the helper sees them in the namespace that they share.
+
+Under a runtime such as gVisor there is no helper, and these programs run in the workload itself.
+"""
 
 import os
 import re
@@ -9,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 PAUSE_PROGRAM = "/etc/egress/pause"
+OWN_PYTHON = "/etc/egress/python"
+IN_WORKLOAD = sys.executable.startswith(OWN_PYTHON)
 MARKER = "EGRESS_COMMAND"
 """A variable with a value of its own for each command, which its children inherit."""
 SHELL = re.compile(r"(.*/|-)?(ba|da|a|k|z|fi)?sh\0(-[il]+\0)?")
@@ -28,10 +33,13 @@ class Process(NamedTuple):
 
 def processes() -> Iterator[Process]:
     """Neither the tripwire, which is process 1, nor the helper's own, nor any that has ended."""
-    ours = Path("/proc/self/ns/mnt").readlink()
+    ours = None if IN_WORKLOAD else Path("/proc/self/ns/mnt").readlink()
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if folder.name != "1" and (folder / "ns/mnt").readlink() != ours:
+            if int(folder.name) in (1, os.getpid()):
+                continue
+            # One that has ended has no namespaces.
+            if (folder / "ns/mnt").readlink() != ours:
                 yield _read(folder)
 
 

@@ -14,7 +14,7 @@ import sys
 from typing import BinaryIO
 
 from egress.in_container.privileges import become
-from egress.in_container.processes import enter_files_of, processes
+from egress.in_container.processes import IN_WORKLOAD, enter_files_of, processes
 
 ROOTS_FILE_RIGHTS = 0b1011
 """CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER, which a workload that is root has too."""
@@ -22,8 +22,9 @@ PIECE = 2**20
 
 
 def enter(uid: int, gid: int) -> None:
-    enter_files_of(processes())
-    become(uid, gid, keep=0 if uid else ROOTS_FILE_RIGHTS)
+    if not IN_WORKLOAD:
+        enter_files_of(processes())
+        become(uid, gid, keep=0 if uid else ROOTS_FILE_RIGHTS)
     os.umask(0o022)
 
 

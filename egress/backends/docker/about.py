@@ -13,6 +13,8 @@ DESKTOP_SYSTEMS = ("Docker Desktop", "OrbStack", "Rancher Desktop")
 DESKTOP_MACHINES = ("colima", "lima-")
 LIMITS = {"memory": "MemoryLimit", "pids": "PidsLimit", "cpus": "CpuCfsQuota"}
 """By the policy's name for each, the key by which Docker says that it can enforce it."""
+ORDINARY_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2", "youki", "nvidia")
+"""Their containers run on the engine's kernel, and can share a process namespace."""
 CONTROLLERS = {"memory": "memory", "pids": "pids", "cpus": "cpu"}
 
 

@@ -32,19 +32,16 @@ class DockerCommands(RecordedCommands[WorkloadContainer]):
     @contextmanager
     def _launch(self, command: Command, account: Account) -> Iterator[Process]:
         workload = self._workload
-        marker, beside = f"{MARKER}={command.env[MARKER]}", workload.helper
-        beside.tell(f"begin {marker}")
-        try:
+        marker, reach = f"{MARKER}={command.env[MARKER]}", workload.reach
+        with workload.draining(marker):
             with self.starting:
                 container, asked = workload.id, command
                 if account.uid == 0 and workload.account.uid != 0:
                     container, asked = as_root(workload, command, account)
                 job, streams = self.execs.start(container, asked, account.ids)
-            running = RunningCommand(self.execs, job, streams, beside.id, marker)
+            running = RunningCommand(self.execs, job, streams, reach, marker)
             with running.followed(command.timeout):
                 yield running
-        finally:
-            beside.tell(f"end {marker}")
 
     def _write(
         self, path: str, content: bytes, mode: int | None, ids: str, opened: Callable[[], None]
@@ -69,6 +66,11 @@ class DockerCommands(RecordedCommands[WorkloadContainer]):
         except EgressError as error:
             raise UnknownUser(str(error).replace("the image", "the sandbox")) from None
         run, mounts = self._workload, self._workload.plan.policy.sandbox.mounts
+        if run.lifeline and account.ids != run.account.ids:
+            raise UnknownUser(
+                f"under the runtime {run.runtime} a sandbox has one user, {run.account.name}, and "
+                f"nothing can run as {user!r}. Start it with that user, or use `sandbox.setup`."
+            )
         ownership.expect_user(run.run_lock, account.uid, run.workspace, mounts)
         return account
 
@@ -82,7 +84,7 @@ class DockerCommands(RecordedCommands[WorkloadContainer]):
     ) -> Iterator[tuple[Streams, Iterator[bytes]]]:
         """Gives the program's streams and its standard output. Raises if the program fails."""
         errors, program = bytearray(), ("transfer", ids, direction, path, *more)
-        job, streams = helper.launch(self._engine, self._workload.helper.id, *program)
+        job, streams = helper.launch(self._engine, self._workload.reach, *program)
 
         def standard_output() -> Iterator[bytes]:
             for stream, piece in streams:

@@ -8,6 +8,7 @@ from typing import Any
 
 from egress.backends.docker import helper
 from egress.backends.docker.engine import NO_DETACH_KEYS, DockerEngine, Streams, explained
+from egress.backends.docker.helper import Reach
 from egress.backends.docker.read_ahead import read_ahead
 from egress.backends.docker.workload import cannot_run
 from egress.errors import EgressError
@@ -92,9 +93,9 @@ class Execs:
 class RunningCommand:
     """A `Process`. The helper knows it and its children by their `marker`."""
 
-    def __init__(self, execs: Execs, job: str, streams: Streams, helper: str, marker: str) -> None:
+    def __init__(self, execs: Execs, job: str, streams: Streams, reach: Reach, marker: str) -> None:
         self._execs, self._job, self._streams = execs, job, streams
-        self._helper, self._marker = helper, marker
+        self._reach, self._marker = reach, marker
         self._expired = self._cancelled = False
         self._exit: Exit | None = None
         self._killing = threading.Lock()
@@ -160,7 +161,7 @@ class RunningCommand:
             try:
                 with suppress(EgressError):
                     self._execs.await_start(self._job)
-                    helper.stop(self._execs.engine, self._helper, self._marker)
+                    helper.stop(self._execs.engine, self._reach, self._marker)
             finally:
                 self._streams.close()
 

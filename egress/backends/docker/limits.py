@@ -14,8 +14,9 @@ from typing import Any
 from docker.errors import APIError
 from msgspec import Struct
 
-from egress.backends.docker import helper, loopback
+from egress.backends.docker import loopback
 from egress.backends.docker.engine import CONFINED, DockerEngine, bind, explained
+from egress.backends.docker.helper import Reach, stop
 from egress.backends.docker.images.catalog import python
 from egress.errors import EgressError
 from egress.in_container.usage import tree_size
@@ -33,7 +34,7 @@ class Watched(Struct, frozen=True, kw_only=True):
     label: str
     """That of the workload's containers."""
     tripwire: str
-    helper: str | None
+    helper: Reach | None
     own_image: str
     usage_labels: dict[str, str]
     folders: dict[str, int]
@@ -146,7 +147,7 @@ class LimitWatch(BaseLimitWatch):
     def _terminate(self) -> None:
         if self._watched.helper:
             # The container's own process only waits, and its end would kill the commands.
-            helper.stop(self._engine, self._watched.helper, "--all", GRACE_SECONDS)
+            stop(self._engine, self._watched.helper, "--all", GRACE_SECONDS)
             return
         self._containers.signal(signal.SIGTERM)
         killed_at = time.monotonic() + GRACE_SECONDS

@@ -85,7 +85,7 @@ class FirstCommand(_OverStreams):
 
     def signal(self, number: int) -> None:
         with suppress(EgressError):
-            helper.stop(self.workload.engine, self.workload.helper.id, "--first", int(number))
+            helper.stop(self.workload.engine, self.workload.reach, "--first", int(number))
 
     def resize(self, columns: int, rows: int) -> None:
         self._execs.resize(self._job, columns, rows)

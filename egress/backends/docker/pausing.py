@@ -6,15 +6,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from docker.errors import APIError
 
 from egress.backends.docker.engine import DockerEngine, explained
-from egress.backends.docker.helper import launch
+from egress.backends.docker.helper import Reach, launch
 from egress.errors import EgressError
 
 
 @contextmanager
 def paused(
-    engine: DockerEngine, containers: Iterable[str], helper: Callable[[], str] | None = None
+    engine: DockerEngine, containers: Iterable[str], reach: Callable[[], Reach] | None = None
 ) -> Iterator[None]:
-    """With a `helper`, signals stop them where the engine has no cgroups to pause them with."""
+    """With a `reach`, signals stop them where the engine has no cgroups to pause them with."""
 
     def unpause(container: str) -> None:
         with suppress(OSError):  # It has been killed meanwhile.
@@ -27,9 +27,9 @@ def paused(
                     engine.api.pause(container)
                     undo.callback(unpause, container)
             except APIError:
-                if not (helper and engine.about.ignored_limits):
+                if not (reach and engine.about.ignored_limits):
                     raise
-                streams = undo.enter_context(closing(launch(engine, helper(), "freeze")[1]))
+                streams = undo.enter_context(closing(launch(engine, reach(), "freeze")[1]))
                 if not next(streams.lines(bytearray()), None):
                     raise EgressError("could not stop the workload's processes.") from None
         yield

@@ -170,6 +170,10 @@ class _SetupContainer(WorkloadContainer):
         added |= labels.made_from(config, self._base["Id"])
         commit(engine, self.id, tag, settings_without_run(config, used, added))
 
+    @property
+    def _becomes_an_image(self) -> bool:
+        return True
+
     def _find_image(self, images: Images) -> ImageContent:
         return self._content_of(self._base)
 

@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Any
 from docker.errors import APIError
 from msgspec.structs import replace
 
-from egress.backends.docker import ownership
+from egress.backends.docker import ownership, runtimes
 from egress.backends.docker.account import ROOT_CAPABILITIES, choose_account
 from egress.backends.docker.client_files import PAUSE_NAME, ClientVolume
 from egress.backends.docker.engine import CONFINED, bind, explained
 from egress.backends.docker.files import ImageContent, Link, outside, put
 from egress.backends.docker.gateway_containers import OwnContainers
-from egress.backends.docker.helper import Helper, stop
+from egress.backends.docker.helper import Helper, Reach, stop
 from egress.backends.docker.images import kept, labels
 from egress.backends.docker.images.catalog import Images
 from egress.backends.docker.images.commit import NO_USER
@@ -55,6 +55,7 @@ from egress.sandbox.run_lock import LABEL
 from egress.sandbox.workload import Workload
 
 if TYPE_CHECKING:
+    from egress.backends.docker.lifeline import Lifeline
     from egress.sandbox.system_files import TrustStores
 
 
@@ -83,6 +84,8 @@ class WorkloadContainer(DockerResources, Workload):
         self._resumed = False
         """Whether the image is an earlier start's container, and so has its user and home."""
         self._helper: Helper | None = None
+        self.lifeline: Lifeline | None = None
+        """In the helper's place, under a runtime that keeps the workload's processes apart."""
         self._adding = threading.Lock()
         self._volume: WorkspaceVolume | None = None
         self._mirroring = threading.Lock()
@@ -97,29 +100,33 @@ class WorkloadContainer(DockerResources, Workload):
         self._begin_networks()
         later(lambda: engine.about)
         making_clients = later(ClientVolume, engine, self.run_lock)
-        self._check_runtime()
+        if settings.runtime:  # Before any image is built for nothing.
+            runtimes.choose_runtime(engine.about, settings.runtime)
         images = Images(engine, notify=plan.notify)
         image = self._find_image(images)
         self.own = OwnContainers(engine, self.run_lock, images.gateway())
         looking = later(check_visible, self.own, settings.mounts)
-        self.runtime = self.runtime or engine.about.default_runtime or None
+        self.runtime = runtimes.choose_runtime(engine.about, settings.runtime)
         self.entry_point = list(filter(None, image.config.get("Entrypoint") or ()))
         self.images_command = list(image.config.get("Cmd") or ())
         if plan.command == [] and not any([*self.entry_point, *self.images_command]):
             raise EgressError("the image has no command of its own. Give one after `--`.")
         self.account = later(self._choose_account, image).result()
+        if self.runtime and runtimes.keeps_processes_apart(self.runtime):
+            self._fit_to_runtime(self.runtime, making_clients.result())
         with self._original_of(image, images) as original:
             self._prepare(original)
         check_for_credentials(settings.mounts, self.prepared.secrets)
         rewritten = self._rewritten_files(image)
         reading = later(self._read_trust_stores, image)
-        programs = {PAUSE_NAME: pause_program(image.architecture)} if self.only_waits else {}
+        has_helper = self.only_waits and not self.lifeline
+        programs = {PAUSE_NAME: pause_program(image.architecture)} if has_helper else {}
         self.clients = making_clients.result()
         self.gateway_mounts.append(self.clients.for_gateway)
         self._begin_gateway_and_tripwire()
         granting = later(self._grant_files, looking)
         later(self.tripwire.start).result()
-        starting_helper = later(lambda: self.helper.id) if self.only_waits else None
+        starting_helper = later(lambda: self.reach) if has_helper else None
 
         def create_workload() -> None:
             # Not before connecting: a copy can take longer than the tripwire waits for the gateway.
@@ -129,8 +136,9 @@ class WorkloadContainer(DockerResources, Workload):
             self._create_workload(image)
             if rewritten:
                 put(engine, self.id, rewritten)
-            if starting_helper:
-                self.watched = replace(self.watched, helper=starting_helper.result())
+            if self.only_waits:
+                reach = starting_helper.result() if starting_helper else self.reach
+                self.watched = replace(self.watched, helper=reach)
 
         # Only now: it has all the time that the gateway's imports take, and would slow the starts.
         creating = later(create_workload)
@@ -148,6 +156,8 @@ class WorkloadContainer(DockerResources, Workload):
         self.clients.add(self._gateway.result().id, files)
 
     def start(self) -> None:
+        if self.lifeline:
+            return self.lifeline.start(self.id)
         with explained("start the workload"):
             try:
                 self.engine.api.start(self.id)
@@ -168,7 +178,7 @@ class WorkloadContainer(DockerResources, Workload):
                 self.engine.api.kill(self.id, int(number))
 
     def terminate(self, seconds: float) -> None:
-        stop(self.engine, self.helper.id, "--all", seconds)
+        stop(self.engine, self.reach, "--all", seconds)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -184,7 +194,7 @@ class WorkloadContainer(DockerResources, Workload):
             if self._ended:
                 raise SandboxEnded("the sandbox has ended.")
             # Signals are enough here, as a process that slips past them cannot reach the copy.
-            with paused(engine, self._running_containers(), lambda: self.helper.id):
+            with paused(engine, self._running_containers(), lambda: self.reach):
                 volume.mirror.pull()
                 try:
                     yield
@@ -207,6 +217,20 @@ class WorkloadContainer(DockerResources, Workload):
     def ran_out_of_memory(self) -> bool:
         with explained("ask how the workload ended"):
             return bool(self.engine.api.inspect_container(self.id)["State"]["OOMKilled"])
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.id, self.account.ids) if self.lifeline else Reach(self.helper.id)
+
+    @contextmanager
+    def draining(self, marker: str) -> Iterator[None]:
+        """Around a command. With a helper, what it leaves in the background may go on printing."""
+        tell = (lambda _: None) if self.lifeline else self.helper.tell
+        tell(f"begin {marker}")
+        try:
+            yield
+        finally:
+            tell(f"end {marker}")
 
     @property
     def helper(self) -> Helper:
@@ -250,20 +274,27 @@ class WorkloadContainer(DockerResources, Workload):
         rootless = self.engine.about.is_rootless
         return choose_account(self.plan.policy.sandbox, image, rootless=rootless)
 
-    def _check_runtime(self) -> None:
-        if not (wanted := self.plan.policy.sandbox.runtime):
-            return
-        about = self.engine.about
-        if about.kind == "Podman" and wanted != about.default_runtime:
-            raise EgressError(
-                f"Podman's service runs every container under {about.default_runtime}, and would "
-                f"ignore the runtime {wanted!a}. Leave out --runtime, or use Docker."
-            )
-        if wanted not in (*about.runtimes, about.default_runtime):
-            raise EgressError(
-                f"the engine at {about.address} has no runtime {wanted!a}. It has "
-                f"{', '.join(about.runtimes)}. Give --runtime one of those, or install it there."
-            )
+    def _fit_to_runtime(self, runtime: str, clients: ClientVolume) -> None:
+        from egress.backends.docker.lifeline import Lifeline
+
+        settings = self.plan.policy.sandbox
+        self.only_waits, self.lifeline = True, Lifeline(self.own, runtime)
+        self._closers.append(self.lifeline.close)
+        self.weaker += runtimes.weaker_under(runtime, as_root=self.account.uid == 0)
+        copying = self._pool.submit(self.lifeline.copy_programs, clients)
+        in_mounts = bool(settings.workspace) or any(each.writable for each in settings.mounts)
+        self._pool.submit(
+            runtimes.check_writes_last,
+            self.own,
+            runtime,
+            in_root=self._becomes_an_image,
+            in_mounts=in_mounts,
+        ).result()
+        copying.result()
+
+    @property
+    def _becomes_an_image(self) -> bool:
+        return self.plan.named is not None
 
     def _original_of(
         self, image: ImageContent, images: Images
@@ -342,7 +373,9 @@ class WorkloadContainer(DockerResources, Workload):
         self.words = list(map(self.with_dummies, plan.command or ()))
         process: dict[str, Any] = {"Cmd": self.words, "User": account.ids, "Tty": plan.terminal}
         process |= {"OpenStdin": True, "StdinOnce": True}
-        if self.only_waits:
+        if self.lifeline:
+            process = self.lifeline.process(self._network.result().gateway, account)
+        elif self.only_waits:
             process = {"Entrypoint": [PAUSE_PROGRAM], "Cmd": [], "User": account.ids}
         self.id = self.engine.create(
             self.run_lock.name("workload"),
@@ -366,13 +399,16 @@ class WorkloadContainer(DockerResources, Workload):
 
     def confinement(self) -> dict[str, Any]:
         limits = self.plan.policy.sandbox.limits
-        runtime = self.plan.policy.sandbox.runtime
+        # The kernel kills the workload when the tripwire ends, whatever became of us.
+        processes = "" if self.lifeline else f"container:{self.tripwire.id}"
+        # With no helper, root itself ends the processes that it has started as other users.
+        roots = [*ROOT_CAPABILITIES, *["KILL"] * bool(self.lifeline)]
+        is_named = self.lifeline or self.plan.policy.sandbox.runtime
         return CONFINED | {
-            **({"Runtime": runtime} if runtime else {}),
-            "CapAdd": list(ROOT_CAPABILITIES) if self.account.uid == 0 else [],
+            **({"Runtime": self.runtime} if is_named else {}),
+            "CapAdd": roots if self.account.uid == 0 else [],
             "NetworkMode": f"container:{self.tripwire.id}",
-            # The kernel kills the workload when the tripwire ends, whatever became of us.
-            "PidMode": f"container:{self.tripwire.id}",
+            "PidMode": processes,
             "IpcMode": "private",
             # The engine takes no more than exist, the kernel no less than 0.01, and 0 is no limit.
             "NanoCpus": int(min(max(limits.cpus, 0.01), self.engine.about.cpus) * 10**9),

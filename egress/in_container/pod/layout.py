@@ -1,5 +1,7 @@
 """The pod's one volume. Egress's containers see all of it, and the workload only parts."""
 
+from egress.in_container.portable_python import portable_command
+
 VOLUME = "/egress"
 """Where Egress's own containers have it."""
 RUNTIME, SURVEY, CLIENTS, PLACED = "runtime", "runtime/survey", "clients", "placed"
@@ -25,5 +27,4 @@ def placed(path: str) -> str:
 
 def in_runtime(folder: str, program: str, *arguments: str) -> list[str]:
     """The command for one of these programs in any image, given the runtime's folder there."""
-    python = [f"{folder}/loader", "--library-path", f"{folder}/libraries", f"{folder}/python"]
-    return [*python, "-X", "utf8", "-m", f"{__package__}.{program}", *arguments]
+    return portable_command(folder, f"{__package__}.{program}", *arguments)
