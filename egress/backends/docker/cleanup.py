@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,11 @@ def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
         for container in named:
             kept.stop(engine, container["Id"])
         keeping = [pool.submit(kept.keep_and_remove, engine, each) for each in named]
-        list(pool.map(engine.remove, [each["Id"] for each in containers if each not in named]))
+        others = [each for each in containers if each not in named]
+        if engine.is_podman:
+            _remove_in_order(engine, others, keeping)
+        else:
+            list(pool.map(engine.remove, [each["Id"] for each in others]))
         removing = pool.submit(remove_networks)
         try:
             for each in keeping:
@@ -79,6 +83,23 @@ def remove_objects(engine: DockerEngine, lock_path: Path) -> None:
             list(pool.map(partial(remove_volume, engine), [v["Name"] for v in volumes.result()]))
         finally:
             removing.result()
+
+
+def _remove_in_order(
+    engine: DockerEngine, containers: list[dict[str, Any]], keeping: list[Future[None]]
+) -> None:
+    """Podman removes with the tripwire all that share its namespaces, even one that is not kept
+    yet, and two removals of one container can fail or hang."""
+    tripwires = [each for each in containers if each["Labels"].get(ROLE_LABEL) == "tripwire"]
+    for each in containers:
+        if each not in tripwires:
+            engine.remove(each["Id"])
+    for each in tripwires:
+        kept.stop(engine, each["Id"])
+    for image in keeping:
+        image.result()
+    for each in tripwires:
+        engine.remove(each["Id"])
 
 
 def remove_and_restore(engine: DockerEngine, run_lock: RunLock) -> None:
