@@ -41,15 +41,12 @@ def keeps_processes_apart(runtime: str | None) -> bool:
     return bool(runtime) and runtime not in ORDINARY_RUNTIMES
 
 
-def weaker_under(runtime: str, *, as_root: bool) -> list[str]:
+def weaker_under(runtime: str, *, as_root: bool) -> str:
     """For the `start` record."""
-    ending = f"Under {runtime}, a program in the workload's container ends it when the gateway goes."
-    if as_root:
-        ending += " A workload that is root could stop that, and go on with no network."
-    return [
-        ending,
-        f"The self-check ran outside {runtime}. The tripwire sees only the packets that it sends.",
-    ]
+    return (
+        f"Under {runtime} the self-check ran beside the workload, not inside its runtime, and it "
+        "is a program in its own container that ends it with the gateway."
+    ) + (" Root could stop that program, and go on with no network." if as_root else "")
 
 
 def check_writes_last(own: OwnContainers, runtime: str, *, in_root: bool, in_mounts: bool) -> None:

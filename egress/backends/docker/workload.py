@@ -280,7 +280,9 @@ class WorkloadContainer(DockerResources, Workload):
         settings = self.plan.policy.sandbox
         self.only_waits, self.lifeline = True, Lifeline(self.own, runtime)
         self._closers.append(self.lifeline.close)
-        self.weaker += runtimes.weaker_under(runtime, as_root=self.account.uid == 0)
+        self.weaker.append(runtimes.weaker_under(runtime, as_root=self.account.uid == 0))
+        if self.account.uid == 0:
+            self.run_lock.clean_if_killed()
         copying = self._pool.submit(self.lifeline.copy_programs, clients)
         in_mounts = bool(settings.workspace) or any(each.writable for each in settings.mounts)
         self._pool.submit(
