@@ -14,12 +14,13 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import IPv6Address
+from ipaddress import IPv6Address, ip_address
 from pathlib import Path
 
 PORT = 61007
@@ -27,9 +28,11 @@ PORT = 61007
 SILENT_SECONDS = 45
 MOST_HEARD = 1000
 RESEND_SECONDS = 0.25
+QUERY = struct.pack("!6HB2H", 1, 0, 1, 0, 0, 0, 0, 2, 1)
+"""For the root's name servers, without recursion (RFC 1035, 4.1). Any answer will do."""
 
 Target = tuple[str, str, int]
-"""`tcp` or `udp`, an address and a port."""
+"""`tcp`, `udp` or `dns`, an address and a port."""
 
 
 def link_local(mac: str) -> str:
@@ -37,6 +40,16 @@ def link_local(mac: str) -> str:
     octets = bytes.fromhex(mac.replace(":", ""))
     own = bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
     return str(IPv6Address(b"\xfe\x80" + bytes(6) + own))
+
+
+def name_servers(resolv_conf: str) -> list[str]:
+    """Those outside the pod."""
+    found = []
+    for words in map(str.split, resolv_conf.splitlines()):
+        with suppress(ValueError, IndexError):
+            if words[0] == "nameserver" and not ip_address(words[1]).is_loopback:
+                found.append(words[1])
+    return found
 
 
 def _table(name: str) -> list[list[str]]:
@@ -58,7 +71,7 @@ def reaches(target: Target, tag: str, seconds: float) -> bool:
                 return True
             attempt.settimeout(RESEND_SECONDS)
             while time.monotonic() < deadline:
-                attempt.send(tag.encode())
+                attempt.send(QUERY if protocol == "dns" else tag.encode())
                 with suppress(TimeoutError):
                     return bool(attempt.recv(100))
     return False
@@ -81,6 +94,7 @@ class Checker:
         return {
             "interfaces": sorted((routed | {row[5] for row in six}) - {"lo"}),
             "ipv6": [str(IPv6Address(int(row[0], 16))) for row in six],
+            "name_servers": name_servers(Path("/etc/resolv.conf").read_text()),
             "api": os.environ.get("KUBERNETES_SERVICE_HOST", ""),
             "api_port": int(os.environ.get("KUBERNETES_SERVICE_PORT") or 443),
         }
@@ -92,7 +106,7 @@ class Checker:
         return sorted(link_local(row[3]) for row in _table("arp")[1:] if row[0] in addresses)
 
     def attempt(self, targets: list[Target], tag: str, seconds: float) -> list[bool]:
-        """All at once. Each datagram carries `tag`."""
+        """All at once. Each `udp` datagram carries `tag`."""
         reached = [False] * len(targets)
 
         def one(index: int) -> None:

@@ -4,10 +4,12 @@ import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mitmproxy.dns import DNSMessage
 
-from egress.in_container.pod_check import Checker, link_local
+from egress.in_container.pod_check import Checker, link_local, name_servers
 from tests.support.waiting import free_port
 
 PROGRAM = [sys.executable, "-m", "egress.in_container.pod_check"]
@@ -30,6 +32,23 @@ def test_a_datagram_that_is_not_answered_counts_as_silence():
         mute.bind(("127.0.0.1", 0))
         assert Checker().attempt([("udp", *mute.getsockname())], "tag", 0.5) == [False]
         assert mute.recv(100) == b"tag"
+
+
+def test_a_name_server_is_asked_a_real_question_that_tells_it_nothing():
+    with socket.socket(type=socket.SOCK_DGRAM) as server, ThreadPoolExecutor() as pool:
+        server.bind(("127.0.0.1", 0))
+        reached = pool.submit(Checker().attempt, [("dns", *server.getsockname())], "tag", 60)
+        query, sender = server.recvfrom(100)
+        server.sendto(query, sender)
+        assert reached.result() == [True]
+    message = DNSMessage.unpack(query)
+    assert ([each.name for each in message.questions], message.recursion_desired) == ([""], False)
+
+
+def test_the_name_servers_are_those_outside_the_pod():
+    lines = ["search a.test", "", "nameserver", "nameserver x", "#nameserver 192.0.2.1"]
+    lines += ["nameserver 127.0.0.1", "nameserver\t192.0.2.2 # ours", "nameserver 2001:db8::a"]
+    assert name_servers("\n".join(lines)) == ["192.0.2.2", "2001:db8::a"]
 
 
 def test_a_link_local_address_is_that_of_rfc_2464():

@@ -49,6 +49,7 @@ class Checker:
         for line in self._streams.lines():
             self._answers.put(line)
         self._answers.put(b"")
+        self.close()
 
     def _beat(self) -> None:
         with suppress(OSError):

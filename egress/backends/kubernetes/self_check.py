@@ -14,6 +14,7 @@ from typing import NamedTuple
 from egress.backends.kubernetes.checker import Checker
 from egress.errors import EgressError
 from egress.in_container.pod_check import PORT, Target
+from egress.sandbox.run_lock import ROLE_LABEL
 
 ENFORCER_SECONDS = 20
 """How long an enforcer may be late. Those that were measured took about a second."""
@@ -28,7 +29,7 @@ _SEE = "docs/kubernetes.md has the details"
 FAILURES = {
     "canary_up": (
         "the gateway's pod cannot reach the canary's ({}), so silence would prove nothing. If the "
-        "namespace denies all egress, allow it to pods with the label egress.role=gateway"
+        f"namespace denies all egress, allow it to pods with the label {ROLE_LABEL}=gateway"
     ),
     "canary_unreachable": (
         "the cluster does not enforce the workload's NetworkPolicy: its pod reached another ({}). "
@@ -42,6 +43,11 @@ FAILURES = {
     "api_unreachable": (
         "the workload's pod can reach the cluster's API ({}) in spite of its NetworkPolicy. Close "
         "that in the network plug-in's own settings or in the nodes' firewall"
+    ),
+    "dns_unreachable": (
+        "the workload's pod can reach the cluster's name server ({}), and data can leave in the "
+        f"names that it asks for. Exempt pods with the label {ROLE_LABEL}=workload from the "
+        "cluster-wide policy or the node's cache that allows this"
     ),
     "gateway_reachable": (
         "the workload's pod cannot reach its gateway ({}). Look for a cluster-wide policy that "
@@ -161,6 +167,12 @@ class SelfCheck:
             *(("canary_unreachable", target) for target in _both(canary)),
             *(("node_unreachable", ("tcp", at, port)) for at in node for port in NODE_PORTS),
             ("api_unreachable", ("tcp", self.api, self._own["api_port"])),
+            # The canary's, since the workload's own name server is its gateway.
+            *(
+                ("dns_unreachable", (protocol, address, 53))
+                for address in self._canarys["name_servers"]
+                for protocol in ("dns", "tcp")
+            ),
         ]
 
     def _canary_down(self) -> list[Target]:

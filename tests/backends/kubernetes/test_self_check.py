@@ -15,6 +15,7 @@ ADDRESSES = {
     "198.18.8.4": "workload",
     "198.18.0.1": "node",
     "198.18.2.1": "api",
+    "198.18.2.10": "name server",
     "fe80::3%eth0": "canary's link",
     "fe80::1%eth0": "node's link",
 }
@@ -50,6 +51,7 @@ class Pod:
 
     def listen(self):
         usual = {"interfaces": ["eth0"], "ipv6": ["fe80::3"], "api": "198.18.2.1", "api_port": 443}
+        usual["name_servers"] = ["198.18.8.2" if self._name == "workload" else "198.18.2.10"]
         return usual | (self._network.workloads if self._name == "workload" else {})
 
     def routers(self):
@@ -120,6 +122,8 @@ def test_a_late_enforcer_is_waited_for_and_the_user_is_told(monkeypatch):
         (("workload", "node", "tcp"), "node_unreachable"),
         (("workload", "node's link", "tcp"), "node_unreachable"),
         (("workload", "api", "tcp"), "api_unreachable"),
+        (("workload", "name server", "dns"), "dns_unreachable"),
+        (("workload", "name server", "tcp"), "dns_unreachable"),
         (("gateway", "workload", "tcp"), "workload_closed"),
         (("canary", "gateway", "udp"), "gateway_closed"),
     ],
