@@ -36,11 +36,11 @@ def processes_are_limited() -> bool:
 
 def cpus_are_limited() -> bool:
     """A busy machine is slow too, so the kernel must also say that it held this back."""
-    before, began, used = _times_throttled(), time.monotonic(), time.process_time()
+    began, used = time.monotonic(), time.process_time()
     while time.process_time() - used < BUSY_SECONDS:
         pass
     is_slow = time.monotonic() - began > BUSY_SECONDS / CPUS / 2
-    return is_slow and (before is None or _times_throttled() != before)
+    return is_slow and _times_throttled() != 0
 
 
 def _times_throttled() -> int | None:

@@ -79,7 +79,10 @@ def _limits(engine: DockerEngine) -> tuple[Health, str]:
         return "failed", f"the trial did not end. {errors.decode(errors='replace')[-300:]}".strip()
     held = lines[0].decode().split()
     if lacking := [limit for limit in LIMITS if limit not in held]:
-        return "warning", f"the engine does not limit {', '.join(lacking)}. {CGROUPS_FIX}"
+        found = f"the engine does not limit {', '.join(lacking)}"
+        if set(lacking) - set(engine.about.ignored_limits):
+            return "failed", f"{found}, though it says that it does. Check its cgroup settings."
+        return "warning", f"{found}. {CGROUPS_FIX}"
     return "ok", f"{', '.join(LIMITS)}: each held a container that went past it"
 
 

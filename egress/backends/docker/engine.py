@@ -145,6 +145,23 @@ class Streams:
         self._connection.close()
 
 
+class _Refused(EgressError):
+    """The engine would not hand over a process's streams."""
+
+
+class _Client(docker.APIClient):
+    """Podman finds that a container cannot start as it attaches. This says so at `start`."""
+
+    def __init__(self, version: str, timeout: int, unstartable: dict[str, str]) -> None:
+        super().__init__(f"unix://{DOCKER_SOCKET}", version, timeout=timeout)
+        self._unstartable = unstartable
+
+    def start(self, container: Any, *arguments: Any, **options: Any) -> None:
+        if why := self._unstartable.pop(container, None):
+            raise APIError(why, explanation=why)
+        super().start(container, *arguments, **options)
+
+
 class DockerEngine:
     """One connection pool to the engine. Safe across threads."""
 
@@ -156,6 +173,8 @@ class DockerEngine:
         self._adapter = Adapter(self._dialer)
         self._about: About | None = None
         self._asking = threading.Lock()
+        self._unstartable: dict[str, str] = {}
+        """For a container, why."""
         try:
             self._version = self._client("1.41", FIRST_ANSWER_SECONDS).version(api_version=False)
             newest = self._version["ApiVersion"]
@@ -263,7 +282,15 @@ class DockerEngine:
     def attach(self, container: str, *, terminal: bool = False) -> Streams:
         """To a container's main process. Do it before the start, so nothing is missed."""
         query = f"stream=1&stdin=1&stdout=1&stderr=1&detachKeys={NO_DETACH_KEYS}"
-        return Streams(self._hijack(f"/containers/{container}/attach?{query}"), terminal=terminal)
+        try:
+            connection = self._hijack(f"/containers/{container}/attach?{query}")
+        except _Refused as refusal:
+            if not (why := str(refusal).partition(" for attach: ")[2]):
+                raise
+            self._unstartable[container] = why
+            connection, other_end = socket.socketpair()
+            other_end.close()
+        return Streams(connection, terminal=terminal)
 
     def start_exec(self, job: str, *, terminal: bool = False) -> Streams:
         connection = self._hijack(f"/exec/{job}/start", {"Detach": False, "Tty": terminal})
@@ -289,8 +316,10 @@ class DockerEngine:
                         raise ConnectionResetError
                     answer += byte
                 if answer.split()[1] not in (b"101", b"200"):
-                    detail = stream.recv(1000).decode(errors="replace").strip()
-                    raise EgressError(f"Docker could not attach to a container: {detail}")
+                    detail = stream.recv(65536).decode(errors="replace").strip()
+                    with suppress(ValueError, KeyError, TypeError):
+                        detail = json.loads(detail)["message"]
+                    raise _Refused(f"Docker could not attach to a container: {detail}")
                 stream.settimeout(None)
         except BaseException:
             stream.close()
@@ -301,7 +330,7 @@ class DockerEngine:
         return list(self.libpod("GET", "info").json()["host"].get("cgroupControllers") or ())
 
     def _client(self, version: str, timeout: int = 300) -> docker.APIClient:
-        client = docker.APIClient(f"unix://{DOCKER_SOCKET}", version, timeout=timeout)
+        client = _Client(version, timeout, self._unstartable)
         client.mount("http+docker://", self._adapter)
         # Proxy variables and .netrc have no bearing on the way to an engine.
         client.trust_env = False

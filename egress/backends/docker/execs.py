@@ -10,12 +10,9 @@ from egress.backends.docker import helper
 from egress.backends.docker.engine import NO_DETACH_KEYS, DockerEngine, Streams, explained
 from egress.backends.docker.helper import Reach
 from egress.backends.docker.read_ahead import read_ahead
-from egress.backends.docker.workload import cannot_run
+from egress.backends.docker.start_failures import NOT_STARTED, cannot_run
 from egress.errors import EgressError
 from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE, STDERR, TIMED_OUT, Command, Exit
-
-NOT_STARTED = b"OCI runtime exec failed"
-"""The engine reports a command that it could not start as if the command had printed this."""
 
 
 class ContainerEnded(EgressError):
@@ -55,6 +52,7 @@ class Execs:
         return self.await_state(job, lambda state: state["Pid"] or _has_ended(state))
 
     def did_not_start(self, job: str) -> bool:
+        """Its output must say so too, as Podman forgets the pid of any command that has ended."""
         state = self.await_start(job)
         return not state["Pid"] and state["ExitCode"] in (NOT_RUNNABLE, NOT_FOUND)
 

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from msgspec import Struct
 
 from egress.backends.docker import loopback
@@ -63,7 +63,16 @@ class Containers:
             found = self._engine.api.containers(all=True, filters={"label": self._watched.label})
         inside = f"container:{self._watched.tripwire}"
         found = [each for each in found if each["Labels"].get(ROLE_LABEL) != loopback.ROLE]
-        return [each for each in found if each["HostConfig"]["NetworkMode"] == inside]
+        return [each for each in found if self._network_of(each) == inside]
+
+    def _network_of(self, listed: dict[str, Any]) -> str | None:
+        if self._engine.is_podman:  # Its list does not say.
+            with explained("look at a container of the workload's"):
+                try:
+                    listed = self._engine.api.inspect_container(listed["Id"])
+                except NotFound:
+                    return None
+        return str(listed["HostConfig"]["NetworkMode"])
 
     def running(self) -> list[str]:
         live = ("running", "paused", "restarting")

@@ -7,7 +7,8 @@ from egress.backends.docker import helper
 from egress.backends.docker.engine import Streams
 from egress.backends.docker.execs import ContainerEnded, Execs
 from egress.backends.docker.read_ahead import read_ahead
-from egress.backends.docker.workload import WorkloadContainer, cannot_run
+from egress.backends.docker.start_failures import NOT_STARTED, cannot_run
+from egress.backends.docker.workload import WorkloadContainer
 from egress.errors import EgressError
 from egress.sandbox.commands import KILLED, Command
 from egress.sandbox.main_command import MainCommand
@@ -71,6 +72,7 @@ class FirstCommand(_OverStreams):
         """`await_others` is called between its end and the killing of the other commands."""
         super().__init__(workload)
         self._execs, self._await_others = execs, await_others
+        self._whole_output: list[tuple[int, bytes]] | None = None
 
     def start(self) -> None:
         workload = self.workload
@@ -80,8 +82,14 @@ class FirstCommand(_OverStreams):
         self._path = f"exec/{self._job}"
         self._execs.hold(self.streams)
         if self._execs.did_not_start(self._job):
-            said = b"".join(piece for _, piece in self.streams).decode(errors="replace")
-            raise cannot_run(said) or EgressError(f"Docker could not start the workload: {said}")
+            self._whole_output = list(self.streams)
+            output = b"".join(piece for _, piece in self._whole_output)
+            if output.startswith(NOT_STARTED):
+                said = output.decode(errors="replace")
+                raise cannot_run(said) or EgressError(f"could not start the workload: {said}")
+
+    def _output(self) -> Iterable[tuple[int, bytes]]:
+        return super()._output() if self._whole_output is None else self._whole_output
 
     def signal(self, number: int) -> None:
         with suppress(EgressError):

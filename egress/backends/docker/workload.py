@@ -31,6 +31,7 @@ from egress.backends.docker.images.commit import NO_USER
 from egress.backends.docker.pausing import paused
 from egress.backends.docker.resources import DockerResources, defaults_for
 from egress.backends.docker.shared_folders import check_visible
+from egress.backends.docker.start_failures import cannot_run
 from egress.backends.docker.volumes import volume_mount
 from egress.backends.docker.workspace_copy import has_copy, make_copy, needs_volume
 from egress.backends.docker.workspace_volume import WorkspaceVolume
@@ -39,7 +40,7 @@ from egress.gateway.messages import Halted
 from egress.in_container.processes import PAUSE_PROGRAM
 from egress.registries.sections import client_mounts
 from egress.sandbox.accounts import HOME, Account
-from egress.sandbox.commands import NOT_FOUND, NOT_RUNNABLE, SandboxEnded
+from egress.sandbox.commands import SandboxEnded
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.mounts import (
     CLIENT_FILES,
@@ -50,25 +51,12 @@ from egress.sandbox.mounts import (
 )
 from egress.sandbox.pause_program import pause_program
 from egress.sandbox.resources import RunPlan
-from egress.sandbox.run import CannotRun
 from egress.sandbox.run_lock import LABEL
 from egress.sandbox.workload import Workload
 
 if TYPE_CHECKING:
     from egress.backends.docker.lifeline import Lifeline
     from egress.sandbox.system_files import TrustStores
-
-
-def cannot_run(explanation: str) -> CannotRun | None:
-    """From the runtime's long message, which has the only sign of which it was."""
-    _, marker, why = explanation.partition("exec: ")
-    if not marker:
-        return None
-    missing = "not found" in why or "no such file" in why
-    why = why.strip().removesuffix(": unknown")
-    if missing:
-        return CannotRun(f"cannot run {why}. If the image lacks it, see --image.", NOT_FOUND)
-    return CannotRun(f"cannot run {why}", NOT_RUNNABLE)
 
 
 class WorkloadContainer(DockerResources, Workload):

@@ -17,9 +17,11 @@ from egress.audit.folder import runs_directory
 from egress.backends.docker import connections
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import builder
+from egress.backends.image_names import chosen_registry, pushed_names
 from tests.support.certificates import Authority
-from tests.support.cli import egress, environment
-from tests.support.docker import LABEL
+from tests.support.cli import egress, environment, execute
+from tests.support.docker import LABEL, docker
+from tests.support.named import removing_sandboxes
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.docker
@@ -240,3 +242,63 @@ def test_doctor_names_the_engine_and_says_of_limits_what_a_container_found(
     refused = egress("run", "--memory", "100MB", "--", "echo", "ran", env=env)
     assert (refused.status, refused.stdout) == (125, "")
     assert "cannot limit memory, and this run sets a limit" in refused.stderr
+
+
+@pytest.mark.parametrize("name", ["podman", "rootless-podman"])
+def test_podman_gives_the_statuses_and_keeps_the_limits_that_docker_does(platform_named, name):
+    env = platform_named(name).env
+    missing = egress("run", "--", "no-such-command", env=env)
+    assert missing.status == 127
+    assert 'cannot run "no-such-command": not found in $PATH' in missing.stderr
+    late = egress("run", "--timeout", "1s", "--", "sleep", "100", env=env)
+    assert late.status == 124, late.stderr
+    writing = "head -c 9000000 /dev/zero > ~/large; sleep 100"
+    full = egress("run", "--disk", "5MB", "--", "sh", "-c", writing, env=env)
+    assert full.status == 123
+    assert "past its disk limit" in full.stderr
+
+
+def test_on_podman_a_commands_own_127_is_no_failure_to_start(platform_named, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", platform_named("podman").env["DOCKER_HOST"])
+    with removing_sandboxes():
+        own = egress("run", "--name", "quick", "--", "sh", "-c", "echo said; exit 127")
+        assert (own.status, own.stdout) == (127, "said\n"), own.stderr
+        refused = egress("run", "--name", "quick", "--", "/etc/passwd")
+        assert refused.status == 126
+        assert 'cannot run "/etc/passwd"' in refused.stderr
+
+
+def test_a_context_of_the_docker_command_leads_to_its_engine(
+    platform_named, connect, monkeypatch, tmp_path
+):
+    tls, ssh = platform_named("tls").env, platform_named("ssh").env
+    files = ",".join(f"{n}={tls['DOCKER_CERT_PATH']}/{n}.pem" for n in ("ca", "cert", "key"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    docker("context", "create", "safe", "--docker", f"host={tls['DOCKER_HOST']},{files}")
+    docker("context", "create", "far", "--docker", f"host={ssh['DOCKER_HOST']}")
+    docker("context", "use", "safe")
+    by_tls, by_ssh = connect({}), connect({"DOCKER_CONTEXT": "far", "PATH": ssh["PATH"]})
+    assert (by_tls.about.address, by_ssh.about.address) == (tls["DOCKER_HOST"], ssh["DOCKER_HOST"])
+    assert by_tls.endpoint.tls.verifies
+    assert by_tls.about.id == by_ssh.about.id
+
+
+@pytest.mark.parametrize("name", ["ssh", "podman"])
+def test_setup_pushes_both_images_and_remembers_only_a_registry_that_took_them(
+    platform_named, rig, name
+):
+    platform, registry = platform_named(name), f"{rig.registry()}/from-{name}"
+    refused = egress("setup", "--push", "127.0.0.1:9/team", env=platform.env)
+    assert refused.status != 0
+    assert "could not push 127.0.0.1:9/team/egress-gateway" in refused.stderr
+    assert chosen_registry() is None
+    pushed = egress("setup", "--push", registry, env=platform.env)
+    assert pushed.stdout.split() == list(pushed_names(registry)), pushed.stderr
+    assert chosen_registry() == registry
+    for image in pushed.stdout.split():
+        repository, _, tag = image.partition("/")[2].partition(":")
+        url = f"http://{rig.registry()}/v2/{repository}/tags/list"
+        assert tag in execute(["curl", "-fsS", "--noproxy", "*", url]).json()["tags"]
+    assert "127.0.0.1:9" not in platform.docker("images")
+    assert registry not in platform.docker("images")

@@ -16,6 +16,8 @@ from egress.errors import EgressError
 
 Progress = Callable[[str], None]
 SETTINGS = "/run/egress-build"
+PODMAN_LIMITS = ("nofile=1024:1024", "nproc=1024:1024")
+"""Else a build asks for a million of each, which a Podman inside a container is refused."""
 
 
 def without_passwords(text: str) -> str:
@@ -108,6 +110,8 @@ def build(
             archive.addfile(entry, io.BytesIO(data))
     api, said = engine.api, ""
     options = {"t": tag, "buildargs": json.dumps({"BASE": base}), "networkmode": "none"}
+    if engine.is_podman and not engine.about.is_rootless:
+        options["ulimits"] = json.dumps(PODMAN_LIMITS)
     # Not the SDK's `build`, which asks Docker's credential helpers for every login first.
     with (
         explained(f"build {tag}"),
