@@ -14,6 +14,7 @@ from egress.agents.file import Agent, AgentText, is_path, load_agent, read_agent
 from egress.audit.folder import writing_state
 from egress.errors import EgressError
 from egress.notices import say
+from egress.real_paths import real_path
 from egress.review.text import safe
 from egress.sandbox.named import NamedSandbox
 from egress.workspace.changes import write_json
@@ -33,10 +34,10 @@ class AgentNotes(Struct, frozen=True, kw_only=True):
 
 
 def project_folder(given: str | None) -> Path:
-    folder = Path(given or ".").expanduser().resolve()
+    folder = real_path(Path(given or ".").expanduser())
     if not folder.is_dir():
         raise EgressError(f"the workspace {given} is not a folder. Mend the path.")
-    if (home := Path.home().resolve()).is_relative_to(folder):
+    if (home := real_path(Path.home())).is_relative_to(folder):
         what = "is" if folder == home else "holds"
         raise EgressError(
             f"{folder} {what} your home folder, and the agent would get a copy of all of it. "

@@ -15,6 +15,7 @@ from egress.in_container.agent_settings import dump, is_structured, parse
 from egress.leaks.tokens import Tokens
 from egress.policy.model import Policy
 from egress.policy.units import exact_size
+from egress.real_paths import real_path
 from egress.sandbox.mounts import KERNEL_PATHS
 from egress.workspace.copy_filter import has_secret_name, secret_in
 from egress.workspace.credential_search import Credentials
@@ -59,7 +60,7 @@ class UsersSettings:
         )
         named = (origin.value for origin in origins if origin.kind == "file")
         places = (*named, *KERNEL_PATHS, str(key_directory()), str(runs_directory().parent))
-        self._private = [Path(os.path.realpath(place)) for place in places]
+        self._private = [real_path(place) for place in places]
         self._bytes = self._entries = 0
         for folder in folders:
             self._collect(folder)
@@ -98,7 +99,7 @@ class UsersSettings:
                 raise _LeftOut(f"there are more than {MAX_SETTINGS_ENTRIES:,} files")
             if entry.name in _PACKAGES:
                 raise _LeftOut("packages must be installed in the sandbox")
-            real = Path(os.path.realpath(path, strict=True))
+            real = real_path(os.path.realpath(path, strict=True))
             self._check_place(folder, path, real, above)
             if not real.is_dir():
                 self._take(folder, entry, real)
@@ -115,13 +116,13 @@ class UsersSettings:
         self, folder: SettingsFolder, path: Path, real: Path, above: tuple[Path, ...]
     ) -> None:
         """A link may lead to a store of dotfiles, but not to what `bring` itself leaves behind."""
-        own = Path(os.path.realpath(folder.on_host))
+        own = real_path(folder.on_host)
         steps = map(str, (path, real, *(real.parents if path.is_symlink() else ())))
         if any(map(_is_named_like_a_secret, steps)):
             raise _LeftOut("its name is that of a secret")
         if any(real.is_relative_to(each) or each.is_relative_to(real) for each in self._private):
             raise _LeftOut("it leads to private files")
-        if any(each.is_relative_to(real) for each in (own, Path.home().resolve(), *above)):
+        if any(each.is_relative_to(real) for each in (own, real_path(Path.home()), *above)):
             raise _LeftOut("it is a link to a folder above it")
         if not path.is_symlink():
             return

@@ -12,6 +12,7 @@ from egress.audit.folder import runs_directory, user_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Mount, Policy
+from egress.real_paths import real_path
 
 CLIENT_FILES = "/etc/egress"
 WORKSPACE = "/workspace"
@@ -81,9 +82,9 @@ def _source_problem(
         return f"{error.strerror}. Create it first, or mend the path."
     if problem := _link_problem(source, policy):
         return problem
-    source = source.resolve()
+    source = real_path(source)
     for path, what in _never_shown(policy, engine_socket, run_dir):
-        if _holds(source, path) or source.is_relative_to(path.resolve()):
+        if _holds(source, path) or source.is_relative_to(real_path(path)):
             return f"that would show the workload {what} ({path}). Mount something narrower."
     in_kernel = any(map(source.is_relative_to, KERNEL_PATHS))
     if (in_kernel and not source.is_relative_to("/dev/shm")) or not (
@@ -108,7 +109,7 @@ def _source_problem(
 
 def _link_problem(source: Path, policy: Policy) -> str | None:
     """An earlier run's workload could have made a link, to choose what this one is shown."""
-    writable = [Path(mount.source).resolve() for mount in policy.sandbox.mounts if mount.writable]
+    writable = [real_path(mount.source) for mount in policy.sandbox.mounts if mount.writable]
     for link in _links_to(source):
         if any(map(link.is_relative_to, writable)):
             return (
@@ -123,7 +124,7 @@ def _links_to(path: Path) -> set[Path]:
     links, ways = set(), [path]
     for way in ways:
         for step in filter(os.path.islink, (way, *way.parents)):
-            if (link := step.parent.resolve() / step.name) not in links:
+            if (link := real_path(step.parent) / step.name) not in links:
                 links.add(link)
                 ways.append(link.parent / link.readlink())
     return links
@@ -197,7 +198,7 @@ def _own_code() -> Iterator[Path]:
 
 def _holds(source: Path, path: Path) -> bool:
     """Also if it holds only a link on the way there, which could be turned elsewhere."""
-    places = (path.resolve(), *(link.parent for link in _links_to(path.absolute())))
+    places = (real_path(path), *(link.parent for link in _links_to(path.absolute())))
     return any(_same(source, step) for place in places for step in (place, *place.parents))
 
 

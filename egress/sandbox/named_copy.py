@@ -11,6 +11,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.in_container.usage import tree_size
 from egress.policy.model import Policy, Registry
+from egress.real_paths import real_path
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import removed_if_killed
 from egress.workspace.changes import Store, read_baseline, write_json
@@ -31,7 +32,7 @@ def provide_copy(
         if not store.path.exists():
             return _first_copy(named, owner, policy, secrets)
         before, notices = read_settings(store), []
-        source = Path(policy.sandbox.workspace or before.source).resolve()
+        source = real_path(policy.sandbox.workspace or before.source)
         if Path(before.source).is_dir():
             source = Path(before.source)
         elif source.is_dir():
@@ -122,7 +123,7 @@ def _first_copy(
 
     from egress.workspace.snapshot import snapshot
 
-    source = Path(policy.sandbox.workspace or "").resolve()
+    source = real_path(policy.sandbox.workspace or "")
     draft = RunFolder(Path(mkdtemp(prefix=_UNFINISHED, dir=named.path)))
     try:
         with removed_if_killed(draft.path):

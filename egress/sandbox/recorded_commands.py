@@ -19,6 +19,7 @@ from egress.policy.model import SandboxSettings
 from egress.records import ExecRecord, ExitRecord, FileRecord
 from egress.sandbox.accounts import Account
 from egress.sandbox.commands import Command, Commands, FileError, Process
+from egress.sandbox.linux_numbers import own_errno
 from egress.sandbox.workload import Workload
 
 WHY = {
@@ -151,7 +152,8 @@ class RecordedCommands[Kind: Workload](Commands):
 
 
 def file_error(number: int, limit: int = 0) -> FileError:
-    """From the system's error number. `limit` is that of a read."""
+    """From the sandbox's error number. `limit` is that of a read."""
+    number = own_errno(number)
     if number == errno.EFBIG and limit:
         return FileError(f"it is larger than {limit:,} bytes, the most that is read", number)
     return FileError(WHY.get(number) or os.strerror(number), number)

@@ -10,6 +10,7 @@ import select
 import socket
 import struct
 import threading
+import time
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -144,8 +145,10 @@ class Channel:
         """Also while what was sent is unread. `hang_up` at either end wakes it."""
         poll = select.poll()
         with suppress(ValueError):
-            poll.register(self.connection, 0)
-            poll.poll()
+            # macOS watches only for what is named, and stops watching once there is data.
+            poll.register(self.connection, select.POLLHUP)
+            while not poll.poll(1000):
+                time.sleep(0.05)
 
     def hang_up(self) -> None:
         with suppress(OSError):

@@ -9,6 +9,7 @@ from types import FrameType
 
 from egress.notices import say
 from egress.sandbox.commands import GRACE_SECONDS, KILLED
+from egress.sandbox.linux_numbers import linux_signal
 from egress.sandbox.live_run import LiveRun
 from egress.sandbox.main_command import MainCommand
 from egress.sandbox.run import CannotRun, Ending
@@ -118,7 +119,7 @@ def _pass_signals(noted: int, main: MainCommand, workload: Workload) -> None:
         if number == signal.SIGINT and interrupted:
             workload.kill()
         else:
-            main.signal(number)
+            main.signal(linux_signal(number))
         interrupted |= number == signal.SIGINT
         if number in (signal.SIGTERM, signal.SIGHUP):
             _kill_after_grace(workload)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from egress.audit.folder import LOG_NAME, RunFolder
 from egress.leaks.tokens import standard_tokens
 from egress.policy.model import Policy
+from egress.real_paths import real_path
 from egress.workspace.changes import STAGE
 from egress.workspace.ignored import cache_of
 from egress.workspace.patterns import Patterns, from_top
@@ -86,7 +87,7 @@ class CopyFilter:
         self._keep = Patterns(from_top(policy.sandbox.keep, source))
         self._hide = Patterns(from_top(policy.sandbox.hide, source), names_anywhere=True)
         self._credential_files = {
-            os.path.realpath(origin.value)
+            str(real_path(origin.value))
             for binding in policy.credentials
             for origin in binding.origins
             if origin.kind == "file"

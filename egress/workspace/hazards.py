@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from egress.real_paths import real_path
 from egress.workspace.changes import FileState
 from egress.workspace.tree import ancestors, folded, in_git
 
@@ -61,7 +62,7 @@ def warning(path: str, after: FileState | None, guarded: Mapping[str, str]) -> s
 
 def guard(guarded: dict[str, str], source: Path, path: Path, why: str) -> None:
     """Notes a file that the host obeys later, if it is in the workspace by either spelling."""
-    for spelling in (Path(os.path.normpath(path.absolute())), Path(os.path.realpath(path))):
+    for spelling in (Path(os.path.normpath(path.absolute())), real_path(path)):
         if spelling.is_relative_to(source):
             guarded.setdefault(folded(str(spelling.relative_to(source))), why)
 

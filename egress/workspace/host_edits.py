@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from egress.errors import EgressError
+from egress.real_paths import real_path
 from egress.workspace.changes import Baseline, Change, FileState, Store, is_folder, stamp
 from egress.workspace.copy_filter import CopyFilter, LeftOut
 from egress.workspace.copy_settings import CopySettings
@@ -36,7 +37,7 @@ class HostEdits(Copier):
         credentials: Credentials,
         selection: Selection,
     ) -> None:
-        source, policy, own = Path(settings.source), settings.policy(), stage.path.resolve()
+        source, policy, own = Path(settings.source), settings.policy(), real_path(stage.path)
         private = set(map(str, private_folders(own)))
         copy_filter = CopyFilter(source, policy, own, private, is_first=False)
         super().__init__(source, stage, settings.owner, policy, credentials, copy_filter)

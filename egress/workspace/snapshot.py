@@ -17,6 +17,7 @@ from egress.audit.keys import key_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Policy
+from egress.real_paths import real_path
 from egress.workspace import git_logins, hazards, linked
 from egress.workspace.changes import HOST_ONLY, Baseline, FileState, Store, stamp, write_json
 from egress.workspace.copy_filter import (
@@ -63,7 +64,7 @@ def snapshot(
     syncs: bool = False,
 ) -> Snapshot:
     """The user's later edits may be brought into a copy that `lasts` under a name, or `syncs`."""
-    source, store = source.resolve(), Store(folder)
+    source, store = real_path(source), Store(folder)
     if not source.is_dir():
         raise EgressError(f"The workspace {source} is not a folder. Give --workspace a folder.")
     private = private_folders(folder.path)
@@ -74,7 +75,7 @@ def snapshot(
         )
     if store.path.exists():
         raise EgressError(f"{folder.path} already holds a workspace. Use a new run folder.")
-    copy_filter = CopyFilter(source, policy, folder.path.resolve(), set(map(str, private)))
+    copy_filter = CopyFilter(source, policy, real_path(folder.path), set(map(str, private)))
     try:
         copier = Copier(source, store, owner, policy, Credentials(secrets), copy_filter)
         copier.run()
@@ -100,7 +101,7 @@ def snapshot(
 def private_folders(own: Path) -> list[Path]:
     """Egress's own, which are never part of a copy."""
     folders = (own, runs_directory(), sandboxes_directory(), tokens_directory(), key_directory())
-    return [path.resolve() for path in folders]
+    return [real_path(path) for path in folders]
 
 
 @dataclass(frozen=True)
