@@ -72,6 +72,9 @@ class Cluster(ExitStack):
         wait_for(lambda: self._ask(name, "get", "serviceaccount", "default").status == 0)
         return name
 
+    def set_enforcement(self, namespace, enforcement):
+        self.kubectl("label", "namespace", namespace, f"{MODE}={enforcement}", "--overwrite")
+
     @contextmanager
     def connection(self, namespace=None, token=None):
         """A way to the API that the caller may cut or silence. With no token, it is the admin's."""
