@@ -77,7 +77,7 @@ def callouts(folder: Home, changes: Changes) -> Iterator[str]:
         if entries:
             yield click.style(title, fg="yellow", bold=True)
             yield from grouped(entries)
-    if changes.work_left_behind() and (copy := Store(folder).copy).exists():
+    if changes.kept_in_copy() and (copy := Store(folder).copy).exists():
         yield f"  The files are kept in {safe(str(copy))}."
     for bundle in changes.bundles:
         refs = ", ".join(safe(ref.removeprefix("refs/heads/")) for ref in bundle.refs[:MAX_NAMED])

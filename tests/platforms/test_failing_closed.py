@@ -15,7 +15,9 @@ BUSY = """
     for n in $(seq 600); do curl -s -m 5 https://api.test/$n; sleep 0.5; done > /dev/null 2>&1
 """
 # The other ways to Docker 26 differ from these only in how the connection is made.
-EACH_ENGINE = on("local", "ssh", "rootless-docker", "podman", "rootless-podman", "kubernetes")
+EACH_ENGINE = on(
+    "local", "ssh", "gvisor", "rootless-docker", "podman", "rootless-podman", "kubernetes"
+)
 
 
 @contextmanager

@@ -35,7 +35,8 @@ def owner(platform, ca, shared_origin, tmp_path_factory):
 def live(owner, host_server):
     (owner.project / "notes").write_text("first\n")
     settings = {"workspace": owner.project, "host_ports": [host_server.plain_port]}
-    with Sandbox(owner.policy, uplink=owner.platform.uplink, **settings) as box:
+    settings |= {"uplink": owner.platform.uplink, "runtime": owner.platform.runtime}
+    with Sandbox(owner.policy, **settings) as box:
         yield box
     assert egress("verify", box.run_dir).status == 0
     assert owner.remains() == []
@@ -129,6 +130,14 @@ def test_streams_and_files_pass_byte_for_byte(box):
     assert (result.status, result.stderr, result.stdout == content) == (3, b"said\n", True)
     assert box.read_file("/tmp/copy") == content
     assert box.exec(["no-such-command"]).status == 127
+
+
+def test_a_commands_timeout_ends_it_and_what_it_started(box):
+    other = int(box.exec("sleep 600 >/dev/null 2>&1 & echo $!").text)
+    late = box.exec("sleep 600 & echo $!; wait", timeout=5)
+    assert late.status == 124
+    found = [box.exec(["cat", f"/proc/{pid}/cmdline"]).text for pid in (other, int(late.text))]
+    assert found == ["sleep\x00600\x00", ""]
 
 
 def test_the_workspace_goes_both_ways_while_the_sandbox_lives(box, owner):

@@ -57,7 +57,7 @@ def test_a_workspace_comes_back_as_the_same_work_leaves_it_with_no_sandbox(user,
     assert contents(project) == contents(plain)
 
 
-@on("local", "ssh", "rootless-docker", "podman", "rootless-podman")
+@on("local", "ssh", "gvisor", "rootless-docker", "podman", "rootless-podman")
 def test_a_named_sandbox_resumes_with_its_files(user):
     with removing_sandboxes():
         flags = ["--name", "kept", *user.flags, "--workspace", user.project]

@@ -9,7 +9,7 @@ The rig is for tidiness, and is no security boundary. It needs root. The fixture
 
 Each platform has:
 
-    env, flags      what makes Egress use it. `uplink` is the flag's value, for the API
+    env, flags      what makes Egress use it. `uplink` and `runtime` are the flags' values
     portal          `.address`, `.serve(origin)` and `.forward(port, host_port)`, as a Portal has
     image           the default workload image
     connection()    another way in, with its own `env`, and `cut()`, `silence()` and `mend()`

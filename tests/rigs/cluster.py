@@ -30,7 +30,7 @@ class Cluster(ExitStack):
     """`env` makes Egress use a new `namespace` in it, as the cluster's admin."""
 
     name = "kubernetes"
-    uplink = None
+    uplink = runtime = None
     flags = ()
     NODE = "198.18.0.1"
     API_SERVICE = "198.18.2.1"

@@ -19,10 +19,13 @@ ENGINES = {
     "tcp": ("docker", "tcp"),
     "tls": ("docker", "tls"),
     "ssh": ("docker", "ssh"),
+    "gvisor": ("docker", "unix"),
     "rootless-docker": ("rootless-docker", "unix"),
     "podman": ("podman", "unix"),
     "rootless-podman": ("rootless-podman", "unix"),
 }
+GVISOR = "runsc-files"
+"""The one of the modes in inside/docker.sh in which everything works."""
 
 
 class Engine(ExitStack):
@@ -31,6 +34,7 @@ class Engine(ExitStack):
     def __init__(self, rig, name):
         super().__init__()
         self.name = name
+        self.runtime = GVISOR if name == "gvisor" else None
         machine, self._way = ENGINES[name]
         self.image, libraries = images.heavy_images()
         if machine:
@@ -44,6 +48,7 @@ class Engine(ExitStack):
             self.uplink = self.enter_context(sealed_network())
             self.portal = self.enter_context(Portal(self.uplink, self.image))
         self.flags = ["--uplink", self.uplink] if self.uplink else []
+        self.flags += ["--runtime", self.runtime] if self.runtime else []
         self._direct = {"DOCKER_HOST": f"unix://{self._socket}"}
         self.env = (
             self._direct if self._way == "unix" else self.enter_context(self.connection()).env

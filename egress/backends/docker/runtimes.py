@@ -44,8 +44,8 @@ def keeps_processes_apart(runtime: str | None) -> bool:
 def weaker_under(runtime: str, *, as_root: bool) -> str:
     """For the `start` record."""
     return (
-        f"Under {runtime} the self-check ran beside the workload, not inside its runtime, and it "
-        "is a program in its own container that ends it with the gateway."
+        f"Under {runtime} the self-check ran outside the runtime. A program inside it, and not the "
+        "kernel, ends the workload if the gateway dies."
     ) + (" Root could stop that program, and go on with no network." if as_root else "")
 
 

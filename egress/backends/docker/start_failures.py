@@ -13,12 +13,19 @@ _ABOUT_THE_COMMAND = re.compile(
     re.MULTILINE,
 )
 """First in runc's words, then in crun's. Docker and Podman each add an ending."""
+_IN_GVISORS_WORDS = re.compile(
+    r'executing command (".*") in sandbox: (?:error finding executable|failed to load) .*?'
+    r"(: [^:]*?)(?:: unknown)?\s*$",
+    re.MULTILINE,
+)
 
 
 def cannot_run(explanation: str) -> CannotRun | None:
-    if not (found := _ABOUT_THE_COMMAND.search(explanation)):
+    if not (
+        found := _IN_GVISORS_WORDS.search(explanation) or _ABOUT_THE_COMMAND.search(explanation)
+    ):
         return None
-    why = re.sub(r"^`(.*?)`", r'"\1":', found[1])
+    why = re.sub(r"^`(.*?)`", r'"\1":', "".join(found.groups()))
     reason = why.rpartition('":')[2].lower()
     if "not found" in reason or "no such file" in reason:
         return CannotRun(f"cannot run {why}. If the image lacks it, see --image.", NOT_FOUND)

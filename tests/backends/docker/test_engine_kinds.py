@@ -140,7 +140,7 @@ def test_no_secret_crosses_a_network_that_others_can_read(prepared, monkeypatch,
     assert "without verified TLS" in weaker_on(engine, with_secret)[0]
 
 
-def test_a_command_that_did_not_start_gets_a_shells_status_from_either_runtime():
+def test_a_command_that_did_not_start_gets_a_shells_status_from_each_runtime():
     missing = 'cannot run "x": {}not found in $PATH'
     cases = {
         'process caused: exec: "x": executable file not found in $PATH: unknown': (
@@ -155,6 +155,12 @@ def test_a_command_that_did_not_start_gets_a_shells_status_from_either_runtime()
         'exec: "not found": permission denied: unknown\r\n': (126, '"not found": permission'),
         "crun: the path `/etc` is not a regular file: Operation not permitted: OCI permission "
         "denied": (126, 'cannot run "/etc": is not a regular file'),
+        'OCI runtime exec failed: executing command "x" in sandbox: error finding executable "x" '
+        "in PATH [/bin]: no such file or directory: unknown\r\n": (127, '"x": no such file'),
+        'executing command "/etc" in sandbox: failed to load /etc: permission denied: unknown': (
+            126,
+            'cannot run "/etc": permission denied',
+        ),
     }
     for said, (status, words) in cases.items():
         failure = cannot_run(said)

@@ -1,0 +1,54 @@
+"""What is particular to gVisor, in each mode that tests/rigs/inside/docker.sh sets up."""
+
+import pytest
+
+from tests.platforms.support import DIRECT, REFUSED, on
+from tests.rigs.engines import GVISOR
+from tests.support.cli import egress, read_records
+
+
+@on("gvisor")
+def test_the_workload_has_gvisors_kernel_and_the_record_and_the_report_say_so(user, origin):
+    direct = " ".join([*DIRECT[:-1], "'*'", f"http://{user.platform.portal.address}/"])
+    folder = user.folder / "run"
+    run = egress("run", *user.flags, "--run-dir", folder, "sh", "-c", f"dmesg; {direct}")
+    assert "gVisor" in run.stdout
+    assert run.status == REFUSED, run.stderr
+    assert origin.received_nothing()
+    assert user.platform.uncontained("sh", "-c", direct).stdout == "ok"
+    [start], [stray] = read_records(folder, "start"), read_records(folder, "connection")
+    assert (stray["host"], stray["decision"]) == (user.platform.portal.address, "deny")
+    assert start["runtime"] == GVISOR
+    assert [each.split()[:2] for each in start["weaker"]] == [["Under", GVISOR]]
+    assert GVISOR in egress("report", folder, "--output", "-").stdout
+
+
+@on("gvisor")
+def test_a_missing_command_is_127(user):
+    run = egress("run", *user.flags, "no-such-command")
+    assert run.status == 127, run.stderr
+
+
+@on("socket")
+@pytest.mark.parametrize(
+    ("runtime", "flags", "fix"),
+    [
+        ("runsc", [], "add --network=host"),
+        ("runsc-uds", [], "take --network=none out"),
+        ("runsc-hostnet", ["--name", "kept"], "--overlay2=none"),
+    ],
+)
+def test_a_mode_that_cannot_work_is_refused_with_the_setting_to_change(user, runtime, flags, fix):
+    run = egress("run", *user.flags, "--runtime", runtime, *flags, "echo", "ran")
+    assert (run.status, run.stdout) == (125, "")
+    assert fix in run.stderr
+    assert user.remains() == []
+
+
+@on("socket")
+def test_with_gvisors_own_overlay_a_workspace_still_comes_back(user):
+    flags = ["--runtime", "runsc-hostnet", "--workspace", user.project]
+    run = egress("run", *user.flags, *flags, "--run-dir", user.folder / "run", "touch", "made")
+    assert run.status == 0, run.stderr
+    assert egress("apply", "--yes", user.folder / "run").status == 0
+    assert (user.project / "made").exists()
