@@ -21,7 +21,8 @@ however many endings meet (the client leaves, a scan refuses, the run stops), on
 
 The log's file may be on another machine, so a record that it has taken may still be on its way.
 `dial` waits until it is confirmed, and whoever sends after a later record awaits `recorded`. In the
-other direction, the client hears nothing after a refusal, a finding or an outcome until then.
+other direction, the client hears nothing after a refusal, a finding, a package or a push until
+then. It waits for an outcome only if that says more than a status and sizes.
 
 ANSWERING differs from ALLOWED in what the client can still be told. Until a part of the origin's
 answer has been delivered, the gateway can put its own in that place. After that it can only cut.
@@ -33,7 +34,7 @@ it has any effect, and the caller's path then ends as for any other fault, in a 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import Enum, auto
 
 from msgspec import structs
@@ -50,6 +51,8 @@ from egress.records import (
     DecisionRecord,
     Finding,
     FindingRecord,
+    PackageRecord,
+    PushRecord,
     Record,
     RequestRecord,
     ResponseRecord,
@@ -242,6 +245,10 @@ class Attempt:
             self._record(FindingRecord(id=self.id, findings=tuple(findings)), hold=True)
             self._count(findings)
 
+    def led_to(self, events: Iterable[PackageRecord | PushRecord]) -> None:
+        for event in events:
+            self._record(structs.replace(event, id=self.id), hold=True)
+
     def heard(self, response: Response) -> None:
         """Notes the origin's final head, which the client may never get."""
         self._response = response
@@ -286,7 +293,10 @@ class Attempt:
             ms=round((time.monotonic() - self._began) * 1000),
             usage=usage,
         )
-        self._record(record, hold=True)
+        if error or cut or usage or record.kept or record.notice:
+            self._record(record, hold=True)
+        else:  # Nobody waits for it, which spares most requests a second round trip to the host.
+            self._run.record(record)
 
     def _record(self, record: Record, hold: bool) -> None:
         """`hold`: the client may count on the record once it hears what comes next."""

@@ -249,7 +249,7 @@ class Exchange:
         assert self._transfer
         with suppress(Refused, ClientGone):
             self._record_outcome()
-            # Only now, so that a client that has its whole answer can count on the record.
+            # Only now, so that the end of the answer can wait for the records.
             self._transfer.complete()
 
     async def _refused(self, decision: Decision) -> None:
@@ -259,7 +259,7 @@ class Exchange:
                 self._record_outcome(cut=decision)
             elif self._attempt.state is State.UNDECIDED:
                 self._attempt.decided(decision, self._body.take_findings())
-                self._record_events()
+                self._attempt.led_to(self._route.events())
         self._abort_origin()
         told = decision.masked(self._run.inspector.mask)
         by_checks = (check.refusal(told) for check in self._route.checks)
@@ -327,7 +327,7 @@ class Exchange:
         self, error: str | None = None, cut: Decision | None = None, status: int | None = None
     ) -> None:
         self._attempt.found(self._body.take_findings(), cut=bool(cut))
-        self._record_events()
+        self._attempt.led_to(self._route.events())
         notice = self._route.notice() or (self._calls.notice if self._calls else None)
         self._attempt.ended(error, cut, notice, status, self._close_meter())
 
@@ -337,10 +337,6 @@ class Exchange:
 
     def _close_meter(self) -> Usage | None:
         return self._meter.close() if self._meter else None
-
-    def _record_events(self) -> None:
-        for event in self._route.events():
-            self._run.record(structs.replace(event, id=self._attempt.id))
 
     def _abort_origin(self) -> None:
         self._credentials.end_use()

@@ -12,6 +12,7 @@ host passes each on as a Call.
 """
 
 import base64
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
@@ -333,7 +334,12 @@ def encode(message: Struct | list[Script]) -> bytes:
 
 
 def decode(line: bytes, kind: Any) -> Any:
-    return msgspec.json.decode(line, type=kind, dec_hook=_close)
+    return _decoder(kind).decode(line)
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=_close)
 
 
 def _open(secret: Secret) -> str:

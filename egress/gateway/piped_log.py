@@ -11,6 +11,8 @@ from egress.gateway.wire import Confirmation
 
 MAX_UNCONFIRMED = 32 * 10**6
 """Bytes. Requests wait for the host, so only a workload that keeps giving up on them gets here."""
+UNHURRIED_SECONDS = 0.002
+"""Lines that nobody waits for stay so long, as one request's outcome can go with the next one."""
 
 
 @dataclass(slots=True)
@@ -20,7 +22,7 @@ class _Batch:
 
 
 class PipedLog:
-    """The lines of one turn of the event loop go as one batch."""
+    """Lines go in batches: at the end of the event loop's turn, if anyone waits for them."""
 
     def __init__(self, pipe: HostPipe) -> None:
         self._pipe = pipe
@@ -29,6 +31,7 @@ class PipedLog:
         self._batches: deque[_Batch] = deque()
         """Those that are not confirmed, oldest first. The last may still be unsent."""
         self._unconfirmed = 0
+        self._timer: asyncio.TimerHandle | None = None
         self._broken: str | None = None
 
     def append(self, lines: bytes) -> None:
@@ -40,13 +43,14 @@ class PipedLog:
             )
         if not self._unsent:
             self._batches.append(_Batch())
-            self._loop.call_soon(self.flush)
+            self._timer = self._loop.call_later(UNHURRIED_SECONDS, self.flush)
         self._unsent.append(lines)
         self._batches[-1].size += len(lines)
         self._unconfirmed += len(lines)
 
     def flush(self) -> None:
-        if self._unsent:
+        if self._unsent and self._timer:
+            self._timer.cancel()
             self._pipe.send(Append(b"".join(self._unsent).decode("ascii")))
             self._unsent.clear()
 
@@ -55,7 +59,9 @@ class PipedLog:
         if not self._batches:
             return None
         last = self._batches[-1]
-        last.confirmation = last.confirmation or self._loop.create_future()
+        if not last.confirmation:
+            last.confirmation = self._loop.create_future()
+            self._loop.call_soon(self.flush)
         return last.confirmation
 
     def confirm(self) -> None:

@@ -18,6 +18,7 @@ from egress.records import ExecRecord
 from tests.launch.piped import PipedGateway
 from tests.load.accounts import assert_accounted
 from tests.load.traffic import fetch_many
+from tests.registries.servers import PythonIndex
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
 
@@ -60,7 +61,7 @@ def test_an_origin_finds_each_requests_record_in_the_hosts_file(piped, origin):
     for version in ("--http1.1", "--http2"):
         url = origin.url("api.test", f"/n/{version}/[1-100]")
         assert fetch_many(gateway, url, version) == {200: 100}
-    assert len(gateway.records("response")) == 200
+    wait_for(lambda: len(gateway.records("response")) == 200)
     gateway.stop()
     assert not is_live(gateway.prepared.folder.log)
     assert (gateway.process.returncode, gateway.halts, gateway.stderr) == (0, [], "")
@@ -100,17 +101,32 @@ def test_nothing_leaves_and_no_refusal_is_told_until_the_host_has_the_record(pip
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
-def test_an_answer_is_whole_only_once_its_outcome_is_in_the_file(piped, make_origin, pool, version):
-    origin = make_origin(http2=False)  # Its head and its end come together, if it has no body.
-    gateway = piped({"allow": [f"api.test:{origin.port}"]})
-    for reply in (Reply("all of it"), Reply("", 204)):
-        origin.routes["/answer"] = lambda _, reply=reply: gateway.up.clear() or reply
-        job = pool.submit(gateway.curl, version, origin.url("api.test", "/answer"))
-        wait_for(lambda reply=reply: gateway.has_sent(f'status\\":{reply.status}'))
-        assert none_is_done(job)
-        gateway.up.set()
-        assert job.result().status == 0
-        assert gateway.records("response")[-1]["status"] == reply.status
+def test_the_end_of_an_answer_waits_for_a_packages_record_and_not_for_a_plain_outcome(
+    piped, origin, pool, version
+):
+    urls = origin.url("index.test", "/simple/"), origin.url("index.test", "/packages/")
+    index = PythonIndex(*urls).serve_on(origin)
+    package = index.add("gear", "1.0", content=b"all of it")
+    for url in (package, plain := origin.url("api.test", "/plain")):
+        index.put(url, lambda _: gateway.up.clear() or Reply("all of it"))
+    gateway = piped(
+        {"allow": [f"api.test:{origin.port}"], "registries": {"pypi": {"url": urls[0]}}}
+    )
+
+    assert gateway.curl(version, plain).stdout == "all of it"
+    origin.forget()
+    job = pool.submit(gateway.curl, version, package)
+    wait_for(lambda: gateway.has_sent("/simple/gear/"))
+    assert none_is_done(job)
+    assert origin.received_nothing(), "the gateway's own request waits too"
+
+    gateway.up.set()
+    wait_for(lambda: gateway.has_sent('event\\":\\"package'))
+    assert none_is_done(job)
+    gateway.up.set()
+    assert job.result().stdout == "all of it"
+    assert [record["name"] for record in gateway.records("package")] == ["gear"]
+    assert [record["status"] for record in gateway.records("response")] == [200] * 3
 
 
 def test_a_call_in_a_websocket_waits_for_its_record_and_a_download_does_not(piped, origin, pool):
