@@ -17,11 +17,15 @@ _RUNS = {
 """Each back end's subclass of `LiveRun`."""
 
 
+def load(policy: "Policy") -> "type[LiveRun[Any]]":
+    module, name = _RUNS[policy.sandbox.backend or "docker"]
+    kind: type[LiveRun[Any]] = getattr(import_module(f"{__name__}.{module}"), name)
+    return kind
+
+
 def new_run(plan: "RunPlan") -> "LiveRun[Any]":
     """Built, and not yet started."""
-    module, name = _RUNS[plan.policy.sandbox.backend or "docker"]
-    run: LiveRun[Any] = getattr(import_module(f"{__name__}.{module}"), name)(plan)
-    return run
+    return load(plan.policy)(plan)
 
 
 def examine(policy: "Policy") -> Iterator["Check"]:

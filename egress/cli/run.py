@@ -1,6 +1,8 @@
 """`egress run`"""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +40,12 @@ def command(
       egress run --ask -- bash
       egress run --name shop --workspace . --detach
     """
-    # Here, so that `egress --help` does not load the engine's client. Imports make many objects
-    # and no garbage, and collecting among them would slow both the start and the exit.
-    gc.disable()
-    from egress.sandbox.named_plan import plan_named, policy_of
-    from egress.sandbox.resources import RunPlan
-    from egress.terminal.run import run_in_terminal
+    with _importing():  # Here, so that `egress --help` does not load all this.
+        from egress import backends
+        from egress.sandbox.named_plan import plan_named, policy_of
+        from egress.sandbox.resources import RunPlan
+        from egress.terminal.run import run_in_terminal
 
-    gc.freeze()
-    gc.enable()
     choices, fields = run_flags.read(fail_on=fail_on, **options)
     fields["command"] = list(words)
     if name is None:
@@ -55,4 +54,15 @@ def command(
         )
     else:
         plan = plan_named(name, choices, **fields)
+    with _importing():
+        backends.load(plan.policy)
     raise SystemExit(run_in_terminal(plan, fail_on=fail_on, summary=summary))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make many objects and no garbage. Collecting among them slows the start and exit."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()

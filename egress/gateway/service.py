@@ -39,6 +39,7 @@ from egress.gateway.messages import (
     Renewed,
     Replied,
     Saved,
+    Sealed,
     Unwritable,
     connection_lost,
     decode,
@@ -171,8 +172,11 @@ class _Service:
             self._notify(Halted("failed", str(error)))
             return 1
         # Some engines drop the end of a program's output if it exits before that has been read.
-        confirmation = run.confirmation()
-        return 1 if confirmation and await confirmation else 0
+        if confirmation := run.confirmation():
+            if await confirmation:
+                return 1
+            self._notify(Sealed())
+        return 0
 
     def _obey(self, command: Command) -> None:
         match command:

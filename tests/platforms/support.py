@@ -89,8 +89,7 @@ class EngineUser(User):
         return self.platform.docker("inspect", *found)
 
     def _way_in(self):
-        trusted = {"EGRESS_TRUST_ENGINE_NETWORK": "1"} if self.platform.name == "tcp" else {}
-        return self.platform.env | trusted
+        return self.platform.env
 
     def _containers(self, run_id, role):
         listed = self.platform.docker("ps", "--format", "{{.Names}}").split()
@@ -114,7 +113,9 @@ class ClusterUser(User):
         pods = json.loads(self._kubectl("get", "pods", *_chosen(run_id, role), "-o=json"))["items"]
         kinds = ("initContainerStatuses", "containerStatuses")
         statuses = [each for pod in pods for kind in kinds for each in pod["status"].get(kind, ())]
-        return any(each["name"] == role and "running" in each["state"] for each in statuses)
+        # The kubelet starts a sidecar again, and the workload's then only waits.
+        first = [each for each in statuses if not each["restartCount"]]
+        return any(each["name"] == role and "running" in each["state"] for each in first)
 
     def kill_gateway(self, run_id):
         self._kubectl("delete", "pods", *_chosen(run_id, "gateway"), "--now", "--wait=false")

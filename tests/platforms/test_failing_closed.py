@@ -35,8 +35,8 @@ def busy(user, origin, env=None):
 
 
 def assert_failed_with_a_reason(run, word):
-    assert run.wait(150) == 125
-    said = run.stderr.read()
+    status, said = run.wait(150), run.stderr.read()
+    assert status == 125, said
     assert word in said
     assert "Traceback" not in said
 

@@ -17,7 +17,7 @@ def test_the_workload_has_gvisors_kernel_and_the_record_and_the_report_say_so(us
     assert origin.received_nothing()
     assert user.platform.uncontained("sh", "-c", direct).stdout == "ok"
     [start], [stray] = read_records(folder, "start"), read_records(folder, "connection")
-    assert (stray["host"], stray["decision"]) == (user.platform.portal.address, "deny")
+    assert (stray["address"], stray["decision"]) == (user.platform.portal.address, "deny")
     assert start["runtime"] == GVISOR
     assert [each.split()[:2] for each in start["weaker"]] == [["Under", GVISOR]]
     assert GVISOR in egress("report", folder, "--output", "-").stdout

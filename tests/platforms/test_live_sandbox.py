@@ -159,4 +159,5 @@ def test_the_start_record_says_where_the_run_is_and_what_is_weaker_there(box, pl
     else:
         assert start["backend"] == "docker"
         assert ("Podman" if "podman" in platform.name else "Docker") in start["engine"]
-        assert ("TLS" in weaker) == (platform.name == "tcp")
+        assert ("enforces no limit" in weaker) == ("rootless" in platform.name)
+        assert bool(weaker) == ("rootless" in platform.name or platform.name == "gvisor")

@@ -23,7 +23,6 @@ from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
 from egress.backends.docker.turns import Taken, give_up, turn
 from egress.backends.docker.volumes import engine_volumes, remove_volume
-from egress.backends.kubernetes import cleanup as on_clusters
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
     WORKSPACE_NOTE,
@@ -236,6 +235,8 @@ def _remove_with_lock(engine: DockerEngine, path: Path, own: bool) -> bool:
 def collect_if_dead(folder: RunFolder) -> None:
     """For `diff` and `apply`, which should not need an `egress clean` first."""
     if (lock := locks_by_folder().get(folder.path.resolve())) and (lock / CLUSTER_NOTE).exists():
+        from egress.backends.kubernetes import cleanup as on_clusters
+
         on_clusters.collect_if_dead(lock)
         return
     if has_ended(folder):

@@ -286,7 +286,7 @@ def test_work_is_fetched_after_its_connection_is_gone(own_pod, tmp_path, is_clos
 def test_work_is_given_up_only_once_its_pod_is_gone(own_pod, tmp_path):
     lock, store = with_work(own_pod, tmp_path)
 
-    def refuse(*_):
+    def refuse(*_, **__):
         raise EgressError("no answer from the cluster")
 
     for cluster in (SimpleNamespace(find=refuse), SimpleNamespace(find=own_pod.find, exec=refuse)):
