@@ -29,7 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin egress addons
+	@# What is left out runs only in containers. The host takes nothing but constants and `routes` from it.
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin --follow-imports silent \
+		--exclude 'in_container/(netlink|drain|tripwire/|pod/supervisor)' egress addons
 	sh scripts/check-imports.sh
 
 limits: install

@@ -20,7 +20,7 @@ from egress.gateway.relay import Relay, host_or_none
 from egress.gateway.run_state import RunState, as_refusal
 from egress.gateway.wire import ClientPipe, ClientStream
 from egress.policy.decision import Decision, Reason, Refused
-from egress.policy.model import Host
+from egress.policy.model import DOCKER_HOST, Host
 from egress.policy.normalise import normalise
 from egress.records import ConnectionRecord, DnsRecord, Finding
 
@@ -43,6 +43,8 @@ class Gateway:
         self._spare = list(launch.network.spare_addresses) if launch.network else []
         self._own_addresses = frozenset({launch.listen_host, *self._spare})
         self._address_of: dict[Host, str] = {}
+        if self._spare and launch.network and launch.network.host_ports:
+            self._address_of[DOCKER_HOST] = self._spare.pop(0)
         self._last_asked: Host | None = None
         self._exchanges: dict[Exchange, None] = {}
         self.addons = AddonPipes(self._addons_died) if launch.addons_socket else None

@@ -35,7 +35,10 @@ class Network(Struct, frozen=True, kw_only=True):
     subnet: str
     """Only clients in it are served."""
     spare_addresses: tuple[str, ...] = ()
-    """More of the gateway's addresses. Each `protocol: tcp` host gets one, to keep them apart."""
+    """More of the gateway's addresses. Each `protocol: tcp` host gets one, to keep them apart.
+
+    With `host_ports`, the first is theirs.
+    """
     tripwire_socket: str | None = None
     """Where to listen for the tripwire's Packets. When it disconnects, the run stops."""
     host_ports: dict[int, str] = field(default_factory=dict)

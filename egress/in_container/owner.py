@@ -47,9 +47,10 @@ def _restorable(found: os.stat_result, path: str) -> bool:
     if not stat.S_ISREG(found.st_mode):
         return stat.S_ISLNK(found.st_mode)
     # A change of owner strips a program of its set-id bits and its capabilities.
-    with suppress(OSError):
-        if "security.capability" in os.listxattr(path, follow_symlinks=False):
-            return False
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if "security.capability" in os.listxattr(path, follow_symlinks=False):
+                return False
     return not found.st_mode & (stat.S_ISUID | stat.S_ISGID)
 
 

@@ -135,7 +135,11 @@ class _Connection(HTTPConnection):
         self._dialer = dialer
 
     def connect(self) -> None:
-        self.sock = self._dialer.for_requests()
+        try:
+            self.sock = self._dialer.for_requests()
+        except (BrokenPipeError, ConnectionResetError) as error:
+            # urllib3 ignores these two, and would look for an answer with no socket.
+            raise ConnectionAbortedError(str(error)) from error
         self.sock.settimeout(self.timeout if isinstance(self.timeout, int | float) else None)
 
 

@@ -64,6 +64,19 @@ def explained(doing: str) -> Iterator[None]:
         ) from error
 
 
+def check_status(answer: Response) -> None:
+    """Raises the SDK's APIError."""
+    try:
+        answer.raise_for_status()
+    except HTTPError as error:
+        with suppress(KeyError, TypeError):
+            create_api_error_from_http_exception(error)
+        # Podman words a failed push or pull as a line of its progress, which has no `message`.
+        said = answer.json()
+        why = said.get("error") if isinstance(said, dict) else None
+        raise APIError(str(error), answer, why or answer.text.strip()) from error
+
+
 def _unreachable(endpoint: Endpoint, error: BaseException) -> str:
     """Why the first request failed, and what to do."""
     causes = [error]
@@ -160,6 +173,9 @@ class _Client(docker.APIClient):
         if why := self._unstartable.pop(container, None):
             raise APIError(why, explanation=why)
         super().start(container, *arguments, **options)
+
+    def _raise_for_status(self, response: Response) -> None:
+        check_status(response)
 
 
 class DockerEngine:
@@ -264,10 +280,7 @@ class DockerEngine:
         """For what the SDK cannot say. Unlike its calls, this waits for as long as it takes."""
         url = f"{self.api.base_url}/{api or f'v{self.api.api_version}'}/{path}"
         answer: Response = self.api.request(method, url, **options)
-        try:
-            answer.raise_for_status()
-        except HTTPError as error:
-            create_api_error_from_http_exception(error)
+        check_status(answer)
         return answer
 
     def is_surely_running(self, path: str) -> bool:

@@ -12,11 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
-from docker.errors import APIError, NotFound, create_api_error_from_http_exception
-from requests import HTTPError
+from docker.errors import APIError, NotFound
 
 from egress.audit.folder import user_directory
-from egress.backends.docker.engine import DockerEngine, explained
+from egress.backends.docker.engine import DockerEngine, check_status, explained
 from egress.errors import EgressError
 from egress.sandbox.image_contents import FileEntry
 
@@ -59,10 +58,7 @@ def put(
     # Unless told, Podman gives every file to the container's user.
     query = {"path": below, "copyUIDGID": "false"}
     with explained(f"write {', '.join(entries)} in the sandbox"):
-        try:
-            api.put(url, packed.getvalue(), params=query, timeout=api.timeout).raise_for_status()
-        except HTTPError as error:
-            create_api_error_from_http_exception(error)
+        check_status(api.put(url, packed.getvalue(), params=query, timeout=api.timeout))
 
 
 def resolve(engine: DockerEngine, container: str, path: str) -> str | None:

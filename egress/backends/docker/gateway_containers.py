@@ -215,9 +215,9 @@ class TripwireContainer(Attached):
         network: InternalNetwork,
         spares: int,
         sockets: str,
-        local_names: list[str],
+        hosts: dict[str, str],
     ) -> None:
-        self._create = partial(self._make, own, network, spares, sockets, local_names)
+        self._create = partial(self._make, own, network, spares, sockets, hosts)
         self._flushing = threading.Lock()
         self._create(WITH_IPV6 | (PODMANS_INTERFACE if own.engine.is_podman else {}))
 
@@ -227,7 +227,7 @@ class TripwireContainer(Attached):
         network: InternalNetwork,
         spares: int,
         sockets: str,
-        local_names: list[str],
+        hosts: dict[str, str],
         sysctls: dict[str, str],
     ) -> None:
         host = {
@@ -235,7 +235,7 @@ class TripwireContainer(Attached):
             # Docker's own resolver hands its questions on to these alone.
             "Dns": [network.gateway],
             "DnsSearch": ["."],
-            "ExtraHosts": [f"{name}:127.0.0.1" for name in local_names],
+            "ExtraHosts": [f"{name}:{address}" for name, address in hosts.items()],
             "CapAdd": list(CAPABILITIES),
             "Devices": [{"PathOnHost": TUN, "PathInContainer": TUN, "CgroupPermissions": "rw"}],
             "Mounts": [volume_mount(sockets, SOCKETS)],

@@ -39,6 +39,7 @@ from egress.in_container.addresses import following
 from egress.in_container.host_ports import socket_paths
 from egress.in_container.usage import tree_size
 from egress.policy.hosts import is_wildcard
+from egress.policy.model import DOCKER_HOST
 from egress.registries.machines import ImageFiles
 from egress.registries.sections import rewritten_files
 from egress.sandbox.host_ports import serve_host_ports
@@ -197,8 +198,13 @@ class DockerResources(Resources):
             serve_host_ports(container, ports)
 
     def _create_tripwire(self, network: InternalNetwork, sockets: str) -> None:
-        names = self.local_names
-        self.tripwire = TripwireContainer(self.own, network, self._spares, sockets, names)
+        hosts = dict.fromkeys(self.local_names, "127.0.0.1")
+        if self.engine.is_podman:
+            # It would list both in /etc/hosts, with the address of its own machine.
+            has_ports = self.plan.policy.sandbox.host_ports
+            of_ports = following(network.gateway, 1)[0] if has_ports else network.gateway
+            hosts |= {"host.containers.internal": network.gateway, DOCKER_HOST: of_ports}
+        self.tripwire = TripwireContainer(self.own, network, self._spares, sockets, hosts)
         self._closers.append(self.tripwire.close)
         self._vital.append(self.tripwire)
 

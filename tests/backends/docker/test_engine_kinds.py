@@ -11,8 +11,9 @@ import pytest
 from egress import EgressError
 from egress.backends.docker import doctor, endpoint
 from egress.backends.docker.about import describe
+from egress.backends.docker.connections import Dialer
 from egress.backends.docker.endpoint import Endpoint, Tls, find_endpoint, parse
-from egress.backends.docker.engine import tags_of
+from egress.backends.docker.engine import DockerEngine, tags_of
 from egress.backends.docker.start_failures import cannot_run
 from egress.backends.docker.weaker import TRUST_VARIABLE, weaker_on
 from egress.policyfile.load import load_policy
@@ -172,3 +173,12 @@ def test_a_command_that_did_not_start_gets_a_shells_status_from_each_runtime():
 def test_podmans_names_for_images_are_read_as_dockers():
     tags = ["localhost/a:1", "docker.io/library/b:1", "localhost:5000/c:1"]
     assert tags_of({"RepoTags": tags}) == ["a:1", "b:1", "localhost:5000/c:1"]
+
+
+def test_a_connection_that_is_reset_as_it_is_made_is_a_lost_connection(monkeypatch):
+    def reset(_):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(Dialer, "for_requests", reset)
+    with pytest.raises(EgressError, match="no Docker engine answers"):
+        DockerEngine()
