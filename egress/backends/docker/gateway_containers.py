@@ -13,9 +13,9 @@ from egress.backends.docker.images.catalog import python
 from egress.backends.docker.networks import InternalNetwork
 from egress.backends.docker.volumes import volume_mount
 from egress.errors import EgressError
-from egress.gateway.messages import ADDONS_LOADED, Script, encode
 from egress.in_container.channels import MOST_CHANNELS, WINDOW
 from egress.in_container.tripwire.program import CAPABILITIES, NEEDS
+from egress.sandbox.addons_process import AddonsProcess
 from egress.sandbox.commands import KILLED, STDOUT
 from egress.sandbox.run_lock import RunLock
 from egress.threads import in_background
@@ -34,8 +34,6 @@ TUN = "/dev/net/tun"
 ANSWER_SECONDS = 300
 GATEWAY_MEMORY = 2**31
 ADDONS_MEMORY = 2**31
-DONE_SECONDS = 2
-LONGEST_PRINTED = 2000
 KEPT_OF_ERRORS = 4000
 WITH_IPV6 = {f"net.ipv6.conf.{name}.disable_ipv6": "0" for name in ("default", "lo")}
 """For the tripwire's device and loopback. The real interface stays without."""
@@ -172,40 +170,11 @@ class AddonsContainer(Attached):
         }
         command = python("bundle", "egress.addons.scripts", ADDONS_SOCKET)
         super().__init__(own, "addons", host, User=OWN_USER, Cmd=command, Env=["HOME=/tmp"])
-        self._loaded: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._listener: threading.Thread | None = None
-
-    def load(self, scripts: list[Script], notify: Callable[[str], None]) -> None:
-        """Once the gateway listens. `notify` gets what the scripts print, from now on."""
-        self._listener = threading.Thread(target=self._listen, args=(notify,), daemon=True)
-        self._listener.start()
-        with suppress(OSError):
-            self.streams.write(encode(scripts))
-        try:
-            if not self._loaded.get(timeout=ANSWER_SECONDS):
-                raise EgressError(printable(self.last_error) or "the addons' process died.")
-        except queue.Empty:
-            raise EgressError(f"the addons did not load within {ANSWER_SECONDS} seconds.") from None
+        self.process = AddonsProcess(self.lines(), self.write, lambda: self.last_error)
 
     def close(self) -> None:
-        """Once the gateway has gone, the scripts get their `done` hook and their process ends."""
-        if self._listener:
-            self._listener.join(DONE_SECONDS)
-        self.streams.close()
-
-    def _listen(self, notify: Callable[[str], None]) -> None:
-        for line in self.lines():
-            if (text := line.decode(errors="replace").rstrip()) == ADDONS_LOADED:
-                self._loaded.put(True)
-            elif text:
-                with suppress(Exception):  # A script that prints must never wait for a reader.
-                    notify(f"addon: {printable(text)}")
-        self._loaded.put(False)
-
-
-def printable(text: str) -> str:
-    """What a script or a command prints must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_PRINTED])
+        self.process.await_done()
+        super().close()
 
 
 class TripwireContainer(Attached):

@@ -9,7 +9,7 @@ from typing import Any
 
 from egress.backends.docker.client_files import IN_GATEWAY, ClientVolume
 from egress.backends.docker.engine import CONFINED, Streams, explained
-from egress.backends.docker.gateway_containers import PROXY_PORT, OwnContainers, printable
+from egress.backends.docker.gateway_containers import PROXY_PORT, OwnContainers
 from egress.backends.docker.helper import Reach
 from egress.backends.docker.images.catalog import python
 from egress.backends.docker.runtimes import starting_under
@@ -18,6 +18,7 @@ from egress.in_container.lifeline import NO_GATEWAY
 from egress.in_container.processes import OWN_PYTHON
 from egress.in_container.tripwire.program import OWN_UID
 from egress.sandbox.accounts import Account
+from egress.sandbox.addons_process import printable
 from egress.sandbox.mounts import CLIENT_FILES
 
 PROGRAMS = ("lifeline", "stop", "transfer", "freeze")

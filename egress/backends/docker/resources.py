@@ -269,7 +269,7 @@ class DockerResources(Resources):
             self.on_suspension = self._allow_for_suspension
         self._host_ports.result()
         if self._addons:
-            self._addons.load(self.prepared.scripts, plan.notify)
+            self._addons.process.load(self.prepared.scripts, plan.notify)
 
     def _allow_for_suspension(self, begins: bool) -> None:
         """The watchdog keeps the limits meanwhile, so the gateway may wait for as long as they."""

@@ -15,7 +15,6 @@ from egress.audit.reader import read_records
 from egress.backends.docker.commands import DockerCommands
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.files import ImageContent, get, put, resolve
-from egress.backends.docker.gateway_containers import printable
 from egress.backends.docker.images import labels
 from egress.backends.docker.images.catalog import SETUP_REPOSITORY, Images
 from egress.backends.docker.images.commit import commit, settings_without_run
@@ -28,6 +27,7 @@ from egress.policyfile.dump import masked_command
 from egress.records import DecisionRecord, GrantRecord, StartRecord
 from egress.registries.machines import ImageFiles
 from egress.sandbox.accounts import Account
+from egress.sandbox.addons_process import printable
 from egress.sandbox.commands import Command
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.resources import RunPlan

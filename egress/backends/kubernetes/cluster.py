@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+import yaml
+
 from egress.backends.kubernetes.manifests import GRACE_SECONDS, RBAC_FILE, Object
 from egress.backends.kubernetes.streams import PROTOCOL, Streams
 from egress.errors import EgressError
@@ -261,11 +263,9 @@ class Cluster:
             chosen = next(each for each in every if each["name"] == (context or current["name"]))
             return chosen["name"], chosen["context"].get("namespace") or "default"
         except Exception as error:
-            # Only the client's own messages: a YAML error quotes the file, which holds keys.
-            why = error if isinstance(error, config.ConfigException) else type(error).__name__
             where = files if has_file else "this pod's service account"
             raise EgressError(
-                f"cannot use {where} ({why}). Check it with `kubectl config view`."
+                f"cannot use {where} ({_fault_in(error)}). Check it with `kubectl config view`."
             ) from None
 
     @contextmanager
@@ -284,6 +284,13 @@ class Cluster:
                 f"no answer from the cluster at {self.server} while trying to {doing} "
                 f"({why or 'timed out'}). Check the connection with `kubectl version`."
             ) from error
+
+
+def _fault_in(error: Exception) -> str:
+    """Only the client's own messages: any other may quote the file, which holds keys."""
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"it is not valid YAML at line {error.problem_mark.line + 1}"
+    return str(error) if isinstance(error, config.ConfigException) else type(error).__name__
 
 
 def _close_unwanted(late: Future[socket.socket]) -> None:
