@@ -56,7 +56,11 @@ class Mirror:
                 if not state.is_filled:
                     _refuse_a_part(sides.here)
                 push = Push(sides, map(os.fsencode, notes.skipped))
+                if push.paths and not notes.is_owed:
+                    state.sending = push.paths
+                    write_state(store, state)
                 push.run()
+            state.sending = set()
             state.is_filled |= not push.failed
             write_state(store, state)
             if push.failed:

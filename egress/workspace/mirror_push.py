@@ -17,10 +17,11 @@ class Push:
         self.contested: set[bytes] = set()
         """What both sides have changed."""
         self.failed: dict[bytes, str] = {}
+        self.paths = self._to_send()
 
     def run(self) -> None:
         sides = self._sides
-        steps = self._steps(self._to_send())
+        steps = self._steps(self.paths)
         if not steps and sides.state.is_filled:
             return
         is_new = not sides.state.is_filled
@@ -35,13 +36,14 @@ class Push:
     def _to_send(self) -> set[bytes]:
         sides, chosen = self._sides, set()
         edited = filter(sides.is_edited_here, sorted(sides.here.keys() | self._known.keys()))
-        paths = [path for path in edited if not is_within(path, self._left_alone)]
+        unsure = sides.state.sending
+        paths = [path for path in unsure.union(edited) if not is_within(path, self._left_alone)]
         sides.read_hashes(filter(sides.may_be_edited_there, paths))
         for path in paths:
             here, there = sides.here.get(path, NOTHING), sides.there.get(path, NOTHING)
             if here == there == NOTHING:
-                del self._known[path]
-            elif there == NOTHING or not sides.is_edited_there(path):
+                self._known.pop(path, None)
+            elif path in unsure or there == NOTHING or not sides.is_edited_there(path):
                 chosen.add(path)
             elif sides.has_same_content(path) and here.mode == there.mode:
                 sides.note_alike(path, here)

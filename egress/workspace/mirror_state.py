@@ -30,6 +30,8 @@ class State(Struct):
     paths: dict[bytes, Alike] = {}
     arriving: set[bytes] = set()
     """The paths that a pull is writing. What the copy has there is no edit of the host's."""
+    sending: set[bytes] = set()
+    """The paths that a push is writing while no workload runs. What is there is not its work."""
     is_filled: bool = False
 
     def is_of(self, listing: Listing) -> bool:

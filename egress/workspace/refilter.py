@@ -10,11 +10,12 @@ from pathlib import Path
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.workspace import commits
-from egress.workspace.changes import Baseline, Store, read_baseline, write_json
+from egress.workspace.changes import SPECIAL, Baseline, Store, read_baseline, write_json
 from egress.workspace.copy_filter import looks_secret
 from egress.workspace.copy_settings import CopySettings
 from egress.workspace.credential_search import Credentials, describe
 from egress.workspace.git import GitFailed, ScratchRepository
+from egress.workspace.mirror_notes import read_notes
 from egress.workspace.patterns import Patterns, from_top
 from egress.workspace.snapshot import GIT_OBJECT, MAX_NOTICES
 from egress.workspace.tree import CHUNK, ancestors, in_git, open_file, remove, state_at, walk
@@ -41,10 +42,29 @@ def refilter(
                 raise _refusal(f"{path!r} is part of a repository, and {why}")
         _search_history(store, files, credentials)
     reasons = {p: why for p, why in reasons.items() if reasons.keys().isdisjoint(ancestors(p))}
+    _check_left_on_the_engine(store, reasons, has_new_credentials=bool(credentials))
     notices = _take_out(store, baseline, found, reasons) if reasons else []
     if len(notices) > MAX_NOTICES:
         notices[MAX_NOTICES:] = [f"Took {len(notices) - MAX_NOTICES:,} more out of the workspace."]
     return notices
+
+
+def _check_left_on_the_engine(
+    store: Store, reasons: Mapping[str, str], *, has_new_credentials: bool
+) -> None:
+    """What did not come back from a volume can be neither searched nor taken out."""
+    for path, why in read_notes(store).skipped.items():
+        if why == SPECIAL:
+            continue
+        if has_new_credentials:
+            raise _refusal(f"{path!r} could not be brought from the engine to be searched ({why})")
+        for hidden in reasons:
+            if hidden in (path, *ancestors(path)) or path in ancestors(hidden):
+                raise EgressError(
+                    f"cannot take {hidden!r} out of the workspace: {path!r} could not be brought "
+                    f"from the engine ({why}). Start the sandbox with its earlier policy and "
+                    "delete that there, or start another."
+                )
 
 
 def _newly_hidden(

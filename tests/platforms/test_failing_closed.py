@@ -51,8 +51,7 @@ def test_a_killed_client_takes_the_run_along(user, origin):
         run.kill()
     user.clean()
     assert not read_records(run.folder, "end")
-    if user.platform.name != "kubernetes":  # There the only copy was in the pod.
-        assert_work_is_kept(run)
+    assert_work_is_kept(run)
 
 
 @EACH_ENGINE
@@ -73,8 +72,7 @@ def test_a_cut_connection_ends_the_run_on_both_sides(user, origin):
             assert_failed_with_a_reason(run, "connection")
         connection.mend()
         user.clean(connection.env)
-    if user.platform.name != "kubernetes":
-        assert_work_is_kept(run)
+    assert_work_is_kept(run)
 
 
 @on("ssh", "kubernetes")
@@ -88,3 +86,4 @@ def test_so_does_a_connection_that_goes_silent(user, origin):
             assert_failed_with_a_reason(run, "connection")
         connection.mend()
         user.clean(connection.env)
+    assert_work_is_kept(run)

@@ -29,6 +29,18 @@ def test_a_missing_command_is_127(user):
     assert run.status == 127, run.stderr
 
 
+@on("gvisor")
+def test_the_limits_on_memory_and_time_hold_and_doctor_claims_none(user):
+    full = egress("run", *user.flags, "--memory", "200MB", "python3", "-c", "b'x' * 10**9")
+    assert full.status == 137
+    assert "ran out of memory" in full.stderr
+    assert egress("run", *user.flags, "--timeout", "1s", "sleep", "100").status == 124
+    assert egress("setup").status == 0
+    checks = egress("doctor", "--json", "--runtime", GVISOR).json()["checks"]
+    states = {each["name"]: each["state"] for each in checks}
+    assert (states["limits"], states["sandbox"]) == ("warning", "ok"), checks
+
+
 @on("socket")
 @pytest.mark.parametrize(
     ("runtime", "flags", "fix"),

@@ -61,6 +61,9 @@ def test_what_an_ordinary_container_reaches_is_out_of_reach(box, platform, origi
         assert origin.received_nothing()
         control = platform.uncontained(*DIRECT, "--max-time", "60", *urls)
     assert control.stdout == "ok" * len(urls), control.stderr
+    if platform.name != "kubernetes":
+        stray = {"address": platform.portal.address, "decision": "deny"}
+        wait_for(lambda: read_records(box.run_dir, "connection", **stray), "the tripwire's record")
 
 
 def test_the_origin_gets_the_credential_and_nothing_else_has_it(box, owner, origin):

@@ -71,6 +71,14 @@ def test_a_named_sandbox_resumes_with_its_files(user):
     assert user.remains() == []
 
 
+@on("ssh", "gvisor", "rootless-docker", "podman")
+def test_a_set_up_step_runs_as_root_and_its_image_is_used(user, tmp_path):
+    (more := tmp_path / "setup.yaml").write_text("sandbox: {setup: ['id -u > /etc/made-by']}")
+    run = egress("run", *user.flags, "--policy", more, "cat", "/etc/made-by")
+    assert run.stdout == "0\n", run.stderr
+    assert user.remains() == []
+
+
 @on("socket", "ssh", "rootless-docker", "podman", "rootless-podman", "kubernetes")
 def test_a_mount_that_the_platform_cannot_see_is_an_error(user, origin):
     """On the local engine, tests/backends/docker has mounts that work."""

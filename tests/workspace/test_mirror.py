@@ -16,6 +16,7 @@ import pytest
 from egress.errors import EgressError
 from egress.in_container import mirror_wire as wire
 from egress.in_container.mirror_wire import FILE, FOLDER, LINK, Entry, Frame
+from egress.policy.model import Policy, SandboxSettings
 from egress.workspace.changes import NOT_PULLED, TOO_LARGE, Store, stamp
 from egress.workspace.collect import collect
 from egress.workspace.mirror import FolderLost, Mirror
@@ -144,6 +145,35 @@ def test_a_pull_keeps_the_edits_of_a_sync_whose_push_never_came(box):
     pair.pull()
     pair.push()
     assert box.workload("echo * $(cat *)").strip() == "added edited other new user workload"
+
+
+def test_what_a_broken_push_left_in_a_stopped_sandbox_is_not_taken_for_its_work(pair):
+    (pair.copy / "a").write_text("1")
+    pair.push()
+    pair.pull(final=True)
+    for name, content in {"a": b"22", "b": b"private", "z": os.urandom(2**21)}.items():
+        (pair.copy / name).write_bytes(content)
+    pair.pipe.fault = ("down", 2**20, True)
+    with pytest.raises(EgressError):
+        pair.push()
+    assert (pair.far / "b").exists()
+    pair.pipe.fault = None
+    (pair.copy / "a").write_text("333")
+    (pair.copy / "b").unlink()
+    pair.push()
+    assert tree(pair.far) == tree(pair.copy)
+
+
+def test_a_file_that_stayed_on_the_engine_is_not_said_to_be_hidden(box):
+    box.user("echo private > data")
+    box.start()
+    pair = Pair(box.top, Store(box.named), limit=1000)
+    pair.push()
+    (pair.far / "data").write_text("private" * 1000)
+    pair.pull(final=True)
+    with pytest.raises(EgressError, match="cannot take 'data' out"):
+        box.start(Policy(sandbox=SandboxSettings(hide=("data",))))
+    box.start()
 
 
 def test_a_lost_volume_is_filled_again_and_one_that_the_workload_emptied_is_not(pair):

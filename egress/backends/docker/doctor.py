@@ -6,6 +6,7 @@ from contextlib import closing
 from egress.backends.docker.about import LIMITS
 from egress.backends.docker.engine import CONFINED, DockerEngine, explained
 from egress.backends.docker.images.catalog import Images, python
+from egress.backends.docker.runtimes import choose_runtime, keeps_processes_apart
 from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.weaker import CGROUPS_FIX, may_send_secrets
 from egress.errors import EgressError
@@ -41,7 +42,7 @@ def examine(policy: Policy) -> Iterator[Check]:
         if images.state != "ok":
             yield Check("limits", "warning", "not tried, as that needs the images.")
             return
-        yield attempt("limits", lambda: _limits(engine))
+        yield attempt("limits", lambda: _limits(engine, policy.sandbox.runtime))
     yield attempt("sandbox", lambda: _trial(policy))
 
 
@@ -58,7 +59,7 @@ def _engine(engine: DockerEngine) -> tuple[Health, str]:
     return "ok", str(about)
 
 
-def _limits(engine: DockerEngine) -> tuple[Health, str]:
+def _limits(engine: DockerEngine, runtime: str | None) -> tuple[Health, str]:
     """By a container that goes past them, as an engine may take a limit and ignore it."""
     host = CONFINED | {
         "NetworkMode": "none",
@@ -67,6 +68,10 @@ def _limits(engine: DockerEngine) -> tuple[Health, str]:
         "PidsLimit": try_limits.PROCESSES,
         "NanoCpus": int(try_limits.CPUS * 10**9),
     }
+    chosen = choose_runtime(engine.about, runtime)
+    if keeps_processes_apart(chosen):
+        return "warning", f"not tried, as under {chosen} going past one ends the whole container."
+    host |= {"Runtime": runtime} if runtime else {}
     image = Images(engine, pull=False).gateway_tag
     container = engine.create(None, image=image, Cmd=python("try_limits"), host=host)
     try:

@@ -13,6 +13,9 @@ from egress.errors import EgressError
 from egress.sandbox.commands import KILLED, Command
 from egress.sandbox.main_command import MainCommand
 
+GVISOR_DIED = 128
+"""The status of a command whose whole container was killed under it."""
+
 
 class _OverStreams(MainCommand):
     _path: str
@@ -108,4 +111,6 @@ class FirstCommand(_OverStreams):
         # The engine tells only of a container that has ended whether it ran out of memory.
         self.workload.kill()
         self.workload.wait()
+        if status == GVISOR_DIED and self.workload.lifeline and self.workload.ran_out_of_memory():
+            return KILLED
         return status

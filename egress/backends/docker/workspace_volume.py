@@ -122,13 +122,16 @@ class WorkspaceVolume:
                 )
         if note.lasts:
             return
-        if mirror_notes.read_notes(store).has_work_left():
+        notes = mirror_notes.read_notes(store)
+        if (notes.has_work_left() or notes.lost) and engine.volume(note.name):
             say(
                 f"Some of the workspace could not be brought back, and stays at {note.address} "
                 f"until you run `docker volume rm {note.name}`."
             )
         else:
             remove_volume(engine, note.name)
+        # The link first: with it and no note, a second cleanup would give the volume up.
+        (self._run_lock.path / HOME_LINK).unlink(missing_ok=True)
         _note_file(self._home).unlink(missing_ok=True)
 
     def _pull_last(self) -> None:

@@ -1,19 +1,14 @@
-"""Finding the cluster as kubectl does, and talking to it. Objects are plain JSON values."""
+"""Talking to a cluster. Objects are plain JSON values."""
 
 import json
-import os
 import re
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
-from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
-
-import yaml
 
 from egress.backends.kubernetes.manifests import GRACE_SECONDS, RBAC_FILE, Object
 from egress.backends.kubernetes.streams import PROTOCOL, Streams
@@ -23,15 +18,16 @@ from egress.threads import in_background
 try:
     import urllib3
     import websocket
-    from kubernetes import client, config
+    from kubernetes import client
     from kubernetes.stream.ws_client import create_websocket, get_websocket_url
+
+    from egress.backends.kubernetes import kubeconfig
 except ImportError as error:
     raise EgressError(
         f"the Kubernetes back end needs the `kubernetes` package ({error}). Install Egress with "
         "its extra: `pip install '.[kubernetes]'` in its folder."
     ) from None
 
-IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30
 WATCH_SECONDS = 300
@@ -97,20 +93,10 @@ class Cluster:
     """One namespace of one cluster. Safe across threads."""
 
     def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
-        self._settings = client.Configuration()
-        self.context, usual = self._load(context)
-        """The kubeconfig's context. None inside a pod."""
+        settings, self.context, usual = kubeconfig.load(context)
         self.namespace = namespace or usual
-        self.server = str(self._settings.host)
-        # A busy server answers 429 before it does anything, so any request may be sent again.
-        self._settings.retries = urllib3.Retry(
-            total=8, connect=1, read=0, other=0, redirect=0, allowed_methods=None,
-            status_forcelist=[429], backoff_factor=0.2, raise_on_status=False,
-        )  # fmt: skip
-        self._settings.connection_pool_maxsize = 16
-        self._settings.keep_alive = True  # Or a load balancer drops a quiet watch without a word.
-        with self._explained("read its certificates"):
-            self._api = client.ApiClient(self._settings)
+        self.server = str(settings.host)
+        self._use(settings)
 
     def close(self) -> None:
         self._api.rest_client.close()
@@ -173,11 +159,12 @@ class Cluster:
         """Its body has a line for each change after that resource version."""
         query = {"watch": "1", "resourceVersion": since, "timeoutSeconds": str(WATCH_SECONDS)}
         path = self._path(resource, **query, **selectors)
-        return self._open("watch", resource, "GET", path, None, WATCH_SECONDS + ANSWER_SECONDS)
+        seconds = WATCH_SECONDS + ANSWER_SECONDS
+        return self._logged_in(lambda: self._open("watch", resource, "GET", path, None, seconds))
 
     def attach(self, pod: str, container: str) -> Streams:
         """To a container's main process. What that writes is also kept in the pod's log."""
-        return self._connect("attach", pod, container, ())
+        return self._logged_in(lambda: self._connect("attach", pod, container, ()))
 
     def exec(self, pod: str, container: str, words: Sequence[str]) -> Streams:
         """`words` are in the URL, and so in the cluster's audit log. The streams are in no log.
@@ -185,13 +172,15 @@ class Cluster:
         A slow reader can lose the end of the output of a process that exits. Have the process
         wait for its input to close.
         """
-        return self._connect("exec", pod, container, words)
+        return self._logged_in(lambda: self._connect("exec", pod, container, words))
 
     def request(
         self, verb: str, resource: str, method: str, path: str, body: Object | None = None
     ) -> Object:
         """`verb` and `resource` are RBAC's names, for the error."""
-        response = self._open(verb, resource, method, path, body, ANSWER_SECONDS)
+        response = self._logged_in(
+            lambda: self._open(verb, resource, method, path, body, ANSWER_SECONDS)
+        )
         with self._explained(f"{verb} {resource}"):
             return dict(json.loads(response.data))
 
@@ -237,36 +226,36 @@ class Cluster:
                 made.add_done_callback(_close_unwanted)
                 raise
 
+    def _use(self, settings: client.Configuration) -> None:
+        # A busy server answers 429 before it does anything, so any request may be sent again.
+        settings.retries = urllib3.Retry(
+            total=8, connect=1, read=0, other=0, redirect=0, allowed_methods=None,
+            status_forcelist=[429], backoff_factor=0.2, raise_on_status=False,
+        )  # fmt: skip
+        settings.connection_pool_maxsize = 16
+        settings.keep_alive = True  # Or a load balancer drops a quiet watch without a word.
+        with self._explained("read its certificates"):
+            self._api, self._settings = client.ApiClient(settings), settings
+
+    def _logged_in[Answer](self, ask: Callable[[], Answer]) -> Answer:
+        """A login that has expired may have been renewed in its file since that was read."""
+        try:
+            return ask()
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            settings = kubeconfig.load(self.context).settings
+            if (settings.host, settings.verify_ssl) != (self.server, self._settings.verify_ssl):
+                raise
+        self._use(settings)
+        return ask()
+
     def _login(self) -> dict[str, str]:
-        """Asked for each time, as the client renews a token that has expired."""
-        found: Any = self._settings.auth_settings()
-        return {each["key"]: each["value"] for each in found.values() if each["value"]}
+        return kubeconfig.login_headers(self._settings)
 
     def _path(self, resource: str, name: str = "", /, **query: str) -> str:
         path = f"/{GROUPS[resource]}/namespaces/{quote(self.namespace, safe='')}/{resource}"
         return path + (f"/{name}" if name else "") + (f"?{urlencode(query)}" if query else "")
-
-    def _load(self, context: str | None) -> tuple[str | None, str]:
-        files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
-        has_file = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
-        if not has_file and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            raise EgressError(
-                f"no cluster is configured: there is no {files}. Point KUBECONFIG at the file "
-                "that kubectl uses."
-            )
-        try:
-            if not has_file:
-                config.load_incluster_config(self._settings)
-                return None, IN_CLUSTER_NAMESPACE.read_text().strip()
-            config.load_kube_config(files, context, self._settings, persist_config=False)
-            every, current = config.list_kube_config_contexts(files)
-            chosen = next(each for each in every if each["name"] == (context or current["name"]))
-            return chosen["name"], chosen["context"].get("namespace") or "default"
-        except Exception as error:
-            where = files if has_file else "this pod's service account"
-            raise EgressError(
-                f"cannot use {where} ({_fault_in(error)}). Check it with `kubectl config view`."
-            ) from None
 
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
@@ -284,13 +273,6 @@ class Cluster:
                 f"no answer from the cluster at {self.server} while trying to {doing} "
                 f"({why or 'timed out'}). Check the connection with `kubectl version`."
             ) from error
-
-
-def _fault_in(error: Exception) -> str:
-    """Only the client's own messages: any other may quote the file, which holds keys."""
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"it is not valid YAML at line {error.problem_mark.line + 1}"
-    return str(error) if isinstance(error, config.ConfigException) else type(error).__name__
 
 
 def _close_unwanted(late: Future[socket.socket]) -> None:

@@ -1,5 +1,6 @@
 """A run's objects in the cluster: making them, waiting for them, and noticing what befalls them."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from egress.backends.kubernetes.manifests import (
     Object,
     selector,
 )
-from egress.backends.kubernetes.watch import Watch
+from egress.backends.kubernetes.watch import BLIND_SECONDS, Watch
 from egress.errors import EgressError
 from egress.sandbox.run_lock import LABEL, ROLE_LABEL
 
@@ -38,6 +39,7 @@ class RunObjects:
         self._seen: dict[tuple[str, str], Object] = {}
         """The last state of each pod and policy of the run, by resource and role."""
         self._on_loss: Callable[[str], None] | None = None
+        self._warned = -math.inf
         self.lost: str | None = None
         """The first thing that has made the run unsafe or impossible."""
 
@@ -49,7 +51,7 @@ class RunObjects:
             ("policies", "networkpolicies", own),
             ("pods", "pods", own),
         ):
-            watch = Watch(self._cluster, resource, labels, self._look)
+            watch = Watch(self._cluster, resource, labels, self._look, self._warn_of_blindness)
             with self._news:
                 self._watches[name] = watch
         self._look()
@@ -100,6 +102,7 @@ class RunObjects:
         """Waits for those containers of a pod, and gives the pod."""
         began, asked, told = time.monotonic(), 0.0, False
         events: list[Object] = []
+        unhindered = 0.0
 
         def is_up() -> bool:
             pod = self.pod(role)
@@ -118,7 +121,10 @@ class RunObjects:
                 events, asked = self._events(role), waited
             why = None
             if pod:
-                why = pod_states.why_taken(pod) or pod_states.why_not_starting(pod, events, waited)
+                if not pod_states.why_not_starting(pod, events, math.inf):
+                    unhindered = waited
+                why = pod_states.why_not_starting(pod, events, waited - unhindered)
+                why = pod_states.why_taken(pod) or why
             elif said := pod_states.said_in(events, "FailedCreate"):
                 why = None if QUOTA_CONFLICT in said else f"was refused ({said})"
             doing = events[-1].get("message") if events else "no news of it"
@@ -169,11 +175,24 @@ class RunObjects:
                 for each in self._watches[resource].objects.values():
                     self._seen[resource, each["metadata"]["labels"].get(ROLE_LABEL, "")] = each
             is_first = self.lost is None
-            self.lost = self.lost or self._loss(WORKLOAD) or self._loss(GATEWAY)
+            self.lost = (
+                self.lost or self._loss(WORKLOAD) or self._loss(GATEWAY) or self._blindness()
+            )
             self._news.notify_all()
             tell = self._on_loss if is_first else None
         if tell and self.lost:
             tell(self.lost)
+
+    def _warn_of_blindness(self, why: str) -> None:
+        with self._news:
+            if self.lost or time.monotonic() - self._warned < BLIND_SECONDS:
+                return
+            self._warned = time.monotonic()
+        self._notify(f"the run ends in {BLIND_SECONDS} seconds unless it can watch its pods: {why}")
+
+    def _blindness(self) -> str | None:
+        why = next(filter(None, (each.given_up for each in self._watches.values())), None)
+        return why and f"its pods and policies could no longer be watched ({why.rstrip('.')})"
 
     def _loss(self, role: str) -> str | None:
         pod, policy = self.pod(role), self._seen.get(("policies", role))

@@ -1,11 +1,18 @@
 """Reading a pod's status and events: whether it runs, and why it never will or no longer does."""
 
+import re
 from collections.abc import Sequence
 
 from egress.backends.kubernetes.manifests import Object
 
-PATIENCE_SECONDS = 10
-"""For a lack of room or of a network, which can pass when another pod goes."""
+ROOM_SECONDS = 30
+"""For a place on a node. By default an autoscaler looks every ten seconds."""
+RETRY_SECONDS = 90
+"""For a pull or a pod's network that has failed, which the kubelet tries again."""
+_WILL_NOT_PASS = re.compile(
+    "ErrImageNeverPull|InvalidImageName|not found|manifest unknown|denied|unauthorized",
+    re.IGNORECASE,
+)
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
@@ -41,11 +48,19 @@ def why_taken(pod: Object) -> str | None:
 
 
 def why_not_starting(pod: Object, events: Sequence[Object], waited: float) -> str | None:
-    """To follow "the pod". None while it is worth waiting."""
+    """To follow "the pod". None while it is worth waiting. `waited` is since it was held up."""
+
+    def is_final(*said: object) -> bool:
+        return waited > RETRY_SECONDS or bool(_WILL_NOT_PASS.search(str(said)))
+
     for name, status in statuses(pod).items():
         waiting, ended = status["state"].get("waiting", {}), status["state"].get("terminated", {})
         said = waiting.get("message") or waiting.get("reason")
-        if waiting.get("reason") in _NO_IMAGE and not _waits_for_its_turn(said, events):
+        if (
+            waiting.get("reason") in _NO_IMAGE
+            and not _waits_for_its_turn(said, events)
+            and is_final(waiting["reason"], said, *_failed_pulls(events)[-1:])
+        ):
             return (
                 f"cannot get the image {status['image']} ({said}). The nodes pull it themselves: "
                 "check its name and their login, and push ours with `egress setup --push REGISTRY`"
@@ -57,13 +72,11 @@ def why_not_starting(pod: Object, events: Sequence[Object], waited: float) -> st
             return f"lost its container {name} at the start ({how.strip()})"
     if (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return "ended before it was used"
-    if waited < PATIENCE_SECONDS:
-        return None
-    if (unplaced := _condition(pod, "PodScheduled", "False")) and not said_in(
-        events, *_NODE_IS_COMING
-    ):
+    unplaced = _condition(pod, "PodScheduled", "False")
+    if unplaced and waited > ROOM_SECONDS and not said_in(events, *_NODE_IS_COMING):
         return f"fits on no node ({unplaced.get('message') or unplaced.get('reason')})"
-    if not addresses(pod) and (said := said_in(events, "FailedCreatePodSandBox")):
+    said = said_in(events, "FailedCreatePodSandBox")
+    if said and not addresses(pod) and waited > RETRY_SECONDS:
         return f"cannot be set up by its node ({said})"
     return None
 
@@ -75,9 +88,12 @@ def said_in(events: Sequence[Object], *reasons: str) -> str | None:
 
 def _waits_for_its_turn(said: str, events: Sequence[Object]) -> bool:
     """A kubelet begins only five pulls a second, fails the others, and tries them again."""
+    return any("pull QPS exceeded" in message for message in (said, *_failed_pulls(events)[-1:]))
+
+
+def _failed_pulls(events: Sequence[Object]) -> list[str]:
     failures = [each.get("message", "") for each in events if each["reason"] == "Failed"]
-    pulls = [message for message in failures if message.startswith("Failed to pull")]
-    return any("pull QPS exceeded" in message for message in (said, *pulls[-1:]))
+    return [message for message in failures if message.startswith("Failed to pull")]
 
 
 def _condition(pod: Object, kind: str, value: str) -> Object | None:

@@ -2,17 +2,21 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import pytest
 
+from egress.backends.docker.cleanup import remove_and_restore
+from egress.backends.docker.engine import DockerEngine
 from egress.backends.docker.workspace_volume import read_note
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import VOLUME_NOTE
-from egress.sandbox.run_lock import run_locks_directory
+from egress.sandbox.run_lock import RunLock, is_held, run_locks_directory
 from tests.backends.docker.support import inspect, remains, running
 from tests.support.cli import egress
 from tests.support.docker import docker
 from tests.support.named import detached, kill_holder, removing_sandboxes
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.docker
 
@@ -58,6 +62,22 @@ def test_a_killed_runs_work_stays_in_its_volume_until_its_own_engine_is_asked(pr
     shutil.rmtree(run_locks_directory())
     assert "+later" in succeeds("diff", run.folder)
     assert volumes_of(run.folder) == remains() == []
+
+
+def test_a_volume_that_holds_skipped_work_outlasts_a_second_cleanup(project, tmp_path):
+    script = "truncate -s 50M sparse; echo up; sleep 600"
+    with running(tmp_path / "run", script, "--workspace", project, "--disk", "10MB") as run:
+        run.kill()
+    [lock] = run_locks_directory().glob("[!.]*")
+    wait_for(lambda: not is_held(lock))
+    with closing(DockerEngine()) as engine:
+        run_lock = RunLock.if_dead(lock)
+        for _ in range(2):
+            remove_and_restore(engine, run_lock)
+        run_lock.abandon()
+    succeeds("clean")
+    [volume] = volumes_of(run.folder)
+    docker("volume", "rm", volume)
 
 
 def test_the_disk_limit_counts_the_volume_and_the_end_brings_the_work_back(project, tmp_path):

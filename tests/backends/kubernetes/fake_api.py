@@ -43,6 +43,7 @@ class FakeApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.version = "v1.34.3"
+        self.token = "a-login"
         self.objects = defaultdict(dict)
         """By resource, then by name."""
         self.calls = []
@@ -94,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         api, url = self.server, urlsplit(self.path)
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
+        if self.headers["authorization"] != f"Bearer {api.token}":
+            return self._answer(401, {"message": "Unauthorized"})
         if url.path == "/version":
             return self._answer(200, {"gitVersion": api.version})
         if url.path.endswith("selfsubjectaccessreviews"):

@@ -29,6 +29,11 @@ WITHOUT_THE_EXTRA = (
 FORBIDDEN = 'jobs.batch is forbidden: User "ada" cannot create resource "jobs" in API group "batch"'
 QUOTA = 'jobs.batch "x" is forbidden: exceeded quota: small, requested: count/jobs.batch=1'
 COLLISION = 'Operation cannot be fulfilled on resourcequotas "small": the object has been modified'
+WITH_USER = """
+current-context: t
+contexts: [{name: t, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {server: "http://127.0.0.1:9"}}]
+users: ["""
 
 
 def refusal(policy=None, **options):
@@ -65,6 +70,10 @@ def test_without_the_extra_each_command_names_it_or_needs_none(api):
         ("users: [{token: a-key-of-mine", "kubectl config view"),
         ("current-context: gone\ncontexts: []", "kubectl config view"),
         ("- a list", "kubectl config view"),
+        ("a: b\n\ttoken: a-key-of-mine", "not valid YAML at line 2"),
+        (WITH_USER + "{name: u, token: a-key-of-mine}]", "Expected key user"),
+        (WITH_USER + "{name: u, user: {exec: {command: ./absent}}}]", "`./absent` gave no login"),
+        (WITH_USER.replace("server", "proxy-url: 'socks5://127.0.0.1:9', server") + "]", "SOCKS"),
     ],
 )
 def test_a_kubeconfig_that_is_missing_or_broken_is_named_and_never_quoted(
@@ -102,7 +111,7 @@ def test_an_old_cluster_is_refused_before_anything_is_made(api):
     ],
 )
 def test_each_refusal_of_the_api_says_what_to_do(api, status, message, words):
-    api.refusals["create", "jobs"] = [(status, message)]
+    api.refusals["create", "jobs"] = [(status, message)] * 2
     assert words in refusal()
 
 

@@ -135,6 +135,16 @@ def test_a_loss_is_noticed_although_it_came_between_two_watches(api, losses):
     assert "NetworkPolicy was deleted" in losses.get(timeout=30)
 
 
+def test_a_run_whose_objects_can_no_longer_be_watched_is_warned_and_then_ended(
+    api, losses, monkeypatch, capsys
+):
+    monkeypatch.setattr(watch, "BLIND_SECONDS", 1)
+    api.token = "a-later-login"
+    api.end_watches()
+    assert "no longer be watched (the cluster does not accept" in losses.get(timeout=30)
+    assert capsys.readouterr().out.count("unless it can watch its pods") == 1
+
+
 def test_the_canary_and_harmless_policies_come_and_go_but_one_that_opens_ends_the_run(
     api, run, losses
 ):
@@ -240,6 +250,8 @@ CRASHED = status("runtime", {"terminated": {"exitCode": 1, "message": "exec form
     ("state", "events", "waited", "words"),
     [
         (waiting("ErrImagePull", "not found"), [], 0, "cannot get the image theirs:1 (not found)"),
+        (waiting("ErrImagePull", "503 Service Unavailable"), [], 30, None),
+        (waiting("ErrImagePull", "503 Service Unavailable"), [], 99, "cannot get the image"),
         (waiting("ErrImageNeverPull"), [], 0, "egress setup --push"),
         (waiting("ErrImagePull", "pull QPS exceeded"), [], 99, None),
         (waiting("ImagePullBackOff"), [TOO_MANY_PULLS, ("Failed", "Error: ErrImagePull")], 9, None),
