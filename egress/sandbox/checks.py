@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 from egress.audit.folder import runs_directory, writing_state
 from egress.errors import EgressError
 from egress.launch.prepare import host_bundle
+from egress.policy.model import Policy
 from egress.policy.units import format_size
-from egress.sandbox.run import Run
+from egress.sandbox.live_run import LiveRun
+from egress.sandbox.resources import RunPlan
 
 Health = Literal["ok", "warning", "failed"]
 LITTLE_ROOM = 2 * 10**9
@@ -32,11 +34,15 @@ def of_this_machine() -> Iterator[Check]:
     yield attempt("run folders", _free_space)
 
 
-def trial(run: Run[Any], wait: Callable[[], int]) -> tuple[Health, str]:
+def trial(new_run: Callable[[RunPlan], LiveRun[Any]], policy: Policy) -> tuple[Health, str]:
     """A real run of `true`, which is then taken off the list so that it is not "the latest"."""
+    run = new_run(RunPlan(policy=policy, command=["true"]))
+    assert run.main
     try:
         run.start()
-        status = wait()
+        for _ in run.main:
+            pass
+        status = run.main.wait()
     finally:
         ending = run.close()
         shutil.rmtree(run.resources.prepared.folder.path)

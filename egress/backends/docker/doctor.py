@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from contextlib import closing
 
+from egress.backends import new_run
 from egress.backends.docker.about import LIMITS
 from egress.backends.docker.engine import CONFINED, DockerEngine, explained
 from egress.backends.docker.images.catalog import Images, python
 from egress.backends.docker.runtimes import choose_runtime, keeps_processes_apart
-from egress.backends.docker.single_container import SingleContainer
 from egress.backends.docker.weaker import CGROUPS_FIX, may_send_secrets
 from egress.errors import EgressError
 from egress.in_container import try_limits
 from egress.policy.model import Policy
 from egress.sandbox.checks import Check, Health, attempt, of_this_machine, trial
-from egress.sandbox.resources import RunPlan
-from egress.sandbox.run import Run
 
 SELINUX = (
     "it confines containers with SELinux, which was not tried. That may deny a sandbox its mounts, "
@@ -43,7 +41,7 @@ def examine(policy: Policy) -> Iterator[Check]:
             yield Check("limits", "warning", "not tried, as that needs the images.")
             return
         yield attempt("limits", lambda: _limits(engine, policy.sandbox.runtime))
-    yield attempt("sandbox", lambda: _trial(policy))
+    yield attempt("sandbox", lambda: trial(new_run, policy))
 
 
 def _engine(engine: DockerEngine) -> tuple[Health, str]:
@@ -97,8 +95,3 @@ def _images(engine: DockerEngine) -> tuple[Health, str]:
     if all(map(engine.image, tags)):
         return "ok", ", ".join(tags)
     return "warning", "not built yet, so no sandbox was tried. Run `egress setup`."
-
-
-def _trial(policy: Policy) -> tuple[Health, str]:
-    run = Run(SingleContainer(RunPlan(policy=policy, command=["true"])))
-    return trial(run, run.resources.wait)

@@ -14,7 +14,6 @@ from egress.backends.kubernetes.weaker import NO_STANDING_POLICY, may_send_secre
 from egress.errors import EgressError
 from egress.policy.model import Policy
 from egress.sandbox.checks import Check, Health, attempt, of_this_machine, trial
-from egress.sandbox.resources import RunPlan
 
 if TYPE_CHECKING:
     from egress.backends.kubernetes.cluster import Cluster
@@ -48,7 +47,7 @@ def examine(policy: Policy) -> Iterator[Check]:
             yield (found := attempt(name, check))
             if found.state == "failed":
                 return
-    yield attempt("sandbox", lambda: _trial(policy))
+    yield attempt("sandbox", lambda: trial(new_run, policy))
 
 
 def shipped_permissions() -> list[Permission]:
@@ -89,9 +88,3 @@ def _policies(cluster: "Cluster") -> tuple[Health, str]:
 def _images() -> tuple[Health, str]:
     images = pod_images(None)
     return "ok", f"the pods ask for {images.gateway}, {images.workload}"
-
-
-def _trial(policy: Policy) -> tuple[Health, str]:
-    run = new_run(RunPlan(policy=policy, command=["true"]))
-    assert run.main
-    return trial(run, run.main.wait)
