@@ -55,7 +55,7 @@ def use_of(cluster: Any, role: str, container: str) -> Use:
     return Use(1024 * sum(map(int, peaks)), ticks / os.sysconf("SC_CLK_TCK"))
 
 
-def measure(cluster: Any, policy: Path) -> None:
+def print_figures(cluster: Any, policy: Path) -> None:
     def own() -> tuple[int, int]:
         return threading.active_count(), len(list(Path("/proc/self/fd").iterdir()))
 
@@ -84,7 +84,9 @@ def main() -> None:
         ca = Authority(folder)
         cluster.portal.serve(stack.enter_context(Origin(ca)))
         os.environ.update(cluster.env, XDG_STATE_HOME=str(folder))
-        measure(cluster, write_policy(folder, {"allow": ["api.test"]}, ca, cluster.portal.address))
+        print_figures(
+            cluster, write_policy(folder, {"allow": ["api.test"]}, ca, cluster.portal.address)
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ SPARE_SECONDS = 1800
 """Beyond the run's own time limit, for pulling images and copying the workspace."""
 
 GATEWAY_RESOURCES = {
-    # It takes about 100 MB, and 117 MB with 1,000 connections (docs/kubernetes.md).
+    # Above its peak with 1,000 connections. docs/kubernetes.md has the figures.
     "requests": {"cpu": "50m", "memory": "160Mi"},
     "limits": {"cpu": "2", "memory": "2Gi"},
 }

@@ -19,7 +19,7 @@ from egress.sandbox.mounts import CLIENT_FILES, WORKSPACE
 
 RELAY_RESOURCES = {
     # Its limit is for the list of a large workspace's files.
-    "requests": {"cpu": "10m", "memory": "32Mi"},
+    "requests": {"cpu": "10m", "memory": "40Mi"},
     "limits": {"cpu": "2", "memory": "1Gi"},
 }
 SPARE_DISK = 2 * 10**9
