@@ -18,6 +18,13 @@ from tests.support.waiting import wait_for
 TIMEOUT = 60
 
 
+def for_two_threads(context):
+    """The `websockets` client reads and writes one SSLSocket at once. With TLS 1.3, whose tickets
+    come after the handshake, about one connection in 2,000 then hangs, even with no gateway."""
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    return context
+
+
 @dataclass
 class Response:
     status: int
@@ -132,7 +139,7 @@ class RunningProxy:
 
     def websocket(self, url, **options):
         """A connection of the `websockets` library."""
-        context = self.context() if url.startswith("wss") else None
+        context = for_two_threads(self.context()) if url.startswith("wss") else None
         return connect(url, proxy=self.url, ssl=context, open_timeout=TIMEOUT, **options)
 
     def run(self, *command, env=None, **options):

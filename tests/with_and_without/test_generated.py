@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.addons.engine.peers import H2Peer, Peer
+from tests.support.proxy import for_two_threads
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
 from tests.with_and_without import differences, generate
@@ -121,7 +122,7 @@ def test_http2_to_an_origin_of_either_version(ways, peers, seed):
 def websocket_story(way, origin, seed):
     random, got = Random(seed), []
     url, login = origin.url("api.test", "/a?b=c", "wss"), {"Authorization": f"Bearer {way.token}"}
-    options = {"ssl": way.context(), "additional_headers": login, "max_size": None}
+    options = {"ssl": for_two_threads(way.context()), "additional_headers": login, "max_size": None}
     with connect(url, sock=way.socket(origin.port), ping_interval=None, **options) as client:
         for _ in range(EXCHANGES):
             size = random.choice([0, 1, 125, 126, 70_000])
