@@ -157,10 +157,6 @@ class Unwritable(Struct, frozen=True, tag=True):
     message: str
 
 
-class Sealed(Struct, frozen=True, tag=True):
-    """The last word of a gateway whose log is piped. An engine is slower to tell of its exit."""
-
-
 class Beat(Struct, frozen=True, tag=True):
     """From either side: the connection still works."""
 
@@ -312,18 +308,7 @@ class Replied(Struct, frozen=True, tag=True):
 _OfThePipe = Appended | Unwritable | Beat | Patience
 Command = _OfThePipe | Call | Saved | Finish | Refresh | Pause | Renewed | Answer | Note
 Notice = (
-    Append
-    | Beat
-    | Replied
-    | Save
-    | Ready
-    | Question
-    | Withdrawn
-    | Noted
-    | Paused
-    | Wanted
-    | Halted
-    | Sealed
+    Append | Beat | Replied | Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
 )
 
 

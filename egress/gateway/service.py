@@ -39,7 +39,6 @@ from egress.gateway.messages import (
     Renewed,
     Replied,
     Saved,
-    Sealed,
     Unwritable,
     connection_lost,
     decode,
@@ -172,11 +171,8 @@ class _Service:
             self._notify(Halted("failed", str(error)))
             return 1
         # Some engines drop the end of a program's output if it exits before that has been read.
-        if confirmation := run.confirmation():
-            if await confirmation:
-                return 1
-            self._notify(Sealed())
-        return 0
+        confirmation = run.confirmation()
+        return 1 if confirmation and await confirmation else 0
 
     def _obey(self, command: Command) -> None:
         match command:

@@ -38,7 +38,6 @@ from egress.gateway.messages import (
     Replied,
     Save,
     Saved,
-    Sealed,
     Unwritable,
     Wanted,
     Withdrawn,
@@ -155,7 +154,7 @@ class GatewayClient:
         self._write_now(encode(Patience(seconds)))
 
     def finish(self, outcome: RunOutcome, status: int | None, message: str | None = None) -> None:
-        """Returns once the gateway has sealed the log, or has gone."""
+        """Returns once the gateway has sealed the log and gone."""
         self._finishing.set()
         if self._control and not self._gone.is_set():
             self._send(Finish(outcome, status, message))
@@ -267,8 +266,6 @@ class GatewayClient:
                 hear(notice)
             case Halted():
                 self._halt(notice)
-            case Sealed():
-                self._close(_DIED)
 
     def _replied(self, reply: Noted | Replied) -> None:
         with self._news:

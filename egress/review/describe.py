@@ -1,9 +1,9 @@
 """An entry as a verdict, a subject and a detail. None of it is safe to print yet."""
 
 import shlex
+from typing import TYPE_CHECKING
 
 from egress.audit.published import published_by
-from egress.audit.verify import Verdict
 from egress.policy.model import PublishedPort
 from egress.policy.units import format_size
 from egress.records import (
@@ -29,6 +29,9 @@ from egress.records import (
 )
 from egress.review import text
 from egress.review.entries import Decided, Entry
+
+if TYPE_CHECKING:  # A run starts sooner without its libraries.
+    from egress.audit.verify import Verdict
 
 _TO_THE_MILLISECOND = len("2026-03-01T14:30:00.000")
 _NOT_CONTAINED = {
@@ -206,7 +209,7 @@ def ending(end: EndRecord) -> str:
     return end.outcome if end.status is None else f"{end.outcome} {end.status}"
 
 
-def containment(verdict: Verdict) -> str:
+def containment(verdict: "Verdict") -> str:
     """Whether a log accounts for all of a workload's traffic, in a sentence."""
     if verdict.proves_containment:
         checked = "the workload ran in a sandbox whose isolation was checked before it started"

@@ -1,17 +1,20 @@
 """What an engine cannot keep of a run's promises: each is a refusal, or a line in its record."""
 
 import os
+from typing import TYPE_CHECKING
 
 from egress.backends.docker.engine import DockerEngine
 from egress.errors import EgressError
-from egress.launch.prepare import Prepared
 from egress.policy.model import Limits, Policy
+
+if TYPE_CHECKING:
+    from egress.launch.prepare import Prepared
 
 TRUST_VARIABLE = "EGRESS_TRUST_ENGINE_NETWORK"
 CGROUPS_FIX = "A rootless engine needs cgroup v2, with those controllers delegated to its user."
 
 
-def weaker_on(engine: DockerEngine, prepared: Prepared) -> tuple[str, ...]:
+def weaker_on(engine: DockerEngine, prepared: "Prepared") -> tuple[str, ...]:
     """For the `start` record. Call it before anything of `prepared` is sent to the gateway."""
     weaker = []
     if names := sorted([*prepared.secrets, *prepared.protected]):
