@@ -68,7 +68,12 @@ class Drain:
                 os.close(descriptor)
 
     def _hold_pipes(self) -> None:
+        # Twice, as one look misses a reader that is forked meanwhile. Held, that pipe would keep
+        # its writer from SIGPIPE, and the command from ending.
+        earlier = _pipes_read_by_nobody_inside()
         for inode, writers in _pipes_read_by_nobody_inside().items():
+            if inode not in earlier:
+                continue
             markers = [p.marker for p, _ in writers if p.marker in self._running]
             # A process that cleared its variables is known by having lost its parent.
             orphaned = not any(p.marker or p.parent == 0 for p, _ in writers)
