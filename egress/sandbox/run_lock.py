@@ -89,15 +89,9 @@ class RunLock:
     @classmethod
     def if_dead(cls, path: Path) -> "RunLock | None":
         """Takes over a dead run's lock. FileNotFoundError if it is gone altogether."""
-        try:
-            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        except PermissionError:
-            return None  # Another user's, and theirs to judge.
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
+        if (lock := _share_if_free(path)) is None:
             return None
+        fcntl.flock(lock, fcntl.LOCK_EX)  # It waits for whoever is only looking.
         return cls(path, lock)
 
     def labels(self, role: str) -> dict[str, str]:
@@ -130,9 +124,23 @@ class RunLock:
 
 def is_held(path: Path) -> bool:
     try:
-        dead = RunLock.if_dead(path)
+        lock = _share_if_free(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
-    if dead:
-        dead.abandon()
-    return dead is None
+    if lock is not None:
+        os.close(lock)
+    return lock is None
+
+
+def _share_if_free(path: Path) -> int | None:
+    """Shared, so that one process's look at a dead run does not make it seem live to another."""
+    try:
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except PermissionError:
+        return None  # Another user's, and theirs to judge.
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock

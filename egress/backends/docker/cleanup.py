@@ -21,7 +21,7 @@ from egress.backends.docker import workspace_volume
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
-from egress.backends.docker.turns import Taken, give_up, turn
+from egress.backends.docker.turns import Taken, give_up, may_be_taken, turn
 from egress.backends.docker.volumes import engine_volumes, remove_volume
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
@@ -141,7 +141,8 @@ def remove_files(named: "NamedSandbox") -> None:
 def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[str]:
     """Removes what dead runs left, and gives their names. Live runs are never touched.
 
-    `in_passing` is for a run that has its own work: it leaves what is slow to another process.
+    `in_passing` is for a run that has its own work: it leaves what is slow, and all waiting,
+    to another process.
     """
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
@@ -151,20 +152,27 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     elsewhere = {Path(entry["Labels"][LABEL]) for entry in filter(_may_live_elsewhere, found)}
     found = [entry for entry in found if Path(entry["Labels"][LABEL]) not in elsewhere]
     paths = own | {Path(entry["Labels"][LABEL]) for entry in found}
+    slow: set[Path] = set()
     if in_passing:
         slow = {Path(entry["Labels"][LABEL]) for entry in found if kept.key_of(entry)}
         slow |= set(filter(workspace_volume.has_volume, own))
-        paths -= slow
-        if dead := [path for path in slow if not is_held(path)]:
-            _remove_in_the_background(dead)
-    removed, problems = [], []
+    removed, problems, for_later = [], [], []
     for path in sorted(paths):
         try:
-            with suppress(Taken):
-                if _remove_if_dead(engine, path, path in own, wait=not in_passing):
-                    removed.append(path.name)
+            # A clean-up holds the lock too, but only in its turn.
+            if not may_be_taken(turn_name(path)) and is_held(path):
+                continue
+            if path in slow:
+                for_later.append(path)
+            elif _remove_if_dead(engine, path, path in own, wait=not in_passing):
+                removed.append(path.name)
+        except Taken:
+            if path in own:  # A clean-up from another state folder leaves our part undone.
+                for_later.append(path)
         except (EgressError, OSError) as error:
             problems.append(f"{path}: {error}")  # One stubborn run must not shield the rest.
+    if for_later:
+        _remove_in_the_background(for_later)
     for folder in unfinished():
         try:
             if not (lock := workspace_volume.lock_of_unpulled(folder)):
@@ -198,8 +206,12 @@ def _remove_in_the_background(paths: list[Path]) -> None:
     start_detached("/bin/sh", "-c", '"$@" &', "sh", *clean).communicate()
 
 
+def turn_name(lock_path: Path) -> str:
+    return f"egress-cleanup-{hashlib.sha256(bytes(lock_path)).hexdigest()[:16]}"
+
+
 def _remove_if_dead(engine: DockerEngine, path: Path, own: bool, *, wait: bool = True) -> bool:
-    name = f"egress-cleanup-{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
+    name = turn_name(path)
     with turn(name) if wait else turn(name, give_up):
         if is_held(path):
             return False
@@ -256,7 +268,7 @@ def main(*run_locks: str) -> None:
         for path in map(Path, run_locks):
             with suppress(EgressError, OSError, Taken):  # `egress clean` would say what went wrong.
                 own = path.parent == run_locks_directory().resolve()
-                _remove_if_dead(engine, path, own, wait=False)
+                _remove_if_dead(engine, path, own, wait=own)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 from egress import Sandbox
+from egress.backends.docker import cleanup
 from egress.backends.docker.engine import find_socket
+from egress.backends.docker.turns import turn
+from egress.sandbox.run_lock import RunLock, run_locks_directory
 from egress.workspace import snapshot
 from tests.backends.docker.support import container, copy_of, inspect, remains, running
 from tests.support.cli import EGRESS, egress, environment, read_records
@@ -59,8 +62,24 @@ def test_the_next_run_removes_what_a_killed_one_left(tmp_path):
     with running(tmp_path / "run", WAIT) as process:
         process.kill()
     assert remains()
-    # While another test's run removes the dead containers it holds their lock, and ours passes on.
-    wait_for(lambda: egress("run", "--", "true").status == 0 and remains() == [])
+    assert egress("run", "--", "true").status == 0
+    wait_for(lambda: remains() == [])
+
+
+@pytest.mark.parametrize("flags", [(), ("--name", "met-by-a-stranger")], ids=["plain", "named"])
+def test_it_does_so_too_after_a_clean_up_from_another_state_folder(tmp_path, flags):
+    with ExitStack() as stranger:
+        with running(tmp_path / "run", WAIT, *flags) as process:
+            (lock,) = run_locks_directory().resolve().glob("[!.]*")
+            stranger.enter_context(turn(cleanup.turn_name(lock)))
+            process.kill()
+        stranger.callback(wait_for(lambda: RunLock.if_dead(lock)).abandon)
+        assert egress("run", "--", "true").status == 0
+        assert remains()
+    try:
+        wait_for(lambda: remains() == [])
+    finally:
+        assert not flags or egress("rm", flags[1]).status == 0
 
 
 def test_a_container_of_the_users_is_kept_though_its_image_came_from_a_workload(tmp_path):

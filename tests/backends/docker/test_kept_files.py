@@ -19,7 +19,7 @@ from egress.sandbox.commands import Command
 from egress.sandbox.image_contents import FileEntry
 from egress.sandbox.named import Choices, NamedSandbox
 from egress.sandbox.named_plan import plan_named
-from tests.backends.docker.support import remains, running
+from tests.backends.docker.support import container, remains, running
 from tests.support.cli import egress, execute
 from tests.support.docker import docker
 from tests.support.waiting import wait_for
@@ -81,6 +81,7 @@ def killed(name, tmp_path, script):
     with running(tmp_path / "killed", f"{script}; echo up; sleep 600", "--name", name) as holder:
         holder.kill()
         holder.wait()
+    return holder.run_id
 
 
 REPORT = """
@@ -132,7 +133,9 @@ def test_a_first_start_that_fails_leaves_no_volume(name, image, monkeypatch):
 
 
 def test_a_stranger_to_the_sandbox_keeps_a_killed_starts_files(name, tmp_path):
-    killed(name, tmp_path, "echo kept > mine; chmod 700 .")
+    gateway = container(killed(name, tmp_path, "echo kept > mine; chmod 700 ."), "gateway")
+    # With no lock to look at, a run whose gateway is still up counts as another machine's.
+    wait_for(lambda: not docker("ps", "-q", "-f", f"name={gateway}"))
     shutil.rmtree(NamedSandbox(name).run_lock)
     assert egress("clean", env={"XDG_STATE_HOME": tmp_path / "other"}).status == 0
     assert len(tags(name)) == 1

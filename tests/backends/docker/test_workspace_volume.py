@@ -6,12 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from egress.backends.docker.cleanup import remove_and_restore
+from egress.backends.docker.cleanup import remove_and_restore, turn_name
 from egress.backends.docker.engine import DockerEngine
+from egress.backends.docker.turns import turn
 from egress.backends.docker.workspace_volume import read_note
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_folders import VOLUME_NOTE
-from egress.sandbox.run_lock import RunLock, is_held, run_locks_directory
+from egress.sandbox.run_lock import RunLock, run_locks_directory
 from tests.backends.docker.support import inspect, remains, running
 from tests.support.cli import egress
 from tests.support.docker import docker
@@ -69,9 +70,8 @@ def test_a_volume_that_holds_skipped_work_outlasts_a_second_cleanup(project, tmp
     with running(tmp_path / "run", script, "--workspace", project, "--disk", "10MB") as run:
         run.kill()
     [lock] = run_locks_directory().glob("[!.]*")
-    wait_for(lambda: not is_held(lock))
-    with closing(DockerEngine()) as engine:
-        run_lock = RunLock.if_dead(lock)
+    with closing(DockerEngine()) as engine, turn(turn_name(lock)):
+        run_lock = wait_for(lambda: RunLock.if_dead(lock))
         for _ in range(2):
             remove_and_restore(engine, run_lock)
         run_lock.abandon()
