@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 
 class Listeners:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, authority: Authority | None = None) -> None:
         launch = gateway.launch
         self._gateway = gateway
         self._guard = Guard(gateway)
-        self._authority = Authority(launch.run, launch.authority, launch.start.name)
+        self._authority = authority or Authority(launch.run, launch.authority, launch.start.name)
         spare = launch.network.spare_addresses if launch.network else ()
         self._addresses = (launch.listen_host, *spare)
         self._bound: set[tuple[str, int]] = set()

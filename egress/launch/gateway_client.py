@@ -62,7 +62,7 @@ REPLY_SECONDS = 2 * control.ANSWER_SECONDS
 
 _APPENDED = encode(Appended())
 _DIED = Halted("failed", "the gateway died, and with it every way out")
-_ALTERED = Halted("failed", "the gateway's output was changed on its way, or a part of it was lost")
+ALTERED = Halted("failed", "the gateway's output was changed on its way, or a part of it was lost")
 
 
 class Asker(Protocol):
@@ -237,7 +237,7 @@ class GatewayClient:
                 try:
                     self._hear(decode(cipher.decrypt(line) if cipher else line, Notice))
                 except Altered:
-                    self._halt(_ALTERED)
+                    self._halt(ALTERED)
                     break
         self._close(_DIED)
 

@@ -91,7 +91,8 @@ class RunLock:
         """Takes over a dead run's lock. FileNotFoundError if it is gone altogether."""
         if (lock := _share_if_free(path)) is None:
             return None
-        fcntl.flock(lock, fcntl.LOCK_EX)  # It waits for whoever is only looking.
+        # It waits for whoever is looking, or is taking it over in the same moment.
+        fcntl.flock(lock, fcntl.LOCK_EX)
         return cls(path, lock)
 
     def labels(self, role: str) -> dict[str, str]:

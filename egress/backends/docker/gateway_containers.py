@@ -4,6 +4,7 @@ import json
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -122,8 +123,10 @@ class GatewayContainer(Attached):
         network: InternalNetwork,
         spares: int,
         mounts: list[dict[str, Any]],
+        sandbox: str | None,
     ) -> None:
-        user, command = OWN_USER, python("bundle", "egress.addons.engine")
+        names = [own.run_lock.run, sandbox] if sandbox else [own.run_lock.run]
+        user, command = OWN_USER, python("bundle", "egress.addons.engine", *names)
         host: dict[str, Any] = _SEES_REQUESTS | {
             "NetworkMode": network.name,
             "Mounts": mounts,
@@ -141,6 +144,24 @@ class GatewayContainer(Attached):
             host["CapAdd"] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"]
         config = {"User": user, "Cmd": command, "NetworkingConfig": _at(network, network.gateway)}
         super().__init__(own, "gateway", host, Env=["HOME=/tmp"], **config)
+
+    def notices(self, on_ca: Callable[[str], None]) -> Iterator[bytes]:
+        """The control channel's lines. The CA's certificate comes before them, and is read now."""
+        lines, has_ca = self.lines(), Future[None]()
+
+        def read_ca() -> None:
+            try:
+                on_ca(json.loads(next(lines)))
+                has_ca.set_result(None)
+            except Exception as error:
+                has_ca.set_exception(error)
+
+        def rest() -> Iterator[bytes]:
+            has_ca.result()
+            yield from lines
+
+        in_background(read_ca)
+        return rest()
 
     def join(self, uplink: str) -> None:
         with explained("connect the gateway to its uplink"):

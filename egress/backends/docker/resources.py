@@ -178,7 +178,8 @@ class DockerResources(Resources):
             volumes[ADDONS_FOLDER] = socket_volumes.create(self.engine, self.run_lock, "addons")
         mounts = [volume_mount(name, place, writable=True) for place, name in volumes.items()]
         mounts += self.gateway_mounts
-        gateway = GatewayContainer(self.own, network, self._spares, mounts)
+        sandbox = self.plan.named.name if self.plan.named else None
+        gateway = GatewayContainer(self.own, network, self._spares, mounts, sandbox)
         self._closers.append(gateway.close)
         self._vital.append(gateway)
         gateway.start()
@@ -233,14 +234,26 @@ class DockerResources(Resources):
             self.plan.notify(notice)
         return {path: FileEntry(text, 0o644) for path, text in lists.items()}
 
-    def _connect(self, image: str, on_halt: Callable[[Halted], None]) -> None:
+    def _connect(
+        self,
+        image: str,
+        on_halt: Callable[[Halted], None],
+        on_ca: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_ca` is called once the CA is known, maybe in another thread, before this returns."""
         from egress.backends.docker.weaker import weaker_on
-        from egress.launch.gateway_client import GatewayClient
+        from egress.launch.gateway_client import ALTERED, GatewayClient
+
+        def note_ca(pem: str) -> None:
+            self._ca_pem = pem
+            if not self._can_go_silent:
+                on_ca()
 
         self.platform = str(self.engine.about)
         self.weaker += weaker_on(self.engine, self.prepared)
         plan, settings = self.plan, self.plan.policy.sandbox
         gateway, network = self._gateway.result(), self._network.result()
+        notices = gateway.notices(note_ca)
         launch = self.prepared.launch(
             listen_host=network.gateway,
             listen_port=PROXY_PORT,
@@ -258,15 +271,18 @@ class DockerResources(Resources):
             addons_socket=ADDONS_SOCKET if self.prepared.scripts else None,
         )
         self.gateway_client = GatewayClient(
-            gateway.lines(), gateway.write, self.prepared, partial(self._halt, on_halt), plan.asker
+            notices, gateway.write, self.prepared, partial(self._halt, on_halt), plan.asker
         )
         with self.prepared.folder.starting():
             try:
-                self._ca_pem = self.gateway_client.start(launch).ca_pem
+                ready = self.gateway_client.start(launch)
             except EgressError as error:
                 raise EgressError(f"{error}. {gateway.last_error}".strip()) from None
+        if ready.ca_pem != self._ca_pem:  # The workload's files get the first line's.
+            raise EgressError(f"nothing was run, as {ALTERED.message}.")
         if launch.silence_seconds:
             self.on_suspension = self._allow_for_suspension
+            on_ca()  # Only from now on is a silence noticed, which ends a write that hangs.
         self._host_ports.result()
         if self._addons:
             self._addons.process.load(self.prepared.scripts, plan.notify)

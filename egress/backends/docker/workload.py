@@ -130,14 +130,22 @@ class WorkloadContainer(DockerResources, Workload):
 
         # Only now: it has all the time that the gateway's imports take, and would slow the starts.
         creating = later(create_workload)
-        self._connect(image.id, on_halt)
+        writing: list[Future[None]] = []
+
+        def add_system_files() -> None:
+            creating.result()
+            self._add_system_files(reading.result())
+
+        def write_files() -> None:
+            writing.append(later(add_system_files))
+            writing.append(later(lambda: self.add_client_files(self._client_files() | programs)))
+
+        self._connect(image.id, on_halt, on_ca=write_files)
         creating.result()
-        adding = later(self._add_system_files, reading.result())
-        giving = later(self.add_client_files, self._client_files() | programs)
         self.prepared.publish(self._ca_pem, self._client_env())
         self.tripwire.await_armed(self._check_not_killed)
-        adding.result()
-        giving.result()
+        for each in writing:
+            each.result()
         later(self._remove_dead_runs)
 
     def add_client_files(self, files: Mapping[str, bytes]) -> None:

@@ -1,19 +1,24 @@
 """When a part dies, the workload stops, the user is told, and the rest is removed."""
 
+import json
 import signal
 import socket
 import subprocess
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import pytest
 
 from egress import Sandbox
+from egress.addons.engine.authority import Authority
 from egress.backends.docker import cleanup
 from egress.backends.docker.engine import find_socket
+from egress.backends.docker.gateway_containers import GatewayContainer
 from egress.backends.docker.turns import turn
+from egress.errors import EgressError
 from egress.sandbox.run_lock import RunLock, run_locks_directory
 from egress.workspace import snapshot
 from tests.backends.docker.support import container, copy_of, inspect, remains, running
@@ -33,6 +38,24 @@ def test_the_run_stops_when_a_guard_is_killed(tmp_path, role, verdict):
         assert process.wait(120) == 125
         assert f"the {role} died" in process.stderr.read()
     assert egress("verify", process.folder).status == verdict
+    assert remains() == []
+
+
+@pytest.mark.parametrize(
+    ("instead", "words"),
+    [
+        (json.dumps(Authority("forged").pem).encode(), "output was changed on its way"),
+        (b"no certificate", "the gateway could not start"),
+    ],
+    ids=["forged", "garbled"],
+)
+def test_nothing_runs_if_the_cas_line_is_changed(monkeypatch, default_image, instead, words):
+    lines = GatewayContainer.lines
+    monkeypatch.setattr(
+        GatewayContainer, "lines", lambda self: chain([instead], islice(lines(self), 1, None))
+    )
+    with pytest.raises(EgressError, match=words), Sandbox():
+        pass
     assert remains() == []
 
 
