@@ -14,7 +14,7 @@ from egress.policy.hosts import is_address
 from egress.policy.model import Host, Policy, Repository, Rule
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
-from egress.policy.rules import Rules, can_write, covers
+from egress.policy.rules import READ_METHODS, Rules, can_write, covers
 from egress.records import Call
 
 _REPOSITORY_WRITES = (
@@ -52,6 +52,11 @@ _APIS = {
 }
 # A forge at any other host may be any of those, or GitHub Enterprise Server.
 _ANY_API = (*chain(*_APIS.values()), ("", "/api/v3/repos/{path}/", _REPOSITORY_WRITES))
+_EXAMPLE = re.compile(r"/(README\.md|heads/main)$")
+"""What ends a write above, where any other file or branch could stand."""
+_ID = re.compile(r"/(?:projects|repositories)/([0-9]+)")
+_NAMING_SEGMENTS = 8
+"""Those of a path's start, in which it names a repository."""
 
 
 class WayRound(Struct, frozen=True):
@@ -74,12 +79,28 @@ def ways_round(policy: Policy) -> Iterator[WayRound]:
         return
     rules, every_rule = Rules(writers, policy.deny), Rules(policy.allow, ())
     paths = " ".join(path for rule in writers for path in rule.paths)
-    ids = ["1", *re.findall(r"/(?:projects|repositories)/([0-9]+)", paths)[:100]]
+    ids = ["1", *_ID.findall(paths)[:100]]
     for repository in policy.git:
         for request in _writes(repository, ids, paths):
             if not (rules.denial(request) or _is_held_back(request, every_rule)):
                 for rule in rules.decide(request).matched:
                     yield WayRound(rule, repository, request)
+
+
+def forbidden_ways(policy: Policy) -> Iterator[WayRound]:
+    """Those that make the policy an error."""
+    ways = (way for way in ways_round(policy) if not way.repository.allow_forge_api)
+    return (way for way in ways if can_be_taken(way, policy))
+
+
+def may_write_to_a_branch(request: Request, repository: Repository) -> bool:
+    """For a request to the API of that repository's forge."""
+    if request.method in READ_METHODS:
+        return False
+    start = "/".join(request.path.split("/")[:_NAMING_SEGMENTS])
+    writes = _writes(repository, ["1", *_ID.findall(start)], start)
+    stems = tuple(f"{_EXAMPLE.sub('', write.path)}/".lower() for write in writes)
+    return f"{re.sub(r'/[0-9]+/merge$', '/1/merge', request.path)}/".lower().startswith(stems)
 
 
 def wide_pull_requests(policy: Policy) -> dict[Rule, str]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from egress.calls.forge_api import can_be_taken, ways_round
+from egress.calls.forge_api import forbidden_ways
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.decision import Decision
@@ -39,14 +39,13 @@ def refuse_unsafe(policy: Policy, secrets: Mapping[str, Secret] | None = None) -
     for name, value in policy.sandbox.env.items():
         if len(value) >= _SHORTEST_TOKEN:
             _refuse_token(policy, name, value.encode(errors="surrogateescape"), secrets or {})
-    for way in ways_round(policy):
-        if not way.repository.allow_forge_api and can_be_taken(way, policy):
-            raise EgressError(
-                f"{way.rule.source}: {way.describe()} Narrow the rule's methods, paths or "
-                "mutations. To open pull requests, no rule is needed: add `pull_requests: true` to "
-                f"the git entry at {way.repository.source}. If any write is meant, add "
-                "`forge_api: allow` there."
-            )
+    for way in forbidden_ways(policy):
+        raise EgressError(
+            f"{way.rule.source}: {way.describe()} Narrow the rule's methods, paths or "
+            "mutations. To open pull requests, no rule is needed: add `pull_requests: true` to "
+            f"the git entry at {way.repository.source}. If any write is meant, add "
+            "`forge_api: allow` there."
+        )
 
 
 def _refuse_wide_aws(binding: Binding, rule: Rule) -> None:
