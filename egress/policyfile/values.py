@@ -226,8 +226,10 @@ def _split_url(text: str) -> SplitResult:
         raise ValueError("it is a URL that starts with https:// or http://")
     if "@" in text.split("/")[2] or re.search(r"//[^/]*:[^/]*[^/0-9\]][^@]*@", text):
         raise ValueError("it has a user or a password; name a credential instead")
-    if re.search(r"[?#\s]", text) or not text.isprintable():
-        raise ValueError("it cannot have a space, a query or a fragment")
+    if re.search(r"[#\s]", text) or not text.isprintable():
+        raise ValueError("it cannot have a space or a fragment")
+    if "?" in text:
+        raise ValueError("it cannot have a query")
     url = urlsplit(text)
     host, _ = hosts.split_authority(url.netloc.encode())
     if hosts.is_address(host) and is_forbidden(host):

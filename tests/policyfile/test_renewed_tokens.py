@@ -37,6 +37,7 @@ def git(*urls):
         ({"kind": "oauth", "token_url": "https://a.test/"}, {}, "needs a `client_id:`"),
         (OAUTH | {"token_url": "http://login.test/token"}, {}, "starts with https://"),
         (OAUTH | {"token_url": "https://a:b@login.test/"}, {}, "has a user or a password"),
+        (OAUTH | {"token_url": "https://login.test/a b?c"}, {}, "a space or a fragment"),
         (OAUTH | {"token_url": "https://169.254.169.254/"}, {}, "can never be allowed"),
         (OAUTH | {"token_url": "https://*.login.test/"}, {}, "token_url cannot be"),
         (OAUTH | {"refresh_token": "pasted"}, {}, "a secret itself never goes in a policy"),
