@@ -27,11 +27,13 @@ class Judge:
         self._models = policy.models
         self._ecosystems = set(policy.by_ecosystem())
         self._sections = sections_for(policy)
-        self._pull_requests = None
+        self._pull_requests = self._forge_advice = None
         if policy.git:
+            from egress.calls.forge_advice import ForgeAdvice
             from egress.calls.pull_requests.section import PullRequestSection
 
             self._pull_requests = PullRequestSection(policy)
+            self._forge_advice = ForgeAdvice(policy)
         self._every_section = (*self._sections, *filter(None, [self._pull_requests]))
         self.origins = frozenset(
             (origin.host, origin.port) for each in self._every_section for origin in each.origins()
@@ -87,6 +89,8 @@ class Judge:
             return route
         for section in self._every_section:
             decision = section.advised(request, decision)
+        if self._forge_advice:
+            decision = self._forge_advice.advised(request, decision)
         from egress.registries.advice import with_registry_advice  # Only a refusal needs it.
 
         return Route(with_registry_advice(decision, request, self._ecosystems))

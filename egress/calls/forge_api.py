@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from itertools import chain
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from egress.policy.hosts import is_address
 from egress.policy.model import Host, Policy, Repository, Rule
 from egress.policy.normalise import request_for
 from egress.policy.request import Request
-from egress.policy.rules import READ_METHODS, Rules, can_write, covers
+from egress.policy.rules import Rules, can_write, covers
 from egress.records import Call
 
 _REPOSITORY_WRITES = (
@@ -55,7 +56,7 @@ _ANY_API = (*chain(*_APIS.values()), ("", "/api/v3/repos/{path}/", _REPOSITORY_W
 _EXAMPLE = re.compile(r"/(README\.md|heads/main)$")
 """What ends a write above, where any other file or branch could stand."""
 _ID = re.compile(r"/(?:projects|repositories)/([0-9]+)")
-_NAMING_SEGMENTS = 8
+_NAMING_SEGMENTS = 12
 """Those of a path's start, in which it names a repository."""
 
 
@@ -93,14 +94,18 @@ def forbidden_ways(policy: Policy) -> Iterator[WayRound]:
     return (way for way in ways if can_be_taken(way, policy))
 
 
-def may_write_to_a_branch(request: Request, repository: Repository) -> bool:
-    """For a request to the API of that repository's forge."""
-    if request.method in READ_METHODS:
-        return False
-    start = "/".join(request.path.split("/")[:_NAMING_SEGMENTS])
+def api_origins(repository: Repository) -> set[tuple[str, int, bool]]:
+    """Where its forge's API may be: the host, the port, and whether it is with TLS."""
+    return {(each.host, each.port, each.tls) for each in _writes(repository, ["1"], "")}
+
+
+def may_write_to_a_ref(path: str, repository: Repository) -> bool:
+    """For a request that is no read, to the API of that repository's forge."""
+    path = re.sub(r"/[0-9]+/merge$", "/1/merge", unquote(path).lower())
+    start = "/".join(path.split("/")[:_NAMING_SEGMENTS])
     writes = _writes(repository, ["1", *_ID.findall(start)], start)
-    stems = tuple(f"{_EXAMPLE.sub('', write.path)}/".lower() for write in writes)
-    return f"{re.sub(r'/[0-9]+/merge$', '/1/merge', request.path)}/".lower().startswith(stems)
+    stems = (unquote(_EXAMPLE.sub("", write.path)).lower() for write in writes)
+    return f"{path}/".startswith(tuple(f"{stem}/" for stem in stems))
 
 
 def wide_pull_requests(policy: Policy) -> dict[Rule, str]:
@@ -146,8 +151,10 @@ def _writes(repository: Repository, ids: list[str], allowed_paths: str) -> Itera
     origin = request_for("GET", repository.url)
     path = origin.path.strip("/").removesuffix(".git")
     # For a * in the name, try the names that the rules themselves mention.
-    pattern = re.escape(path).replace(r"\*", r"[\w.-]+")
-    names = [path.replace("*", "x"), *re.findall(pattern, allowed_paths, re.IGNORECASE)[:100]]
+    folder = re.escape(path[: path.rfind("/") + 1])
+    mentioned = re.findall(rf"{folder}[\w.-]+", unquote(allowed_paths), re.IGNORECASE)
+    matching = [name for name in mentioned if fnmatchcase(name.lower(), path.lower())]
+    names = [path.replace("*", "x"), *matching[:100]]
     for subdomain, root, writes in _APIS.get(origin.host, _ANY_API):
         if subdomain and is_address(origin.host):
             continue

@@ -11,6 +11,7 @@ from egress.policy.decision import Decision, Reason
 from egress.policy.headers import header
 from egress.policy.hosts import bracketed, is_address
 from egress.policy.inline_yaml import Value, flow
+from egress.policy.limits import MAX_PATH_PATTERN_BYTES
 from egress.policy.model import DOCKER_HOST, GraphqlRule, Host, McpRule, Rule
 from egress.policy.paths import readings
 from egress.policy.request import Request
@@ -109,7 +110,7 @@ def _allow_origin(host: Host, port: int, protocol: str) -> str | None:
     return f"allow: {flow([shorthand_for(host, port, protocol)])}"
 
 
-def allow_request(request: Request, methods: list[str]) -> str | None:
+def allow_request(request: Request, methods: list[str], **more: Value) -> str | None:
     """None for a path with several meanings: no one should be nudged into allowing that."""
     meanings = {reading.replace("%2F", "/") for reading in readings(request.path)}
     if len(meanings) > 1 or not all(method in _USUAL_METHODS for method in methods):
@@ -120,7 +121,10 @@ def allow_request(request: Request, methods: list[str]) -> str | None:
     if not request.tls:
         rule["protocol"] = "http"
     path = _SPECIAL.sub(lambda match: f"%{ord(match[0]):02X}", request.path)
-    return f"allow: {flow([rule | {'methods': methods, 'paths': [path]}])}"
+    # Half encoded, a secret in it would match none of the forms that are masked.
+    if len(path) > MAX_PATH_PATTERN_BYTES or ("%" in request.path and path != request.path):
+        return None
+    return f"allow: {flow([rule | {'methods': methods, 'paths': [path]} | more])}"
 
 
 def changed_rule(rule: Rule, conditions: McpRule | GraphqlRule) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from egress.calls.forge_api import forbidden_ways, may_write_to_a_branch
 from egress.calls.pull_requests.api_call import ApiCall
 from egress.calls.pull_requests.branch_writes import CREATE, WRITE_TO_A_BRANCH
 from egress.calls.pull_requests.gitea import GiteaCall
@@ -16,13 +15,12 @@ from egress.calls.pull_requests.lookups import looked_up_for
 from egress.calls.pull_requests.rest import RestCall
 from egress.calls.pull_requests.route import CallRoute, EntryRoute, json_refusal
 from egress.calls.pull_requests.site import Site, fix_with_key, not_allowed, sites_of
-from egress.policy.decision import Decision, Reason, Refused
+from egress.policy.decision import Decision, Refused
 from egress.policy.headers import header
-from egress.policy.model import HostPattern, Policy, Repository, Rule, RuleProtocol
+from egress.policy.model import Policy
 from egress.policy.overrides import methods_and_paths
 from egress.policy.parts import Reply
 from egress.policy.paths import readings
-from egress.policy.refusals import allow_request
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route, Section
 from egress.records import Call
@@ -36,7 +34,6 @@ class PullRequestSection(Section):
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._sites = sites_of(policy.git)
-        self._guarded: dict[Site, list[Repository]] = {}
         for ceiling in (each for each in policy.ceilings if each.sets("git")):
             theirs = sites_of(ceiling.policy.git)
             for key, site in self._sites.items():
@@ -68,31 +65,6 @@ class PullRequestSection(Section):
     def advised(self, request: Request, refusal: Decision) -> Decision:
         if not (site := self._site(request)):
             return refusal
-        refusal = self._with_the_key(site, request, refusal)
-        if not ((refusal.fix or "").startswith("allow:") and (guarded := self._guarded_at(site))):
-            return refusal
-        if entry := next((each for each in guarded if may_write_to_a_branch(request, each)), None):
-            message = (
-                f"{refusal.message} Such a request can write to any branch, so a plain rule may "
-                f"allow it only with `forge_api: allow` on the git entry at {entry.source}."
-            )
-            return structs.replace(refusal, message=message, fix=None)
-        if refusal.reason in (Reason.HOST_NOT_ALLOWED, Reason.PORT_NOT_ALLOWED):
-            return structs.replace(refusal, fix=allow_request(request, [request.method]))
-        return refusal
-
-    def _guarded_at(self, site: Site) -> list[Repository]:
-        """The entries beside which a rule for the whole of this API would be an error."""
-        if site not in self._guarded:
-            host, port = HostPattern(site.api.host), site.api.port
-            protocol: RuleProtocol = "https" if site.api.tls else "http"
-            whole = Rule(host=host, port=port, protocol=protocol, text="", source="")
-            ways = forbidden_ways(structs.replace(self._policy, allow=(whole,)))
-            self._guarded[site] = list(dict.fromkeys(way.repository for way in ways))
-        return self._guarded[site]
-
-    def _with_the_key(self, site: Site, request: Request, refusal: Decision) -> Decision:
-        """Where `pull_requests` would allow the request, that is the fix."""
         if request.path == graphql_path(site):
             # Only the body would name the repository, and that of a refused request is not read.
             writers = site.writers()

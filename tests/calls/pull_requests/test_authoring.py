@@ -61,58 +61,6 @@ def test_the_fix_for_another_call_is_a_rule_that_works(forges, url, body):
     assert forges.ask(fixed, "POST", url, body).reason is None
 
 
-SHOP = "https://api.github.com/repos/acme/shop"
-BESIDE = {
-    "no rule": [],
-    "reads": [{"host": "api.github.com", "methods": ["HEAD"]}],
-    "other paths": [{"host": "api.github.com", "paths": ["/meta"]}],
-}
-
-
-def without_the_key(**keys):
-    hosts = ("github.com", "gitlab.com", "git.test")
-    return [entry(f"https://{host}/acme/shop", pull_requests=False) | keys for host in hosts]
-
-
-@pytest.mark.parametrize("rules", BESIDE.values(), ids=BESIDE)
-@pytest.mark.parametrize(
-    ("method", "url"),
-    [
-        ("GET", f"{SHOP}/contents/README.md"),
-        ("POST", f"{SHOP}/issues"),
-        ("PUT", f"{SHOP}-docs/contents/README.md"),
-        ("GET", "https://gitlab.com/api/v4/projects/7/issues"),
-        ("GET", "https://git.test/acme/shop/releases"),
-    ],
-)
-def test_the_fix_beside_a_git_entry_is_a_line_that_the_policy_may_have(method, url, rules):
-    entries = without_the_key()
-    fix = explain(policy_of(*entries, allow=rules), method, url).fix
-    fixed = policy_of(*entries, allow=rules + yaml.safe_load(fix)["allow"])
-    refuse_unsafe(fixed)
-    assert explain(fixed, method, url).decision == "allow"
-
-
-@pytest.mark.parametrize("rules", BESIDE.values(), ids=BESIDE)
-@pytest.mark.parametrize(
-    ("method", "url"),
-    [
-        ("PUT", f"{SHOP}/contents/README.md"),
-        ("DELETE", f"{SHOP}/contents/src/app.py"),
-        ("PATCH", f"{SHOP}/git/refs/heads/release"),
-        ("PUT", f"{SHOP}/pulls/42/merge"),
-        ("POST", "https://gitlab.com/api/v4/projects/7/repository/commits"),
-        ("POST", "https://git.test/api/v1/repos/acme/shop/contents"),
-    ],
-)
-def test_a_write_to_a_branch_is_offered_no_rule_unless_the_entry_allows_one(method, url, rules):
-    refused = explain(policy_of(*without_the_key(), allow=rules), method, url)
-    assert refused.fix is None
-    assert "only with `forge_api: allow` on the git entry" in refused.message
-    lifted = policy_of(*without_the_key(forge_api="allow"), allow=rules)
-    assert explain(lifted, method, url).fix.startswith("allow:")
-
-
 @pytest.mark.parametrize(
     ("given", "keys", "expected"),
     [
