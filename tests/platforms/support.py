@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import pytest
 
+from egress.backends.docker.images.catalog import PYTHON
 from egress.sandbox.run_lock import LABEL, ROLE_LABEL, RUN_LABEL, run_locks_directory
 from tests.support.cli import EGRESS, egress, environment, read_records, write_policy
 from tests.support.waiting import wait_for
@@ -19,6 +20,14 @@ REFUSED, TIMED_OUT = 7, 28
 """Exit statuses of curl."""
 DIRECT = ["curl", "--silent", "--show-error", "--noproxy", "*"]
 KINDS_IN_A_CLUSTER = "pods,jobs,networkpolicies,secrets,configmaps,services,persistentvolumeclaims"
+KILL_THE_GATEWAY = """
+import os, pathlib
+for words in pathlib.Path("/proc").glob("[0-9]*/cmdline"):
+    if words.read_bytes().endswith(b"\\0egress.addons.engine\\0"):
+        os.kill(int(words.parent.name), 9)
+        os._exit(0)
+raise SystemExit("no gateway runs here")
+"""
 
 
 class User(ExitStack):
@@ -118,6 +127,10 @@ class ClusterUser(User):
         return any(each["name"] == role and "running" in each["state"] for each in first)
 
     def kill_gateway(self, run_id):
+        pod = self._kubectl("get", "pods", *_chosen(run_id, "gateway"), "--output=name")
+        self._kubectl("exec", pod, "--container=gateway", "--", PYTHON, "-c", KILL_THE_GATEWAY)
+
+    def delete_gateways_pod(self, run_id):
         self._kubectl("delete", "pods", *_chosen(run_id, "gateway"), "--now", "--wait=false")
 
     def all_that_is_stored(self, run_id):

@@ -64,6 +64,18 @@ def test_a_killed_gateway_ends_the_run_and_the_work_is_kept(user, origin):
     assert_work_is_kept(run)
 
 
+@on("kubernetes")
+def test_so_does_a_gateways_pod_that_is_deleted(user, origin):
+    """It has a second of grace, in which the host may get it to seal the log."""
+    with busy(user, origin) as run:
+        user.delete_gateways_pod(run.run_id)
+        assert_failed_with_a_reason(run, "gateway")
+    assert user.remains() == []
+    outcomes = [end["outcome"] for end in read_records(run.folder, "end")]
+    assert (egress("verify", run.folder).status, outcomes) in ((1, []), (0, ["failed"]))
+    assert_work_is_kept(run)
+
+
 @on("local", "tls", "ssh", "rootless-docker", "podman", "rootless-podman", "kubernetes")
 def test_a_cut_connection_ends_the_run_on_both_sides(user, origin):
     with user.connection() as connection:
