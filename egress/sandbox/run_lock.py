@@ -87,12 +87,15 @@ class RunLock:
         return cls(hidden.rename(path), lock)
 
     @classmethod
-    def if_dead(cls, path: Path) -> "RunLock | None":
-        """Takes over a dead run's lock. FileNotFoundError if it is gone altogether."""
+    def if_dead(cls, path: Path, *, own: bool = True) -> "RunLock | None":
+        """Takes over a dead run's lock. FileNotFoundError if it is gone altogether.
+
+        Another state folder's is only shared, so that its owner still sees that the run is dead.
+        """
         if (lock := _share_if_free(path)) is None:
             return None
-        # It waits for whoever is looking, or is taking it over in the same moment.
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        if own:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # It waits for all who share it.
         return cls(path, lock)
 
     def labels(self, role: str) -> dict[str, str]:

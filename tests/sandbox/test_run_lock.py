@@ -19,6 +19,13 @@ def test_a_lock_is_held_by_its_run_and_then_by_whoever_takes_it_over():
     assert not is_held(live.path)
 
 
+def test_a_strangers_clean_up_does_not_make_a_dead_run_seem_live():
+    (dead := RunLock.new()).abandon()
+    stranger = RunLock.if_dead(dead.path, own=False)
+    assert not is_held(dead.path)
+    stranger.end()
+
+
 def test_a_look_at_a_dead_run_does_not_make_it_seem_live():
     (dead := RunLock.new()).abandon()
     looking = run_lock._share_if_free(dead.path)

@@ -21,7 +21,7 @@ from egress.backends.docker import workspace_volume
 from egress.backends.docker.engine import DockerEngine, explained
 from egress.backends.docker.images import kept
 from egress.backends.docker.ownership import restore
-from egress.backends.docker.turns import Taken, give_up, may_be_taken, turn
+from egress.backends.docker.turns import Taken, give_up, turn
 from egress.backends.docker.volumes import engine_volumes, remove_volume
 from egress.errors import EgressError
 from egress.sandbox.run_folders import (
@@ -141,8 +141,7 @@ def remove_files(named: "NamedSandbox") -> None:
 def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[str]:
     """Removes what dead runs left, and gives their names. Live runs are never touched.
 
-    `in_passing` is for a run that has its own work: it leaves what is slow, and all waiting,
-    to another process.
+    `in_passing` is for a run that has its own work: it leaves what is slow to another process.
     """
     with explained("look for what dead runs left"):
         found = engine.created(LABEL) + engine.api.networks(filters={"label": LABEL})
@@ -159,8 +158,7 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     removed, problems, for_later = [], [], []
     for path in sorted(paths):
         try:
-            # A clean-up holds the lock too, but only in its turn.
-            if not may_be_taken(turn_name(path)) and is_held(path):
+            if is_held(path):
                 continue
             if path in slow:
                 for_later.append(path)
@@ -224,7 +222,7 @@ def _remove_if_dead(engine: DockerEngine, path: Path, own: bool, *, wait: bool =
 
 def _remove_with_lock(engine: DockerEngine, path: Path, own: bool) -> bool:
     try:
-        run_lock = RunLock.if_dead(path)
+        run_lock = RunLock.if_dead(path, own=own)
     except (FileNotFoundError, NotADirectoryError):
         remove_objects(engine, path)
         return True

@@ -17,15 +17,10 @@ def give_up() -> None:
     raise Taken
 
 
-def may_be_taken(name: str) -> bool:
-    """Without taking it. It is also true after its last holder was killed."""
-    return _file_of(name).exists()
-
-
 @contextmanager
 def turn(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """`on_wait` is called if another has the turn."""
-    path = _file_of(name)
+    path = Path(tempfile.gettempdir()) / f"{name.replace(':', '-')}.{os.getuid()}.lock"
     while True:
         lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
         try:
@@ -45,7 +40,3 @@ def turn(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None
                 return
         finally:
             os.close(lock)
-
-
-def _file_of(name: str) -> Path:
-    return Path(tempfile.gettempdir()) / f"{name.replace(':', '-')}.{os.getuid()}.lock"

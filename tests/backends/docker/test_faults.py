@@ -89,16 +89,21 @@ def test_the_next_run_removes_what_a_killed_one_left(tmp_path):
     wait_for(lambda: remains() == [])
 
 
-@pytest.mark.parametrize("flags", [(), ("--name", "met-by-a-stranger")], ids=["plain", "named"])
-def test_it_does_so_too_after_a_clean_up_from_another_state_folder(tmp_path, flags):
+@pytest.mark.parametrize(
+    ("flags", "same_user"),
+    [((), True), (("--name", "met"), True), (("--name", "met-by-root"), False)],
+    ids=["plain", "named", "named, by another user"],
+)
+def test_it_does_so_too_after_a_clean_up_from_another_state_folder(tmp_path, flags, same_user):
     with ExitStack() as stranger:
         with running(tmp_path / "run", WAIT, *flags) as process:
             (lock,) = run_locks_directory().resolve().glob("[!.]*")
-            stranger.enter_context(turn(cleanup.turn_name(lock)))
+            if same_user:  # Each user has turns of their own.
+                stranger.enter_context(turn(cleanup.turn_name(lock)))
             process.kill()
-        stranger.callback(wait_for(lambda: RunLock.if_dead(lock)).abandon)
+        stranger.callback(wait_for(lambda: RunLock.if_dead(lock, own=False)).abandon)
         assert egress("run", "--", "true").status == 0
-        assert remains()
+        assert lock.exists()
     try:
         wait_for(lambda: remains() == [])
     finally:
