@@ -158,7 +158,7 @@ def remove_dead_runs(engine: DockerEngine, *, in_passing: bool = False) -> list[
     removed, problems, for_later = [], [], []
     for path in sorted(paths):
         try:
-            if is_held(path):
+            if in_passing and is_held(path):
                 continue
             if path in slow:
                 for_later.append(path)

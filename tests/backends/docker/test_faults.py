@@ -6,7 +6,8 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 from egress import Sandbox
 from egress.addons.engine.authority import Authority
 from egress.backends.docker import cleanup
-from egress.backends.docker.engine import find_socket
+from egress.backends.docker.engine import DockerEngine, find_socket
 from egress.backends.docker.gateway_containers import GatewayContainer
 from egress.backends.docker.turns import turn
 from egress.errors import EgressError
@@ -108,6 +109,17 @@ def test_it_does_so_too_after_a_clean_up_from_another_state_folder(tmp_path, fla
         wait_for(lambda: remains() == [])
     finally:
         assert not flags or egress("rm", flags[1]).status == 0
+
+
+def test_clean_waits_for_a_clean_up_that_is_under_way():
+    cleaning = RunLock.new()
+    with closing(DockerEngine()) as engine, ThreadPoolExecutor(1) as pool:
+        with turn(cleanup.turn_name(cleaning.path)):
+            clean = pool.submit(cleanup.remove_dead_runs, engine)
+            has_returned = bool(wait([clean], timeout=2).done)
+            cleaning.abandon()
+        assert not has_returned
+        assert cleaning.path.name in clean.result()
 
 
 def test_a_container_of_the_users_is_kept_though_its_image_came_from_a_workload(tmp_path):
