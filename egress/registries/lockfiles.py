@@ -20,7 +20,7 @@ from egress.registries.hashes import ALGORITHMS
 from egress.text_files import decode_text
 
 TOML_LOCK = re.compile(r"^\s*(\[\[?[\w.-]+\]\]?\s*$|(lock-)?version\s*=[^=])", re.MULTILINE)
-_WORD = re.compile(r"[\w@/.+!~-]+", re.ASCII)
+_WORD = re.compile(r"[\w@/.+!~:-]+", re.ASCII)
 
 
 class Locked(Struct, frozen=True):
@@ -91,7 +91,7 @@ def read_lock(ecosystem: str, path: Path) -> Lock:
         cause = f"not a lock file that Egress knows for {ecosystem}; use {kind.lock_formats}"
     except KeyError as error:
         cause = f"an entry has no {error}; write the lock file again with its own tool"
-    except (TypeError, AttributeError, RecursionError):
+    except (TypeError, AttributeError, IndexError, RecursionError):
         cause = "an entry has the wrong shape; write the lock file again with its own tool"
     except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
         cause = f"the lock file is broken: {error}"

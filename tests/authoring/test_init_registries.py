@@ -73,7 +73,7 @@ def test_hashes_are_counted_and_the_entries_without_one_are_named(init):
         ({"Pipfile.lock": "{}"}, "Pipfile.lock is not read"),
         ({"setup.py": "", "requirements-docs.txt": hashed("a")}, "requirements-docs.txt is not"),
         ({"yarn.lock": "#"}, "yarn.lock is not read"),
-        ({"pnpm-lock.yaml": "#", "package-lock.json": npm_lock("a")}, "uses pnpm-lock.yaml"),
+        ({"pnpm-lock.yaml": "#", "package-lock.json": npm_lock("a")}, "pnpm-lock.yaml is not"),
         (
             {
                 "package.json": '{"packageManager": "yarn@4.0.0"}',

@@ -10,10 +10,18 @@ from egress.registries.machines import HostMachine
 from egress.registries.npm.finder import npmrc_pairs, scope_urls
 from egress.registries.project import Project
 
+_CLIENTS = {
+    "pnpm-lock.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "npm-shrinkwrap.json": "npm",
+    "package-lock.json": "npm",
+}
+
 
 class NpmProject(Project):
-    locks = ("npm-shrinkwrap.json", "package-lock.json")
-    unread_locks = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
+    locks = tuple(_CLIENTS)
+    unread_locks = ("bun.lockb",)
     manifests = ("package.json",)
     scopes_file = ".npmrc"
 
@@ -22,14 +30,21 @@ class NpmProject(Project):
         with suppress(OSError, ValueError, AttributeError, RecursionError):
             manifest = json.loads(text_of(self.folder / "package.json"))
             manager = manifest.get("packageManager", "").partition("@")[0]
-        others = [path.name for path in self.files(*self.unread_locks)]
-        if manager != "npm" and (manager or others):
-            for path in paths:
-                self.pass_over(path, f"the project uses {manager or others[0]}, not npm")
-            return []
-        for path in paths[1:]:
-            self.pass_over(path, f"npm uses {paths[0].name} in its place")
-        return paths[:1]
+        if not manager and self.files("bun.lockb") and not self.files("bun.lock"):
+            manager = "bun"
+        # If nothing says which client is in use, any of them may be.
+        in_use: dict[str, Path] = {}
+        for path in paths:
+            client = _CLIENTS[path.name]
+            if manager and manager != client:
+                self.pass_over(path, f"the project uses {manager}, not {client}")
+            elif in_use.setdefault(client, path) != path:
+                self.pass_over(path, f"{client} uses {in_use[client].name} in its place")
+        return list(in_use.values())
+
+    def is_covered_by(self, read: Collection[Path], seen: Collection[Path]) -> bool:
+        """One client's file may be stale, and would refuse what the other client installs."""
+        return set(read) == set(type(self)(self.folder, lambda _: None).locks_in_use([*seen]))
 
     def scopes_at(self, url: str, locked: Collection[Locked]) -> list[str]:
         here = {_scope_of(each.pin.name) for each in locked if each.index == url}

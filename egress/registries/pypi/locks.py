@@ -1,5 +1,6 @@
-"""Python's lock files: uv.lock, poetry.lock, pylock.toml, and requirements with hashes."""
+"""Python's lock files: those of uv, Poetry and Pipenv, pylock.toml, and hashed requirements."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ _PATH = re.compile(r"[.~$]|[^\s;]*[/\\]|[^\s;=<>]+\.(whl|zip|tgz|tar(\.\w+)?)(\[
 
 def read_python(text: str, path: Path) -> Iterator[LockEntry]:
     if text.lstrip().startswith("{"):
-        raise UnknownFormat
+        return _pipenv(json.loads(text))
     if not TOML_LOCK.search(text):
         return _requirements(text, path)
     lock = tomllib.loads(text)
@@ -85,6 +86,27 @@ def _poetry(lock: _Table) -> Iterator[LockEntry]:
             yield _locked(name, package["version"], files, index_url(source.get("url")))
         else:
             yield _skipped(name, {kind: None}, source.get("url") if kind == "directory" else None)
+
+
+def _pipenv(lock: _Table) -> Iterator[LockEntry]:
+    """Every key but `_meta` is a category, such as `default` or `develop`."""
+    if "_meta" not in lock:
+        raise UnknownFormat
+    meta = lock.pop("_meta")
+    check_format("Pipfile.lock", meta.get("pipfile-spec", 6), 6)
+    urls = {each.get("name"): index_url(each["url"]) for each in meta.get("sources", ())}
+    first = next(iter(urls.values()), None)
+    for name, package in (item for category in lock.values() for item in category.items()):
+        place = package.get("file") or package.get("path")
+        if package.keys() & {"git", "hg", "svn", "bzr"}:
+            yield Skipped(name, FROM_GIT)
+        elif place:
+            yield Skipped(name, FROM_A_URL) if index_url(place) else _skipped(name, {}, place)
+        elif (version := package.get("version", "")).startswith("=="):
+            pin = pin_of(name.partition("[")[0], version.lstrip("="), package.get("hashes", ()))
+            yield Locked(pin, urls.get(package.get("index"), first))
+        else:
+            yield Skipped(name, "has no version")
 
 
 def _files_of(package: _Table) -> list[_Table]:

@@ -49,8 +49,11 @@ _NEEDS: dict[str, tuple[str, ...]] = {
 
 
 class PythonProject(Project):
-    locks = ("uv.lock", "poetry.lock", "pylock.toml", "pylock.*.toml", *_REQUIREMENTS)
-    unread_locks = ("Pipfile.lock", "pdm.lock")
+    locks = (
+        *("uv.lock", "poetry.lock", "Pipfile.lock", "pylock.toml", "pylock.*.toml"),
+        *_REQUIREMENTS,
+    )
+    unread_locks = ("pdm.lock",)
     manifests = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile")
 
     def is_covered_by(self, read: Collection[Path], seen: Collection[Path]) -> bool:

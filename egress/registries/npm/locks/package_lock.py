@@ -1,14 +1,12 @@
 """package-lock.json and npm-shrinkwrap.json."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from egress.registries.hashes import from_integrity
 from egress.registries.lockfiles import (
     FROM_A_PATH,
     FROM_A_URL,
@@ -22,17 +20,15 @@ from egress.registries.lockfiles import (
     pin_of,
     text_of,
 )
-from egress.registries.npm.names import tarball_at
+from egress.registries.npm.locks.entries import GIT, HTTP, hashes_in, registry_of
 
 _Entry = dict[str, Any]
 _MODULES = "node_modules/"
 _DEPENDENCIES = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
-_HTTP = ("http://", "https://")
-_GIT = re.compile(r"git[+:@]|(github|gitlab|bitbucket|gist):")
 
 
-def read_npm(text: str, path: Path) -> Iterator[LockEntry]:
-    lock = json.loads(text) if text.lstrip().startswith("{") else {}
+def read_package_lock(text: str, path: Path) -> Iterator[LockEntry]:
+    lock = json.loads(text)
     if "lockfileVersion" not in lock:
         raise UnknownFormat
     check_format("package-lock.json", lock["lockfileVersion"], 4)
@@ -63,7 +59,7 @@ def _urls_in(overrides: object) -> Iterator[str]:
     if isinstance(overrides, dict):
         for each in overrides.values():
             yield from _urls_in(each)
-    elif isinstance(overrides, str) and overrides.startswith(_HTTP):
+    elif isinstance(overrides, str) and overrides.startswith(HTTP):
         yield overrides
 
 
@@ -92,25 +88,21 @@ def _comes_inside(place: str, packages: dict[str, _Entry]) -> bool:
 
 def _read(name: str, entry: _Entry, specifiers: set[str]) -> LockEntry:
     version, resolved = entry.get("version") or "", entry.get("resolved") or ""
-    try:
-        hashes = from_integrity(entry.get("integrity") or "")
-    except ValueError:
-        raise ValueError(f"{name} has a broken `integrity`") from None
+    hashes = hashes_in(name, entry.get("integrity") or "")
     # Format 1 has the source in place of the version.
     source = version if ":" in version else resolved
-    urls = {each for each in specifiers if each.startswith(_HTTP)}
-    if _GIT.match(source):
+    urls = {each for each in specifiers if each.startswith(HTTP)}
+    if GIT.match(source):
         return Skipped(name, FROM_GIT)
-    if source and not source.startswith(_HTTP):
+    if source and not source.startswith(HTTP):
         return Skipped(name, FROM_A_PATH)
     if ":" in version or resolved in urls or (urls and (urls == specifiers or not resolved)):
         return Skipped(name, FROM_A_URL)
     if not version:
         return Skipped(name, "has no version")
+    if registry := registry_of(resolved, name, version):
+        return Locked(pin_of(name, version, hashes), registry)
     url = unquote(index_url(resolved) or "")
-    tarball = tarball_at(url)
-    if tarball and (tarball.name, tarball.version) == (name, version):
-        return Locked(pin_of(name, version, hashes), url[: tarball.start].rstrip("/") + "/")
     # Some registries lay their files out oddly. An override's URL may look so, but its hash tells.
     names_it = name.rpartition("/")[2] in url and url.endswith(f"{version}.tgz")
     if not resolved or (names_it and hashes and specifiers and not urls):
