@@ -11,6 +11,7 @@ import pytest
 
 from tests.rigs.rig import Rig
 from tests.support import selection
+from tests.support.advisories import AdvisoryFolder
 from tests.support.certificates import Authority
 from tests.support.docker import Portal, sandboxed, sealed_network
 from tests.support.origin import Origin
@@ -61,6 +62,13 @@ def _session_folders(tmp_path_factory):
 def _own_folders(monkeypatch, _session_folders):
     # Not pytest's `mktemp`, which lists all the folders that it has made so far.
     _isolate(monkeypatch, Path(tempfile.mkdtemp(dir=_session_folders)))
+
+
+@pytest.fixture
+def osv(tmp_path, monkeypatch):
+    """A folder of advisories, whose index stays out of the user's own cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return AdvisoryFolder(tmp_path / "osv")
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.advisories import with_advisories
 from egress.authoring.model_risks import model_risks
 from egress.authoring.past_ceiling import past_ceilings
 from egress.authoring.sign_ins import endpoint_warnings
@@ -101,10 +102,20 @@ def check_policy(policy: Policy, ceilings: tuple[Ceiling, ...] = ()) -> Checked:
     warnings += _unprotected(policy, missing)
     warnings += _refused_mounts(replace(policy, ceilings=ceilings))
     warnings += _refused_by_backend(replace(policy, ceilings=ceilings))
+    indexed = with_advisories(replace(policy, ceilings=ceilings), lambda _: None)
+    policy, ceilings = replace(policy, registries=indexed.registries), indexed.ceilings
+    warnings += _without_advisories(policy)
     summary = summarise(policy)
     if ceilings:
         summary["ceilings"] = list(map(_ceiling, ceilings))
     return Checked(True, summary, warnings, missing, past_ceilings(policy, ceilings))
+
+
+def _without_advisories(policy: Policy) -> Iterator[Risk]:
+    for entry in policy.registries:
+        for index in (each for each in entry.advisory_indexes if not each.records):
+            message = f"{index.path} has no advisory for {entry.ecosystem}, so it refuses nothing."
+            yield Risk("no-advisories", entry.source, message)
 
 
 def summarise(policy: Policy) -> dict[str, list[str]]:
@@ -220,6 +231,10 @@ def _registry(registry: Registry) -> str:
         registry.deny and plural(len(registry.deny), "denied package"),
         registry.min_age and f"at least {format_duration(registry.min_age)} old",
         registry.min_age_except and f"except {' and '.join(registry.min_age_except)}",
+        registry.as_of and f"as of {registry.as_of}",
+        *(f"{plural(e.records, 'record')} in {e.path}" for e in registry.advisory_indexes),
+        registry.advisories_severity and f"advisories from {registry.advisories_severity} up",
+        registry.advisories_except and f"but not {' or '.join(registry.advisories_except)}",
         *ecosystem_of(registry.ecosystem).summary(registry),
         registry.credential and f"with {registry.credential}",
     ]

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egress.advisories import with_advisories
 from egress.authoring import sign_ins
 from egress.authoring.aws_calls import refusal_by_aws
 from egress.calls.checks import decide_on_body
@@ -113,6 +114,7 @@ def _explain(
     address: str | None,
 ) -> Explanation:
     policy, unfound = _with_registries(policy)
+    policy = with_advisories(policy, unfound.append)
     url = url if "://" in url else f"https://{url}"
     scheme, _, rest = url.partition("://")
     try:

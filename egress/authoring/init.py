@@ -17,7 +17,7 @@ from egress.registries.lockfiles import Lock, Locked, read_lock
 from egress.registries.project import Project
 
 _FORGE_TOKENS = {"github.com": "GITHUB_TOKEN", "gitlab.com": "GITLAB_TOKEN"}
-_ANY_LOCK = ("*.lock", "*-lock.y*ml", "*[-.]lock.json", "*.lockfile", "go.sum")
+_ANY_LOCK = ("*.lock", "*-lock.y*ml", "*[-.]lock.json", "*.lockfile")
 
 Tell = Callable[[str], None]
 
@@ -95,20 +95,27 @@ def _git(project: Path, tell: Tell) -> Iterator[str]:
 
 def _registries(folder: Path, beside: Path, tell: Tell) -> Iterator[str]:
     known: list[str] = []
+    read: list[Path] = []
     for ecosystem in all_ecosystems():
         kind: type[Project] | None = ecosystem.part(ecosystem.project_at)
         if kind:
             known += (*kind.locks, *kind.unread_locks)
-            yield from _lines(ecosystem.name, kind(folder, tell), beside)
-    _tell_of_other_locks(Project(folder, tell), known)
+            yield from _lines(ecosystem.name, kind(folder, tell), beside, read)
+    _tell_of_other_locks(Project(folder, tell), known, read)
 
 
-def _lines(ecosystem: str, project: Project, beside: Path) -> Iterator[str]:
+def _lines(ecosystem: str, project: Project, beside: Path, read: list[Path]) -> Iterator[str]:
+    """Adds to `read` the lock files that it uses."""
     if not project.files(*project.locks, *project.unread_locks, *project.manifests):
         return
     locks = _read_locks(ecosystem, project)
+    read += locks
     rules = list(_rules(project, beside, locks))
     places = _places(ecosystem, project, locks)
+    for url in project.well_known():
+        project.tell(f"registries.{ecosystem} includes {url}, which the build uses")
+        places.setdefault(url, [])
+    project.warn_of_others()
     entries = [[*_place_lines(url, scopes), *rules] for url, scopes in places.items()]
     if not rules:
         project.tell(f"registries.{ecosystem} allows any package, since no lock file pins them")
@@ -138,8 +145,8 @@ def _read_locks(ecosystem: str, project: Project) -> dict[Path, Lock]:
     return locks
 
 
-def _tell_of_other_locks(project: Project, known: list[str]) -> None:
-    seen = project.files(*known)
+def _tell_of_other_locks(project: Project, known: list[str], read: list[Path]) -> None:
+    seen = {*project.files(*known), *read}
     for path in project.files(*_ANY_LOCK):
         if path not in seen:
             project.pass_over(path, "Egress does not read this format")

@@ -24,6 +24,7 @@ from egress.policy.normalise import request_for
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.policy.rules import host_port_rule
+from egress.policy.units import end_of
 from egress.policyfile.excess import (
     Comparison,
     Excess,
@@ -180,13 +181,18 @@ class _Lines:
                 if not own.against_name(name) and (objection := rules.against_name(name)):
                     message = f"{objection.subject} {objection.cause}"
                     yield self._setting(f"{key}.packages", text, message)
-            left = (p for p in entry.pins or () if not own.against_version(p.name, p.version))
-            pins = (rules.against_version(pin.name, pin.version) for pin in left)
+            left = (p for p in entry.pins or () if not own.against_release(p.name, p.version))
+            pins = (rules.against_release(pin.name, pin.version) for pin in left)
             for objection in islice(filter(None, pins), _SHOWN):
                 message = f"the lock file's {objection.subject} {objection.cause}"
                 yield self._past(self._policy.line_of(f"{key}.lockfile"), key, message)
             if most.min_age and entry.min_age is not None and entry.min_age < most.min_age:
                 yield self._setting(f"{key}.min_age", None, "min_age is less than the ceiling's")
+            if most.as_of and entry.as_of and end_of(entry.as_of) > end_of(most.as_of):
+                yield self._setting(f"{key}.as_of", None, "as_of is later than the ceiling's")
+            for id in entry.advisories_except if most.advisories else ():
+                if id not in most.advisories_except:
+                    yield self._setting(f"{key}.advisories_except", id, f"{id} still counts")
             for text in entry.min_age_except if most.min_age else ():
                 if text not in most.min_age_except:
                     yield self._setting(f"{key}.min_age_except", text, f"min_age holds for {text}")

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field, structs
 
+from egress.advisories import with_advisories
 from egress.audit.folder import RunFolder
 from egress.authoring import aws_calls
 from egress.authoring.recorded import Pushed, by_git_entry, is_lfs_transfer, request_in
@@ -114,7 +115,8 @@ class Replay(Struct):
 
 def replay(folder: RunFolder, policy: Policy) -> Replay:
     old = run_policy(folder)
-    rejudge = Rejudge(old, narrowed(_with_registries(policy, old), old.ceilings))
+    new = _with_registries(with_advisories(policy), old)
+    rejudge = Rejudge(old, narrowed(new, old.ceilings))
     result = Replay()
     changes: dict[object, ChangedDecision] = {}
     brought: dict[int, Brought] = {}
@@ -196,6 +198,9 @@ def unknown(what: str) -> Ruling:
 
 
 UP_TO_THE_INDEX = unknown("what the registry's index lists")
+_OF_ADVISORIES = ("advisories", "advisory_indexes", "advisories_severity", "advisories_except")
+_BY_NAME_ALONE = dict.fromkeys(("packages", "deny", *_OF_ADVISORIES))
+"""The fields of a registry's entry that need nothing but a `package` record to be applied."""
 
 
 class Rejudge:
@@ -209,13 +214,13 @@ class Rejudge:
         self._pull_requests = PullRequestRights(old, new)
         self._same_registries: set[str] = set()
         self._other_packages: dict[str, list[PackageRules]] = {}
-        """By `rule`, for the registries that differ only in `packages`."""
+        """By `rule`, for the registries that differ only in which names and versions pass."""
         had = old.by_ecosystem()
         for kind, now in new.by_ecosystem().items():
             rule, before = f"registries.{kind}", had.get(kind, ())
             if _unsourced(before) == _unsourced(now):
                 self._same_registries.add(rule)
-            elif _unsourced(before, packages=None) == _unsourced(now, packages=None):
+            elif _unsourced(before, **_BY_NAME_ALONE) == _unsourced(now, **_BY_NAME_ALONE):
                 naming = ecosystem_of(kind).naming
                 self._other_packages[rule] = [PackageRules(each, naming) for each in now]
         self._old_swaps = {binding.name: binding.swaps() for binding in old.credentials}
@@ -577,14 +582,13 @@ def _was_offered(record: DecisionRecord, request: Request, old: Route) -> bool:
 
 
 def _by_packages(lists: list[PackageRules], route: Route, brought: Brought) -> Ruling:
-    """For what a registry allowed, where the other policy's differs only in `packages`."""
-    refused = route.decision.reason == Reason.PACKAGE_NOT_ALLOWED and not route.lookup
-    if refused or any(
-        all(rules.against_version(each.name, each.version) for rules in lists)
-        for each in brought
-        if isinstance(each, PackageRecord)
-    ):
+    """For what a registry allowed, where the other policy's differs only by `_BY_NAME_ALONE`."""
+    if route.decision.reason == Reason.PACKAGE_NOT_ALLOWED and not route.lookup:
         return Ruling("deny", Reason.PACKAGE_NOT_ALLOWED)
+    for each in (record for record in brought if isinstance(record, PackageRecord)):
+        objections = [rules.against_release(each.name, each.version) for rules in lists]
+        if objections[0] and all(objections):
+            return Ruling("deny", objections[0].reason)
     return Ruling("allow")
 
 

@@ -38,7 +38,9 @@ class Ceilings:
         self.bounds = [Bound(ceiling, policy) for ceiling in policy.ceilings]
         self._policy = policy
         self._judge = judge
-        self._registries = registries_section(unlisted_registries(policy), _AnyRequest((), ()))
+        self._registries = registries_section(
+            unlisted_registries(policy), _AnyRequest((), ()), policy
+        )
 
     def route(self, request: Request, route: Route, on_the_body: list[Rule]) -> Route:
         """`route` is the policy's, and `on_the_body` its rules on this request's body."""

@@ -27,8 +27,6 @@ from egress.records import Finding, RequestRecord, Usage
 if TYPE_CHECKING:
     from egress.gateway.metering import Meter
 
-MAX_LOOKUPS = 6
-"""Index requests to decide on one file, so that one request cannot set off any number."""
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})  # RFC 9110 section 9.2.2
 BROKEN_OFF = "broken off before it was complete"
 NOT_SCANNED = "the run ended before all that it held was scanned"
@@ -185,7 +183,7 @@ class Exchange:
         return self._route is not first
 
     async def _look_up(self) -> None:
-        for _ in range(MAX_LOOKUPS):
+        for _ in range(self._route.most_lookups):
             if (index := self._route.lookup) is None:
                 break
             failure = await self._make_own_request(index)

@@ -43,5 +43,5 @@ def _budgets(run: RunState) -> Iterator[Budget]:
 
 
 def _policy_files(policy: Policy) -> tuple[str, ...]:
-    lockfiles = {path for entry in policy.registries for path in entry.lockfiles}
+    lockfiles = {path for entry in policy.registries for path in entry.lockfiles + entry.advisories}
     return tuple(path for path in policy.files[:MAX_LISTED] if path not in lockfiles)

@@ -109,10 +109,12 @@ def java_word(text: str) -> str:
 def java_proxy_options(proxy_url: str) -> bytes:
     """An argument file for JDK_JAVA_OPTIONS, where no DNS of ours leads Java to the gateway."""
     proxy = urlsplit(proxy_url)
-    return "".join(
+    options = "".join(
         f"-D{scheme}.proxyHost={proxy.hostname}\n-D{scheme}.proxyPort={proxy.port}\n"
         for scheme in ("http", "https")
-    ).encode()
+    )
+    # Maven 3.9 reads them only if it is told to.
+    return f"{options}-Daether.connector.http.useSystemProperties=true\n".encode()
 
 
 def _trust_file(policy: Policy) -> str:

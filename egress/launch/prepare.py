@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import convert, structs
 
+from egress.advisories import with_advisories
 from egress.audit.ceilings import recorded_ceiling, recorded_files
 from egress.audit.folder import RunFolder, create_run_folder, new_run_id
 from egress.audit.keys import run_key
@@ -102,6 +103,7 @@ def prepare(
     scripts = list(map(read_script, policy.addons))
     policy = with_private_mirrors(policy, image_registries)
     policy, secrets = find_registries(policy, image_registries)
+    policy = with_advisories(policy)
     providers = tuple(provider_for(binding, policy) for binding in policy.credentials)
     for provider in providers:
         if provider.binding.name not in secrets:

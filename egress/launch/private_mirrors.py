@@ -14,7 +14,7 @@ from egress.errors import EgressError
 from egress.policy.addresses import is_public
 from egress.policy.model import Policy, Registry
 from egress.policy.normalise import request_for
-from egress.registries import ECOSYSTEMS
+from egress.registries import ECOSYSTEMS, ecosystem_of
 from egress.registries.discovery import find_registries
 from egress.registries.machines import ImageFiles
 
@@ -40,6 +40,7 @@ def _is_private(entry: Registry, image: ImageFiles | None) -> bool:
             not is_public(str(answer[4][0]))
             for registry in found.registries
             if registry.private and registry.url
+            if registry.url != ecosystem_of(registry.ecosystem).public_url
             for answer in socket.getaddrinfo(request_for("GET", registry.url).host, None)
         )
     return False

@@ -1,5 +1,6 @@
 """Scans the head of a request: its host, method, URL and headers."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from egress.leaks.scanner import Scanner
 from egress.policy.request import Request
 
 NAMES = ("host", "method", "header name")
+_GO_CAPITAL = re.compile(rb"(?:!|%21)([a-z])")
 
 
 class Field(Struct):
@@ -20,6 +22,14 @@ class Field(Struct):
     text: bytes
     hits: list[Hit]
     header: int = -1
+
+
+def with_go_capitals(text: bytes) -> bytes | None:
+    """The name that a Go proxy reads in `!a!b`. None if the text has no such marks."""
+    if b"!" not in text and b"%21" not in text:
+        return None
+    meant = _GO_CAPITAL.sub(lambda marked: marked[1].upper(), text)
+    return None if meant == text else meant
 
 
 class HeadScanner:
@@ -59,7 +69,11 @@ class HeadScanner:
 
     def _field(self, where: str, text: bytes, header: int = -1) -> Iterator[Field]:
         scan = self._scanner.scan_name if where in NAMES else self._scanner.scan
-        if hits := scan(text):
+        hits = scan(text)
+        if not hits and where == "path" and (meant := with_go_capitals(text)):
+            for hit in (hits := scan(meant)):
+                hit.start, hit.end = 1, len(text)
+        if hits:
             for hit in hits:
                 hit.where = where
             yield Field(where, text, hits, header)

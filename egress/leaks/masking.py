@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from egress.leaks.head import with_go_capitals
 from egress.leaks.hit import Hit, Uninspectable
 from egress.leaks.matching.known import SHORTEST
 from egress.leaks.memo import Memo
@@ -48,6 +49,8 @@ class Masker:
             if codec == "latin-1" and not hits and not text.isascii():
                 codec, data = "utf-8", text.encode()
                 hits = self._scanner.scan(data)
+            if not hits and (meant := with_go_capitals(data)):
+                data, hits = meant, self._scanner.scan(meant)
         except Uninspectable:
             return MASK
         return masked(data, hits).decode(codec, "replace") if hits else text

@@ -10,6 +10,7 @@ CEILING_RULE = "ceiling"
 _KEYS: dict[Reason | None, str] = {
     Reason.REGISTRY_READ_ONLY: "registries",
     Reason.PACKAGE_NOT_ALLOWED: "registries",
+    Reason.PACKAGE_ADVISORY: "registries",
     Reason.PACKAGE_TOO_NEW: "registries",
     Reason.REF_NOT_ALLOWED: "git",
     Reason.MODEL_NOT_ALLOWED: "models",

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     PATH_NOT_ALLOWED = "path-not-allowed"
     REGISTRY_READ_ONLY = "registry-read-only"
     PACKAGE_NOT_ALLOWED = "package-not-allowed"
+    PACKAGE_ADVISORY = "package-advisory"
     PACKAGE_TOO_NEW = "package-too-new"
     REF_NOT_ALLOWED = "ref-not-allowed"
     MODEL_NOT_ALLOWED = "model-not-allowed"

@@ -258,6 +258,9 @@ def strictest_action(rules: Iterable[Rule]) -> Action | None:
     return min(actions, key=ACTIONS_BY_STRICTNESS.index, default=None)
 
 
+Severity = Literal["low", "medium", "high", "critical"]
+
+
 class Pin(Struct, frozen=True):
     """One version from a lock file, with its files' hashes as `algorithm:hex`."""
 
@@ -266,6 +269,18 @@ class Pin(Struct, frozen=True):
     hashes: tuple[str, ...] = ()
     unhashed: tuple[str, ...] = ()
     """The names of its files for which the lock file has no hash."""
+    files: tuple[str, ...] = ()
+    """If there are any, the hashes are for the files of these names alone."""
+
+
+class AdvisoryIndex(Struct, frozen=True):
+    """What one source of OSV records says of one ecosystem. registries/advisories.py reads it."""
+
+    path: str
+    sha256: str
+    """Of what the index holds, so the same for the same records in a folder and in a zip."""
+    records: int
+    buckets: tuple[bytes, ...]
 
 
 class Registry(Struct, frozen=True, kw_only=True):
@@ -284,6 +299,14 @@ class Registry(Struct, frozen=True, kw_only=True):
     pins: tuple[Pin, ...] | None = None
     min_age: float | None = None
     min_age_except: tuple[str, ...] = ()
+    as_of: str | None = None
+    """A day, or a moment with its zone, in ISO 8601."""
+    advisories: tuple[str, ...] = ()
+    """Absolute paths of OSV records."""
+    advisories_severity: Severity | None = None
+    advisories_except: tuple[str, ...] = ()
+    advisory_indexes: tuple[AdvisoryIndex, ...] = ()
+    """Empty until `advisories` have been read, which happens before a run starts."""
     scopes: tuple[str, ...] = ()
     scopes_elsewhere: tuple[tuple[str, str], ...] = ()
     """Scopes that are refused here, each with its own registry's URL."""

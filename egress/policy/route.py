@@ -22,6 +22,8 @@ class Route:
 
     lookup: Request | None = None
     """An index to fetch first. The gateway passes it through its own route, then asks again."""
+    most_lookups: int = 6
+    """To decide on one request, so that none can set off any number."""
     unknown_host: bool = False
     """Only `lookup` can show that the host is the registry's."""
     registry: Registry | None = None

@@ -1,6 +1,7 @@
 """Sizes, durations, rates, counts and dollars, as people write them."""
 
 import re
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 from egress.policy.model import Rate
@@ -45,6 +46,27 @@ def parse_size(text: str) -> int:
     if _SIZES[match[2]] == 1 and "." in match[1]:
         raise ValueError("a size in bytes is a whole number, such as 1500")
     return int(size)
+
+
+def parse_day(text: str) -> str:
+    """A day, or a moment, which is in UTC unless it names a zone. Both come back as ISO 8601."""
+    text = text.strip().upper()
+    try:
+        if not re.match(r"(19[7-9]\d|2\d{3})-\d\d-\d\d", text):
+            raise ValueError
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("a day is written like 2026-06-01, or 2026-06-01T14:30Z") from None
+    if len(text) == len("2026-06-01"):
+        return text
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
+
+
+def end_of(day: str) -> float:
+    """The timestamp of what `parse_day` gave. A day lasts until midnight in UTC."""
+    if "T" in day:
+        return datetime.fromisoformat(day).timestamp()
+    return datetime.combine(date.fromisoformat(day), time.max, UTC).timestamp()
 
 
 def parse_duration(text: str) -> float:

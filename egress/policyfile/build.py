@@ -74,8 +74,8 @@ def build_policy(
     _check_waivers(settings, policy.leaks.patterns)
     check_protocols(policy.allow)
     _check_relays(policy)
-    lockfiles = (path for registry in policy.registries for path in registry.lockfiles)
-    obeyed = [*files, *policy.upstream.ca, *policy.addons, *lockfiles]
+    of_registries = (p for entry in policy.registries for p in entry.lockfiles + entry.advisories)
+    obeyed = [*files, *policy.upstream.ca, *policy.addons, *of_registries]
     return replace(
         policy,
         credentials=tuple(_completed(binding, policy) for binding in bindings.values()),
@@ -258,6 +258,9 @@ def _registry(name: str, entry: Setting, others: list[Setting]) -> Registry:
     for listed in ("packages", "deny", "min_age_except"):
         for requirement in entry.get(listed, ()):
             _parsed(ecosystem.naming.requirement, requirement.value, requirement)
+    for key in ("advisories_severity", "advisories_except"):
+        if entry.get(key) and not entry.get("advisories"):
+            raise entry.value[key].node.error(f"{key} has no effect without advisories.")
     own = {key.name: _own_value(key, entry) for key in ecosystem.keys if key.name in entry.value}
     return Registry(
         ecosystem=name,
@@ -265,7 +268,8 @@ def _registry(name: str, entry: Setting, others: list[Setting]) -> Registry:
         pins=_pins(name, entry, others),
         source=entry.node.source,
         **entry.given("url", "private", "addresses", "credential"),
-        **entry.given("packages", "deny", "min_age", "min_age_except"),
+        **entry.given("packages", "deny", "min_age", "min_age_except", "as_of"),
+        **entry.given("advisories", "advisories_severity", "advisories_except"),
     ).with_options(own)
 
 
@@ -295,7 +299,7 @@ def _pins(ecosystem: str, entry: Setting, others: list[Setting]) -> tuple[Pin, .
         raise lockfile.node.error(f"this registry already has pins, at {pins.node.source}.")
     if pins:
         return tuple(
-            Pin(p.get("name"), p.get("version", ""), p.each("hashes"), p.each("unhashed"))
+            Pin(p.get("name"), p.get("version", ""), *map(p.each, ("hashes", "unhashed", "files")))
             for p in pins.value
         )
     if not lockfile:

@@ -179,6 +179,10 @@ def _registry(registry: Registry) -> list[str]:
             "deny": registry.deny,
             "min_age": None if registry.min_age is None else format_duration(registry.min_age),
             "min_age_except": registry.min_age_except,
+            "as_of": registry.as_of,
+            "advisories": registry.advisories,
+            "advisories_severity": registry.advisories_severity,
+            "advisories_except": registry.advisories_except,
             **dict(_own_keys(registry)),
             "lockfile": registry.lockfiles,
         }

@@ -125,6 +125,7 @@ _PIN = Fields(
         "version": (values.ENV_VALUE, "Its exact version."),
         "hashes": (ListOf(values.HASH), "Its files' hashes, as algorithm:hex."),
         "unhashed": (ListOf(values.TEXT), "Its files for which the lock file has no hash."),
+        "files": (ListOf(values.TEXT), "If given, the hashes are for these files alone."),
     },
     required="name",
     title="pin",
@@ -147,6 +148,18 @@ _LOCKED: Keys = {
 _AGED: Keys = {
     "min_age": (values.DURATION, "Hide and refuse versions newer than this, such as 7d."),
     "min_age_except": (ListOf(values.TEXT), "Packages or versions that min_age does not hold."),
+    "as_of": (values.DAY, "Hide and refuse versions published after this day, such as 2026-06-01."),
+}
+_ADVISED: Keys = {
+    "advisories": (
+        ListOf(values.FILE),
+        "OSV records, as a folder or a zip. The versions that they list are hidden and refused.",
+    ),
+    "advisories_severity": (
+        values.SEVERITY,
+        "An advisory that is rated below this does not count. Malware always does.",
+    ),
+    "advisories_except": (ListOf(values.TEXT), "The ids of advisories that do not count."),
 }
 _OWN_KEYS: dict[str, Shape] = {
     "truth": values.TRUTH,
@@ -178,6 +191,7 @@ class _Registries:
                 **_REGISTRY,
                 **(_LOCKED if ecosystem.lock_reader_at else {}),
                 **(_AGED if ecosystem.has_publication_times else {}),
+                **(_ADVISED if ecosystem.osv_name else {}),
                 **{key.name: (_OWN_KEYS[key.kind], key.help) for key in ecosystem.keys},
             }
             entries[ecosystem.name] = OneOrMore(Fields(keys, title=ecosystem.name)), ecosystem.help

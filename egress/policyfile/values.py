@@ -7,13 +7,21 @@ import unicodedata
 from collections.abc import Callable
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast, get_args
 from urllib.parse import SplitResult, urlsplit
 
 from egress.policy import hosts, units
 from egress.policy.addresses import is_forbidden
 from egress.policy.limits import MAX_NAME_CHARACTERS
-from egress.policy.model import HostPattern, Mount, Origin, Place, PublishedPort, UpstreamProxy
+from egress.policy.model import (
+    HostPattern,
+    Mount,
+    Origin,
+    Place,
+    PublishedPort,
+    Severity,
+    UpstreamProxy,
+)
 from egress.policy.normalise import request_for
 from egress.policy.shorthand import parse_path_pattern, read_shorthand
 from egress.policy.units import parse_count, parse_dollars
@@ -104,6 +112,13 @@ def published_port(text: str) -> PublishedPort:
     if not all(part.isdecimal() for part in (*before, port)):
         raise ValueError(_PUBLISH_FORM)
     return PublishedPort(hosts.parse_port(before[0] if before else port), hosts.parse_port(port))
+
+
+def severity(text: str) -> Severity:
+    word = text.lower().replace("moderate", "medium")  # As GitHub's advisories have it.
+    if word not in (words := get_args(Severity)):
+        raise ValueError(f"it is one of {', '.join(words)}.{suggestion(text, words)}")
+    return cast("Severity", word)
 
 
 def _version(text: str) -> int:
@@ -289,6 +304,8 @@ NETWORK = plain(_network)
 ADDRESS = plain(_address)
 SIZE = plain(units.parse_size, _NUMBER_OR_TEXT)
 DURATION = plain(units.parse_duration, _NUMBER_OR_TEXT)
+DAY = plain(units.parse_day)
+SEVERITY = plain(severity, {"enum": [*get_args(Severity), "moderate"]})
 RATE = plain(units.parse_rate)
 NAME = Single(lambda text, _: env_name(text), secret=True)
 SECRET_ORIGIN = _origin("env", "file", "command", "profile")

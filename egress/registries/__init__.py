@@ -12,6 +12,8 @@ ECOSYSTEMS = {
     "npm": "egress.registries.npm:Npm",
     "apt": "egress.registries.apt:Apt",
     "cargo": "egress.registries.cargo:Cargo",
+    "go": "egress.registries.go:Go",
+    "maven": "egress.registries.maven:Maven",
 }
 """Each one's name in policies and logs, and its class, which is imported only when it is used."""
 

@@ -21,10 +21,10 @@ class ApprovedRegistries(Section):
         # A client that takes one URL gets the first, which must not be a scope's.
         self._registries = sorted(registries, key=lambda registry: bool(registry.entry.scopes))
         self._innermost_first = sorted(registries, key=lambda entry: -len(entry.base.path))
-        self._aliased = [registry for registry in registries if registry.aliases]
         self._rules = rules
         for registry in registries:
             registry.meet([each for each in registries if type(each) is type(registry)])
+        self._aliased = [registry for registry in registries if registry.aliases]
 
     def unaliased(self, request: Request) -> Request:
         for registry in self._aliased:
@@ -65,7 +65,11 @@ class ApprovedRegistries(Section):
         return refusal
 
     def origins(self) -> Iterable[Request]:
-        return [url for registry in self._registries for url in (registry.base, *registry.aliases)]
+        return [
+            url
+            for registry in self._registries
+            for url in (registry.base, *registry.aliases, *registry.other_origins())
+        ]
 
     def client_settings(self, folder: str) -> ClientSettings:
         """Of an ecosystem's several entries, a client that takes one URL gets the first."""

@@ -10,7 +10,7 @@ from egress.policy.model import Registry
 
 if TYPE_CHECKING:
     from egress.registries.finder import Finder
-    from egress.registries.package_rules import Naming
+    from egress.registries.naming import Naming
     from egress.registries.registry import PackageRegistry
 
 
@@ -66,7 +66,11 @@ class Ecosystem:
     lock_formats: ClassVar[str] = ""
     """The lock files that it reads, as an error lists them."""
     has_publication_times: ClassVar[bool] = False
-    """Whether its entries take `min_age`."""
+    """Whether its entries take `min_age` and `as_of`."""
+    osv_name: ClassVar[str | None] = None
+    """Its name in OSV's records. With one, its entries take `advisories`."""
+    public_url: ClassVar[str | None] = None
+    """The default registry, if its clients are often absent until a build fetches them."""
 
     # `egress learn`. Each is a regular expression for a whole path.
     registry_path: ClassVar[str] = ""
@@ -114,7 +118,7 @@ class Ecosystem:
     def default(self) -> str | None:
         from egress.registries.machines import HostMachine
 
-        return self.finder().default(HostMachine())
+        return self.public_url or self.finder().default(HostMachine())
 
     def summary(self, entry: Registry) -> list[str]:
         """What `egress check` says of the entry's own keys."""

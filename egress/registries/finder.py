@@ -12,6 +12,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.policy.model import Policy, Registry
 from egress.policy.normalise import request_for
+from egress.registries import ecosystem_of
 from egress.registries.links import resolve, server_at
 from egress.registries.machines import HostMachine, ImageFiles, Machine, Unreadable
 
@@ -45,6 +46,8 @@ class Finder:
             cleaned = [(*without_login(entry, found.url), found.login) for found in on_host]
             return [(replace(entry, url=url), in_url or login) for url, in_url, login in cleaned]
         in_image = self._read(entry, image) if image else []
+        if not in_image and (public := ecosystem_of(entry.ecosystem).public_url):
+            return [(replace(entry, url=public), None)]
         if not in_image:
             places = "this machine or in the image" if image else "this machine"
             raise EgressError(

@@ -41,6 +41,13 @@ class Project:
         """The URLs, with no final slash, that it uses beside the client's default registry."""
         return set()
 
+    def well_known(self) -> list[str]:
+        """The URLs of public registries that its build uses, and that no lock file names."""
+        return []
+
+    def warn_of_others(self) -> None:
+        """Tells of the registries that its build names, and that the user has to approve."""
+
     def scopes_at(self, url: str, locked: Collection[Locked]) -> list[str]:
         """The `scopes` for the entry at `url`, if the lock files take only whole ones from it."""
         return []

@@ -1,7 +1,7 @@
 """What all ecosystems share: a registry's URL, its rules, and where its redirects may lead."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import ClassVar
 
@@ -16,7 +16,8 @@ from egress.policy.paths import readings
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries.links import key_of, origin_of, server_of
-from egress.registries.package_rules import File, Naming, Objection, PackageRules
+from egress.registries.naming import Naming
+from egress.registries.package_rules import File, Objection, PackageRules
 from egress.registries.routes import Fetch, PackageFile
 
 Again = Callable[[Request, str], Route]
@@ -48,6 +49,8 @@ class PackageRegistry(ABC):
         self.aliases = [request_for("GET", url.rstrip("/") + "/") for url in registry.aliases]
         self.siblings: Sequence[PackageRegistry] = (self,)
         """All the policy's entries for its ecosystem, this one too."""
+        self.may_reach: Callable[[Request], bool] = lambda _: False
+        """Whether the workload could make a request itself."""
         self._prefix = key_of(self.base.path)
         self._redirects: FIFOCache[str, tuple[str, Again]] = url_cache(4 << 20, itemgetter(0))
 
@@ -61,6 +64,10 @@ class PackageRegistry(ABC):
     def file_at(self, path: str) -> tuple[str, str] | None:
         """The package and version, if a decoded path looks like one of this ecosystem's files."""
         return None
+
+    def other_origins(self) -> Iterable[Request]:
+        """The URLs at which it serves something beside its packages."""
+        return ()
 
     def meet(self, entries: Sequence["PackageRegistry"]) -> None:
         """Told of all the policy's entries for its ecosystem, before any request."""

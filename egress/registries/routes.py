@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from egress.policy.decision import Decision, Reason, Refused, refuse
 from egress.policy.headers import Headers, header, replaced, without
-from egress.policy.parts import Download
+from egress.policy.parts import Download, Reply
 from egress.policy.request import Request
 from egress.policy.route import Route
 from egress.records import PackageRecord
-from egress.registries.hashes import algorithms_of
+from egress.registries.hashes import ALGORITHMS, algorithms_of
 from egress.registries.links import resolve, target_of
 from egress.registries.package_rules import File, Objection, PackageRules
 from egress.version import __version__
@@ -25,11 +25,13 @@ from egress.version import __version__
 _HELD_BYTES = 64 * 1024
 _MAX_INDEX_BYTES = 64 * 1024 * 1024
 _VERSIONS_SHOWN = 3
+_CAUSES_SHOWN = 5
+"""An old package has other advisories for nearly every version."""
 _USER_AGENT = f"egress/{__version__}".encode()
 _REDIRECTS = (301, 302, 303, 307, 308)
 _RANGE = re.compile(rb"bytes=(\d{1,12}-\d{0,12}|-\d{1,12})")
 _CACHING = (b"etag", b"last-modified", b"expires", b"age", b"cache-control")
-_OF_THE_BYTES = (b"accept-ranges", b"content-md5", b"digest", b"content-digest", b"repr-digest")
+_OF_THE_BYTES = re.compile(rb"(?i)accept-ranges|content-md5|(?:content-|repr-)?digest|.*checksum.*")
 
 
 class HashedFile(Download):
@@ -39,7 +41,8 @@ class HashedFile(Download):
         self._filename = filename
         self._expected = expected
         self._authority = authority
-        self._hashers = {name: hashlib.new(name) for name in algorithms_of(expected) | {"sha256"}}
+        algorithms = algorithms_of(expected).intersection(ALGORITHMS) | {"sha256"}
+        self._hashers = {name: hashlib.new(name) for name in algorithms}
         self._held = b""
         self.sha256: str | None = None
         """Set once the whole file has passed."""
@@ -55,8 +58,7 @@ class HashedFile(Download):
 
     def finish(self) -> Iterable[bytes]:
         digests = {name: hasher.hexdigest() for name, hasher in self._hashers.items()}
-        found = {f"{name}:{digest}" for name, digest in digests.items()}
-        if self._expected and found.isdisjoint(self._expected):
+        if self._expected and self.found(digests).isdisjoint(self._expected):
             raise refuse(
                 Reason.HASH_MISMATCH,
                 f"{self._filename} does not have the hash that {self._authority} gives: "
@@ -64,6 +66,10 @@ class HashedFile(Download):
             )
         self.sha256 = digests["sha256"]
         return (self._held,) if self._held else ()
+
+    def found(self, digests: dict[str, str]) -> set[str]:
+        """Its hashes in the form of those expected, from the digests of its bytes."""
+        return {f"{name}:{digest}" for name, digest in digests.items()}
 
 
 class IndexFilter(Download):
@@ -77,18 +83,23 @@ class IndexFilter(Download):
         """Set when the client gets another form than the registry sent."""
         self.complete = False
         """Whether all of the index has been read."""
-        self._hidden: dict[str, dict[str, None]] = {}
+        self._hidden: dict[str, dict[str, Objection]] = {}
 
     def hide(self, what: str, objection: Objection) -> None:
         under = f", under the ceiling {objection.ceiling}" if objection.ceiling else ""
-        self._hidden.setdefault(objection.cause + under, {})[what] = None
+        self._hidden.setdefault(objection.cause + under, {})[what] = objection
 
     def notice(self) -> str | None:
         parts = []
-        for cause, hidden in self._hidden.items():
+        causes = list(self._hidden.items())
+        if earlier := sum(len(hidden) for _, hidden in causes[:-_CAUSES_SHOWN]):
+            parts.append(f"{earlier} earlier")
+        for cause, hidden in causes[-_CAUSES_SHOWN:]:
             shown = ", ".join(list(hidden)[-_VERSIONS_SHOWN:])
             if len(hidden) > _VERSIONS_SHOWN:
                 shown += f" and {len(hidden) - _VERSIONS_SHOWN} more"
+            if nearest := next(reversed(hidden.values())).nearest:
+                cause += f"; {nearest()}"
             parts.append(f"{shown} ({'it' if len(hidden) == 1 else 'each'} {cause})")
         return f"hidden from the index of {self.name}: {'; '.join(parts)}" if parts else None
 
@@ -130,6 +141,9 @@ class Fetch(Route):
     accept_encoding = b"identity"
     token_scheme = b"Bearer "
     on_redirect: Callable[[str], None] | None = None
+    on_success: Callable[[], None] | None = None
+    own_refusal: Callable[[Decision], Reply] | None = None
+    own_headers: Headers = ()
     if_missing: str | None = None
     """What to tell the user after a 404."""
 
@@ -146,6 +160,7 @@ class Fetch(Route):
             (b"User-Agent", _USER_AGENT),
             (b"Accept", self.accept),
             (b"Accept-Encoding", self.accept_encoding),
+            *self.own_headers,
             *self.conditions(),
         )
         path, query = target_of(self.url)
@@ -153,6 +168,9 @@ class Fetch(Route):
 
     def conditions(self) -> Headers:
         return ()
+
+    def refusal(self, decision: Decision) -> Reply | None:
+        return self.own_refusal(decision) if self.own_refusal else None
 
     def authorization(self, secret: bytes) -> bytes:
         if secret.startswith((b"Basic ", b"Bearer ")):
@@ -163,6 +181,8 @@ class Fetch(Route):
 
     def incoming(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         self._status = status
+        if status == 200 and self.on_success:
+            self.on_success()
         headers = without(headers, (b"set-cookie",))
         if status not in _REDIRECTS:
             return self.received(status, headers)
@@ -241,7 +261,7 @@ class FilteredIndex(Fetch):
         self._filter = self._make_filter(headers)
         if self._filter.content_type:
             headers = replaced(headers, b"Content-Type", self._filter.content_type)
-        headers = _uncached(without(headers, _OF_THE_BYTES))
+        headers = _uncached(tuple(each for each in headers if not _OF_THE_BYTES.fullmatch(each[0])))
         if self.asked.method == "HEAD":
             return without(headers, (b"content-length",)), None
         return headers, self._filter
@@ -289,8 +309,11 @@ class PackageFile(Fetch):
             return headers, None
         authority = "the lock file" if self._locked else "the index"
         expected = self._locked or self._file.hashes
-        self._download = HashedFile(self._file.filename, expected, authority)
+        self._download = self.hashed(expected, authority)
         return headers, self._download
+
+    def hashed(self, expected: tuple[str, ...], authority: str) -> HashedFile:
+        return HashedFile(self._file.filename, expected, authority)
 
     def events(self) -> Iterable[PackageRecord]:
         sha256 = self._download.sha256 if self._download else None
@@ -303,6 +326,16 @@ class PackageFile(Fetch):
         if self._download and self._download.sha256:
             return self._rules.unhashed_notice(self._file)
         return super().notice()
+
+
+class Description(PackageFile):
+    """A file that only says what a version needs. Reading it installs nothing."""
+
+    def events(self) -> Iterable[PackageRecord]:
+        return ()
+
+    def notice(self) -> str | None:
+        return Fetch.notice(self)
 
 
 def _uncached(headers: Headers) -> Headers:

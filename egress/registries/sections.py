@@ -1,9 +1,11 @@
 """The sections of a policy. Each protocol's module is imported only when a policy needs it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import TYPE_CHECKING
 
 from egress.policy.model import Policy, Registry
+from egress.policy.request import Request
 from egress.policy.route import Section
 from egress.policy.rules import Rules
 from egress.registries import ecosystem_of
@@ -24,12 +26,12 @@ def sections_for(policy: Policy) -> tuple[Section, ...]:
         from egress.registries.ceilings import with_bounds
 
         entries = tuple(with_bounds(entry, policy.ceilings) for entry in entries)
-    if entries and (section := registries_section(entries, Rules(policy.allow, ()))):
+    if entries and (section := registries_section(entries, Rules(policy.allow, ()), policy)):
         sections.append(section)
     return tuple(sections)
 
 
-def registries_section(entries: Iterable[Registry], rules: Rules) -> Section | None:
+def registries_section(entries: Iterable[Registry], rules: Rules, policy: Policy) -> Section | None:
     """None if no entry has a URL."""
     registries = [
         ecosystem_of(entry.ecosystem).protocol()(entry, entry.url) for entry in entries if entry.url
@@ -38,7 +40,21 @@ def registries_section(entries: Iterable[Registry], rules: Rules) -> Section | N
         return None
     from egress.registries.approved import ApprovedRegistries
 
+    for registry in registries:
+        registry.may_reach = _reach_of(policy)
     return ApprovedRegistries(registries, rules)
+
+
+def _reach_of(policy: Policy) -> Callable[[Request], bool]:
+    @cache
+    def rules() -> list[tuple[Rules, bool]]:
+        bounds = ((each.policy, each.sets("allow")) for each in policy.ceilings)
+        return [(Rules(e.allow, e.deny), lists) for e, lists in ((policy, True), *bounds)]
+
+    return lambda request: all(
+        not each.denial(request) and (not lists or each.decide(request).allowed)
+        for each, lists in rules()
+    )
 
 
 def client_mounts(policy: Policy) -> dict[str, str]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from egress.registries.package_rules import Requirement
+from egress.registries.naming import Requirement
 
 VERSION = r"\d{1,20}\.\d{1,20}\.\d{1,20}(?:-[0-9A-Za-z.-]{1,100})?(?:\+[0-9A-Za-z.-]{1,100})?"
 
@@ -48,6 +48,18 @@ def parse_range(text: str, *, bare: str) -> Callable[[str], bool]:
 
 def without_build(version: str) -> str:
     return version.partition("+")[0]
+
+
+def is_prerelease(version: str) -> bool:
+    return "-" in without_build(version)
+
+
+def order(version: str) -> Key:
+    """Advisories leave out zeros at the end."""
+    numbers, pre = sort_key(version)
+    if not version.removeprefix("v").partition("-")[0].partition("+")[0].replace(".", "").isdigit():
+        raise ValueError(f"{version!r} is not a version")
+    return (*numbers, 0, 0)[:3], pre
 
 
 def sort_key(text: str) -> Key:

@@ -43,7 +43,7 @@ _NO_REQUEST = RequestRecord()
 # How a record's `rule` begins for an entry of `registries` or `git`.
 _SECTIONS = ("registries.", "{repo:")
 _PACKAGE_FILE = re.compile(
-    r"(?:\.(?:whl|egg|tgz|tar(?:\.\w+)?|zip|u?deb|rpm|apk|crate|gem|jar|nupkg|conda)|/download)$"
+    r"(?:\.(?:whl|egg|tgz|tar(?:\.\w+)?|zip|u?deb|rpm|apk|crate|gem|[jaw]ar|nupkg|conda)|/download)$"
 )
 
 

@@ -21,6 +21,7 @@ from egress.review.entries import Entry
 Test = Callable[[Entry], bool]
 
 _REQUIREMENT = re.compile(r"(@?[\w*][\w*.+/-]*)\s*(?:\[[^\]]*\])?\s*@?\(?([^()]*)\)?")
+_COORDINATES = re.compile(r"([\w*][\w*.-]*:[\w*][\w*.+-]*)[:@]?(.*)")
 _ONE_VERSION = re.compile(r"(?:==?)?\s*v?(\d[^\s,|]*)")
 _PURL_PATH = re.compile(r"/*([^/]+)/(.+?)(?:@([^/]+))?")
 _EPOCH = re.compile(r"(?:(\d+):)?(.*)", re.DOTALL)
@@ -139,7 +140,7 @@ class PackageFilter:
         self._ranges: dict[str, Callable[[str], bool] | None] = {}
         for ecosystem in () if self._any_version else all_ecosystems():
             with suppress(ValueError):
-                requirement = f"name {f'=={one[1]}' if one else versions}"
+                requirement = f"* {f'=={one[1]}' if one else versions}"
                 self._ranges[ecosystem.name] = ecosystem.naming.requirement(requirement).covers
         if not (self._any_version or one or self._ranges):
             raise _not_a_package(text)
@@ -184,6 +185,8 @@ def _package_parts(text: str) -> tuple[str | None, str, str]:
                     if package := ecosystem.package_in_purl(kind.lower(), name):
                         return ecosystem.name, package, version
                 return kind.lower(), name, version
+    elif coordinates := _COORDINATES.fullmatch(text):
+        return None, coordinates[1], coordinates[2].strip()
     elif requirement := _REQUIREMENT.fullmatch(text.partition(";")[0].rstrip()):
         return None, requirement[1], requirement[2].strip()
     raise _not_a_package(text)

@@ -10,7 +10,7 @@ import pytest
 from egress.compression import MOST_LAYERS
 from egress.credentials.places import MOST_FIELDS
 from egress.errors import EgressError
-from egress.gateway import exchange, grants, request_body, resolver
+from egress.gateway import grants, request_body, resolver
 from egress.gateway.messages import Answer, Grant
 from egress.gateway.replies import MAX_MESSAGE
 from egress.gateway.resolver import look_up
@@ -237,14 +237,14 @@ def test_a_file_is_decided_within_so_many_index_requests(rig, monkeypatch, more,
 
     def route(request):
         found = Route(Decision())
-        if request.path == "/file" and len(gateway.dials) < exchange.MAX_LOOKUPS + more:
+        if request.path == "/file" and len(gateway.dials) < Route.most_lookups + more:
             found.lookup = request_for("GET", "https://api.test/index")
         return found
 
     monkeypatch.setattr(gateway.gateway.run.judge, "route", route)
     assert gateway.send("api.test", "/file").refusal == reason
     fetched = gateway.records("request", path="/file", decision="allow")
-    assert len(fetched) == len(gateway.dials) - exchange.MAX_LOOKUPS == (reason is None)
+    assert len(fetched) == len(gateway.dials) - Route.most_lookups == (reason is None)
 
 
 def test_tcp_hosts_past_the_last_spare_address_share_the_gateways_own(rig):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from egress.advisories import with_advisories
 from egress.compression import Decompressor
-from egress.gateway.exchange import MAX_LOOKUPS
 from egress.judge import Judge
 from egress.policy.decision import Refused
 from egress.policy.headers import header
@@ -35,7 +35,7 @@ class Driver:
     def __init__(self, server, policy, base=Path(), *, finds=False):
         """With `finds`, the machine's clients add to the policy, as they do before a run."""
         self.server = server
-        self.policy = policy_from(policy, base)
+        self.policy = with_advisories(policy_from(policy, base))
         if finds:
             self.policy, self.logins = find_registries(self.policy, None)
         self.judge = Judge(self.policy)
@@ -44,11 +44,12 @@ class Driver:
 
     def get(self, url, headers=None, method="GET"):
         request = self.judge.unaliased(request_for(method, url, _bytes(headers)))
-        for _ in range(MAX_LOOKUPS):
-            route = self.judge.route(request)
+        route = self.judge.route(request)
+        for _ in range(route.most_lookups):
             if route.lookup is None:
                 return self._carry(request, route)
             self._carry(route.lookup, self.judge.route(route.lookup))
+            route = self.judge.route(request)
         raise AssertionError("the route asks for lookups without end")
 
     def paths(self):

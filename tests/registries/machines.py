@@ -30,7 +30,7 @@ def bare_host(monkeypatch):
     """Takes the host's clients and settings away. It has the files that are put in the result."""
     machine = Image()
     for name in list(os.environ):
-        if name.upper().startswith(("PIP_", "UV_", "NPM_", "CARGO_", "XDG_", "VIRTUAL_ENV")):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "CARGO_", "GO", "XDG_", "VIRTUAL_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.setenv("PATH", "/nowhere")

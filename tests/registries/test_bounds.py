@@ -11,8 +11,8 @@ from egress.git import push, upload
 from egress.git.wire import FLUSH, MAX_REF, packet
 from egress.policy.decision import Reason
 from egress.registries import routes
-from egress.registries.indexed import _MAX_HOPS
 from egress.registries.links import _MAX_LENGTH
+from egress.registries.lookups import _MAX_HOPS
 from egress.registries.npm import document, json_members
 from tests.git.test_bodies import GZIP, carry, commands, entry, pack, reason_for, route
 from tests.registries.driver import Driver

@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 from egress.errors import EgressError
+from egress.launch.clients import client_env
+from egress.policy.model import Policy, Registry
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.load import policy_from
+from egress.registries import ecosystem_of
 from egress.registries.discovery import find_registries
 from egress.registries.machines import HostMachine
 from egress.registries.pypi.finder import pip_settings
@@ -216,3 +219,50 @@ def test_with_no_client_anywhere_an_error_asks_for_the_url(host, ecosystem):
 def test_a_credential_for_a_plain_http_registry_is_an_error():
     with pytest.raises(EgressError, match="never sent over plain HTTP"):
         find("pypi", url="http://index.test/simple/", credential="TOKEN")
+
+
+def found_for(ecosystem):
+    policy, logins = find_registries(Policy(registries=(Registry(ecosystem=ecosystem),)), None)
+    return policy.registries, [login.reveal() for login in logins.values()]
+
+
+@pytest.mark.parametrize("ecosystem", ["go", "maven"])
+def test_with_no_settings_go_and_maven_get_their_public_registries(monkeypatch, ecosystem):
+    bare_host(monkeypatch)
+    [entry], _ = found_for(ecosystem)
+    assert entry.url == ecosystem_of(ecosystem).public_url
+
+
+def test_gos_proxies_and_private_modules_are_those_of_its_settings(monkeypatch):
+    files = bare_host(monkeypatch)
+    files["/home/me/.config/go/env"] = "GOPROXY=https://old.test\nGOPRIVATE=corp.test/*,b.test\n"
+    monkeypatch.setenv("GOPROXY", "https://me:pw@a.test/go|b.test,direct")
+    entries, logins = found_for("go")
+    assert ([each.url for each in entries], logins) == (
+        ["https://a.test/go/", "https://b.test/"],
+        [b"me:pw"],
+    )
+    env = client_env(Policy(registries=entries), proxy_url="", folder="")
+    assert (env["GOPROXY"], env["GONOSUMDB"]) == (
+        "https://a.test/go,https://b.test",
+        "corp.test/*,b.test",
+    )
+    monkeypatch.setenv("GOPROXY", "direct")
+    with pytest.raises(EgressError, match="GOPROXY names no proxy"):
+        found_for("go")
+
+
+def test_mavens_mirror_of_central_is_found_with_its_login(monkeypatch):
+    mirrors = {"a": "*,!central", "b": "external:http:*", "c": "external:*"}
+    listed = "".join(
+        f"<mirror><id>{id}</id><mirrorOf>{of}</mirrorOf><url>https://{id}.test/m2</url></mirror>"
+        for id, of in mirrors.items()
+    )
+    server = "<server><id>c</id><username>me</username><password>${env.PW}</password></server>"
+    settings = (
+        f'<settings xmlns="x"><mirrors>{listed}</mirrors><servers>{server}</servers></settings>'
+    )
+    bare_host(monkeypatch)["/home/me/.m2/settings.xml"] = settings
+    monkeypatch.setenv("PW", "pw")
+    [entry], logins = found_for("maven")
+    assert (entry.url, logins) == ("https://c.test/m2/", [b"me:pw"])

@@ -6,7 +6,8 @@ from egress.policy.route import ClientSettings
 from egress.registries.ecosystem import Ecosystem, Key
 from egress.registries.finder import Finder, Found
 from egress.registries.lockfiles import Locked, pin_of
-from egress.registries.package_rules import File, Naming, Requirement
+from egress.registries.naming import Naming, Requirement
+from egress.registries.package_rules import File
 from egress.registries.project import Project
 from egress.registries.registry import PackageRegistry
 from egress.registries.routes import Fetch

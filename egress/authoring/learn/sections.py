@@ -18,7 +18,7 @@ from egress.policy.model import Policy, Registry
 from egress.policy.request import Request
 from egress.registries import all_ecosystems, ecosystem_of
 
-_PLAIN_NAME = re.compile(r"[\w@][\w@./+-]{0,213}", re.ASCII)
+_PLAIN_NAME = re.compile(r"[\w@][\w@./+:~-]{0,213}", re.ASCII)
 
 
 def sections_for(observed: Observed, policy: Policy, included: Policy) -> Policy:
@@ -116,7 +116,7 @@ def _held_to_use(registry: Registry, observed: Observed, answered: list[Request]
     for name in used:
         packages |= {each.text for each in bounds if fnmatchcase(name, each.name)} or {name}
     held = structs.replace(registry, packages=tuple(sorted(packages)))
-    return held if _refusals(held, answered) == _refusals(registry, answered) else registry
+    return held if _refusals(held, answered) <= _refusals(registry, answered) else registry
 
 
 def _names_in(registry: Registry, requests: Collection[Request]) -> Iterator[str]:

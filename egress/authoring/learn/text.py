@@ -22,6 +22,7 @@ _PATHS = (
     ("credentials", "*", "folder"),
     ("leaks", "protect"),
     ("registries", "*", "lockfile"),
+    ("registries", "*", "advisories"),
     ("upstream", "ca"),
     ("addons",),
     ("sandbox", "workspace"),

@@ -14,7 +14,8 @@ from egress.policy.route import ClientSettings, Route
 from egress.registries.apt.deb_file import DebFile
 from egress.registries.apt.versions import VERSION, compare, without_epoch
 from egress.registries.links import key_of, server_at, server_of
-from egress.registries.package_rules import File, Naming, Requirement
+from egress.registries.naming import Naming, Requirement
+from egress.registries.package_rules import File
 from egress.registries.registry import PackageRegistry
 from egress.registries.routes import Fetch, UnchangedIndex
 

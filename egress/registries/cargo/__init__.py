@@ -12,6 +12,7 @@ class Cargo(Ecosystem):
     help = "For cargo."
     mistaken_for = ("crates",)
     has_publication_times = True
+    osv_name = "crates"
     lock_formats = "Cargo.lock"
 
     registry_path = r"(.*/)config\.json"

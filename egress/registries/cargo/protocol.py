@@ -16,7 +16,8 @@ from egress.policy.route import ClientSettings, Route
 from egress.registries import semver
 from egress.registries.indexed import IndexedRegistry
 from egress.registries.links import key_of, resolve, server_at, server_of
-from egress.registries.package_rules import File, Naming, Requirement
+from egress.registries.naming import Naming, Requirement
+from egress.registries.package_rules import File
 from egress.registries.routes import IndexFilter, WholeIndexFilter
 
 _CONFIG = "config.json"
@@ -58,7 +59,14 @@ class _Release(Struct):
 
 
 class CargoRegistry(IndexedRegistry):
-    naming = Naming(_normal_name, semver.without_build, _requirement, exactly="{}@={}")
+    naming = Naming(
+        _normal_name,
+        semver.without_build,
+        _requirement,
+        "{}@={}",
+        semver.order,
+        semver.is_prerelease,
+    )
     token_scheme = b""
 
     def __init__(self, registry: Registry, url: str) -> None:

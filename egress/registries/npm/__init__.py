@@ -1,4 +1,4 @@
-"""JavaScript's packages: npm, Yarn and pnpm."""
+"""JavaScript's packages: npm, Yarn, pnpm and Bun."""
 
 import re
 
@@ -20,7 +20,7 @@ class Npm(Ecosystem):
     lock_reader_at = ".locks:read_npm"
     project_at = ".project:NpmProject"
 
-    help = "For npm, Yarn and pnpm."
+    help = "For npm, Yarn, pnpm and Bun."
     keys = (
         Key(
             "audit",
@@ -45,7 +45,8 @@ class Npm(Ecosystem):
         Key("aliases", "urls", "Other URLs under which clients ask for this registry.", found=True),
     )
     has_publication_times = True
-    lock_formats = "package-lock.json or npm-shrinkwrap.json"
+    osv_name = "npm"
+    lock_formats = "package-lock.json, npm-shrinkwrap.json, pnpm-lock.yaml, yarn.lock or bun.lock"
 
     registry_path = r"(.*?/)(?:@[^/]+/)?[^/]+/-/(?:@[^/]+/)?[^/]+\.tgz"
     file_path = r".*\.tgz"

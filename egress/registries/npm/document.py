@@ -121,7 +121,7 @@ class DocumentFilter(IndexFilter):
             tags["latest"] = max(
                 kept,
                 key=lambda version: (
-                    "-" not in semver.without_build(version),
+                    not semver.is_prerelease(version),
                     _order(version) <= former,
                     _order(version),
                 ),

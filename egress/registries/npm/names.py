@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from egress.registries import semver
-from egress.registries.package_rules import Naming, Requirement
+from egress.registries.naming import Naming, Requirement
 
 _PART = r"[A-Za-z0-9-][\w.~-]{0,127}"
 SCOPE = r"@[\w~-][\w.~-]{0,127}"
@@ -46,4 +46,6 @@ def _requirement(text: str) -> Requirement:
 
 
 # Case matters: the registry has old packages whose names differ in nothing else.
-NAMING = Naming(str, semver.without_build, _requirement, exactly="{}@{}")
+NAMING = Naming(
+    str, semver.without_build, _requirement, "{}@{}", semver.order, semver.is_prerelease
+)

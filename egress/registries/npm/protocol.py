@@ -124,7 +124,8 @@ class NpmRegistry(IndexedRegistry):
         url = self._usual_url(name, version)
         file = File(name, version, url.rpartition("/")[2], url)
         is_usual = key_of(request.url) == key_of(url)
-        if is_usual and not self.rules.needs_times and self.rules.locked_hashes(file):
+        needs_document = self.rules.needs_times or self.rules.against_advisories(name, version)
+        if is_usual and not needs_document and self.rules.locked_hashes(file):
             return self.route_file(request, url, file)
         return super().route_unlisted(request, name, version)
 

@@ -9,7 +9,7 @@ class PyPI(Ecosystem):
     lock_reader_at = ".locks:read_python"
     project_at = ".project:PythonProject"
 
-    help = "For pip, uv and Poetry."
+    help = "For pip, uv, Poetry and Pipenv."
     mistaken_for = ("pip", "python")
     keys = (
         Key(
@@ -26,7 +26,8 @@ class PyPI(Ecosystem):
         ),
     )
     has_publication_times = True
-    lock_formats = "requirements with hashes, uv.lock, poetry.lock or pylock.toml"
+    osv_name = "PyPI"
+    lock_formats = "requirements with hashes, uv.lock, poetry.lock, Pipfile.lock or pylock.toml"
 
     registry_path = r"(.*/\+?simple/)[^/]+/"
     file_path = r".*\.(?:whl|tar\.gz|zip)"

@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
-from egress.registries.package_rules import Naming, Requirement
+from egress.registries.naming import Naming, Requirement
 
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,126}[A-Za-z0-9])?"
 VERSION = r"[0-9][A-Za-z0-9.!+_-]{0,63}"
@@ -74,4 +74,15 @@ def release_of(filename: str, project: str) -> tuple[str, str]:
     return found or (project, "")
 
 
-NAMING = Naming(normal_name, normal_version, parse_requirement)
+def _order(version: str) -> Version:
+    """An advisory about 2.1.0 is about its builds too, such as 2.1.0+cpu."""
+    return Version(version.partition("+")[0])
+
+
+def _is_prerelease(version: str) -> bool:
+    return any(each.is_prerelease for each in version_order(version))
+
+
+NAMING = Naming(
+    normal_name, normal_version, parse_requirement, order=_order, is_prerelease=_is_prerelease
+)

@@ -172,6 +172,7 @@ class PyPIRegistry(IndexedRegistry):
         env = {
             "PIP_INDEX_URL": self.url,
             "UV_DEFAULT_INDEX": for_uv,
+            "PIPENV_PYPI_MIRROR": self.url,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
         if not self.base.tls:

@@ -29,6 +29,7 @@ _WHY_NOT: dict[str | None, str] = {
     Reason.PROTOCOL_NOT_ALLOWED: "No grant adds a protocol: a host's port has one, and UDP none.",
     Reason.REGISTRY_READ_ONLY: _REGISTRY,
     Reason.PACKAGE_NOT_ALLOWED: _REGISTRY,
+    Reason.PACKAGE_ADVISORY: _REGISTRY,
     Reason.PACKAGE_TOO_NEW: _REGISTRY,
     Reason.HASH_MISMATCH: _REGISTRY,
     Reason.REF_NOT_ALLOWED: "No grant lifts a repository's rules.",

@@ -33,7 +33,7 @@ OFFICIAL_BASE = "python:3.13-slim"
 SETUP_REPOSITORY = "egress-setup"
 DEFAULT_BASE = "default"
 PYTHON = "/opt/egress/bin/python"
-HOST_ONLY = ("textual",)
+HOST_ONLY = ("cvss", "textual")
 """Libraries that the gateway's image does without."""
 
 
