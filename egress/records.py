@@ -174,6 +174,19 @@ class Usage(Struct, frozen=True, gc=False):
 Used = Annotated[Usage | None, doc("Of the calls to a model.", optional=True, type="object")]
 
 
+class Capture(Struct, frozen=True, gc=False):
+    """The SHA-256 of each part of an exchange that was kept, which names its file in captures/."""
+
+    request: Annotated[Text, doc("The body. Null if there is none.", pattern=_SHA256)] = None
+    response: Annotated[Text, doc("The body. Null if there is none.", pattern=_SHA256)] = None
+    headers: Annotated[Text, doc("Those of both, as JSON.", pattern=_SHA256)] = None
+    cut: Annotated[tuple[str, ...], doc("Of request and response, those not kept whole.")] = ()
+
+    @property
+    def hashes(self) -> list[str]:
+        return [each for each in (self.request, self.response, self.headers) if each]
+
+
 class Traffic(Struct):
     """The traffic to one host."""
 
@@ -330,6 +343,9 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     """The first record."""
 
     mode: Annotated[str, doc("sandbox, compose or proxy.")] = ""
+    user: Annotated[Text, doc("The account that started it.", optional=True)] = None
+    machine: Annotated[Text, doc("The host's name.", optional=True)] = None
+    ci: Annotated[Text, doc("The URL of the CI job that started it.", optional=True)] = None
     name: Annotated[Text, doc("The sandbox's, if it has one.", optional=True)] = None
     previous: Annotated[Text, doc("The id of that name's run before.", optional=True)] = None
     previous_sha256: Annotated[
@@ -362,6 +378,10 @@ class StartRecord(_Tagged, frozen=True, kw_only=True):
     ] = ()
     sources: Annotated[
         tuple[PolicyFile | Cut, ...], doc("The policy's files and presets.", optional=True)
+    ] = ()
+    advisories: Annotated[
+        tuple[PolicyFile | Cut, ...],
+        doc("Each source of them, with the hash of what it said of an ecosystem.", optional=True),
     ] = ()
     ceilings: Annotated[
         tuple[CeilingFile | Cut, ...], doc("The ceilings that it was under.", optional=True)
@@ -486,6 +506,9 @@ class ResponseRecord(_Tagged, frozen=True, kw_only=True):
     bytes_down: Annotated[Amount, doc("Received.")] = 0
     ms: Annotated[float, doc("How long it took.", minimum=0)] = 0
     usage: Used = None
+    capture: Annotated[
+        Capture | None, doc("Under `audit.capture`.", optional=True, type="object")
+    ] = None
 
 
 class PackageRecord(_Tagged, frozen=True):
@@ -577,6 +600,9 @@ class EndRecord(_Tagged, frozen=True, kw_only=True):
     totals: Annotated[Totals | None, doc("For the whole run.", type="object")] = None
     message: Annotated[Text, doc("Why it was stopped or failed.")] = None
     usage: Used = None
+    changes_sha256: Annotated[
+        Text, doc("Of workspace/changes.json.", optional=True, pattern=_SHA256)
+    ] = None
 
 
 HostRecord = ExecRecord | ExitRecord | FileRecord | GrantRecord

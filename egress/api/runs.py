@@ -10,7 +10,7 @@ from egress.audit import reader
 from egress.audit.folder import RunFolder
 from egress.backends import new_run
 from egress.errors import STATUS, EgressError
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.policy.model import PublishedPort
 from egress.records import AnyRecord, EndRecord, RunOutcome
 from egress.sandbox.commands import KILLED, Commands, Result, SandboxEnded

@@ -15,7 +15,7 @@ from egress.audit.folder import RunFolder
 from egress.errors import EgressError
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.notices import say
 from egress.policy.model import Policy
 from egress.policyfile.load import preset_names

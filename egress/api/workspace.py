@@ -6,6 +6,7 @@ from dataclasses import replace
 import click
 
 from egress.api.changes import Applied, Diff, Synced, conflict, public
+from egress.audit.folder import RunFolder
 from egress.backends.docker.workspace_access import (
     Home,
     apply_changes,
@@ -18,6 +19,7 @@ from egress.sandbox.named import NamedSandbox
 from egress.terminal.diff import callouts, fetch_command, patch
 from egress.workspace.apply import undo_interrupted
 from egress.workspace.selection import Selection
+from egress.workspace.signed import check_signed
 
 
 def diff(home: Home, chosen: Selection) -> Diff:
@@ -44,6 +46,8 @@ def apply(
         found = replace(chosen, only=chosen.only or reviewed._only).of(reviewed._stored)
     else:
         found = current_changes(home, chosen)
+    if isinstance(home, RunFolder):
+        check_signed(home, notify)
     if undo_interrupted(found):
         notify(f"an earlier apply to {safe(found.source)} stopped halfway, and has been undone")
         found = found if reviewed else current_changes(home, chosen)

@@ -45,6 +45,16 @@ class RunFolder:
         return self.path / "env"
 
     @property
+    def captures(self) -> Path:
+        """Holds each captured body, named by its SHA-256."""
+        return self.path / "captures"
+
+    @property
+    def changes(self) -> Path:
+        """The list of what the run changed in its workspace."""
+        return self.path / "workspace" / "changes.json"
+
+    @property
     def started_in(self) -> Path:
         """Holds the path of the folder from which the run was started."""
         return self.path / "started-in"
@@ -109,6 +119,11 @@ def sandboxes_directory() -> Path:
     return runs_directory().parent / "sandboxes"
 
 
+def unsent_directory() -> Path:
+    """Holds a file, named RUN-COLLECTOR, for each log that a collector does not have all of."""
+    return runs_directory().parent / "unsent"
+
+
 def tokens_directory() -> Path:
     """Holds the tokens that last from one run to the next."""
     return runs_directory().parent / "tokens"
@@ -166,10 +181,14 @@ def run_ids() -> list[str]:
     return [run for _, run, _ in _listed()]
 
 
+def is_sandbox(ref: str) -> bool:
+    return "/" not in ref and os.path.isfile(sandboxes_directory() / ref / SANDBOX_RECORD)  # noqa: PTH113 - any length
+
+
 def find_run(ref: str | None) -> RunFolder:
     """By a sandbox's name, folder, id or prefix of an id. None is the latest."""
     # The name first: the project's folder often has it too, and holds what a workload wrote.
-    if ref and "/" not in ref and os.path.isfile(sandboxes_directory() / ref / SANDBOX_RECORD):  # noqa: PTH113 - any length
+    if ref and is_sandbox(ref):
         last = RunFolder((sandboxes_directory() / ref / LAST_RUN).resolve())
         with contextlib.suppress(OSError):
             # A --run-dir may have been emptied and given to another run.

@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -16,12 +15,11 @@ from egress.audit.folder import runs_directory, user_directory
 from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.records import RunKey
-from egress.text_files import decode_text
+from egress.text_files import decode_text, read_bytes
 
 PRIVATE_KEY_NAME = "signing-key.pem"
+_MAX_FILE_BYTES = 2**20
 _PEM_BEGINS = "-----BEGIN"
-
-Keys = Sequence[Ed25519PublicKey]
 
 
 def key_directory() -> Path:
@@ -77,26 +75,11 @@ def user_key() -> Ed25519PrivateKey:
     return key
 
 
-def trusted_keys(paths: Iterable[Path]) -> Keys:
-    """Every public key in the files. With no file, the user's own, if there is one yet."""
-    if keys := [key for path in paths for key in _keys_in(path)]:
-        return keys
-    return [user_key().public_key()] if (key_directory() / PRIVATE_KEY_NAME).exists() else []
-
-
-def own_keys() -> Keys:
-    """For commands that can do without: none if the user's key cannot be read."""
+def keys_in(path: Path) -> list[Ed25519PublicKey]:
     try:
-        return trusted_keys(())
-    except (EgressError, OSError):
-        return []
-
-
-def _keys_in(path: Path) -> Keys:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise EgressError(f"Cannot read the key {path}: {error.strerror}.") from None
+        data = read_bytes(path, _MAX_FILE_BYTES)
+    except ValueError as error:
+        raise EgressError(f"Cannot read the key {path}: {error}.") from None
     # A key travels by mail and chat, and `egress key > file` in PowerShell writes UTF-16.
     lines = decode_text(data, str(path), only_ascii_matters=True).splitlines()
     text = "\n".join(map(str.strip, lines))

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder, runs_directory
-from egress.audit.keys import Keys
+from egress.audit.keyring import Keys
 from egress.audit.reader import start_record
 from egress.audit.verify import Verification
 from egress.records import StartRecord
@@ -50,7 +50,7 @@ def check_link(
     if start.previous_sha256:
         cause = "absent"
         with suppress(OSError):  # It is another user's, or is being cleaned away.
-            if before := given.get(run) or _find(run, folder):
+            if before := given.get(run) or find_earlier(run, folder):
                 cause, fault = _compare(before, run, start.previous_sha256, trusted)
     status, message = CAUSES[cause]
     return Link(
@@ -58,7 +58,7 @@ def check_link(
     )
 
 
-def _find(run: str, beside: RunFolder) -> RunFolder | None:
+def find_earlier(run: str, beside: RunFolder) -> RunFolder | None:
     """Next to the later run, as in a copy of a folder of runs, or else among the user's own."""
     for parent in (beside.path.parent, runs_directory()) if _RUN_ID.fullmatch(run) else ():
         found = RunFolder(parent / run)

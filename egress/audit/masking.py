@@ -32,7 +32,7 @@ _NEVER_MASKED = {
     | {"previous", "previous_sha256", "setup_runs"},
     "request": _OURS | {"by", "address", "credentials"},
     "connection": _OURS,
-    "response": _OURS,
+    "response": _OURS | {"capture"},
     "package": frozenset({"event", "ecosystem", "sha256"}),
     "grant": frozenset({"event", "action", "until"}),
     "credential": frozenset({"event", "name", "action", "expires"}),

@@ -1,4 +1,4 @@
-"""Masks values that their names give away as secrets, in URLs and in commands.
+"""Masks values that their names give away as secrets, in URLs, commands, headers and bodies.
 
 The scanner knows a secret by its value or its format. A URL's signature and a command's password
 have neither. Masking too much costs only a detail of a record, so a doubtful name counts.
@@ -47,6 +47,8 @@ _LITERAL = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?P<quote>\\?["'])"""
     r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
 )
+_ELEMENT = re.compile(r"<(?P<name>[\w:-]++)>(?P<value>[^<]++)(?=</)")
+_FORM_PART = re.compile(r'form-data; name="(?P<name>[^"\r]++)"\r\n\r\n(?P<value>[^\r]++)')
 _READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)|\bsudo -S\b|\bchpasswd\b")
 _ECHOED = re.compile(r"(\b(?:echo|printf) |<<< ?)([^|\n]*[^|\s])")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
@@ -79,6 +81,31 @@ def mask_query(query: str) -> str:
     if "=" in query:
         query = _QUERY_PARAMETER.sub(_masked_if_secret, query)
     return mask_urls(f"?{query}")[1:]
+
+
+def mask_header(name: str, value: str) -> str:
+    return MASK if names_a_secret(name, value) else mask_urls(value)
+
+
+def mask_body(body: bytes, content_type: str) -> bytes:
+    """A form's fields, JSON's members, and what is written as they are in any text."""
+    text = body.decode("latin-1")
+    if content_type.lower().startswith("application/x-www-form-urlencoded"):
+        return mask_query(text).encode("latin-1", "replace")
+    for mask in (mask_urls, _mask_literals, _mask_elements):
+        text = mask(text)
+    return text.encode("latin-1", "replace")
+
+
+def _mask_elements(text: str) -> str:
+    """Of XML, and of a multipart form."""
+
+    def masked(match: re.Match[str]) -> str:
+        is_secret = names_a_secret(match["name"], match["value"])
+        return text[match.start() : match.start("value")] + MASK if is_secret else match[0]
+
+    text = _ELEMENT.sub(masked, text) if "</" in text else text
+    return _FORM_PART.sub(masked, text) if "form-data" in text else text
 
 
 def mask_command(words: Iterable[str]) -> list[str]:

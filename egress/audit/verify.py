@@ -3,14 +3,16 @@
 import re
 from collections import deque
 from collections.abc import Iterator
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct
 
+from egress.audit.attached import captures_match, changes_match, sha256_of
 from egress.audit.folder import RunFolder
-from egress.audit.keys import Keys, claimed_key, fingerprint, is_signed, is_vouched
+from egress.audit.keyring import Keys
+from egress.audit.keys import claimed_key, is_signed, is_vouched
 from egress.audit.published import published_by
 from egress.audit.reader import DAMAGED, Lines, is_live, parsed, read_records
 from egress.policy.model import PublishedPort
@@ -20,6 +22,7 @@ from egress.records import (
     EndRecord,
     GrantRecord,
     Record,
+    ResponseRecord,
     SignedRecord,
     StartRecord,
 )
@@ -52,10 +55,12 @@ CAUSES: dict[str, tuple[Status, str]] = {
     ),
     "policy-changed": ("altered", "policy.yaml is not the policy that was enforced"),
     "policy-missing": ("altered", "policy.yaml is missing from the run folder"),
+    "capture-changed": ("altered", "a body in captures/ was changed or removed"),
+    "changes-changed": ("altered", "the changes in workspace/ are not those that the run left"),
     "other-key": (
         "untrusted",
         "it is signed with another key than the trusted one; if someone else made the run, "
-        "give their public key with --key",
+        "give their public key with --key, or to `egress key --trust`",
     ),
     "no-key": (
         "untrusted",
@@ -86,6 +91,16 @@ class Verdict(Struct, frozen=True):
     """What passed through these is not in the log."""
     weaker: tuple[str, ...] = ()
     """What the platform could not keep."""
+    signer: str | None = None
+    """The name under which the key that vouched for the run is trusted."""
+    absent: tuple[str, ...] = ()
+    """Of `captures` and `changes`, what the log has hashes of and the folder lacks."""
+
+    def person(self, start: StartRecord) -> str:
+        """Whose run it is. A key's name is proof, and the `start` record only its owner's word."""
+        if self.status in ("altered", "untrusted") or not self.signed_up_to:
+            return f"{start.user or 'unknown'} (unverified)"
+        return self.signer or start.user or "unknown"
 
     def __str__(self) -> str:
         return f"{self.status.replace('-', ' ')}: {self.message}"
@@ -111,7 +126,11 @@ class Verification:
         self._folder, self._trusted = folder, trusted
         self._start = StartRecord()
         self._key: Ed25519PublicKey | None = None
-        self._signer = trusted[0] if len(trusted) == 1 else None
+        self._signer = next(iter(trusted)) if len(trusted) == 1 else None
+        """The fingerprint of the key that it is checked against."""
+        self._end = EndRecord()
+        self._captured: set[str] = set()
+        self._absent: list[str] = []
         self._unchecked: list[tuple[int, bytes]] = []
         self._signed = 0
         self._published: deque[PublishedPort] = deque(maxlen=_PORTS_HELD)
@@ -130,6 +149,10 @@ class Verification:
                     number += 1
                     if isinstance(record, (StartRecord, GrantRecord)):
                         self._published += published_by(record)
+                    elif isinstance(record, ResponseRecord) and record.capture:
+                        self._captured.update(record.capture.hashes)
+                    elif isinstance(record, EndRecord):
+                        self._end = record
                     if number == 1:
                         self._check_start(line, record)
                     elif sealed or record.prev != prev or record.seq != number - 1:
@@ -160,10 +183,10 @@ class Verification:
             raise _Fault("lines-out-of-order" if self._has(0) else "line-missing", 1)
         if (key := start.key) is None:
             raise _Fault("line-changed", 1)
-        if vouchers := [each for each in self._trusted if is_vouched(start.run, key, each)]:
-            self._signer = vouchers[0]
-        elif key["signer"] in map(fingerprint, self._trusted):
-            raise _Fault("line-changed", 1)
+        if trusted := self._trusted.get(key["signer"]):
+            if not is_vouched(start.run, key, trusted.key):
+                raise _Fault("line-changed", 1)
+            self._signer = key["signer"]
         else:
             self._distrust = "other-key" if self._trusted else "no-key"
         self._key = claimed_key(key)
@@ -231,14 +254,26 @@ class Verification:
             raise _Fault("policy-missing")
         if not policy_matches(self._folder, self._start):
             raise _Fault("policy-changed")
+        self._check_attached(sealed and not live)
         if not sealed:
             raise _Fault("live" if live else "not-sealed")
+
+    def _check_attached(self, all_written: bool) -> None:
+        folder, changes = self._folder, self._end.changes_sha256
+        if self._captured and not folder.captures.exists():
+            self._absent.append("captures")
+        elif not captures_match(folder, self._captured, all_written=all_written):
+            raise _Fault("capture-changed")
+        if changes and not folder.changes.exists():
+            self._absent.append("changes")
+        elif changes and not changes_match(folder, changes):
+            raise _Fault("changes-changed")
 
     def _verdict(self, cause: str, line: int | None, lines: int) -> Verdict:
         if self._distrust and CAUSES[cause][0] != "altered":
             cause = self._distrust
         status, message = CAUSES[cause]
-        ok = status == "intact"
+        ok, is_vouched_for = status == "intact", self._signed and not self._distrust
         return Verdict(
             ok=ok,
             status=status,
@@ -249,17 +284,16 @@ class Verification:
             run=self._start.run or self._folder.path.name,
             mode=self._start.mode or None,
             proves_containment=ok and _was_isolated(self._start),
-            key=fingerprint(self._signer) if self._signer else None,
+            key=self._signer,
+            signer=self._trusted[self._signer].name if self._signer and is_vouched_for else None,
+            absent=tuple(self._absent),
             published=tuple(dict.fromkeys(self._published)),
             weaker=self._start.weaker,
         )
 
 
 def policy_matches(folder: RunFolder, start: StartRecord) -> bool:
-    if not folder.policy.is_file():
-        return False
-    with folder.policy.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest() == start.policy_sha256
+    return sha256_of(folder.policy) == start.policy_sha256
 
 
 def _was_isolated(start: StartRecord) -> bool:

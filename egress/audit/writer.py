@@ -37,6 +37,16 @@ _SIGNED_EVENTS = frozenset(kind().event for kind in get_args(SignedRecord))
 _encode = msgspec.json.Encoder().encode
 
 
+def with_changes(end: bytes, sha256: str, key: Secret) -> bytes:
+    """An `end` record's line, signed again with the hash of the workspace's changes in it."""
+    line = end.rpartition(SIGNATURE_MARK)[0] + b',"changes_sha256":"%s"}' % sha256.encode()
+    return _signed(line, Ed25519PrivateKey.from_private_bytes(key.reveal()))
+
+
+def _signed(line: bytes, key: Ed25519PrivateKey) -> bytes:
+    return line[:-1] + SIGNATURE_MARK + sign(key, line).encode() + b'"}'
+
+
 class LogOutput(Protocol):
     """Where the lines go: into the file, or to a host that has the file."""
 
@@ -145,9 +155,7 @@ class AuditLog:
             # In plain ASCII the file is safe to `cat`, and every tool splits it at the same places.
             line = json.dumps(json.loads(line), separators=(",", ":")).encode()
         signed = record["event"] in _SIGNED_EVENTS
-        if signed:
-            line = line[:-1] + SIGNATURE_MARK + sign(self._key, line).encode() + b'"}'
-        return (line, signed), {}
+        return (_signed(line, self._key) if signed else line, signed), {}
 
     def _write_line(self, line: bytes, signed: bool) -> None:
         if self.sealed:

@@ -143,6 +143,10 @@ def summarise(policy: Policy) -> dict[str, list[str]]:
             *(f"{host} is at {address}" for host, address in policy.upstream.hosts.items()),
         ],
         "addons": list(policy.addons),
+        "audit": [
+            *(f"keeps the bodies of {host}" for host in policy.audit.capture),
+            *(f"sends the log to {url}" for url in policy.audit.otlp),
+        ],
         "sandbox": [
             *([f"on {sandbox.backend}"] if sandbox.backend else []),
             *([f"in the namespace {sandbox.namespace}"] if sandbox.namespace else []),

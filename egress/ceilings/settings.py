@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from egress.policy.hosts import pattern_covers
 from egress.policy.model import (
+    Audit,
     Binding,
     Ceiling,
     Host,
@@ -26,20 +27,29 @@ def narrowed(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Policy:
             credentials=tuple(_binding(each, ceiling) for each in policy.credentials),
             leaks=_leaks(policy.leaks, ceiling.policy.leaks),
             sandbox=_sandbox(policy.sandbox, ceiling),
+            audit=Audit(
+                capture=tuple(dict.fromkeys(policy.audit.capture + ceiling.policy.audit.capture)),
+                otlp=tuple(dict.fromkeys(policy.audit.otlp + ceiling.policy.audit.otlp)),
+            ),
         )
     return replace(policy, upstream=_upstream(policy, ceilings), ceilings=ceilings)
 
 
 def without_ceilings(policy: Policy) -> Policy:
-    """Also without the patterns and the protected data that they added."""
-    leaks = policy.leaks
+    """Also without the patterns, the protected data and the auditing that they added."""
+    leaks, audit = policy.leaks, policy.audit
+    for added in (ceiling.policy.audit for ceiling in policy.ceilings):
+        audit = Audit(
+            capture=tuple(each for each in audit.capture if each not in added.capture),
+            otlp=tuple(each for each in audit.otlp if each not in added.otlp),
+        )
     for own in (ceiling.policy.leaks for ceiling in policy.ceilings):
         leaks = replace(
             leaks,
             protect=tuple(origin for origin in leaks.protect if origin not in own.protect),
             patterns={n: r for n, r in leaks.patterns.items() if r not in own.patterns.values()},
         )
-    return replace(policy, leaks=leaks, ceilings=())
+    return replace(policy, leaks=leaks, audit=audit, ceilings=())
 
 
 def _upstream(policy: Policy, ceilings: tuple[Ceiling, ...]) -> Upstream:

@@ -17,7 +17,7 @@ SECTIONS = {
     "Steer a run, and take its work": ("watch", "approve", "revoke", "diff", "apply"),
     "Use a sandbox that lasts": ("ps", "exec", "attach", "sync", "publish", "stop", "rm"),
     "Write a policy": ("init", "check", "explain", "presets", "learn", "replay"),
-    "Audit": ("runs", "log", "verify", "key", "report", "export"),
+    "Audit": ("runs", "log", "show", "verify", "key", "report", "recall", "export"),
     "Look after this machine": ("setup", "doctor", "clean"),
 }
 BAD_INPUT = 2

@@ -4,8 +4,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from egress.audit.folder import RunFolder
 from egress.backends.docker.workspace_access import Home, apply_changes, current_changes
 from egress.cli import flags, selecting
+from egress.notices import say
 from egress.review.text import plural, safe
 from egress.sandbox.find_workspace import find_workspace
 from egress.sandbox.named import NamedSandbox
@@ -14,19 +16,24 @@ from egress.workspace.apply import Plan, plan, undo_interrupted
 from egress.workspace.changes import Change, Changes, Store, counts
 from egress.workspace.look import not_as_shown, replacing_unmerged
 from egress.workspace.selection import Selection
+from egress.workspace.signed import NotAsSigned, check_signed
 
 
 @click.command()
 @flags.run
 @selecting.options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-def command(run: str | None, yes: bool, **selection: Any) -> None:
+@click.option(
+    "--no-verify", is_flag=True, help="Also take changes that are not as they were signed."
+)
+def command(run: str | None, yes: bool, no_verify: bool, **selection: Any) -> None:
     """Take a run's or a named sandbox's changes into your folder.
 
     If one of the same files has changed here since, nothing is applied and the status is 1. It is
-    also 1 if an edit had to be left out. RUN is a sandbox's name, or a run's id, a prefix of it
-    or its folder. The default is the latest run of the current folder. If it is still running,
-    the files are taken as they were when the list was printed.
+    also 1 if the changes are not those that were signed, or if an edit had to be left out. RUN is
+    a sandbox's name, or a run's id, a prefix of it or its folder. The default is the latest run of
+    the current folder. If it is still running, the files are taken as they were when the list was
+    printed.
 
     \b
     Examples:
@@ -35,6 +42,8 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
     """
     folder = find_workspace(run)
     changes = current_changes(folder, Selection(**selection))
+    if isinstance(folder, RunFolder) and not no_verify:
+        _check_signed(folder)
     where = safe(changes.source)
     if undo_interrupted(changes):
         _print(f"An earlier apply to {where} stopped halfway, and has been undone.")
@@ -60,6 +69,14 @@ def command(run: str | None, yes: bool, **selection: Any) -> None:
         more = f" and {plural(len(left) - 1, 'other path')}" if left[1:] else ""
         _print(f"The run's work on {safe(left[0])}{more} was left out: see above.")
         raise SystemExit(1)
+
+
+def _check_signed(folder: RunFolder) -> None:
+    try:
+        check_signed(folder, say)
+    except NotAsSigned as error:
+        say(safe(str(error)))
+        raise SystemExit(1) from None
 
 
 def _call_out(title: str, changes: Sequence[Change]) -> None:

@@ -1,21 +1,32 @@
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
+from typing import TextIO
 
 import click
 
-from egress.audit.keys import trusted_keys
+from egress.audit.collections import find_runs, is_collection, runs_below
+from egress.audit.folder import RunFolder, find_run, runs_directory
+from egress.audit.keyring import Keys, trusted_keys
+from egress.audit.verify import verify
 from egress.cli import flags
 from egress.cli.integrity import ALTERED, unaltered, warn
 from egress.cli.streams import while_read
-from egress.review.entries import entries, in_order
+from egress.notices import say
+from egress.review.entries import Entry, entries, in_order
 from egress.review.export.csv import write_csv
 from egress.review.export.cyclonedx import write_cyclonedx
+from egress.review.export.follow import NewRuns, follow_runs
+from egress.review.export.har import write_har
 from egress.review.export.ocsf import write_ocsf
-from egress.review.filters import runs_to_cover
-from egress.review.output import output
+from egress.review.filters import LogFilter, parse_since, runs_to_cover
+from egress.review.output import output, refuse_evidence
 
 FORMATS = {"csv": write_csv, "ocsf": write_ocsf, "cyclonedx": write_cyclonedx}
+_IN_LINES = ("ocsf", "csv")
 
 
 @click.command()
@@ -23,42 +34,113 @@ FORMATS = {"csv": write_csv, "ocsf": write_ocsf, "cyclonedx": write_cyclonedx}
 @click.option(
     "--format",
     "form",
-    type=click.Choice(list(FORMATS), case_sensitive=False),
-    required=True,
-    help="For a spreadsheet, for a SIEM, or an SBOM of what was downloaded.",
+    type=click.Choice([*FORMATS, "har"], case_sensitive=False),
+    help="For a spreadsheet, for a SIEM, an SBOM of the downloads, or the captured exchanges.",
 )
 @flags.output("The file to write. Default: standard output.")
+@click.option("--follow", "-f", is_flag=True, help="Go on as events come. The default is ocsf.")
+@click.option("--resend", is_flag=True, help="Send what the collectors of audit.otlp have missed.")
 @flags.every
 @flags.task
 @flags.since
 @flags.key
 def command(
     runs: tuple[str, ...],
-    form: str,
+    form: str | None,
     path: Path | None,
+    follow: bool,
+    resend: bool,
     every: bool,
     tasks: tuple[str, ...],
     since: str | None,
     keys: tuple[Path, ...],
 ) -> None:
-    """Export runs as CSV, OCSF events or a CycloneDX SBOM.
+    """Export runs as CSV, OCSF events, a CycloneDX SBOM or HAR.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. A run whose log
-    was altered is left out, and the status is then 1.
+    RUN is a run's id, a prefix of it, its folder or a folder of runs; the default is the latest. A
+    run whose log was altered is left out, and the status is then 1. With --follow, --all or a
+    folder of runs also brings those that start later, and none that had ended before --since.
 
     \b
     Examples:
       egress export --format csv -o run.csv
       egress export --format ocsf --since 1d >> siem.jsonl
       egress export 3f9a --format cyclonedx -o sbom.json
+      egress export 3f9a --follow >> siem.jsonl
     """
+    if resend:
+        if any((runs, form, path, follow, tasks, since)):
+            raise click.UsageError("--resend takes nothing else: it knows what is missing where.")
+        from egress.cli import resend as resending  # It loads much of what a run needs.
+
+        sys.exit(0 if resending.resend(say) else 1)
+    trusted = trusted_keys(keys)
+    if follow:
+        if form not in (None, *_IN_LINES):
+            raise click.UsageError(f"--follow writes {' or '.join(_IN_LINES)}, not one document.")
+        if runs and every:
+            raise click.UsageError("Give either a run or --all, not both.")
+        sys.exit(
+            _follow(
+                runs, every, LogFilter(tasks=tasks, since=parse_since(since)), form, path, trusted
+            )
+        )
+    if form is None:
+        raise click.UsageError(
+            f"Missing option '--format'. Choose from: {', '.join(FORMATS)}, har."
+        )
     folders = runs_to_cover(runs, every=every, tasks=tasks, since=since)
-    verdicts = unaltered(folders, trusted_keys(keys))
+    verdicts = unaltered(folders, trusted)
     if verdicts:
         with output(path, folders) as file:
-            chosen = chain.from_iterable(in_order(entries(folder)) for folder in verdicts)
-            FORMATS[form](while_read(chosen), file)
+            if form != "har":
+                chosen = chain.from_iterable(in_order(entries(folder)) for folder in verdicts)
+                FORMATS[form](while_read(chosen), file)
+            elif not write_har(verdicts, file):
+                say("no exchange was captured; name hosts under audit.capture in the policy")
     for verdict in verdicts.values():
         warn(verdict)
     if len(verdicts) < len(folders):
         sys.exit(ALTERED)
+
+
+def _follow(
+    refs: tuple[str, ...],
+    every: bool,
+    wanted: LogFilter,
+    form: str | None,
+    path: Path | None,
+    trusted: Keys,
+) -> int:
+    """Gives the status. A file is added to, since a SIEM's agent is reading it."""
+    tops = [Path(ref) for ref in refs if is_collection(ref)]
+    tops += [runs_directory()] if not refs and (every or wanted != LogFilter()) else []
+    named = find_runs(r for r in refs if not is_collection(r)) if refs or tops else [find_run(None)]
+    now = datetime.now(UTC).replace(tzinfo=None).isoformat()
+    new = NewRuns(lambda: (each for top in tops for each in runs_below(top, lambda _: None)))
+    from_then = LogFilter(tasks=wanted.tasks, since=wanted.since or now)
+    at_first = [*filter(wanted.may_match, named), *filter(from_then.may_still_match, new())]
+    first = unaltered(at_first, trusted)
+    altered = len(first) < len(at_first)
+
+    def ended(folder: RunFolder) -> None:
+        nonlocal altered
+        warn(verdict := verify(folder, trusted))
+        altered |= verdict.status == "altered"
+
+    later = (lambda: unaltered(filter(wanted.may_match, new()), trusted)) if tops else None
+    batches = while_read(follow_runs(first, later, ended))
+    with suppress(KeyboardInterrupt):
+        if path is None or str(path) == "-":
+            FORMATS[form or "ocsf"](_flushed(batches, sys.stdout), sys.stdout)
+        else:
+            refuse_evidence(path, first)
+            with path.open("a", encoding="utf-8", newline="") as file:
+                FORMATS[form or "ocsf"](_flushed(batches, file), file)
+    return ALTERED if altered else 0
+
+
+def _flushed(batches: Iterable[list[Entry]], file: TextIO) -> Iterator[Entry]:
+    for batch in batches:
+        yield from batch
+        file.flush()

@@ -98,7 +98,7 @@ key = click.option(
     "keys",
     multiple=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A file of public keys to trust. Default: your own key.",
+    help="A file of public keys to trust. Default: your keyring and your own key.",
 )
 
 env = click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable.")

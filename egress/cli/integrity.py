@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import Keys, own_keys
+from egress.audit.keyring import Keys, usual_keys
 from egress.audit.verify import Verdict, verify
 from egress.notices import say
 from egress.review.text import safe
@@ -14,7 +14,7 @@ ALTERED = 1
 
 def exit_if_altered(*folders: RunFolder) -> None:
     """It needs no key, so anyone's run can be checked."""
-    if len(unaltered(folders, own_keys())) < len(folders):
+    if len(unaltered(folders, usual_keys())) < len(folders):
         sys.exit(ALTERED)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from egress.audit.collections import find_one_run
 from egress.audit.folder import find_own_run
 from egress.cli import flags
 from egress.cli.integrity import exit_if_altered
@@ -32,7 +33,7 @@ def command(run: str | None, path: Path | None, as_json: bool) -> None:
 
     if path and path.is_file():
         raise EgressError(f"{path} exists, and may hold work of yours. Name a new file.")
-    folder = find_own_run(run)
+    folder = find_own_run(None) if run is None else find_one_run(run)
     exit_if_altered(folder)
     policy = learn(folder, _place(path))
     with output(path, [folder]) as file:

@@ -15,7 +15,7 @@ from egress.review.runs import is_cut_short
 
 
 @click.command()
-@flags.run
+@flags.runs
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the run ends.")
 @click.option("--denied", is_flag=True, help="What was refused or cut off.")
 @click.option("--leaks", is_flag=True, help="Attempts with a finding, whatever came of them.")
@@ -28,12 +28,17 @@ from egress.review.runs import is_cut_short
 @flags.every
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def command(
-    run: str | None, follow: bool, since: str | None, every: bool, as_json: bool, **filters: Any
+    runs: tuple[str, ...],
+    follow: bool,
+    since: str | None,
+    every: bool,
+    as_json: bool,
+    **filters: Any,
 ) -> None:
     """Show what a run did, and what it tried.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. An altered log is
-    shown as it is, with a warning; `egress verify` also checks who signed it.
+    RUN is a run's id, a prefix of it, its folder or a folder of runs; the default is the latest.
+    An altered log is shown as it is, with a warning; `egress verify` also checks who signed it.
 
     \b
     Examples:
@@ -44,7 +49,9 @@ def command(
     if follow and every:
         raise click.UsageError("--follow takes one run, so it does not go with --all.")
     wanted = LogFilter(since=parse_since(since), **filters)
-    folders = choose_runs([] if run is None else [run], every=every, wanted=wanted)
+    folders = choose_runs(runs, every=every, wanted=wanted)
+    if follow and runs and len(folders) > 1:
+        raise click.UsageError("--follow takes one run. For several, use `egress export --follow`.")
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     listing = LogLines(wanted, json=as_json, with_run=every or len(folders) > 1, colour=colour)
     printed = False

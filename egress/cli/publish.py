@@ -21,7 +21,7 @@ def command(name: str, ports: tuple[str, ...]) -> None:
       egress publish shop 3000
       egress publish shop 8080:5173
     """
-    from egress.launch.gateway_client import user_name
+    from egress.launch.whereabouts import user_name
     from egress.policyfile.values import published_port
     from egress.sandbox.run_client import RunClient
 

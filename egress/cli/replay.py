@@ -5,13 +5,16 @@ from pathlib import Path
 import click
 import msgspec
 
+from egress.audit.collections import find_runs
 from egress.audit.folder import find_run
+from egress.audit.reader import start_record
 from egress.cli import flags
 from egress.cli.integrity import exit_if_altered
+from egress.review.text import safe
 
 
 @click.command()
-@flags.run
+@flags.runs
 @click.option(
     "--policy",
     "-p",
@@ -23,11 +26,11 @@ from egress.cli.integrity import exit_if_altered
 )
 @click.option("--check", is_flag=True, help="Exit 1 if any decision would change.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def command(run: str | None, paths: tuple[Path, ...], check: bool, as_json: bool) -> None:
+def command(runs: tuple[str, ...], paths: tuple[Path, ...], check: bool, as_json: bool) -> None:
     """Show which of a run's decisions another policy would change.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. Nothing is sent.
-    A log has no bodies, so a decision that hangs on one is "unknown".
+    RUN is a run's id, a prefix of it, its folder or a folder of runs; the default is the latest.
+    Nothing is sent. A log has no bodies, so a decision that hangs on one is "unknown".
 
     \b
     Examples:
@@ -37,8 +40,15 @@ def command(run: str | None, paths: tuple[Path, ...], check: bool, as_json: bool
     from egress.authoring.replay import replay
     from egress.policyfile.load import load_policy
 
-    folder = find_run(run)
-    exit_if_altered(folder)
-    result = replay(folder, load_policy(paths))
-    click.echo(json.dumps(msgspec.to_builtins(result)) if as_json else "\n".join(result.lines()))
-    sys.exit(1 if check and (result.now_allowed or result.now_refused) else 0)
+    folders = find_runs(runs) or [find_run(None)]
+    exit_if_altered(*folders)
+    policy, changed = load_policy(paths), False
+    for folder in folders:
+        result = replay(folder, policy)
+        changed |= bool(result.now_allowed or result.now_refused)
+        run = {"run": start_record(folder.log).run} if folders[1:] else {}
+        if as_json:
+            click.echo(json.dumps(run | msgspec.to_builtins(result)))
+        else:
+            click.echo("\n".join([*(f"run {safe(id)}:" for id in run.values()), *result.lines()]))
+    sys.exit(1 if check and changed else 0)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from egress.audit.keys import trusted_keys
+from egress.audit.keyring import trusted_keys
 from egress.cli import flags
 from egress.cli.integrity import warn
 from egress.review.answers import answers
@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Write a self-contained HTML report on one run or many.
 
-    RUN is a run's id, a prefix of it or its folder; the default is the latest. The page says
-    whether each log verifies, and is written either way.
+    RUN is a run's id, a prefix of it, its folder or a folder of runs; the default is the latest.
+    The page says whether each log verifies, and is written either way.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from egress.audit.folder import find_run
 from egress.cli import flags
 from egress.gateway.control import send_grant
 from egress.gateway.messages import Grant
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.notices import say
 
 

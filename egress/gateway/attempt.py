@@ -39,6 +39,7 @@ from enum import Enum, auto
 
 from msgspec import structs
 
+from egress.gateway.capture import Capturing
 from egress.gateway.run_state import RunState
 from egress.gateway.wire import Client, Confirmation, Response, Target, UpstreamFailure
 from egress.policy.decision import Decision
@@ -47,6 +48,7 @@ from egress.records import (
     MASK,
     Call,
     CallRecord,
+    Capture,
     ConnectionRecord,
     DecisionRecord,
     Finding,
@@ -125,6 +127,8 @@ class Attempt:
         self._notice: str | None = None
         self._leaks = self._bytes_up = self._bytes_down = 0
         self.id = next(run.ids)
+        self.capturing: Capturing | None = None
+        """Only for a host in `audit.capture`."""
 
     @property
     def state(self) -> State:
@@ -292,11 +296,19 @@ class Attempt:
             bytes_down=self._bytes_down,
             ms=round((time.monotonic() - self._began) * 1000),
             usage=usage,
+            capture=self._captured(),
         )
-        if error or cut or usage or record.kept or record.notice:
+        if error or cut or usage or record.kept or record.notice or record.capture:
             self._record(record, hold=True)
         else:  # Nobody waits for it, which spares most requests a second round trip to the host.
             self._run.record(record)
+
+    def _captured(self) -> Capture | None:
+        """If it fails, the outcome is still recorded, and says that nothing was kept."""
+        try:
+            return self.capturing.kept() if self.capturing else None
+        except Exception:
+            return Capture(cut=("request", "response"))
 
     def _record(self, record: Record, hold: bool) -> None:
         """`hold`: the client may count on the record once it hears what comes next."""

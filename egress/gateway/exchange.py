@@ -106,6 +106,7 @@ class Exchange:
         size = _head_size(request) + len(body.ready)
         run.admit(route.decision, size)
         target = await run.resolver.target(request.host, request.port, request.tls, route)
+        self._attempt.capturing = run.captures.begin(request, body.ready)
         swapped = await credentials.put_into(request, route)
         try:
             await self._record_and_send(target, swapped, size)
@@ -141,6 +142,8 @@ class Exchange:
             if self._attempt.is_open:
                 with suppress(Refused):
                     self._attempt.ended("Egress failed while it was ending this request")
+            if self._attempt.capturing:
+                self._attempt.capturing.release()
         return None
 
     # The steps of the path.
@@ -237,7 +240,9 @@ class Exchange:
         if self._meter:
             self._meter.attempt_id = None
         self._attempt.ended(f"{dropped}; the gateway tries again, as a new request")
+        capturing = self._attempt.capturing
         self._attempt, self._transfer = Attempt(self._run, self._asked, self._client), None
+        self._attempt.capturing = capturing
         self._attempt.asks_for(self._calls.calls if self._calls else ())
         self._run.admit(self._route.decision, size)
 

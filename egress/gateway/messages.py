@@ -230,6 +230,12 @@ class Append(Struct, frozen=True, tag=True):
     lines: str
 
 
+class Keep(Struct, frozen=True, tag=True):
+    """A captured body, for the host to store under its hash. It comes before the record of it."""
+
+    content: bytes
+
+
 class Grant(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):
     """A gateway may be older than the command, and must not skip a field that narrows a grant."""
 
@@ -307,9 +313,8 @@ class Replied(Struct, frozen=True, tag=True):
 
 _OfThePipe = Appended | Unwritable | Beat | Patience
 Command = _OfThePipe | Call | Saved | Finish | Refresh | Pause | Renewed | Answer | Note
-Notice = (
-    Append | Beat | Replied | Save | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
-)
+_ToStore = Append | Keep | Save
+Notice = _ToStore | Beat | Replied | Ready | Question | Withdrawn | Noted | Paused | Wanted | Halted
 
 
 class Packet(Struct, frozen=True):

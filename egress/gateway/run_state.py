@@ -12,6 +12,7 @@ from egress.audit.log_file import LogFile, LogUnwritable
 from egress.audit.writer import AuditLog
 from egress.credentials.vault import Vault
 from egress.gateway.body_memory import BodyMemory
+from egress.gateway.capture import Captures
 from egress.gateway.ledger import Ledger
 from egress.gateway.messages import Halted, Launch, Notice
 from egress.gateway.piped_log import PipedLog
@@ -50,6 +51,7 @@ class RunState:
 
             self.unused_logins = UnusedLogins(policy, self.vault)
         self.inspector = Inspector(self.vault, launch.protected, policy.leaks)
+        self.captures = Captures(policy.audit.capture, self.inspector, notify)
         self.renewals = Renewals(policy.credentials, notify)
         self.budgets = Budgets()
         self.ledger = Ledger()

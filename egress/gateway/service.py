@@ -84,6 +84,7 @@ class _Service:
         output = self._piped_log if launch.log_fd is None else LogFile(launch.log_fd)
         self._gateway = Gateway(launch, self._notify, output)
         self._run = self._gateway.run
+        self._run.captures.backlog = lambda: pipe.unsent
         self._loop = asyncio.get_running_loop()
         self._finish: asyncio.Future[Finish | None] = self._loop.create_future()
         self._sockets: dict[Path, asyncio.AbstractServer] = {}

@@ -101,6 +101,8 @@ class Transfer:
                 await attempt.recorded()
                 if part:
                     attempt.spend(len(part))
+                    if attempt.capturing:
+                        attempt.capturing.up.add(part)
                     await origin.write(part)
             if body.trailers:
                 attempt.spend(sum(len(name) + len(value) for name, value in body.trailers))
@@ -169,5 +171,8 @@ class Transfer:
         if self.attempt.state is State.ALLOWED:
             self.client.respond(answer.response)
         self.attempt.deliver(len(part))
+        if capturing := self.attempt.capturing:
+            capturing.response = answer.response
+            capturing.down.add(part)
         if part:
             await self.client.write(part)

@@ -159,6 +159,9 @@ class WebSocketRelay:
             self.attempt.found(scan.take_findings())
         # An empty message says something too, so it is not free.
         self.attempt.spend(len(data) or 1)
+        if self.attempt.capturing and isinstance(frame, Message):
+            # As it came: `data` may have a credential in it.
+            self.attempt.capturing.up.add(frame.data + b"\n" * frame.final)
         return structs.replace(frame, data=data)
 
     def _refuse_foreign_login(self, message: bytes) -> None:
@@ -195,6 +198,8 @@ class WebSocketRelay:
             data = scrubber.feed(data) + (scrubber.finish() if frame.final else b"")
             self._scrubber = None if frame.final else scrubber
         self.attempt.deliver(len(data))
+        if self.attempt.capturing and isinstance(frame, Message):
+            self.attempt.capturing.down.add(data + b"\n" * frame.final)
         return structs.replace(frame, data=data)
 
 

@@ -1,8 +1,6 @@
 """The host's end of the channel to a gateway, in a container or in a child process."""
 
-import getpass
 import itertools
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterable
@@ -13,6 +11,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from egress.audit.log_file import LogUnwritable
+from egress.audit.writer import with_changes
 from egress.errors import EgressError
 from egress.gateway import control
 from egress.gateway.encryption import Altered, LineCipher
@@ -27,6 +26,7 @@ from egress.gateway.messages import (
     ControlReply,
     Finish,
     Halted,
+    Keep,
     Launch,
     Note,
     Noted,
@@ -51,6 +51,7 @@ from egress.launch.host_log import HostLog
 from egress.launch.kinds.provider import Provider
 from egress.launch.prepare import Prepared
 from egress.launch.renewal import keep_fresh
+from egress.launch.whereabouts import user_name
 from egress.records import HostRecord, RunOutcome
 from egress.threads import in_background
 
@@ -71,13 +72,6 @@ class Asker(Protocol):
     def ask(self, question: Question, answer: Callable[[Choice], None]) -> None: ...
 
     def withdraw(self, question: int, answered: Choice | None = None) -> None: ...
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"
 
 
 def _wait(event: threading.Event, seconds: int) -> None:
@@ -109,7 +103,7 @@ class GatewayClient:
         self._numbers = itertools.count(1)
         self._replies: dict[int, Noted | Replied | None] = {}
         """By their numbers, for those who still wait."""
-        self._log = HostLog(prepared.folder.log)
+        self._log = HostLog(prepared.folder)
         self._log_failed = False
         self._control: ControlServer | None = None
         self._silent_ticks = 0
@@ -120,6 +114,8 @@ class GatewayClient:
         self._finishing = threading.Event()
         self._gone = threading.Event()
         self._renewals: dict[str, Callable[[Paused | Wanted], None]] = {}
+        self._closers: list[Callable[[], None]] = []
+        """For once the log is closed."""
         self.halted: Halted | None = None
         self.lost = False
         """The connection went silent, so whatever else uses it may hang too."""
@@ -140,6 +136,8 @@ class GatewayClient:
                 self._renew_tokens(provider)
             elif provider.due:
                 in_background(keep_fresh, provider, self._send, self._finishing)
+        for url in self._prepared.policy.audit.otlp:
+            self._feed(url)
         return self._ready
 
     def record(self, record: HostRecord) -> int:
@@ -153,8 +151,20 @@ class GatewayClient:
         """Ours, from now on. It returns once that is written, so we may then be suspended."""
         self._write_now(encode(Patience(seconds)))
 
-    def finish(self, outcome: RunOutcome, status: int | None, message: str | None = None) -> None:
-        """Returns once the gateway has sealed the log and gone."""
+    def finish(
+        self,
+        outcome: RunOutcome,
+        status: int | None,
+        message: str | None = None,
+        *,
+        has_changes: bool = False,
+    ) -> None:
+        """Returns once the gateway has sealed the log and gone.
+
+        With `has_changes`, the `end` record waits for `seal`, which must then be called.
+        """
+        with self._closing:
+            self._log.holds_end = has_changes and not self._gone.is_set()
         self._finishing.set()
         if self._control and not self._gone.is_set():
             self._send(Finish(outcome, status, message))
@@ -162,6 +172,20 @@ class GatewayClient:
         self._close(None)
         for provider in self._prepared.providers:
             provider.finish()
+        if not has_changes:
+            self.seal(None)
+
+    def seal(self, changes_sha256: str | None) -> None:
+        """After `finish`. The gateway has gone, so the host signs with the run's key."""
+
+        def amended(end: bytes) -> bytes:
+            key = self._prepared.signing_key
+            return with_changes(end, changes_sha256, key) if changes_sha256 else end
+
+        self._use_log(partial(self._log.release_end, amended))
+        self._close_log()
+        while self._closers:
+            self._closers.pop()()
 
     def _renew_tokens(self, provider: Provider) -> None:
         from egress.launch.token_renewal import TokenRenewal  # Most runs need not load it.
@@ -169,6 +193,14 @@ class GatewayClient:
         renewal = TokenRenewal(provider, self._send, self._finishing)
         self._renewals[provider.binding.name] = renewal.hear
         renewal.start()
+
+    def _feed(self, url: str) -> None:
+        from egress.launch.kinds.tokens.client import HostClient  # Most runs need not load these.
+        from egress.launch.otlp.feed import Feed
+
+        prepared = self._prepared
+        client = HostClient(prepared.policy, prepared.trusted_pem, prepared.secrets)
+        self._closers.append(Feed(prepared.run, prepared.folder, url, client).close)
 
     def _pass_on(self, message: Control) -> ControlReply | None:
         replied = self._request(partial(Call, control=message), REPLY_SECONDS)
@@ -246,6 +278,8 @@ class GatewayClient:
             case Append():
                 if self._use_log(partial(self._log.append, notice.lines.encode("ascii"))):
                     self._write_now(_APPENDED)  # Requests wait for this, so it skips the queue.
+            case Keep():
+                self._use_log(partial(self._log.keep, notice.content))
             case Ready() if not self._log_failed:
                 self._ready = notice
                 self._answered.set()
@@ -292,10 +326,8 @@ class GatewayClient:
                 return
             if self._control:
                 self._control.close()
-            try:
-                self._log.close()
-            except LogUnwritable as error:
-                self._halt(Halted("failed", str(error)))
+            if not self._log.holds_end:
+                self._close_log()
             if why and not self._finishing.is_set():
                 self._halt(why)
             self._finishing.set()
@@ -303,6 +335,12 @@ class GatewayClient:
             with self._news:
                 self._gone.set()
                 self._news.notify_all()
+
+    def _close_log(self) -> None:
+        try:
+            self._log.close()
+        except LogUnwritable as error:
+            self._halt(Halted("failed", str(error)))
 
     def _save(self, save: Save) -> None:
         store, why = self._prepared.token_store, None

@@ -24,11 +24,12 @@ from egress.launch.kinds.provider import Provider
 from egress.launch.private_mirrors import with_private_mirrors
 from egress.launch.sources import read_protected
 from egress.launch.token_store import TokenStore
+from egress.launch.whereabouts import ci_job, machine_name, user_name
 from egress.policy.limits import MAX_POLICY_BYTES
 from egress.policy.model import MintedSettings, Policy, Written
 from egress.policyfile.dump import dump_policy
 from egress.policyfile.unsafe import refuse_unsafe
-from egress.records import AddonScript, RunKey, StartRecord
+from egress.records import AddonScript, PolicyFile, RunKey, StartRecord
 from egress.registries.discovery import find_registries
 from egress.registries.machines import ImageFiles
 from egress.text_files import read_bytes
@@ -109,8 +110,12 @@ def prepare(
         if provider.binding.name not in secrets:
             secrets |= provider.read()
     refuse_unsafe(policy, secrets)
+    for url in policy.audit.otlp:
+        from egress.launch.otlp.collector import headers_for  # Few runs need it.
+
+        headers_for(url)
     protected = read_protected(policy)
-    trusted_pem = "\n".join([host_bundle(), *map(_certificates, policy.upstream.ca)])
+    trusted_pem = trusted_by(policy)
     dummies: dict[str, str] = {}
     for provider in providers:
         secrets |= provider.start(secrets, trusted_pem)
@@ -122,7 +127,15 @@ def prepare(
     folder = create_run_folder(run, run_dir)
     with folder.starting():
         folder.policy.write_bytes(enforced)
+    entries = (
+        e for each in (policy, *(c.policy for c in policy.ceilings)) for e in each.registries
+    )
+    indexes = (index for entry in entries for index in entry.advisory_indexes)
     start = StartRecord(
+        user=user_name(),
+        machine=machine_name(),
+        ci=ci_job(),
+        advisories=tuple(dict.fromkeys(PolicyFile(each.path, each.sha256) for each in indexes)),
         registries=[{"ecosystem": r.ecosystem, "url": r.url} for r in policy.registries],
         policy_sha256=hashlib.sha256(enforced).hexdigest(),
         addons=tuple(AddonScript(s.path, hashlib.sha256(s.source).hexdigest()) for s in scripts),
@@ -158,6 +171,11 @@ def read_script(path: str) -> Script:
     except ValueError as error:
         raise EgressError(f"addons: cannot read {path}: {error}.") from None
     return Script(path, source)
+
+
+def trusted_by(policy: Policy) -> str:
+    """Every certificate that a server's may be signed by."""
+    return "\n".join([host_bundle(), *map(_certificates, policy.upstream.ca)])
 
 
 def host_bundle() -> str:

@@ -155,6 +155,9 @@ class Inspector:
     def mask(self, text: str) -> str:
         return self._masker.mask(text)
 
+    def mask_body(self, body: bytes) -> bytes:
+        return self._masker.mask_body(body)
+
     def _scan_body(self, headers: Headers, body: bytes) -> tuple[list[Field], Uninspectable | None]:
         try:
             hits, failure = self._scanner.scan_body(body, declared_in(headers)), None

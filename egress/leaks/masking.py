@@ -36,6 +36,12 @@ class Masker:
             self._done.keep(text, masked, len(text))
         return masked
 
+    def mask_body(self, body: bytes) -> bytes:
+        try:
+            return masked(body, self._scanner.scan_body(body))
+        except Uninspectable:
+            return MASK.encode()
+
     def _mask(self, text: str) -> str:
         if self._remembered:
             for word in (_WORD, _HOST):

@@ -462,6 +462,12 @@ class Ceiling(Struct, frozen=True, kw_only=True):
         return self.policy.lines.get(key, self.path)
 
 
+class Audit(Struct, frozen=True, kw_only=True):
+    capture: tuple[HostPattern, ...] = ()
+    otlp: tuple[str, ...] = ()
+    """The URLs of collectors."""
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     task: str | None = None
     allow: tuple[Rule, ...] = ()
@@ -474,6 +480,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     upstream: Upstream = Upstream()
     addons: tuple[str, ...] = ()
     """Absolute paths of mitmproxy scripts, in the order in which they run."""
+    audit: Audit = Audit()
     sandbox: SandboxSettings = SandboxSettings()
     files: tuple[str, ...] = ()
     """Every file that was read to make it, so that none of them is mounted writable."""

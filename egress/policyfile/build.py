@@ -12,6 +12,7 @@ from egress.policy.hosts import pattern_covers
 from egress.policy.inline_yaml import Value, flow
 from egress.policy.model import (
     DEFAULT_PLACES,
+    Audit,
     Binding,
     GraphqlRule,
     HostedTool,
@@ -57,6 +58,7 @@ def build_policy(
         git=tuple(map(_repository, settings.get("git", ()))),
         upstream=_upstream(settings.part("upstream")),
         addons=settings.each("addons"),
+        audit=Audit(**settings.part("audit").given("capture", "otlp")),
         sandbox=_sandbox(settings.part("sandbox")),
     )
     declared = settings.get("credentials", {})

@@ -61,6 +61,7 @@ def dump_policy(policy: Policy, secrets: Collection[Secret] = ()) -> str:
         *_under("git", map(_repository, policy.git)),
         *_under("upstream", _lines(_upstream(policy.upstream))),
         *_lines({"addons": policy.addons}),
+        *_under("audit", _lines(asdict(policy.audit))),
         *_under("sandbox", _lines(_sandbox(policy.sandbox, secrets))),
         *(line for ceiling in policy.ceilings for line in _ceiling(ceiling, secrets)),
     ]

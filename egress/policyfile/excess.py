@@ -36,7 +36,7 @@ from egress.policy.model import (
 )
 from egress.policy.normalise import request_for
 from egress.policy.route import Route
-from egress.policy.rules import covers
+from egress.policy.rules import Rules, covers
 from egress.policyfile.dump import masked_command
 from egress.registries import ecosystem_of
 from egress.registries.ceilings import entries_for
@@ -86,6 +86,7 @@ def on_the_host(policy: Policy, ceiling: Ceiling) -> Iterator[Excess]:
                 yield both.past("addons", path, f"the script {path} is not among the addons")
     yield from _upstream(both)
     yield from _registries(both)
+    yield from _collectors(both)
     for way in ways_round_its_git(ceiling, policy):
         yield Excess(way.rule.source, way.repository.source, way.describe().rstrip("."))
 
@@ -282,7 +283,7 @@ def _upstream(both: Comparison) -> Iterator[Excess]:
 
 
 def _dialled_by_egress(policy: Policy) -> set[Host]:
-    urls = filter(None, (binding.token_url for binding in policy.credentials))
+    urls = filter(None, (*(each.token_url for each in policy.credentials), *policy.audit.otlp))
     proxy = policy.upstream.proxy
     return {request_for("POST", url).host for url in urls} | ({proxy.host} if proxy else set())
 
@@ -290,6 +291,18 @@ def _dialled_by_egress(policy: Policy) -> set[Host]:
 def is_in_networks(network: str, networks: tuple[str, ...]) -> bool:
     ends = ip_network(network)[0], ip_network(network)[-1]
     return any(all(end in ip_network(each) for end in ends) for each in networks)
+
+
+def _collectors(both: Comparison) -> Iterator[Excess]:
+    """A log holds the workload's own text, so to send it is to reach that host."""
+    ceiling = both.ceiling
+    rules = Rules(ceiling.policy.allow, ceiling.policy.deny)
+    of_ceilings = {url for e in (ceiling, *both.policy.ceilings) for url in e.policy.audit.otlp}
+    for url in (each for each in both.policy.audit.otlp if each not in of_ceilings):
+        request = request_for("POST", url.rstrip("/").removesuffix("/v1/logs") + "/v1/logs")
+        is_refused = ceiling.sets("allow") and not rules.decide(request).allowed
+        if is_refused or rules.denial(request) or ceiling.sets("audit.otlp"):
+            yield both.past("audit.otlp", url, f"the log may not be sent to {url}")
 
 
 def _registries(both: Comparison) -> Iterator[Excess]:

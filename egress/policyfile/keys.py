@@ -275,6 +275,14 @@ _LEAKS: Keys = {
     **_LEAK_HANDLING,
 }
 
+_AUDIT: Keys = {
+    "capture": (
+        ListOf(values.HOST_PATTERN),
+        "Hosts whose bodies are kept, masked, beside the log.",
+    ),
+    "otlp": (ListOf(values.URL), "A collector that is sent each record, by OTLP over HTTP."),
+}
+
 POLICY = Fields(
     {
         "allow": (ListOf(_ALLOW_RULE), "What the workload may reach. All else is refused."),
@@ -287,6 +295,7 @@ POLICY = Fields(
         "git": (ListOf(_REPOSITORY), "Repositories that it may fetch, and where it may push."),
         "upstream": (Fields(_UPSTREAM), "How the gateway reaches the outside."),
         "addons": (ListOf(values.FILE), "mitmproxy scripts that run on a sandbox's traffic."),
+        "audit": (Fields(_AUDIT), "What else is kept of a run, and where its log is sent."),
         "sandbox": (Fields(_SANDBOX), "What the workload runs in, and what it can see."),
         "task": (values.TASK, "A name for the job, written in every record."),
         "version": (values.VERSION, "The format's version. Absent means 1."),

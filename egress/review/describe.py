@@ -111,6 +111,12 @@ def history(start: StartRecord) -> list[str]:
     ]
 
 
+def starter(start: StartRecord) -> list[str]:
+    """Who started it, by the machine's own word."""
+    parts = (("by", start.user), ("on", start.machine), ("for", start.ci))
+    return [f"{word} {value}" for word, value in parts if value]
+
+
 def platform(start: StartRecord) -> list[str]:
     """Where it ran, as far as the log says."""
     where = start.engine or start.backend
@@ -172,7 +178,7 @@ def _outcome(entry: Entry) -> str:
             addons = [f"addon {hashed_file(script)}" for script in record.addons]
             addons += (f"ceiling {hashed_file(each)}" for each in record.ceilings)
             ports = [f"publish {port(each)}" for each in published_by(record)]
-            run = f"{record.mode} run {record.run}"
+            run = " ".join([f"{record.mode} run {record.run}", *starter(record)])
             is_usual = record.backend != "kubernetes" and record.runtime in _USUAL_RUNTIMES
             where = [] if is_usual else platform(record)
             weaker = [f"weaker here: {each}" for each in record.weaker]

@@ -1,12 +1,14 @@
 """Everything that a report says of one run or many, gathered in one pass and bounded memory."""
 
+from array import array
 from collections import Counter, deque
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import Keys
+from egress.audit.keyring import Keys
 from egress.audit.links import Link, check_link
 from egress.audit.verify import Verdict, Verification
 from egress.records import (
@@ -32,7 +34,8 @@ from egress.review.timeline import Timeline
 
 MOST_HOSTS = 20_000
 MOST_LISTED = 2000
-"""Of packages, of pushes, and of pairs of a host and a credential or a call."""
+"""Of pushes, and of pairs of a host and a credential or a call."""
+MOST_PACKAGES = 10_000
 LONGEST_TEXT = 400
 LONGEST_DETAIL = 1200
 """For a leak, whose findings are each spelled out."""
@@ -162,8 +165,14 @@ class DigestedRun(Struct):
     end: EndRecord | None
     refusals: int
     leaks: int
+    bytes_up: int
+    usage: Usage
     link: Link | None = None
     """To the named sandbox's run before."""
+
+    @property
+    def person(self) -> str:
+        return self.verdict.person(self.start)
 
 
 class Digest:
@@ -188,7 +197,8 @@ class Digest:
         """Connections that were let out under `tcp` and `tls` rules."""
         self.tables: dict[tuple[str, str], Groups] = {}
         """By verdict and outcome."""
-        self._downloads: dict[PackageRecord, None] = {}
+        self._downloads: dict[PackageRecord, array[int]] = {}
+        """For each file, the places of its runs in `runs`."""
         self._pushed: deque[int] = deque(maxlen=MOST_LISTED)
         """The ids of the latest `push` records, which come before their requests end."""
         self._asked: dict[tuple[str | None, str, str], Asked] = {}
@@ -205,6 +215,11 @@ class Digest:
 
     def hosts(self) -> list[HostTraffic]:
         return sorted(self._hosts.values(), key=lambda host: (-host.bytes_up, host.host))
+
+    def runs_of(self, package: PackageRecord) -> list[int]:
+        """Their places in `runs`. Some may have read only parts of the file."""
+        files = {package, replace(package, sha256=None)}
+        return sorted({place for file in files for place in self._downloads.get(file, ())})
 
     def asked(self) -> list[Asked]:
         return sorted(self._asked.values(), key=lambda each: (each.host, each.api, each.what))
@@ -231,13 +246,14 @@ class Digest:
         verification = Verification(folder, trusted)
         refusals, leaks = self.refusals, self.leaks.attempts
         self._pushed.clear()
-        start, end = None, None
+        start, end, bytes_up, used = None, None, 0, Usage(calls=0)
         for entry in join(verification):
             record = entry.record
             verdict, outcome = describe.verdict(entry), ""
             if isinstance(entry, Decided):
                 if entry.record.let_out:
                     self._let_out(entry)
+                    bytes_up += entry.response.bytes_up if entry.response else 0
             elif isinstance(record, StartRecord):
                 start = start or record
             elif isinstance(record, EndRecord):
@@ -256,6 +272,7 @@ class Digest:
                 self._count_call(entry, call)
             if usage := entry.usage:
                 self._count_usage(usage)
+                used += usage
             if entry.ignored:
                 self.ignored += entry.count
             for lane in _lanes(entry):
@@ -271,6 +288,8 @@ class Digest:
                 end,
                 self.refusals - refusals,
                 self.leaks.attempts - leaks,
+                bytes_up,
+                used,
             )
         )
 
@@ -323,8 +342,10 @@ class Digest:
             traffic.bytes_down += record.bytes_down
         elif isinstance(record, PackageRecord):
             download = package_file(record)
-            if download in self._downloads or len(self._downloads) < MOST_LISTED:
-                self._downloads[download] = None
+            if download in self._downloads or len(self._downloads) < MOST_PACKAGES:
+                places = self._downloads.setdefault(download, array("I"))
+                if not places or places[-1] != len(self.runs):
+                    places.append(len(self.runs))
             else:
                 self.unlisted["package"] += 1
         elif isinstance(record, PushRecord):

@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
 
+from egress.audit.collections import find_runs
 from egress.audit.folder import RunFolder, all_runs, find_run
-from egress.audit.reader import end_record, start_record
+from egress.audit.reader import end_record, is_live, last_record, start_record
 from egress.errors import EgressError
 from egress.policy.hosts import parse_pattern, pattern_covers, split_port
 from egress.policy.model import Host
@@ -61,10 +62,15 @@ class LogFilter:
             return False
         return self.since is None or not (end := end_record(folder.log)) or end.time >= self.since
 
+    def may_still_match(self, folder: RunFolder) -> bool:
+        """As `may_match`, but a run that was killed is over too."""
+        last = None if is_live(folder.log) else last_record(folder.log)
+        return self.may_match(folder) and not (self.since and last and last.time < self.since)
+
 
 def choose_runs(refs: Iterable[str], *, every: bool, wanted: LogFilter) -> list[RunFolder]:
     """The runs named; else all that can match, if asked for or if a task is; else the latest."""
-    named = list(dict.fromkeys(map(find_run, refs)))
+    named = find_runs(refs)
     if named and every:
         raise EgressError("Give either a run or --all, not both.")
     if not named:

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import own_keys
+from egress.audit.keyring import usual_keys
 from egress.audit.reader import DAMAGED, follow_lines, is_live, parsed
 from egress.audit.verify import Verdict, Verification, verify
 from egress.policy.units import format_size
@@ -46,6 +46,8 @@ def as_text(entry: Entry, *, with_run: bool, colour: bool) -> str:
         line += f"  with {', '.join(entry.credentials)}"
     if isinstance(entry, Decided) and entry.by_gateway:
         line += "  (by the gateway)"
+    if isinstance(entry, Decided) and entry.response and entry.response.capture:
+        line += f"  (captured as {entry.record.id})"
     if entry.count != 1:
         line += f"  ({entry.count:,} times)"
     if entry.again:
@@ -85,7 +87,7 @@ class LogLines:
     def __init__(self, wanted: LogFilter, *, json: bool, with_run: bool, colour: bool) -> None:
         self._wanted, self._json, self._with_run, self._colour = wanted, json, with_run, colour
         self._verbatim = not wanted.tests() and json
-        self._keys = own_keys()
+        self._keys = usual_keys()
         self.altered: list[Verdict] = []
         """Of the logs that have been listed to their ends."""
 

@@ -24,11 +24,7 @@ def output(
     if path is None or str(path) == "-":
         yield sys.stdout
         return
-    # The folder that it is in may be a run that is not among those being read.
-    for folder in (*runs, RunFolder(path.resolve().parent)) if path.exists() else ():
-        files = (folder.log, folder.policy, folder.ca, folder.env) if folder.log.exists() else ()
-        if any(file.exists() and path.samefile(file) for file in files):
-            raise EgressError(f"{path} is part of a run's evidence. Write to another file.")
+    refuse_evidence(path, runs)
     try:
         if _is_stream(path):
             with path.open("a", encoding="utf-8", newline="") as file:
@@ -43,6 +39,16 @@ def output(
         raise EgressError(
             f"Cannot write {path}: {error.strerror}. Mend that, or name another file."
         ) from None
+
+
+def refuse_evidence(path: Path, runs: Iterable[RunFolder]) -> None:
+    # The folder that it is in may be a run that is not among those being read.
+    around = map(RunFolder, path.resolve().parents[:2])
+    for folder in (*runs, *around) if path.exists() else ():
+        files = [folder.log, folder.policy, folder.ca, folder.env, folder.changes]
+        files.append(folder.captures / path.name)
+        if folder.log.exists() and any(file.exists() and path.samefile(file) for file in files):
+            raise EgressError(f"{path} is part of a run's evidence. Write to another file.")
 
 
 def _is_stream(path: Path) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import own_keys
+from egress.audit.keyring import Keys
 from egress.audit.reader import end_record, is_live, start_record
-from egress.audit.verify import Verdict, Verification
+from egress.audit.verify import Verdict, Verification, verify
 from egress.records import RequestRecord, Totals
 from egress.review.entries import entries, join, leak_attempts
 from egress.review.filters import LogFilter
@@ -37,29 +37,34 @@ class Row(Struct, frozen=True):
     previous: str | None
     setup_runs: tuple[str, ...]
     is_setup: bool
+    user: str | None
+    machine: str | None
+    ci: str | None
+    person: str | None
+    """By its signature. None if the log was not verified for this list."""
 
 
 def search(
-    folders: Iterable[RunFolder], wanted: LogFilter
-) -> tuple[list[RunFolder], list[Verdict]]:
-    """The runs that match, and the verdicts on the altered ones, whose silence proves nothing.
+    folders: Iterable[RunFolder], wanted: LogFilter, keys: Keys, *, verifies: bool
+) -> tuple[list[RunFolder], dict[RunFolder, Verdict]]:
+    """The runs that match, and verdicts on all if they are read: an altered log may hide a match.
 
     For a host, only what got through counts, unless refusals or leaks are asked for.
     """
     if not wanted.tests():
-        return list(folders), []
+        found = list(folders)
+        return found, {folder: verify(folder, keys) for folder in found if verifies}
     only_let_out = wanted.hosts and not (wanted.denied or wanted.leaks)
-    found, altered, keys = [], [], own_keys()
+    found, verdicts = [], {}
     for folder in folders:
         records = Verification(folder, keys)
         if sum(entry.let_out or not only_let_out for entry in wanted.select(join(records))):
             found.append(folder)
-        if records.verdict.status == "altered":
-            altered.append(records.verdict)
-    return found, altered
+        verdicts[folder] = records.verdict
+    return found, verdicts
 
 
-def row(folder: RunFolder) -> Row:
+def row(folder: RunFolder, verdict: Verdict | None = None) -> Row:
     start, end = start_record(folder.log), end_record(folder.log)
     if end and end.totals:
         outcome, status, totals = end.outcome, end.status, end.totals
@@ -83,6 +88,10 @@ def row(folder: RunFolder) -> Row:
         previous=start.previous,
         setup_runs=start.setup_runs,
         is_setup=start.is_setup,
+        user=start.user,
+        machine=start.machine,
+        ci=start.ci,
+        person=verdict.person(start) if verdict else None,
     )
 
 
@@ -90,7 +99,7 @@ def is_cut_short(folder: RunFolder) -> bool:
     return not is_live(folder.log) and end_record(folder.log) is None
 
 
-def table(rows: Sequence[Row]) -> list[str]:
+def table(rows: Sequence[Row], *, with_person: bool = False) -> list[str]:
     cells: list[tuple[str, ...]] = [
         ("RUN", "STARTED (UTC)", "TASK", "OUTCOME", "REQUESTS", "REFUSED", "LEAKS", "COMMAND")
     ]
@@ -108,8 +117,9 @@ def table(rows: Sequence[Row]) -> list[str]:
         for row in rows
     ]
     sides = "<<<<>>><"
-    if any(row.name for row in rows):
-        names = ["NAME", *(shorten(safe(row.name or "-"), LONGEST_NAME) for row in rows)]
+    more = {"NAME": [row.name for row in rows], "PERSON": [r.person for r in rows if with_person]}
+    for heading, column in ((heading, each) for heading, each in more.items() if any(each)):
+        names = [heading, *(shorten(safe(each or "-"), LONGEST_NAME) for each in column)]
         cells = [(run, name, *rest) for name, (run, *rest) in zip(names, cells, strict=True)]
         sides = "<" + sides
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

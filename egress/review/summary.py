@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from egress.audit.folder import RunFolder
-from egress.audit.keys import own_keys
+from egress.audit.keyring import usual_keys
 from egress.audit.published import published_by
 from egress.policy.units import format_size
 from egress.records import uncut
@@ -20,7 +20,7 @@ MOST_ROWS = 20
 
 def write_summary(folder: RunFolder, path: Path) -> None:
     """Adds to the file, as the steps of a CI job do with their shared page."""
-    digest = Digest([folder], own_keys())
+    digest = Digest([folder], usual_keys())
     with output(path, [folder], "a") as file:
         file.write("".join(f"{line}\n" for line in _lines(digest)))
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import cast
 
+from egress.audit.attached import sha256_of
 from egress.errors import STATUS, EgressError
 from egress.records import RunOutcome
 from egress.sandbox.resources import Resources
@@ -93,15 +94,7 @@ class Run[Kind: Resources]:
         with self._closing:
             if not self._closed:
                 self._closed = True
-                try:
-                    self._seal(Ending("exited", status, message))
-                finally:
-                    self.resources.published.close()
-                    self.resources.remove()
-                if self.resources.workspace and not self.resources.plan.named:
-                    from egress.workspace.collect import collect
-
-                    self.changes = str(collect(self.resources.prepared.folder))
+                self._wind_up(Ending("exited", status, message))
         return self.ending or Ending("exited", status, message)
 
     @contextmanager
@@ -113,7 +106,28 @@ class Run[Kind: Resources]:
         except EgressError as error:
             raise self.resources.cause_of(error) from None
 
-    def _seal(self, exited: Ending) -> None:
+    def _wind_up(self, exited: Ending) -> None:
+        """The changes are known only once all else is gone, and the log's end waits for them."""
+        resources, changes_sha256 = self.resources, None
+        has_changes = bool(resources.workspace and not resources.plan.named)
+        try:
+            try:
+                self._stop_gateway(exited, has_changes)
+            finally:
+                resources.published.close()
+                resources.remove()
+            if has_changes:
+                from egress.workspace.collect import collect
+
+                self.changes = str(collect(folder := resources.prepared.folder))
+                changes_sha256 = sha256_of(folder.changes)
+        finally:
+            if client := resources.gateway_client:
+                client.seal(changes_sha256)
+                if (halted := client.halted) and (self.ending or exited).outcome == "exited":
+                    self.ending = Ending(halted.outcome, STATUS[halted.outcome], halted.message)
+
+    def _stop_gateway(self, exited: Ending, has_changes: bool) -> None:
         if self._started:
             # So that the log is sealed after the last thing that the workload could do.
             self.resources.kill()
@@ -123,9 +137,8 @@ class Run[Kind: Resources]:
         if client:
             # A workload that only waits for commands has no status of its own.
             closed = ending.outcome == "exited" and self.resources.plan.command is None
-            client.finish(ending.outcome, None if closed else ending.status, ending.message)
-            if (halted := client.halted) and ending.outcome == "exited":
-                self.ending = Ending(halted.outcome, STATUS[halted.outcome], halted.message)
+            status = None if closed else ending.status
+            client.finish(ending.outcome, status, ending.message, has_changes=has_changes)
 
     def _end(self, outcome: RunOutcome, message: str) -> bool:
         return self._decide(Ending(outcome, STATUS[outcome], message))

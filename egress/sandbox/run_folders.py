@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from egress.audit.folder import LOG_NAME, RunFolder, runs_directory
+from egress.audit.folder import LOG_NAME, RunFolder, runs_directory, unsent_directory
 from egress.audit.reader import is_live
 from egress.errors import EgressError
+from egress.notices import say
 from egress.sandbox.run_lock import RunLock, run_locks_directory, start_detached
 from egress.workspace.changes import Store
 
@@ -71,6 +72,7 @@ def remove_old_runs(seconds: float) -> list[str]:
     from egress.workspace.tree import remove
 
     removed = []
+    unsent = {path.name.partition("-")[0] for path in unsent_directory().glob("*")}
     for entry in sorted(runs_directory().glob("*")):
         log = entry / LOG_NAME
         changed = (log.stat() if log.exists() else entry.lstat()).st_mtime
@@ -78,6 +80,11 @@ def remove_old_runs(seconds: float) -> list[str]:
             continue
         if (Store(RunFolder(entry)).path / VOLUME_NOTE).exists():
             continue  # It alone knows where the run's work is.
+        if entry.name in unsent and log.exists():
+            say(
+                f"run {entry.name} is kept: a collector lacks its log. Try `egress export --resend`"
+            )
+            continue
         if entry.is_symlink() or entry.is_dir():
             if not remove(entry):
                 raise EgressError(f"cannot remove {entry}. Check who owns its files.")

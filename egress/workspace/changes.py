@@ -75,6 +75,8 @@ class Bundle(Struct, frozen=True):
     """False for a repository that the workload made."""
     lfs: str = ""
     """The folder beside `file` whose `lfs` has the new objects of Git LFS, if there are any."""
+    sha256: str = ""
+    """Of `file`, once a run's changes are collected."""
 
 
 class Changes(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from egress.audit.attached import sha256_of
 from egress.audit.folder import RunFolder, runs_directory
 from egress.errors import EgressError
 from egress.in_container.mirror_wire import MAX_DEPTH
@@ -44,6 +45,7 @@ from egress.workspace.ignored import find_ignored
 from egress.workspace.linked import pointed_inside
 from egress.workspace.mirror_notes import forget, is_pull_owed, read_notes
 from egress.workspace.patterns import Patterns, from_top
+from egress.workspace.signed import sign_changes
 from egress.workspace.tree import (
     ancestors,
     folded,
@@ -100,8 +102,11 @@ def collect(folder: RunFolder) -> ChangeSummary:
             if store.baseline.exists():
                 if not store.changes.exists():
                     _refuse_if_owed(store)
-                    write_json(store.changes, Collector(store, read_baseline(store)).run())
+                    found = Collector(store, read_baseline(store)).run()
+                    bundles = (_hashed(store, each) for each in found.bundles)
+                    write_json(store.changes, replace(found, bundles=tuple(bundles)))
                 _store_contents(store, load_changes(store.changes))
+                sign_changes(folder)
                 forget(store)
                 store.seen.unlink(missing_ok=True)
                 store.settings.unlink(missing_ok=True)
@@ -113,6 +118,10 @@ def collect(folder: RunFolder) -> ChangeSummary:
             "`egress clean` goes on."
         ) from None
     return ChangeSummary(folder, read_changes(folder))
+
+
+def _hashed(store: Store, bundle: Bundle) -> Bundle:
+    return replace(bundle, sha256=sha256_of(store.path / bundle.file) or "")
 
 
 def _refuse_if_owed(store: Store) -> None:

@@ -18,7 +18,7 @@ from egress import (
     SandboxEnded,
     UnknownUser,
 )
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.sandbox.named import NamedSandbox
 from tests.backends.docker.support import remains
 from tests.support.cli import egress, write_policy

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from egress.audit.keys import own_keys
+from egress.audit.keyring import usual_keys
 from egress.audit.verify import verify
 from tests.audit.runs import Recording, egress
 from tests.support.cli import execute
@@ -103,7 +103,7 @@ def test_tampering_is_named_with_its_first_bad_line(folder, change, cause, line)
 
 
 def test_a_change_of_any_byte_is_caught_and_blamed_on_its_own_line(folder):
-    whole, key, chance = folder.log.read_bytes(), own_keys(), random.Random(5)
+    whole, key, chance = folder.log.read_bytes(), usual_keys(), random.Random(5)
     ends = [match.start() for match in re.finditer(b"\n", whole)]
     for at in {*chance.sample(range(len(whole)), 700), *ends, *(end - 5 for end in ends)}:
         folder.log.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
@@ -118,7 +118,7 @@ def test_a_dropped_tail_is_cut_short_and_signed_up_to_the_last_checkpoint(folder
 
 
 def test_a_log_cut_at_any_byte_is_cut_short(folder):
-    whole, key = folder.log.read_bytes(), own_keys()
+    whole, key = folder.log.read_bytes(), usual_keys()
     for length in [*range(0, len(whole), 53), len(whole) - 1]:
         folder.log.write_bytes(whole[:length])
         assert verify(folder, key).status == "cut-short", length
@@ -141,7 +141,7 @@ def test_a_rewrite_is_found_among_thousands_of_checkpoints():
         run.opened()
         run.log.tick()
     folder = run.seal()
-    assert verify(folder, own_keys()).ok
+    assert verify(folder, usual_keys()).ok
 
     def change(lines):
         lines[2101] = lines[2101].replace(b"GET", b"PUT")

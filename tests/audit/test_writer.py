@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from egress.audit import repeats
-from egress.audit.keys import own_keys
+from egress.audit.keyring import usual_keys
 from egress.audit.log_file import LogUnwritable, create_log
 from egress.audit.masking import LONGEST_TEXT
 from egress.audit.verify import verify
@@ -14,7 +14,7 @@ from tests.audit.runs import HOSTILE, Recording, found
 
 
 def verdict(run):
-    return verify(run.folder, own_keys())
+    return verify(run.folder, usual_keys())
 
 
 def total(records):

@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 from egress.review import digest, timeline
 from egress.review.summary import write_summary
 from tests.audit.runs import CONTROLS, HOSTILE, Recording, egress, found
+from tests.audit.team import Team
 from tests.review.browser import Browser
 
 SHOWN_ROWS = ".events tbody tr:not([hidden]) code"
@@ -99,7 +100,7 @@ def test_it_prints_on_a_few_pages_with_nothing_cut_off(show):
     page.call("Emulation.setEmulatedMedia", media="print")
     try:
         assert page.value("document.documentElement.scrollWidth") <= 700
-        assert page.each(".filter", "e.offsetHeight") == [0]
+        assert set(page.each(".filter", "e.offsetHeight")) == {0}
     finally:
         page.call("Emulation.setEmulatedMedia", media="")
 
@@ -205,3 +206,65 @@ def test_the_page_names_the_two_files_that_an_auditor_needs():
     Recording().seal()
     page = egress("report", "-o", "-").stdout
     assert "<code>audit.jsonl</code> and <code>policy.yaml</code>" in page
+
+
+@pytest.fixture
+def team_page(show, tmp_path):
+    team = Team(tmp_path)
+    team.trust("alice", "bob")
+    runs = []
+    for number in range(12):
+        runs.append(
+            run := team.run(["alice", "bob", "bob"][number % 3], ["lint", "build"][number % 2])
+        )
+        run.downloaded("common", "1.0")
+        if number in (3, 10):
+            run.downloaded("rare", "2.0")
+        for _ in range(number):
+            run.refused()
+        run.seal()
+    team.run("mallory", HOSTILE, user="alice").seal()
+    return show(team.evidence), [run.run for run in runs]
+
+
+def cells(page, table, column):
+    return page.each(f"{table} tbody tr:not([hidden]) td:nth-child({column})", "e.innerText.trim()")
+
+
+def click(page, selector):
+    page.value(f"document.querySelector({selector!r}).click()")
+
+
+def test_a_teams_runs_are_grouped_by_person_task_and_day(team_page):
+    page, ids = team_page
+    assert [cells(page, "#by-person", column) for column in (1, 2, 3, 4)] == [
+        ["alice", "alice (unverified)", "bob"],
+        ["4", "1", "8"],
+        ["0", "1", "0"],
+        ["18", "0", "48"],
+    ]
+    assert cells(page, "#by-task", 2) == ["1", "6", "6"]
+    assert sum(map(int, cells(page, "#by-day", 2))) == 13
+    click(page, "#by-person a")
+    assert cells(page, "#runs", 1) == ids[::3]
+    assert page.title().startswith("Egress report")
+    assert not page.seen("Runtime.exceptionThrown")
+
+
+def test_each_package_names_its_runs(team_page):
+    page, ids = team_page
+    assert cells(page, "#supply", 5) == ["12", "2"]
+    assert cells(page, "#supply", 6) == [f"{ids[0]} {ids[1]} and 10 more", f"{ids[3]} {ids[10]}"]
+    click(page, "#supply a[data-of]")
+    assert cells(page, "#runs", 1) == ids
+    assert "Showing 12 of 13 rows, filtered by: common 1.0" in page.each("#runs .note")
+
+
+def test_a_table_sorts_by_value_and_filters(team_page):
+    page, _ = team_page
+    refused = ["0", *map(str, range(12))]
+    for order in (refused[::-1], refused):
+        click(page, "#runs th:nth-child(5) button")
+        assert cells(page, "#runs", 5) == order
+    page.type("#runs input", "bob lint")
+    assert cells(page, "#runs", 5) == ["2", "4", "8", "10"]

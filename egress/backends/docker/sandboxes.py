@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from egress.backends.docker import cleanup
 from egress.errors import EgressError
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.sandbox.named import NamedSandbox
 from egress.sandbox.run_client import STOP_SECONDS, NotRunning, RunClient
 

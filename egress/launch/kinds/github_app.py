@@ -14,7 +14,7 @@ from egress.credentials.secret import Secret
 from egress.errors import EgressError
 from egress.launch.kinds.provider import Secrets
 from egress.launch.kinds.tokens.answers import Answer, TokenError
-from egress.launch.kinds.tokens.client import TokenClient
+from egress.launch.kinds.tokens.client import HostClient
 from egress.launch.kinds.tokens.provider import TokenProvider
 from egress.launch.kinds.tokens.token import Token, issued
 from egress.launch.sources import read_secret
@@ -50,7 +50,7 @@ class GithubAppProvider(TokenProvider):
         lines = re.findall(rb"[A-Za-z0-9+/]{%d,64}" % _SHORTEST_LINE, pem)
         return {f"{name}.private_key.{at}": Secret(line) for at, line in enumerate(lines, 1)}
 
-    def obtain(self, client: TokenClient) -> Token:
+    def obtain(self, client: HostClient) -> Token:
         settings = self._settings
         self._installation = self._installation or self._find_installation(client)
         asked = {"repositories": settings.narrowed_to, "permissions": dict(settings.permissions)}
@@ -66,7 +66,7 @@ class GithubAppProvider(TokenProvider):
         lifetime = answer.seconds_until("expires_at")
         return issued(value, lifetime, self.binding.ttl, time.monotonic() - began)
 
-    def _find_installation(self, client: TokenClient) -> str:
+    def _find_installation(self, client: HostClient) -> str:
         repositories = self._settings.repositories
         if named := next((each for each in repositories if "*" not in each), None):
             advice = f"Install the app on {named}, or check api_url"
@@ -89,7 +89,7 @@ class GithubAppProvider(TokenProvider):
             )
         return _id_of(found[0] if isinstance(found, list) else None)
 
-    def _ask(self, client: TokenClient, path: str, if_missing: str, body: bytes = b"") -> Answer:
+    def _ask(self, client: HostClient, path: str, if_missing: str, body: bytes = b"") -> Answer:
         """Gives an answer that is a success."""
         answer, jwt = self._send(client, path, body)
         if answer.is_success:
@@ -97,7 +97,7 @@ class GithubAppProvider(TokenProvider):
         advice = if_missing if answer.status == 404 else _ADVICE.get(answer.status, "")
         raise answer.refusal([jwt, *self.new_secrets().values()], advice)
 
-    def _send(self, client: TokenClient, path: str, body: bytes = b"") -> tuple[Answer, Secret]:
+    def _send(self, client: HostClient, path: str, body: bytes = b"") -> tuple[Answer, Secret]:
         jwt = self._jwt()
         headers = {
             "Authorization": f"Bearer {jwt.reveal().decode()}",

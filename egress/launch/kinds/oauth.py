@@ -10,7 +10,7 @@ from urllib.parse import quote_plus, urlencode
 from egress.credentials.secret import Secret
 from egress.launch.kinds.provider import Secrets
 from egress.launch.kinds.tokens.answers import Answer, TokenError, as_lifetime
-from egress.launch.kinds.tokens.client import TokenClient
+from egress.launch.kinds.tokens.client import HostClient
 from egress.launch.kinds.tokens.provider import TokenProvider
 from egress.launch.kinds.tokens.store import TokenStore
 from egress.launch.kinds.tokens.token import Token, issued
@@ -61,7 +61,7 @@ class OauthProvider(TokenProvider):
     def new_secrets(self) -> Secrets:
         return super().new_secrets() | self._rotated
 
-    def obtain(self, client: TokenClient) -> Token:
+    def obtain(self, client: HostClient) -> Token:
         if self._store:
             with self._renewing:
                 if self._has_ended:
@@ -76,7 +76,7 @@ class OauthProvider(TokenProvider):
             if self._store:
                 self._store.close()
 
-    def _refresh(self, client: TokenClient, store: TokenStore) -> Token:
+    def _refresh(self, client: HostClient, store: TokenStore) -> Token:
         with store.turn() as (refresh_token, token):
             self._note(refresh_token)
             is_due = token is not None and token.renew_at <= time.time()
@@ -98,7 +98,7 @@ class OauthProvider(TokenProvider):
         if refresh_token != self._given["refresh_token"]:
             self._rotated = {f"{self.binding.name}.rotated_refresh_token": refresh_token}
 
-    def _ask(self, client: TokenClient, refresh_token: Secret | None) -> Answer:
+    def _ask(self, client: HostClient, refresh_token: Secret | None) -> Answer:
         """Gives an answer that is a success."""
         grant = [("grant_type", "refresh_token" if refresh_token else "client_credentials")]
         grant += [("refresh_token", refresh_token.reveal().decode())] if refresh_token else []

@@ -9,6 +9,7 @@ from typing import TextIO
 
 from egress.records import ResponseRecord, StartRecord, UsageRecord
 from egress.review import describe, text
+from egress.review.captured import capture_of
 from egress.review.entries import Decided, Entry
 
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
@@ -27,6 +28,10 @@ def _of_calls(field: str, entry: Entry) -> str:
 
 def _of_usage(field: str, entry: Entry) -> object:
     return getattr(entry.usage, field, None)
+
+
+def _of_start(field: str, entry: Entry) -> object:
+    return getattr(entry.record, field) if isinstance(entry.record, StartRecord) else None
 
 
 COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -50,6 +55,9 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
     **{name: partial(_of_calls, name) for name in ("api", "model", "tool", "operation", "url")},
     **{name: partial(_of_usage, name) for name in ("input_tokens", "output_tokens", "cost")},
     "estimated": lambda entry: "true" if entry.usage and entry.usage.estimated else None,
+    **{name: partial(_of_start, name) for name in ("user", "machine", "ci")},
+    **_fields("record", "changes_sha256"),
+    "captured": lambda entry: "true" if capture_of(entry) else None,
 }
 
 

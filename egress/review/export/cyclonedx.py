@@ -24,6 +24,7 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
     components: dict[PackageRecord, dict[str, Any]] = {}
     runs: dict[str, StartRecord] = {}
+    named: set[tuple[PackageRecord, str]] = set()
     ended: set[str] = set()
     unidentified: dict[str, None] = {}
     for entry in entries:
@@ -41,9 +42,9 @@ def write_cyclonedx(entries: Iterable[Entry], file: TextIO) -> None:
                 request = entry.attempt if isinstance(entry.attempt, DecisionRecord) else None
                 purl = _purl(record, request, runs.get(record.run, StartRecord()))
                 components[key] = _component(record, request, purl, len(components) + 1)
-            run = _property("run", record.run)
-            if run not in components[key]["properties"]:
-                components[key]["properties"].append(run)
+            if (key, record.run) not in named:
+                named.add((key, record.run))
+                components[key]["properties"].append(_property("run", record.run))
     addons = dict.fromkeys(script for start in runs.values() for script in start.addons)
     ceilings = dict.fromkeys(each for start in runs.values() for each in start.ceilings)
     tool = {"type": "application", "name": "Egress", "version": __version__}
@@ -91,6 +92,9 @@ def _platforms(starts: Iterable[StartRecord]) -> dict[tuple[str, str], None]:
         (name, value)
         for start in starts
         for name, value in (
+            ("user", start.user),
+            ("machine", start.machine),
+            ("ci", start.ci),
             ("backend", start.backend),
             ("runtime", start.runtime),
             *(("weaker", each) for each in start.weaker),

@@ -136,6 +136,7 @@ def _traffic(entry: Decided) -> Event:
             "credentials": list(entry.credentials) or None,
             "kept": list(response.kept) if response and response.kept else None,
             "usage": msgspec.to_builtins(entry.usage),
+            "capture": msgspec.to_builtins(response.capture) if response else None,
             "calls": msgspec.to_builtins(entry.calls) or None,
             **_ignored(entry),
         },

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 from msgspec import Struct
 
+from egress.audit.verify import policy_matches
 from egress.calls.usage.caps import caps_of
 from egress.errors import EgressError
 from egress.policy.model import Policy
@@ -18,12 +19,16 @@ from egress.records import CUT_MARK, MASK, GivenLimits
 from egress.review import describe, text, timeline
 from egress.review.answers import answers
 from egress.review.digest import Digest, DigestedRun
+from egress.review.report.groups import groupings, spans
 from egress.review.run_policy import run_policy
 from egress.version import __version__
 
 CHARTED_HOSTS = 25
 ROWS_LISTED = 100
 MOST_RULES = 40
+MOST_ACCESSES = 30
+RUNS_NAMED = 6
+"""In a row. A link shows the rest."""
 
 _UNKNOWN = ("Not known: Egress did not start the workload.",)
 _LIMITS: dict[str, tuple[str, Any]] = {
@@ -65,15 +70,18 @@ def write_report(digest: Digest, file: TextIO) -> None:
         "workload": describe.workload,
         "history": describe.history,
         "platform": describe.platform,
+        "starter": describe.starter,
+        "spans": spans,
         "granted": describe.granted,
         "hashed_file": describe.hashed_file,
         "span": describe.span,
         "ending": describe.ending,
         "moment": lambda time: time[:19].replace("T", " "),
     }
-    accesses: dict[Access, list[str]] = {}
-    for run in digest.runs:
-        accesses.setdefault(_access(run), []).append(run.verdict.run)
+    accesses: dict[Access, list[int]] = {}
+    reaches: dict[str, list[str]] = {}
+    for place, run in enumerate(digest.runs):
+        accesses.setdefault(_access(run, reaches), []).append(place)
     page = environment.get_template("page.html").generate(
         digest=digest,
         answers=answers(digest),
@@ -83,7 +91,10 @@ def write_report(digest: Digest, file: TextIO) -> None:
         bars=timeline.BARS,
         charted_hosts=CHARTED_HOSTS,
         rows_listed=ROWS_LISTED,
-        accesses=accesses,
+        accesses=sorted(accesses.items(), key=lambda each: -len(each[1])),
+        most_accesses=MOST_ACCESSES,
+        runs_named=RUNS_NAMED,
+        groupings=groupings(digest.runs),
         style=Markup(style),
         script=Markup(script),
         # Should a log's text ever escape as markup, it can neither run nor fetch anything.
@@ -122,10 +133,13 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _access(run: DigestedRun) -> Access:
+def _access(run: DigestedRun, reaches: dict[str, list[str]]) -> Access:
+    """`reaches` keeps what each policy allows, by its hash: a team's runs share a few."""
     start = run.start
     try:
-        reach = _reach(run_policy(run.folder))
+        if start.policy_sha256 not in reaches or not policy_matches(run.folder, start):
+            reaches[start.policy_sha256] = _reach(run_policy(run.folder))
+        reach = [*reaches[start.policy_sha256]]
     except EgressError:
         reach = ["Not known: the run's policy.yaml is missing, changed or unreadable."]
     reach += [

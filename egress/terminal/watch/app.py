@@ -17,7 +17,7 @@ from egress.errors import EgressError
 from egress.gateway.control import send_answer, send_grant
 from egress.gateway.messages import Answer, Choice, Grant
 from egress.gateway.secret_hosts import SecretHosts
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from egress.sandbox.named import NamedSandbox
 from egress.terminal.watch import lines, offers, panel
 from egress.terminal.watch.activity import MAX_ROWS, Rows

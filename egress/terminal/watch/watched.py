@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from egress.audit.folder import RunFolder, all_runs, find_run
-from egress.audit.keys import own_keys
+from egress.audit.keyring import usual_keys
 from egress.audit.reader import Lines, is_live, parse, start_record
 from egress.audit.verify import Verdict, Verification
 from egress.errors import EgressError
@@ -111,7 +111,7 @@ class WatchedRun:
     async def verify(self) -> None:
         """Once it is over, as `egress log --follow` does."""
         with suppress(EgressError, OSError):
-            check = Verification(self.folder, own_keys())
+            check = Verification(self.folder, usual_keys())
             for _ in batched(check, 500):
                 await asyncio.sleep(0.001)
             self.altered = check.verdict if check.verdict.status == "altered" else None

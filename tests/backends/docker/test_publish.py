@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from egress import Sandbox
-from egress.launch.gateway_client import user_name
+from egress.launch.whereabouts import user_name
 from tests.backends.docker import dev_server
 from tests.backends.docker.support import container, inspect, python, remains, running
 from tests.review.browser import Browser

@@ -1,4 +1,4 @@
-"""The host's requests to a token server, which leave as the policy's `upstream` says.
+"""The host's requests to a token server or a collector. They leave as the policy's `upstream` says.
 
 They are not the workload's, so no rule applies to them, and they open nothing to it. A ceiling
 still says where `upstream` may lead them.
@@ -37,7 +37,7 @@ CONNECT_SECONDS = 5
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class TokenClient:
+class HostClient:
     def __init__(self, policy: Policy, trusted_pem: str, secrets: Mapping[str, Secret]) -> None:
         self._upstream = policy.upstream
         self._bounds = [Bound(ceiling, policy) for ceiling in policy.ceilings]
@@ -49,7 +49,6 @@ class TokenClient:
         return asyncio.run(self._ask(request_for(method, url), headers, body))
 
     async def _ask(self, request: Request, headers: Mapping[str, str], body: bytes) -> Answer:
-        assert request.tls
         fields = {
             "Host": request.authority,
             "User-Agent": f"egress/{__version__}",
@@ -95,7 +94,8 @@ class TokenClient:
         try:
             if proxy:
                 await self._tunnel(stream, proxy, f"{bracketed(host)}:{request.port}")
-            await stream[1].start_tls(self._context, server_hostname=host)
+            if request.tls:
+                await stream[1].start_tls(self._context, server_hostname=host)
             return await _answer(stream, head, body)
         finally:
             stream[1].transport.abort()

@@ -10,7 +10,7 @@ from egress.credentials.dummies import documented_prefix
 from egress.credentials.secret import Secret
 from egress.launch.kinds.provider import Moment, Provider, Secrets
 from egress.launch.kinds.tokens.answers import TokenError
-from egress.launch.kinds.tokens.client import TokenClient
+from egress.launch.kinds.tokens.client import HostClient
 from egress.launch.kinds.tokens.token import Token
 from egress.threads import in_background
 
@@ -24,7 +24,7 @@ class TokenProvider(Provider, ABC):
     """Another run got the token."""
 
     @abstractmethod
-    def obtain(self, client: TokenClient) -> Token:
+    def obtain(self, client: HostClient) -> Token:
         """Raises TokenError."""
 
     def new_secrets(self) -> Secrets:
@@ -32,7 +32,7 @@ class TokenProvider(Provider, ABC):
         return {self.binding.name: self.token.value} if self.token else {}
 
     def start(self, secrets: Mapping[str, Secret], trusted_pem: str) -> Secrets:
-        self._client = TokenClient(self.policy, trusted_pem, secrets)
+        self._client = HostClient(self.policy, trusted_pem, secrets)
         for pause in START_PAUSES:
             try:
                 return self._next()
