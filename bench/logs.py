@@ -49,7 +49,7 @@ def measure(quick: bool) -> list[Row]:
         megabytes: dict[str, list[float]] = {name: [] for name in programs}
         for _ in range(1 if quick else 2):
             for name, arguments in programs.items():
-                took, peak = _run(arguments)
+                took, peak = timed(arguments)
                 seconds[name].append(took)
                 megabytes[name].append(peak)
     rows = []
@@ -104,7 +104,7 @@ def _record(folder: RunFolder, records: int) -> None:
     log.seal(EndRecord(outcome="exited", status=0, totals=Totals()))
 
 
-def _run(arguments: list[str]) -> tuple[float, float]:
+def timed(arguments: list[str]) -> tuple[float, float]:
     began = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

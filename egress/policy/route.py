@@ -16,13 +16,15 @@ from egress.policy.parts import Download, Reply, Upload
 from egress.policy.request import Request
 from egress.records import PackageRecord, PushRecord
 
+MAX_LOOKUPS = 6
+
 
 class Route:
     """A decision on one request, and how to carry it out. As it stands, it changes nothing."""
 
     lookup: Request | None = None
     """An index to fetch first. The gateway passes it through its own route, then asks again."""
-    most_lookups: int = 6
+    most_lookups: int = MAX_LOOKUPS
     """To decide on one request, so that none can set off any number."""
     unknown_host: bool = False
     """Only `lookup` can show that the host is the registry's."""

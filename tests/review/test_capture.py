@@ -4,9 +4,7 @@ import base64
 import gzip
 import json
 import os
-import random
 import shutil
-import string
 import sys
 from pathlib import Path
 
@@ -14,12 +12,13 @@ import pytest
 from mitmproxy import io
 
 from egress.gateway import capture
+from tests.leaks.samples import checksummed
 from tests.support.cli import egress, execute
 from tests.support.routes import Reply, json_reply
 
 JSON = {"Content-Type": "application/json"}
 TOKEN, PLAN, ISSUED = (os.urandom(20).hex() for _ in range(3))
-UNKNOWN_KEY = "ghp_" + "".join(random.Random(15).sample(string.ascii_letters + string.digits, 36))
+UNKNOWN_KEY = checksummed("ghp_", 15)
 
 
 @pytest.fixture
