@@ -106,7 +106,7 @@ def _parsed(place: str, name: str, data: bytes) -> Iterator[tuple[str, object]]:
         else:
             from egress.registries.yaml_data import yaml_documents
 
-            documents = yaml_documents(decode_text(data, place))
+            documents = yaml_documents(decode_text(data, place), nulls=True)
     except (ValueError, RecursionError) as error:
         raise unusable(place, f"it cannot be read: {error}") from None
     for document in documents:

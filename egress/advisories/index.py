@@ -5,7 +5,7 @@ import os
 import tempfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,7 +70,8 @@ def read_source(path: Path, tell: Callable[[str], None] = say) -> Source:
             source = msgspec.msgpack.decode(data[32:], type=Source)
             if source.stamp == stamp:
                 return source
-    source = _indexed(path, stamp, _latest_records(path, tell))
+    known = {each.osv_name.lower(): each.name for each in all_ecosystems() if each.osv_name}
+    source = _indexed(path, stamp, known, _latest_records(path, known, tell))
     # Without a cache it is only slower.
     with suppress(OSError):
         _keep(kept, msgspec.msgpack.encode(source))
@@ -85,7 +86,9 @@ def _keep(path: Path, data: bytes) -> None:
         draft.replace(path)
 
 
-def _latest_records(path: Path, tell: Callable[[str], None]) -> Iterable[_Listed]:
+def _latest_records(
+    path: Path, known: Container[str], tell: Callable[[str], None]
+) -> Iterable[_Listed]:
     """Of two records with one id, the later counts, since it may withdraw the other."""
     latest: dict[str, tuple[str, _Listed]] = {}
     for number, (place, document) in enumerate(documents_in(path)):
@@ -93,7 +96,8 @@ def _latest_records(path: Path, tell: Callable[[str], None]) -> Iterable[_Listed
             tell(f"indexing the advisories in {path} (only when they change)")
         try:
             record = read_record(document)
-            listed = list(advisories_in(record))
+            listed = list(advisories_in(record, known))
+            msgspec.json.encode(listed)  # It fails on half a surrogate pair.
         except ValueError as error:
             raise unusable(place, error) from None
         modified, earlier = latest.get(record.id, ("", []))
@@ -102,8 +106,7 @@ def _latest_records(path: Path, tell: Callable[[str], None]) -> Iterable[_Listed
     return (listed for _, listed in latest.values())
 
 
-def _indexed(path: Path, stamp: str, records: Iterable[_Listed]) -> Source:
-    known = {each.osv_name.lower(): each.name for each in all_ecosystems() if each.osv_name}
+def _indexed(path: Path, stamp: str, known: dict[str, str], records: Iterable[_Listed]) -> Source:
     by_name: dict[str, dict[str, list[Advisory]]] = {name: {} for name in known.values()}
     counts: Counter[str] = Counter()
     for listed in records:

@@ -1,7 +1,7 @@
 """One OSV record, as far as Egress needs it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, cast
 
@@ -63,14 +63,21 @@ def read_record(data: object) -> Record:
     return record
 
 
-def advisories_in(record: Record) -> Iterator[tuple[str, str, Advisory]]:
-    """Each with OSV's name for its ecosystem, and the package. Raises ValueError."""
+def advisories_in(record: Record, served: Container[str]) -> Iterator[tuple[str, str, Advisory]]:
+    """Each with OSV's name for its ecosystem, and the package. Raises ValueError.
+
+    Of an ecosystem that is not among `served`, in lower case, no version is read.
+    """
     summary = " ".join((record.summary or "").encode(errors="replace").decode().split())
     summary = summary[: _LONGEST_SUMMARY - 3] + "..." if summary[_LONGEST_SUMMARY:] else summary
     for affected in () if record.withdrawn else record.affected or ():
-        if not affected.package and not any(r.type == "GIT" for r in affected.ranges or ()):
-            raise ValueError("an entry of `affected` names no package")
-        if package := affected.package:
+        if not (package := affected.package):
+            is_of_commits = any(each.type == "GIT" for each in affected.ranges or ())
+            if not (is_of_commits or affected.database_specific):
+                raise ValueError("an entry of `affected` names no package")
+        elif (ecosystem := package.ecosystem.partition(":")[0]).lower() not in served:
+            yield ecosystem, package.name, Advisory(record.id, None, "", (), (), ())
+        else:
             if affected.versions is None and affected.ranges is None:
                 raise ValueError(f"it lists no version of {package.name}")
             # Commits tell nothing of a registry's versions.
@@ -83,7 +90,7 @@ def advisories_in(record: Record) -> Iterator[tuple[str, str, Advisory]]:
                 tuple(affected.versions or ()),
                 tuple(tuple(_events(each)) for each in ranges),
             )
-            yield package.ecosystem.partition(":")[0], package.name, advisory
+            yield ecosystem, package.name, advisory
 
 
 def _events(span: _Range) -> Iterator[Event]:

@@ -1,28 +1,26 @@
 """A registry whose files' URLs follow from names and versions, and whose lists have no times.
 
-Each version's time is one more request, so the gateway asks for few: a client takes the highest
-version that is left. A lower one may stay in the list unasked, and is checked if it is downloaded.
+Each version's time is one more request, so the gateway asks for few. One that stays in the list
+unasked is checked if it is downloaded.
 """
 
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
-from egress.policy.decision import Decision
+from egress.policy.decision import Decision, Reason, refuse
 from egress.policy.model import Registry
 from egress.policy.request import Request
 from egress.policy.route import Route
+from egress.registries.age_search import AgeSearch
 from egress.registries.lookups import RegistryWithLookups
 from egress.registries.package_rules import File
 from egress.registries.routes import IndexFilter
 
-_ALWAYS_ASKED = 8
-"""Of the highest versions, among which a patch of an older line is often the newest."""
-_MOST_LOOKUPS = 128
-"""Enough for those, and then for halving, in each of a package's lines of versions."""
+_MOST_LOOKUPS = 400
 _REMEMBERED = 100_000
 
 
@@ -59,30 +57,28 @@ class DatedRegistry(RegistryWithLookups):
             return None
         if name not in self._lists:
             return self._asking(self.list_path(name), self.allowed)
-        paths = (self.time_path(name, each) for each in self._worth_asking(name))
+        paths = (self.time_path(name, each) for each in self._search(name).questions())
         return next(filter(None, map(self._time_lookup, paths)), None)
 
     def versions_left(self, name: str, versions: Iterable[str], index: IndexFilter) -> set[str]:
         """Of those in a package's list. `index` is told of the others."""
         ordered = self.rules.in_order(versions)
         self._lists[name] = ordered[-_REMEMBERED // 10 :]
-        left, lines_with_one = set(), set()
-        hidden = []
-        for version in reversed(ordered):
-            file, line = self._release(name, version), self.line_of(version)
-            self.rules.learn(file)
+        search = self._search(name)
+        deque(search.questions(), maxlen=0)
+        left = set()
+        for version in ordered:
+            self.rules.learn(self._release(name, version))
+        for version in ordered:
             is_dated = self.time_path(name, version) in self._times
-            if is_dated or line not in lines_with_one:
-                objection = self.rules.against_file(file)
+            if is_dated or version in search.too_new:
+                objection = self.rules.against_file(self._release(name, version))
             else:
                 objection = self.rules.against_release(name, version)
             if objection:
-                hidden.append((version, objection if is_dated else objection.as_presumed()))
+                index.hide(version, objection if is_dated else objection.as_presumed())
             else:
                 left.add(version)
-                lines_with_one.add(line)
-        for version, objection in reversed(hidden):
-            index.hide(version, objection)
         return left
 
     def route_release(self, request: Request, file: File, time_path: str) -> Route:
@@ -101,31 +97,30 @@ class DatedRegistry(RegistryWithLookups):
     def _release(self, name: str, version: str) -> File:
         return File(name, version, "", "", (), self._times.get(self.time_path(name, version)))
 
-    def _worth_asking(self, name: str) -> Iterator[str]:
-        """It goes on by the times that are known when the next one is taken."""
+    def _search(self, name: str) -> AgeSearch:
         lines: defaultdict[object, list[str]] = defaultdict(list)
-        for version in reversed(self._lists[name]):
+        for version in reversed(self._lists[name] if self.rules.needs_times else []):
             if not self.rules.against_release(name, version):
                 lines[self.line_of(version)].append(version)
-
-        def passes(version: str) -> bool:
-            return not self.rules.against_file(self._release(name, version))
-
-        for versions in lines.values():
-            yield from versions[:_ALWAYS_ASKED]
-            low, high = _ALWAYS_ASKED, len(versions)
-            if not any(map(passes, versions[:low])):
-                while low < high:
-                    yield versions[middle := (low + high) // 2]
-                    low, high = (low, middle) if passes(versions[middle]) else (middle + 1, high)
+        return AgeSearch(
+            lines.values(),
+            lambda version: not self.rules.against_file(self._release(name, version)),
+        )
 
     def _time_lookup(self, path: str) -> Route | None:
         if path in self._times:
             return None
-        route = self._asking(path, replace(self.allowed, message="only if it is old enough"))
-        if route is None and self.answered(path):
-            self.note_time(path, None)
-        return route
+        if route := self._asking(path, replace(self.allowed, message="only if it is old enough")):
+            return route
+        if not self.answered(path):
+            message = f"the registry gave no answer for {path}, which tells its age; try again"
+            raise refuse(Reason.UNINSPECTABLE, message)
+        self.note_time(path, None)
+        return None
+
+    def lookup_may_leave(self, name: str) -> bool:
+        """A time, unlike a list, approves nothing. Some keep all their files on another host."""
+        return not name.endswith(self.list_path("").rpartition("/")[2])
 
     def _asking(self, path: str, so_far: Decision) -> Route | None:
         if route := self.after_lookup(path, so_far):

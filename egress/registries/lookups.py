@@ -3,6 +3,7 @@
 import secrets
 import time
 from abc import abstractmethod
+from functools import partial
 from operator import itemgetter
 
 from cachetools import FIFOCache
@@ -100,7 +101,13 @@ class RegistryWithLookups(PackageRegistry):
                 self._lookups[name] = (time.monotonic(), status)
 
         route.on_end = ended
+        if self.lookup_may_leave(name) and self.is_own(request):
+            route.on_redirect = partial(self.redirected, route)
         return route
+
+    def lookup_may_leave(self, name: str) -> bool:
+        """Whether the gateway itself follows the registry's redirect to another host."""
+        return False
 
     def redirected(self, route: Fetch, url: str) -> None:
         if name := self.looked_up_by(route.asked):

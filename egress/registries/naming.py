@@ -29,6 +29,8 @@ class Naming(Struct, frozen=True):
     """A version as the registry spells it."""
     blocks_any_case: bool = False
     """Whether a name in other letters may lead to the same code, though it is another package."""
+    without_local: Callable[[str], str] = str
+    """The version whose pin also covers this one."""
 
     def blocked_as(self, name: str) -> str:
         """The name as `deny` and advisories match it."""

@@ -120,12 +120,11 @@ class PackageRules:
         versions[version] = pin
 
     def pin_for(self, name: str, version: str) -> Pin | None:
-        """`==2.1.0` also matches the local version `2.1.0+cpu` (PEP 440)."""
         pins = self._pins.get(self._naming.name(name))
         if not pins:
             return None
         version = self._naming.version(version)
-        return pins.get(version) or pins.get(version.partition("+")[0])
+        return pins.get(version) or pins.get(self._naming.without_local(version))
 
     def restricts(self, name: str) -> bool:
         """Whether any version of this package might be refused."""
@@ -285,6 +284,18 @@ class PackageRules:
         """For an ecosystem whose own keys refuse some kinds of file."""
         return None
 
+    def against_code(self, file: File, descriptions: tuple[str, ...]) -> Objection | None:
+        """If a lock file has only the files of its version that end so, which hold no code."""
+        if objection := self._by_a_ceiling(lambda rules: rules.against_code(file, descriptions)):
+            return objection
+        pin = self.pin_for(file.name, file.version)
+        locked = (*pin.files, *pin.unhashed) if pin else ()
+        if not locked or not all(each.endswith(descriptions) for each in locked):
+            return None
+        kinds = " and ".join(dict.fromkeys(PurePath(each).suffix for each in locked))
+        cause = f"has only its {kinds} in {self._lock}, so its code is not approved"
+        return Objection(Reason.PACKAGE_NOT_ALLOWED, f"{file.name} {file.version}", cause)
+
     def _against_age(self, file: File) -> Objection | None:
         min_age, until = self.entry.min_age, self._until
         if not (min_age or until):
@@ -379,7 +390,7 @@ def _how_many(items: list[str]) -> str:
 
 
 def _has_hash_of(pin: Pin, filename: str) -> bool:
-    return filename not in pin.unhashed and (not pin.files or filename in pin.files)
+    return filename in pin.files if pin.files else filename not in pin.unhashed
 
 
 def _covers(entry: Requirement, version: str, *, unreadable: bool) -> bool:

@@ -1,4 +1,4 @@
-"""YAML that a tool wrote, as plain data in which every single value is text."""
+"""YAML that a tool wrote, as plain data in which every single value is text, or perhaps null."""
 
 from typing import Any
 
@@ -6,16 +6,18 @@ import yaml
 
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 64
+_NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def yaml_documents(text: str) -> list[Any]:
+def yaml_documents(text: str, *, nulls: bool = False) -> list[Any]:
     """Raises ValueError. Unlike `yaml.load`, it keeps `1.10` as it is, and follows no alias."""
     documents: list[Any] = []
     open_parts = [documents]
     try:
         for event in yaml.parse(text, Loader):
             if isinstance(event, yaml.ScalarEvent):
-                open_parts[-1].append(event.value)
+                is_null = nulls and event.implicit[0] and event.value in _NULLS
+                open_parts[-1].append(None if is_null else event.value)
             elif isinstance(event, yaml.CollectionStartEvent):
                 open_parts.append([])
                 if len(open_parts) > _MAX_DEPTH:
@@ -23,6 +25,8 @@ def yaml_documents(text: str) -> list[Any]:
             elif isinstance(event, yaml.CollectionEndEvent):
                 items = open_parts.pop()
                 is_list = isinstance(event, yaml.SequenceEndEvent)
+                if not is_list and any(isinstance(key, list | dict) for key in items[::2]):
+                    raise ValueError("it has a key that is not text")
                 part = items if is_list else dict(zip(items[::2], items[1::2], strict=True))
                 open_parts[-1].append(part)
             elif isinstance(event, yaml.AliasEvent):

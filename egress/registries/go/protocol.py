@@ -26,13 +26,14 @@ from egress.registries.go.hosts import ModuleHosts
 from egress.registries.go.names import MODULE, NAMING, REVISION, VERSION, escaped, unescaped
 from egress.registries.go.refusals import Refusal, plain_refusal
 from egress.registries.links import key_of, origin_of, server_of
-from egress.registries.package_rules import File, Objection, PackageRules
+from egress.registries.package_rules import File
 from egress.registries.registry import Again, is_download, uphold
 from egress.registries.routes import Fetch, IndexFilter, WholeIndexFilter
 
 _PATH = re.compile(rf"({MODULE})/@(?:(latest)|v/(list)|v/({REVISION})\.(info|mod|zip))")
 _ONLY_WHAT_IT_HAS = ((b"Disable-Module-Fetch", b"true"),)
 _MAX_SERVED = 20_000
+_LONGEST_INFO = 256
 
 
 class _Info(Struct, rename="pascal"):
@@ -40,18 +41,8 @@ class _Info(Struct, rename="pascal"):
     time: str | None = None
 
 
-class _Rules(PackageRules):
-    def against_format(self, file: File) -> Objection | None:
-        pin = self.pin_for(file.name, file.version)
-        if file.filename.endswith(".zip") and pin and pin.files and file.filename not in pin.files:
-            cause = f"has only its go.mod in {self._lock}, so its code is not approved"
-            return Objection(Reason.PACKAGE_NOT_ALLOWED, f"{file.name} {file.version}", cause)
-        return None
-
-
 class GoProxy(DatedRegistry):
     naming = NAMING
-    rules_class = _Rules
     file_route = ModuleZip
 
     def __init__(self, registry: Registry, url: str) -> None:
@@ -65,6 +56,8 @@ class GoProxy(DatedRegistry):
             self._database_at = request_for("GET", self._database.url)
         self._served: FIFOCache[tuple[str, str], bool] = FIFOCache(_MAX_SERVED)
         """The versions that the proxy turned out to have already."""
+        self._passed: FIFOCache[str, _Info] = FIFOCache(_MAX_SERVED)
+        """Of each module, the last version that was asked about and may be downloaded."""
 
     @cached_property
     def _hosts(self) -> ModuleHosts:
@@ -90,7 +83,7 @@ class GoProxy(DatedRegistry):
             return self._route_module(request, rest, name, unescaped(match[4] or ""), kind)
         except Refused as refused:
             route = Refusal(self.refusal(refused.decision))
-            route.status = 404 if self._is_a_guess(name) else 403
+            route.status = 404 if self._is_a_guess(name) or self._may_be_elsewhere(name) else 403
             return route
 
     def _route_module(
@@ -107,7 +100,7 @@ class GoProxy(DatedRegistry):
             raise self._unheard(name)
         file = File(name, version, f"{version}.{kind}", url)
         if kind == "zip":
-            uphold(rules.against_version(name, version) or rules.against_format(file))
+            uphold(rules.against_version(name, version) or rules.against_code(file, (".mod",)))
             return self.route_release(request, file, self.time_path(name, version))
         if kind == "mod":
             uphold(rules.against_pins(name, version))
@@ -141,6 +134,10 @@ class GoProxy(DatedRegistry):
         """It may be a package of an approved module, which `go` tries only after a 404."""
         starts = _starts_of(name) if self.rules.against_name(name) else []
         return not all(map(self.rules.against_name, starts))
+
+    def _may_be_elsewhere(self, name: str) -> bool:
+        """`go` asks the next proxy only after a 404."""
+        return self is not self.siblings[-1] and not (self._is_public or self._hosts.may_hear(name))
 
     def _unheard(self, name: str) -> Refused:
         host = name.partition("/")[0]
@@ -206,10 +203,17 @@ class GoProxy(DatedRegistry):
         info = msgspec.json.decode(body, type=_Info)
         # A proxy that does not know writes Go's zero time.
         time = None if (info.time or "").startswith("0001-") else info.time
+        objection = self.rules.against_file(File(index.name, info.version, "", "", (), time))
         if not path.endswith("/@latest"):
             self.note_time(path, time)
+            if not objection and len(info.version) + len(time or "") < _LONGEST_INFO:
+                self._passed[index.name] = info
+        elif objection and (passed := self._passed.get(index.name)):
+            # Given a commit, `go install` also asks for the latest, and fails without an answer.
+            index.hide(info.version, objection)
+            return msgspec.json.encode(passed)
         else:
-            uphold(self.rules.against_file(File(index.name, info.version, "", "", (), time)))
+            uphold(objection)
         return body
 
     def file_at(self, path: str) -> tuple[str, str] | None:

@@ -7,12 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from egress.registries.lockfiles import Locked, LockEntry, UnknownFormat, pin_of
-from egress.registries.maven.paths import Artifact, read_path
+from egress.registries.maven.paths import SNAPSHOT, Artifact, read_path
 from egress.registries.maven.xml_files import parse_xml
 
 _LOCKED = re.compile(r"([\w.-]+:[\w.+-]+):([\w.+~-]+)(?:=.*)?", re.ASCII)
 _CHECKSUM = re.compile(r"([0-9a-fA-F]+)\s+\*?(\S+)")
 _BY_LENGTH = {40: "sha1", 64: "sha256", 128: "sha512"}
+_GUAVA = "com.google.guava:guava"
+_OTHER_FLAVOUR = {"jre": "android", "android": "jre"}
+"""Guava's .module file may lead Gradle to the other's jar, which gradle.lockfile does not show."""
 
 
 def read_maven(text: str, path: Path) -> Iterator[LockEntry]:
@@ -25,6 +28,8 @@ def read_maven(text: str, path: Path) -> Iterator[LockEntry]:
             continue
         if match := _LOCKED.fullmatch(line):
             yield Locked(pin_of(match[1], match[2], ()))
+            if match[1] == _GUAVA and (flavour := match[2].rpartition("-"))[2] in _OTHER_FLAVOUR:
+                yield Locked(pin_of(_GUAVA, f"{flavour[0]}-{_OTHER_FLAVOUR[flavour[2]]}", ()))
         elif (match := _CHECKSUM.fullmatch(line)) and isinstance(
             at := read_path(match[2]), Artifact
         ):
@@ -59,7 +64,20 @@ def _verification(text: str) -> Iterator[LockEntry]:
             for artifact in component.findall("artifact")
         }
         about = component.attrib
-        yield _locked(f"{about['group']}:{about['name']}", about["version"], files)
+        versions: dict[str, dict[str, list[str]]] = {about["version"]: {}}
+        for file, hashes in files.items():
+            versions.setdefault(_version_of(file, about["name"], about["version"]), {})[file] = (
+                hashes
+            )
+        for version, own in versions.items():
+            yield _locked(f"{about['group']}:{about['name']}", version, own)
+
+
+def _version_of(file: str, artifact: str, version: str) -> str:
+    """A .module file may lead to the jar of another version, which is then listed under its own."""
+    other = re.fullmatch(r"-(\d[\w.+-]*)\.jar", file.removeprefix(artifact), re.ASCII)
+    is_own = file.startswith(f"{artifact}-{version.removesuffix(SNAPSHOT)}")
+    return other[1] if other and not is_own else version
 
 
 _DIGITS = {name: length for length, name in _BY_LENGTH.items()}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from egress.registries.lockfiles import text_of
@@ -18,6 +19,8 @@ _SIGNS = {
     ),
     "https://dl.google.com/dl/android/maven2/": re.compile(r"\bgoogle\s*[({]"),
 }
+_CLASSPATH = re.compile(r"""\bclasspath[ (]{1,9}(?:["']|libs\.|group\b|kotlin\()""")
+"""A plugin that is given in `buildscript`."""
 _OWN_REPOSITORY = re.compile(r"\bmaven\s*[({]|<(?:pluginR|r)epositories>")
 
 
@@ -31,11 +34,16 @@ class MavenProject(Project):
 
     def is_covered_by(self, read: Collection[Path], seen: Collection[Path]) -> bool:
         """gradle.lockfile leaves out the plugins, and what they fetch while they run."""
-        return bool(set(read) & set(self.files(*_COMPLETE))) or _PLUGINS not in self.well_known()
+        if set(read) & set(self.files(*_COMPLETE)):
+            return True
+        return not any(sign.search(self._scripts) for sign in (_SIGNS[_PLUGINS], _CLASSPATH))
 
     def well_known(self) -> list[str]:
-        scripts = "\n".join(map(_text, self.files(*_SCRIPTS)))
-        return [url for url, sign in _SIGNS.items() if sign.search(scripts)]
+        return [url for url, sign in _SIGNS.items() if sign.search(self._scripts)]
+
+    @cached_property
+    def _scripts(self) -> str:
+        return "\n".join(map(_text, self.files(*_SCRIPTS)))
 
     def warn_of_others(self) -> None:
         for path in self.files("pom.xml", *_SCRIPTS):

@@ -16,6 +16,7 @@ from cachetools import FIFOCache
 from egress.policy.headers import Headers, header
 from egress.policy.model import Registry
 from egress.policy.normalise import request_for
+from egress.policy.parts import Download
 from egress.policy.request import Request
 from egress.policy.route import ClientSettings, Route
 from egress.registries.dated import DatedRegistry
@@ -33,7 +34,14 @@ from egress.registries.maven.versions import NAMING
 from egress.registries.maven.xml_files import parse_xml, text_in
 from egress.registries.package_rules import File
 from egress.registries.registry import PackageRegistry, uphold
-from egress.registries.routes import Description, Fetch, HashedFile, IndexFilter, WholeIndexFilter
+from egress.registries.routes import (
+    Description,
+    Fetch,
+    HashedFile,
+    IndexFilter,
+    PackageFile,
+    WholeIndexFilter,
+)
 
 _CENTRAL = (Maven.public_url, "https://repo1.maven.org/maven2/")
 _ABOUT_THE_REPOSITORY = re.compile(
@@ -72,8 +80,17 @@ class _Words(HashedFile):
         return super().feed(chunk)
 
 
+class _Code(PackageFile):
+    def received(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
+        """Not before it is asked for: Gradle tries the jar of any POM, and goes on after a 404."""
+        if status < 300:
+            uphold(self._rules.against_code(self._file, (".pom", ".module")))
+        return super().received(status, headers)
+
+
 class MavenRepository(DatedRegistry):
     naming = NAMING
+    file_route = _Code
 
     def __init__(self, registry: Registry, url: str) -> None:
         super().__init__(registry, url)

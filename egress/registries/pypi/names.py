@@ -84,5 +84,10 @@ def _is_prerelease(version: str) -> bool:
 
 
 NAMING = Naming(
-    normal_name, normal_version, parse_requirement, order=_order, is_prerelease=_is_prerelease
+    normal_name,
+    normal_version,
+    parse_requirement,
+    order=_order,
+    is_prerelease=_is_prerelease,
+    without_local=lambda version: version.partition("+")[0],  # ==2.1.0 matches 2.1.0+cpu
 )

@@ -14,7 +14,7 @@ from egress.registries.npm.locks.entries import (
 )
 from egress.registries.yaml_data import yaml_documents
 
-_FIELD = re.compile(r'([ \t]+)"?([^\s":]+)"?(?::|[ \t]+(?:"(.*)"|([^"]+)))[ \t]*')
+_FIELD = re.compile(r'([ \t]++)"?([^\s":]++)"?(?::|[ \t]++(?:"(.*)"|([^"]++)))[ \t]*+')
 _ON_GITHUB = re.compile(r"[\w.-]+/[\w.-]+(#.*)?")
 _SHA1 = re.compile(r"[0-9a-f]{40}")
 
