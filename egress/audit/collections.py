@@ -1,6 +1,7 @@
 """Many runs at once: a folder of run folders, as an auditor receives them."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
@@ -11,13 +12,17 @@ from egress.audit.reader import start_record
 from egress.errors import EgressError
 from egress.notices import say
 
-MAX_DEPTH = 6
+_ARCHIVE = re.compile(r"(.+?)\.(?:zip|tgz|7z|tar(?:\.\w+)?)", re.DOTALL)
 
 Lost = Callable[[Path], None]
 
 
 def _warn(path: Path) -> None:
     say(f"{str(path)!a} is left out: it looks like a run's folder, and has no readable {LOG_NAME}")
+
+
+def _warn_of_archive(path: Path) -> None:
+    say(f"{str(path)!a} is not looked into; if it holds runs, unpack it")
 
 
 def find_runs(refs: Iterable[str], lost: Lost = _warn) -> list[RunFolder]:
@@ -41,7 +46,7 @@ def find_one_run(ref: str) -> RunFolder:
     if others:
         raise EgressError(
             f"{ref} holds {len(others) + 1:,} runs, and this reads one. Name its folder, such as "
-            f"{first.path}. `egress runs {ref} --json` lists them."
+            f"{str(first.path)!a}. `egress runs {ref} --json` lists them."
         )
     return first
 
@@ -51,24 +56,30 @@ def is_collection(ref: str) -> bool:
     return is_folder and not (is_sandbox(ref) or Path(ref, LOG_NAME).is_file())
 
 
-def runs_below(top: Path, lost: Lost = _warn) -> Iterator[RunFolder]:
+def runs_below(
+    top: Path, lost: Lost = _warn, packed: Lost = _warn_of_archive
+) -> Iterator[RunFolder]:
     """It never looks inside a run's folder, where a workload's own files are."""
-    seen, pending = set(), [(top, 0)]
+    seen, pending = set(), [top]
     while pending:
-        path, depth = pending.pop()
-        if (real := path.resolve()) in seen:
+        if (real := (path := pending.pop()).resolve()) in seen:
             continue
         seen.add(real)
         folder = RunFolder(real)
         try:
-            below = [Path(entry) for entry in os.scandir(path) if entry.is_dir()]
-            if folder.log.is_file():
+            names = {entry.name: os.path.isdir(entry) for entry in os.scandir(path)}  # noqa: PTH112
+            if has_log := folder.log.is_file():
                 folder.log.open("rb").close()
                 yield folder
-            elif folder.policy.is_file() and depth and _is_a_runs_policy(folder.policy):
+            is_a_runs = folder.policy.is_file() and (has_log or _is_a_runs_policy(folder.policy))
+            if not is_a_runs or (path == top and not has_log):
+                own = (".git", "workspace") if has_log else (".git",)
+                pending += (path / name for name in names if names[name] and name not in own)
+            elif not has_log:
                 lost(path)
-            elif depth < MAX_DEPTH:
-                pending += ((each, depth + 1) for each in below if each.name != ".git")
+            for archive in filter(None, map(_ARCHIVE.fullmatch, names)):
+                if archive[1] not in names:
+                    packed(path / archive[0])
         except OSError:
             lost(path)
 

@@ -45,6 +45,11 @@ class RunFolder:
         return self.path / "env"
 
     @property
+    def held_end(self) -> Path:
+        """The log's `end` record, while it waits for the hash of the workspace's changes."""
+        return self.path / ".end"
+
+    @property
     def captures(self) -> Path:
         """Holds each captured body, named by its SHA-256."""
         return self.path / "captures"

@@ -4,10 +4,11 @@ The scanner knows a secret by its value or its format. A URL's signature and a c
 have neither. Masking too much costs only a detail of a record, so a doubtful name counts.
 """
 
+import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 from egress.records import MASK
@@ -44,11 +45,25 @@ _REFERENCE = re.compile(r"(?:\w+ )?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\}|\([a-z]+(?: .*\
 _ASSIGNMENT = re.compile(r"([\w.:/@-]+)=(?!=)(.+)", re.S)
 _HEADER = re.compile(r"((?:-H|[\w.-]+=)?/?([\w-]+): ?)(.+)")
 _LITERAL = re.compile(
-    r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?P<quote>\\?["'])"""
+    r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?:\[\s*+)?(?P<quote>\\?["'])"""
     r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
 )
-_ELEMENT = re.compile(r"<(?P<name>[\w:-]++)>(?P<value>[^<]++)(?=</)")
-_FORM_PART = re.compile(r'form-data; name="(?P<name>[^"\r]++)"\r\n\r\n(?P<value>[^\r]++)')
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
+_ELEMENT = re.compile(r"<(?P<name>[\w:-]++)(?: [^<>]*+)?>(?P<value>[^<]++)(?=</)")
+_FORM_PART = re.compile(
+    r'form-data; name="(?P<name>[^"\r]++)"(?:\r\n[^\r]++){0,8}+\r\n\r\n(?P<value>[^\r]++)'
+)
+_SETTING = re.compile(r"""(?<![\w.%-])(?P<name>[\w.-]++)=(?P<value>[^=&\s"'<>\\][^&\s"'<>\\]*+)""")
+_WRITTEN_HEADER = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]++): ?(?:Bearer|Basic|[Tt]oken) (?P<value>[^\s"'<>\\]++)"""
+)
+_NAMED_VALUES = (
+    ("</", _ELEMENT),
+    ("form-data", _FORM_PART),
+    ("=", _SETTING),
+    (":", _WRITTEN_HEADER),
+)
+"""Each after something that a text must have for it to match."""
 _READS_A_SECRET = re.compile(r"--(?:(?:password|token)-stdin|with-token)|\bsudo -S\b|\bchpasswd\b")
 _ECHOED = re.compile(r"(\b(?:echo|printf) |<<< ?)([^|\n]*[^|\s])")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
@@ -89,23 +104,35 @@ def mask_header(name: str, value: str) -> str:
 
 def mask_body(body: bytes, content_type: str) -> bytes:
     """A form's fields, JSON's members, and what is written as they are in any text."""
-    text = body.decode("latin-1")
-    if content_type.lower().startswith("application/x-www-form-urlencoded"):
-        return mask_query(text).encode("latin-1", "replace")
-    for mask in (mask_urls, _mask_literals, _mask_elements):
-        text = mask(text)
-    return text.encode("latin-1", "replace")
+    text = body.decode(errors="surrogateescape")
+    # `curl -d` calls JSON a form too.
+    is_form = content_type.lower().startswith("application/x-www-form-urlencoded")
+    text = mask_query(text) if is_form and text[:1] not in "{[" else text
+    return _mask_text(text, 0).encode(errors="surrogateescape")
 
 
-def _mask_elements(text: str) -> str:
-    """Of XML, and of a multipart form."""
-
+def _mask_text(text: str, layer: int) -> str:
     def masked(match: re.Match[str]) -> str:
         is_secret = names_a_secret(match["name"], match["value"])
         return text[match.start() : match.start("value")] + MASK if is_secret else match[0]
 
-    text = _ELEMENT.sub(masked, text) if "</" in text else text
-    return _FORM_PART.sub(masked, text) if "form-data" in text else text
+    text = _JSON_STRING.sub(partial(_mask_escaped, layer), text) if "\\" in text else text
+    text = _mask_literals(mask_urls(text), layer)
+    for sign, pattern in _NAMED_VALUES:
+        text = pattern.sub(masked, text) if sign in text else text
+    return text
+
+
+def _mask_escaped(layer: int, string: re.Match[str]) -> str:
+    """A JSON string may hold more JSON, a script or a file. A clean one keeps its spelling."""
+    if "\\" not in string[0]:
+        return string[0]
+    try:
+        meant = json.loads(string[0])
+    except ValueError:
+        return string[0]
+    safe = _mask_text(meant, layer + 1) if layer < _MOST_LAYERS else MASK
+    return string[0] if safe == meant else json.dumps(safe)
 
 
 def mask_command(words: Iterable[str]) -> list[str]:
@@ -204,13 +231,15 @@ class _Command:
         return flag + equals + _mask_literals(mask_query(value))
 
 
-def _mask_literals(text: str) -> str:
+def _mask_literals(text: str, layer: int = _MOST_LAYERS) -> str:
     """As in JSON and in most languages: `"password": "x"` and `password='x'`."""
 
     def masked(match: re.Match[str]) -> str:
-        if not names_a_secret(match["name"], match["value"]):
-            return match[0]
-        return text[match.start() : match.start("value")] + MASK + match["quote"]
+        if names_a_secret(match["name"], value := match["value"]):
+            value = MASK
+        elif layer < _MOST_LAYERS and ("'" in value or '"' in value):
+            value = _mask_literals(value, layer + 1)
+        return text[match.start() : match.start("value")] + value + match["quote"]
 
     return _LITERAL.sub(masked, text)
 

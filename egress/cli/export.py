@@ -17,7 +17,7 @@ from egress.cli.integrity import ALTERED, unaltered, warn
 from egress.cli.streams import while_read
 from egress.notices import say
 from egress.review.entries import Entry, entries, in_order
-from egress.review.export.csv import write_csv
+from egress.review.export.csv import write_csv, write_rows
 from egress.review.export.cyclonedx import write_cyclonedx
 from egress.review.export.follow import NewRuns, follow_runs
 from egress.review.export.har import write_har
@@ -117,18 +117,26 @@ def _follow(
     tops += [runs_directory()] if not refs and (every or wanted != LogFilter()) else []
     named = find_runs(r for r in refs if not is_collection(r)) if refs or tops else [find_run(None)]
     now = datetime.now(UTC).replace(tzinfo=None).isoformat()
-    new = NewRuns(lambda: (each for top in tops for each in runs_below(top, lambda _: None)))
+    new = NewRuns(lambda: (each for top in tops for each in runs_below(top, _ignore, _ignore)))
     from_then = LogFilter(tasks=wanted.tasks, since=wanted.since or now)
     at_first = [*filter(wanted.may_match, named), *filter(from_then.may_still_match, new())]
-    first = unaltered(at_first, trusted)
-    altered = len(first) < len(at_first)
+    altered: set[RunFolder] = set()
+
+    def accepted(folders: list[RunFolder]) -> list[RunFolder]:
+        kept = unaltered(folders, trusted)
+        altered.difference_update(kept)
+        for folder in set(folders).difference(kept):
+            altered.add(folder)
+            new.again(folder)
+        return list(kept)
 
     def ended(folder: RunFolder) -> None:
-        nonlocal altered
         warn(verdict := verify(folder, trusted))
-        altered |= verdict.status == "altered"
+        if verdict.status == "altered":
+            altered.add(folder)
 
-    later = (lambda: unaltered(filter(wanted.may_match, new()), trusted)) if tops else None
+    first = accepted(at_first)
+    later = (lambda: accepted(list(filter(wanted.may_match, new())))) if tops else None
     batches = while_read(follow_runs(first, later, ended))
     with suppress(KeyboardInterrupt):
         if path is None or str(path) == "-":
@@ -136,8 +144,14 @@ def _follow(
         else:
             refuse_evidence(path, first)
             with path.open("a", encoding="utf-8", newline="") as file:
-                FORMATS[form or "ocsf"](_flushed(batches, file), file)
+                is_more_rows = form == "csv" and file.seekable() and file.tell()
+                write = write_rows if is_more_rows else FORMATS[form or "ocsf"]
+                write(_flushed(batches, file), file)
     return ALTERED if altered else 0
+
+
+def _ignore(path: Path) -> None:
+    """A run may be on its way in."""
 
 
 def _flushed(batches: Iterable[list[Entry]], file: TextIO) -> Iterator[Entry]:

@@ -12,6 +12,7 @@ from egress.notices import say
 from egress.review.filters import LogFilter, choose_runs, parse_since
 from egress.review.listing import LogLines
 from egress.review.runs import is_cut_short
+from egress.review.text import safe
 
 
 @click.command()
@@ -68,4 +69,4 @@ def command(
     for verdict in listing.altered:
         warn(verdict, " Do not rely on what it shows.")
     for folder in filter(is_cut_short, folders):
-        say(f"{folder.log} was cut short, so it may not tell all.")
+        say(safe(f"{folder.log} was cut short, so it may not tell all."))

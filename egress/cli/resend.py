@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from egress.audit.reader import start_record
 from egress.errors import EgressError
 from egress.launch.kinds import provider_for
 from egress.launch.kinds.tokens.client import HostClient
@@ -18,15 +19,19 @@ def resend(tell: Callable[[str], None]) -> bool:
     for cursor in Cursor.abandoned():
         done = False
         try:
-            if cursor.url not in failed:
-                sent = (
-                    sum(_collector(cursor, tell).send(cursor)) if cursor.folder.log.exists() else 0
+            if not (log := cursor.folder.log).exists() or start_record(log).run != cursor.run:
+                tell(
+                    safe(f"run {cursor.run}: its log is gone, so {cursor.url} will lack some of it")
                 )
+                failed.add(cursor.run)
+                done = True
+            elif cursor.url not in failed:
+                sent = sum(_collector(cursor, tell).send(cursor))
                 tell(safe(f"run {cursor.run}: sent {plural(sent, 'record')} to {cursor.url}"))
                 done = True
         except (NotTaken, EgressError) as error:
             tell(safe(f"run {cursor.run}: {cursor.url} still lacks some of the log: {error}"))
-            failed.add(cursor.url if isinstance(error, NotTaken) else cursor.run)
+            failed.add(cursor.url if type(error) is NotTaken else cursor.run)
         finally:
             cursor.close(done=done)
     return not failed

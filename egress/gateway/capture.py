@@ -4,6 +4,7 @@ They are taken on the workload's side, before a credential is put in and after o
 What is secret there is masked. The host stores each part under its hash, which the log then holds.
 """
 
+import asyncio
 import hashlib
 import json
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from contextlib import suppress
 from egress.audit.named_secrets import mask_body, mask_header
 from egress.compression import READABLE, CompressionError, Decompressor, codings_in
 from egress.gateway.messages import Keep, Notice
+from egress.gateway.side_work import off_loop
 from egress.gateway.wire import Response
 from egress.leaks.inspector import Inspector
 from egress.policy.headers import Headers, header
@@ -65,8 +67,10 @@ class _Body:
         self._captures = captures
         self._data = bytearray()
         self._is_cut = False
+        self._masked: tuple[bytes, bool] | None = None
 
     def add(self, part: bytes) -> None:
+        self._masked = None
         room = min(MAX_BODY_BYTES + _MARGIN - len(self._data), MAX_HELD_BYTES - self._captures.held)
         taken = b"" if self._is_cut else part[: max(room, 0)]
         self._data += taken
@@ -74,7 +78,11 @@ class _Body:
         self._is_cut |= len(taken) < len(part)
 
     def masked(self, headers: Headers) -> tuple[bytes, bool]:
-        """Without its Content-Encoding, and whether something is missing at its end."""
+        """Without its Content-Encoding, and whether something is missing."""
+        self._masked = self._masked or self._mask(headers)
+        return self._masked
+
+    def _mask(self, headers: Headers) -> tuple[bytes, bool]:
         data, is_cut = _decoded(bytes(self._data), headers)
         is_cut |= self._is_cut
         if is_cut and len(data) <= _MARGIN:
@@ -82,11 +90,11 @@ class _Body:
         kind = (header(headers, b"content-type") or b"").decode("latin-1")
         data = mask_body(self._captures.inspector.mask_body(data), kind)
         end = min(MAX_BODY_BYTES, max(len(data) - _MARGIN, 0) if is_cut else len(data))
-        return data[:end], is_cut or end < len(data)
+        return data[:end], is_cut or end < len(data) or data == MASK.encode()
 
     def release(self) -> None:
         self._captures.held -= len(self._data)
-        self._data = bytearray()
+        self._data, self._masked = bytearray(), None
 
 
 class Capturing:
@@ -97,14 +105,24 @@ class Capturing:
         self.up, self.down = _Body(captures), _Body(captures)
         self.response: Response | None = None
 
+    async def mask(self) -> None:
+        """Does the slow part of `kept` beforehand, where it stalls no other connection.
+
+        A client that has had all of its answer may hang up meanwhile, which changes no outcome.
+        """
+        with suppress(Exception, asyncio.CancelledError):
+            await off_loop(MAX_BODY_BYTES, self._bodies)
+
+    def _heads(self) -> dict[str, Headers]:
+        answered = self.response.headers if self.response else ()
+        return {"request": self._request.headers, "response": answered}
+
+    def _bodies(self) -> list[tuple[bytes, bool]]:
+        return list(map(_Body.masked, (self.up, self.down), self._heads().values()))
+
     def kept(self) -> Capture:
-        captures, hashes, cut = self._captures, {}, []
-        heads = {
-            "request": self._request.headers,
-            "response": self.response.headers if self.response else (),
-        }
-        for (part, headers), body in zip(heads.items(), (self.up, self.down), strict=True):
-            data, is_cut = body.masked(headers)
+        captures, hashes, cut, heads = self._captures, {}, [], self._heads()
+        for part, (data, is_cut) in zip(heads, self._bodies(), strict=True):
             hashes[part] = captures.store(data) if data else None
             cut += [part] if is_cut or (data and not hashes[part]) else []
         shown = {part: list(map(self._shown, headers)) for part, headers in heads.items()}

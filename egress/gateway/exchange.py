@@ -121,7 +121,11 @@ class Exchange:
     async def serve(self) -> UpstreamFailure | None:
         """Gives the far side's failure, if that is how it ended."""
         try:
-            await self._carry()
+            try:
+                await self._carry()
+            finally:
+                if self._attempt.capturing:
+                    await self._attempt.capturing.mask()
         except (ClientGone, asyncio.CancelledError) as error:
             await self._broken_off()
             if self._asked.by == "gateway" and isinstance(error, asyncio.CancelledError):
@@ -251,7 +255,8 @@ class Exchange:
     def _completed(self) -> None:
         assert self._transfer
         with suppress(Refused, ClientGone):
-            self._record_outcome()
+            if self._attempt.is_open:  # It may have been abandoned while its capture was masked.
+                self._record_outcome()
             # Only now, so that the end of the answer can wait for the records.
             self._transfer.complete()
 

@@ -11,6 +11,7 @@ from egress.audit.reader import parse
 from egress.records import EndRecord
 
 _SPARE_BYTES = 8192
+"""Room for the `end` record, since collecting the workspace's changes may fill the disk."""
 
 
 class HostLog:
@@ -25,8 +26,6 @@ class HostLog:
         self.holds_end = False
         """Whether the `end` record is to wait for `release_end`."""
         self._end = b""
-        self._spare = folder.path / ".spare"
-        """Keeps room for it, since collecting the workspace's changes may fill the disk."""
 
     def append(self, lines: bytes) -> None:
         with self._lock:
@@ -37,7 +36,7 @@ class HostLog:
             if last and isinstance(parse(last), EndRecord):
                 lines, self._end = lines.removesuffix(last), last[:-1]
                 with suppress(OSError):
-                    self._spare.write_bytes(bytes(len(last) + _SPARE_BYTES))
+                    self._folder.held_end.write_bytes(last + bytes(_SPARE_BYTES))
             self._file.append(lines)
             self._unsynced = True
 
@@ -57,7 +56,7 @@ class HostLog:
             end, self._end, self.holds_end = self._end, b"", False
         if end:
             with suppress(OSError):
-                self._spare.unlink()
+                self._folder.held_end.unlink()
             self.append(amended(end) + b"\n")
 
     def tick(self) -> None:

@@ -284,16 +284,15 @@ class PackageRules:
         """For an ecosystem whose own keys refuse some kinds of file."""
         return None
 
-    def against_code(self, file: File, descriptions: tuple[str, ...]) -> Objection | None:
+    def against_code(self, file: File, kind: str, *endings: str) -> Objection | None:
         """If a lock file has only the files of its version that end so, which hold no code."""
-        if objection := self._by_a_ceiling(lambda rules: rules.against_code(file, descriptions)):
+        if objection := self._by_a_ceiling(lambda rules: rules.against_code(file, kind, *endings)):
             return objection
         pin = self.pin_for(file.name, file.version)
         locked = (*pin.files, *pin.unhashed) if pin else ()
-        if not locked or not all(each.endswith(descriptions) for each in locked):
+        if not locked or not all(each.endswith(endings) for each in locked):
             return None
-        kinds = " and ".join(dict.fromkeys(PurePath(each).suffix for each in locked))
-        cause = f"has only its {kinds} in {self._lock}, so its code is not approved"
+        cause = f"has only its {kind} in {self._lock}, so its code is not approved"
         return Objection(Reason.PACKAGE_NOT_ALLOWED, f"{file.name} {file.version}", cause)
 
     def _against_age(self, file: File) -> Objection | None:

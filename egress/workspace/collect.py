@@ -45,7 +45,7 @@ from egress.workspace.ignored import find_ignored
 from egress.workspace.linked import pointed_inside
 from egress.workspace.mirror_notes import forget, is_pull_owed, read_notes
 from egress.workspace.patterns import Patterns, from_top
-from egress.workspace.signed import sign_changes
+from egress.workspace.signed import add_held_end, sign_changes
 from egress.workspace.tree import (
     ancestors,
     folded,
@@ -99,6 +99,7 @@ def collect(folder: RunFolder) -> ChangeSummary:
     store = Store(folder)
     try:
         with locked(store.path):
+            add_held_end(folder)
             if store.baseline.exists():
                 if not store.changes.exists():
                     _refuse_if_owed(store)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from egress.audit.attached import changes_match, sha256_of
 from egress.audit.folder import RunFolder
-from egress.audit.reader import end_record, is_live, start_record
+from egress.audit.reader import end_record, is_live, last_record, parse, start_record
 from egress.errors import EgressError
+from egress.records import EndRecord
 from egress.workspace.changes import Store
 
 
@@ -25,6 +26,19 @@ def sign_changes(folder: RunFolder) -> None:
     with suppress(EgressError, FileNotFoundError):
         signature = sign(user_key(), _statement(folder, sha256_of(folder.changes)))
         _signature_file(folder).write_text(signature)
+
+
+def add_held_end(folder: RunFolder) -> None:
+    """For a run that was killed after its workload had ended, while its changes were collected."""
+    with suppress(OSError):
+        line, newline, _ = folder.held_end.read_bytes().partition(b"\n")
+        if is_live(folder.log):
+            return
+        end, last = parse(line), last_record(folder.log)
+        folder.held_end.unlink()
+        if isinstance(end, EndRecord) and last and (end.run, end.seq) == (last.run, last.seq + 1):
+            with folder.log.open("ab") as file:
+                file.write(line + newline)
 
 
 def check_signed(folder: RunFolder, notify: Callable[[str], None]) -> None:

@@ -37,6 +37,7 @@ def content(path):
         ("A-1.json", TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
         ("A-1.json", TEXT.encode("utf-16")),
         ("A-1.yaml", yaml.safe_dump(RECORD).replace("'", "").encode()),
+        ("A-1.yml", yaml.safe_dump(RECORD | {"withdrawn": None}).encode()),
         ("answer.json", json.dumps({"vulns": [RECORD]}).encode()),
         ("list.json", json.dumps([RECORD, RECORD]).encode()),
     ],
@@ -52,6 +53,15 @@ def test_a_record_reads_alike_in_a_folder_and_in_a_zip(osv, tmp_path, name, data
     archive = zip_of(tmp_path / "all.zip", {name: data, "__MACOSX/._A-1.json": "\0"})
     assert content(osv.path) == content(file) == content(archive) == clean
     assert clean[0] == 1
+
+
+def test_what_no_registry_serves_may_have_any_form(osv):
+    odd = [{"package": {"ecosystem": "Debian:12", "name": "x"}}, {"database_specific": {"a": 1}}]
+    (osv.path / "A-1.json").write_text(json.dumps(RECORD | {"affected": odd + RECORD["affected"]}))
+    assert (content(osv.path)[0], read_source(osv.path).others) == (1, {"Debian": 1})
+    (osv.path / "key.yaml").write_text("? [a]\n: b\n")
+    with pytest.raises(EgressError, match=r"key\.yaml: .*not text"):
+        read_source(osv.path)
 
 
 def test_a_later_copy_withdraws_a_record(osv):
@@ -98,8 +108,9 @@ def test_a_damaged_index_is_made_again(osv, tmp_path):
             TEXT.replace('"versions"', '"version"').replace('"ranges"', '"range"'),
             "lists no version",
         ),
+        (json.dumps(RECORD | {"aliases": ["\ud800"]}), "surrogates"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_record_is_an_error_that_names_its_file(osv, tmp_path, text, cause):
     (osv.path / "bad.json").write_text(text)

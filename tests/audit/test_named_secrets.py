@@ -1,9 +1,17 @@
+import json
 import random
+import re
 import shlex
 
 import pytest
 
-from egress.audit.named_secrets import mask_command, mask_command_line, mask_query, mask_urls
+from egress.audit.named_secrets import (
+    mask_body,
+    mask_command,
+    mask_command_line,
+    mask_query,
+    mask_urls,
+)
 from tests.audit.runs import Recording, egress
 
 VALUE = "hunter" + "2x"
@@ -161,3 +169,30 @@ def test_no_file_for_the_auditor_has_them(tmp_path):
     shown = folder.log.read_text() + egress("report", "-o", "-").stdout
     assert VALUE not in shown
     assert "X-Amz-Signature=[masked]&part=1" in shown
+
+
+BODIES = [
+    '{"password": "VALUE"}',
+    json.dumps({"arguments": json.dumps({"user": "ann", "password": "VALUE"})}),
+    json.dumps({"prompt": 'é, so connect(password="VALUE")'}),
+    json.dumps({"prompt": "so connect(password='VALUE')"}),
+    json.dumps({"file": "HOST=db\nDB_PASSWORD=VALUE\n"}),
+    json.dumps({"prompt": "send\nAuthorization: Bearer VALUE"}),
+    '{"Authorization": ["Bearer VALUE"]}',
+    r'{"next": "https://a.test/?a=1\u0026token=VALUE"}',
+    r'{"db": "postgres:\/\/ann:VALUE@db"}',
+    "access_token=VALUE&scope=x",
+    '<wsse:Password Type="text">VALUE</wsse:Password>',
+    'form-data; name="password"\r\nContent-Length: 5\r\n\r\nVALUE\r\n--',
+]
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "application/x-www-form-urlencoded"])
+@pytest.mark.parametrize("body", BODIES)
+def test_a_named_secret_in_a_body_is_masked_and_nothing_else(body, kind):
+    masked = mask_body(body.encode(), kind).decode()
+    assert "VALUE" not in masked
+    if body.startswith("{"):
+        assert json.loads(masked).keys() == json.loads(body).keys()
+    clean = re.sub(r"(?i)password|token|authorization|ann:", "note", body).encode() + b"\xff"
+    assert mask_body(clean, kind) == clean

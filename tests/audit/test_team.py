@@ -151,3 +151,16 @@ def test_the_start_record_says_who_where_and_from_which_files(proxy, osv):
         str(gateway.policy),
         str(osv),
     ]
+
+
+def test_no_odd_thing_in_a_folder_hides_a_run(team):
+    alice = team.evidence / "alice"
+    (deep := alice.joinpath(*"abcdefghij")).mkdir(parents=True)
+    shutil.move(team.runs[0].folder.path, deep)
+    (alice / "loop").symlink_to("loop")
+    (alice / "audit.jsonl").write_text("")
+    for name in ("alice.zip", "carol.tar.gz"):
+        (team.evidence / name).touch()
+    listed = egress("runs", team.evidence)
+    assert all(run.run in listed.stdout for run in team.runs)
+    assert ("carol.tar.gz" in listed.stderr, "alice.zip" in listed.stderr) == (True, False)

@@ -1,14 +1,20 @@
 """`audit.otlp`, read with the protocol's own message types."""
 
 import gzip
+import io
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from egress.audit.folder import unsent_directory
+from egress.launch.otlp.collector import Collector as Sender
+from egress.launch.otlp.cursor import Cursor
 from egress.sandbox.run_folders import remove_old_runs
+from tests.audit.runs import Recording
 from tests.support.cli import egress
 from tests.support.routes import Reply
 from tests.support.waiting import wait_for
@@ -18,7 +24,7 @@ class Collector:
     def __init__(self, server):
         self.server, self.url = server, server.url("collector.test", "")
         server.routes["/v1/logs"] = self._take
-        self.status, self.most = 200, 10**9
+        self.status, self.most, self.rejected = 200, 10**9, None
         self.open = threading.Event()
         self.open.set()
         self.records, self.resources = [], []
@@ -29,6 +35,8 @@ class Collector:
         message = json_format.Parse(gzip.decompress(request.body), ExportLogsServiceRequest())
         [logs] = message.resource_logs
         records = logs.scope_logs[0].log_records
+        if attributes(logs.resource)["service.instance.id"] == self.rejected:
+            return Reply("", 400)
         if self.status != 200 or len(records) > self.most:
             return Reply("", 413 if self.status == 200 else self.status)
         self.records += records
@@ -112,6 +120,31 @@ def test_a_killed_runs_log_is_sent_afterwards(start, collector):
     collector.status = 200
     assert egress("export", "--resend").status == 0
     assert collector.log_of(gateway) == gateway.log
+
+
+def test_a_run_that_is_rejected_or_gone_holds_up_no_other(start, collector):
+    collector.status = 503
+    rejected, gone, last = (start().stop() for _ in range(3))
+    shutil.rmtree(gone.folder)
+    collector.status, collector.rejected = 200, rejected.records("start")[0]["run"]
+    resent = egress("export", "--resend")
+    assert resent.status == 1
+    assert "its log is gone" in resent.stdout + resent.stderr
+    assert collector.log_of(last) == last.log
+    assert len(list(unsent_directory().iterdir())) == 1
+
+
+def test_a_line_that_is_still_being_written_is_sent_whole_or_not_yet(monkeypatch):
+    (run := Recording()).refused()
+    whole = (folder := run.folder).log.read_bytes().splitlines(keepends=True)
+
+    class Growing(io.BytesIO):
+        def readlines(self, _):
+            return [whole[0], whole[1][:9], whole[1][9:]]
+
+    monkeypatch.setattr(Path, "open", lambda *_, **__: Growing(whole[0]))
+    sender = Sender("https://collector.test", None, print)
+    assert sender._next_lines(Cursor(run.run, folder, sender.url)) == whole[:1]
 
 
 def test_headers_are_never_sent_over_plain_http(tmp_path):

@@ -1,6 +1,7 @@
 """`egress export --follow`"""
 
 import json
+import shutil
 import signal
 import subprocess
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.audit.runs import Recording
 from tests.audit.team import Team
-from tests.support.cli import EGRESS
+from tests.support.cli import EGRESS, egress
 from tests.support.waiting import wait_for
 
 
@@ -73,3 +74,30 @@ def test_a_folder_of_runs_is_followed_from_a_time_on(follow, tmp_path):
     follow.wait(first, 1)
     (second := team.run("bob")).seal()
     follow.wait(second, 1)
+
+
+def test_a_run_that_is_copied_in_slowly_arrives_whole(follow, tmp_path):
+    team = Team(tmp_path)
+    team.trust("alice")
+    (first := team.run("alice")).seal()
+    (slow := team.run("alice")).refused()
+    slow.seal()
+    aside = shutil.move(slow.folder.path, tmp_path / "aside")
+    process = follow(team.evidence, "--since", "1h")
+    follow.wait(first, 1)
+    slow.folder.path.mkdir()
+    log = (aside / "audit.jsonl").read_bytes()
+    (slow.folder.path / "audit.jsonl").write_bytes(log[: len(log) // 2])
+    assert slow.run in process.stderr.readline()
+    shutil.copytree(aside, slow.folder.path, dirs_exist_ok=True)
+    follow.wait(slow, 2)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 0
+
+
+def test_a_spreadsheet_that_is_added_to_has_one_heading(tmp_path):
+    (run := Recording()).seal()
+    for _ in range(2):
+        egress("export", run.run, "--follow", "--format", "csv", "-o", tmp_path / "feed.csv")
+    heading, *rows = (tmp_path / "feed.csv").read_text().splitlines()
+    assert (len(rows), heading in rows) == (4, False)

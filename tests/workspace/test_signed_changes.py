@@ -7,6 +7,10 @@ import shutil
 
 import pytest
 
+from egress.audit.folder import RunFolder
+from egress.launch.host_log import HostLog
+from egress.workspace.signed import add_held_end
+from tests.audit.runs import Recording
 from tests.audit.team import Team
 from tests.support.cli import egress, read_records
 
@@ -94,3 +98,17 @@ def test_a_sandboxs_captures_and_its_end_reach_the_host_and_the_collector(
     assert egress("show", run.folder, id, "--body", "request").stdout == "question"
     assert egress("verify", run.folder).status == 0
     assert b"changes_sha256" in gzip.decompress(collector.requests[-1].body)
+
+
+def test_a_run_that_is_killed_while_its_changes_are_collected_keeps_its_end(tmp_path):
+    (run := Recording()).seal()
+    lines = run.folder.log.read_bytes()
+    (folder := RunFolder(tmp_path)).policy.write_bytes(run.folder.policy.read_bytes())
+    log = HostLog(folder)
+    log.holds_end = True
+    log.append(lines)
+    add_held_end(folder)
+    assert not read_records(tmp_path, "end"), "it is still live"
+    log.close()
+    add_held_end(folder)
+    assert (folder.log.read_bytes(), folder.held_end.exists()) == (lines, False)

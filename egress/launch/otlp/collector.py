@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from urllib.parse import unquote
 
 from egress.audit.reader import start_record
@@ -20,7 +21,7 @@ HEADERS_VARIABLE = "EGRESS_OTLP_HEADERS"
 BATCH_BYTES = 512 * 2**10
 
 _PATH = "/v1/logs"
-_TOO_LARGE = 413
+_BAD_DATA, _TOO_LARGE = 400, 413
 _HEADER = re.compile(r"\s*([\w-]+)\s*=\s*([!-~](?:[ -~]*[!-~])?)\s*", re.ASCII)
 _OURS = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
 
@@ -47,6 +48,10 @@ def headers_for(url: str) -> dict[str, str]:
     return {pair[1]: pair[2] for pair in pairs if pair}
 
 
+class Rejected(NotTaken):
+    """It objects to these very lines, so it may take another run's."""
+
+
 class Collector:
     def __init__(self, url: str, client: HostClient, tell: Callable[[str], None]) -> None:
         self.url, self._client, self._tell = url, client, tell
@@ -66,7 +71,9 @@ class Collector:
         try:
             with cursor.folder.log.open("rb") as file:
                 file.seek(cursor.offset)
-                lines = [line for line in file.readlines(self._batch_bytes) if line.endswith(b"\n")]
+                # What follows half a line is its other half, which was written meanwhile.
+                read = file.readlines(self._batch_bytes)
+                lines = list(takewhile(lambda line: line.endswith(b"\n"), read))
             return lines if lines and start_record(cursor.folder.log).run == cursor.run else []
         except FileNotFoundError:
             return []
@@ -83,6 +90,8 @@ class Collector:
         if answer.status == _TOO_LARGE and lines[1:]:
             self._batch_bytes = max(sum(map(len, lines)) // 4, 1)
             return False
+        if answer.status in (_BAD_DATA, _TOO_LARGE):
+            raise Rejected(f"it answered {answer.status}")
         if answer.status // 100 != 2:
             wait = answer.headers.get("retry-after", "")
             raise NotTaken(f"it answered {answer.status}", int(wait[:9]) if wait.isdecimal() else 0)

@@ -6,7 +6,7 @@ import time
 from egress.audit.folder import RunFolder
 from egress.audit.reader import is_live
 from egress.launch.kinds.tokens.client import HostClient
-from egress.launch.otlp.collector import Collector, NotTaken
+from egress.launch.otlp.collector import Collector, NotTaken, Rejected
 from egress.launch.otlp.cursor import Cursor
 from egress.notices import say
 
@@ -73,6 +73,8 @@ class Feed:
             try:
                 if cursor.url == self._collector.url and not self._given_up.is_set():
                     done = not is_live(cursor.folder.log) and self._sent(cursor)
+            except Rejected:
+                pass  # It stays for `egress export --resend`, which tells of it.
             finally:
                 cursor.close(done=done)
         self._has_backlog = False

@@ -100,7 +100,9 @@ class GoProxy(DatedRegistry):
             raise self._unheard(name)
         file = File(name, version, f"{version}.{kind}", url)
         if kind == "zip":
-            uphold(rules.against_version(name, version) or rules.against_code(file, (".mod",)))
+            uphold(
+                rules.against_version(name, version) or rules.against_code(file, "go.mod", ".mod")
+            )
             return self.route_release(request, file, self.time_path(name, version))
         if kind == "mod":
             uphold(rules.against_pins(name, version))

@@ -84,7 +84,7 @@ class _Code(PackageFile):
     def received(self, status: int, headers: Headers) -> tuple[Headers, Download | None]:
         """Not before it is asked for: Gradle tries the jar of any POM, and goes on after a 404."""
         if status < 300:
-            uphold(self._rules.against_code(self._file, (".pom", ".module")))
+            uphold(self._rules.against_code(self._file, "POM", ".pom", ".module"))
         return super().received(status, headers)
 
 

@@ -62,8 +62,12 @@ COLUMNS: dict[str, Callable[[Entry], object]] = {
 
 
 def write_csv(entries: Iterable[Entry], file: TextIO) -> None:
+    csv.writer(file, quoting=csv.QUOTE_STRINGS).writerow(COLUMNS)
+    write_rows(entries, file)
+
+
+def write_rows(entries: Iterable[Entry], file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_STRINGS)
-    writer.writerow(COLUMNS)
     writer.writerows([_cell(value(entry)) for value in COLUMNS.values()] for entry in entries)
 
 

@@ -4,14 +4,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import batched
+from pathlib import Path
 
 from egress.audit.folder import RunFolder
-from egress.audit.reader import Lines, is_live, parsed, start_record
+from egress.audit.reader import Lines, end_record, is_live, parsed, start_record
 from egress.review.entries import Entry, Joiner
 
 POLL_SECONDS = 0.1
 LOOK_SECONDS = 0.5
 """Between two looks for new runs."""
+SETTLE_SECONDS = 3
 _BATCH = 1000
 
 
@@ -27,8 +29,12 @@ class _Followed:
         for lines in batched(self._lines, _BATCH):
             yield list(self._joiner.feed(parsed(lines)))
         if self.has_ended:
-            self._file.close()
-            yield self._joiner.finish()
+            yield self.close()
+
+    def close(self) -> list[Entry]:
+        """The attempts that have no outcome so far."""
+        self._file.close()
+        return self._joiner.finish()
 
 
 def follow_runs(
@@ -36,7 +42,7 @@ def follow_runs(
     later: Callable[[], Iterable[RunFolder]] | None,
     ended: Callable[[RunFolder], None],
 ) -> Iterator[list[Entry]]:
-    """Batches, and an empty one whenever all is quiet. `later` gives each new run once.
+    """Batches, and an empty one whenever all is quiet. `later` gives the new runs.
 
     Without `later`, it ends with the last of the first runs.
     """
@@ -53,28 +59,64 @@ def follow_runs(
                     open_logs[folder] = followed
         waiting = []
         yield []
-        time.sleep(POLL_SECONDS if open_logs or later else 0)
+        try:
+            time.sleep(POLL_SECONDS if open_logs or later else 0)
+        except KeyboardInterrupt:
+            yield from (followed.close() for followed in open_logs.values())
+            raise
         if later and time.monotonic() - looked > LOOK_SECONDS:
             waiting, looked = list(later()), time.monotonic()
 
 
 class NewRuns:
-    """Gives each run that `listed` names once, as soon as its log has begun."""
+    """Gives each run that `listed` names, as soon as its log has begun.
+
+    A run that is being copied in waits until it is whole, or has stopped changing. One that was not
+    whole is given again if it changes after all.
+    """
 
     def __init__(self, listed: Callable[[], Iterable[RunFolder]]) -> None:
         self._listed = listed
-        self._seen: dict[RunFolder, tuple[int, int]] = {}
+        self._seen: dict[RunFolder, list[tuple[int, int] | None]] = {}
+        self._changed: dict[RunFolder, float] = {}
+        """When, of those that have not been given since."""
         self._runs: set[str] = set()
+        self._is_first = True
 
     def __call__(self) -> list[RunFolder]:
         found = {}
         for folder in self._listed():
+            # A --run-dir may be emptied and given to another run.
+            parts = (folder.log, folder.policy, folder.captures, folder.changes)
+            if self._seen.get(folder) != (stamps := list(map(_stamp, parts))):
+                self._seen[folder], self._changed[folder] = stamps, time.monotonic()
             with suppress(OSError):
-                # A --run-dir may be emptied and given to another run.
-                info = folder.log.stat()
-                if self._seen.get(folder) != (stamp := (info.st_ino, info.st_mtime_ns)):
-                    self._seen[folder] = stamp
-                    if (start := start_record(folder.log)).run and start.run not in self._runs:
-                        self._runs.add(start.run)
-                        found[folder] = start.time
+                if folder in self._changed and (began := self._take(folder)) is not None:
+                    found[folder] = began
+        self._is_first = False
         return sorted(found, key=found.__getitem__)
+
+    def again(self, folder: RunFolder) -> None:
+        """It did not verify, perhaps because a part has yet to come."""
+        with suppress(OSError):
+            self._runs.discard(start_record(folder.log).run)
+
+    def _take(self, folder: RunFolder) -> str | None:
+        """The time of its start, if it is to be given now."""
+        if not (start := start_record(folder.log)).run or start.run in self._runs:
+            del self._changed[folder]
+            return None
+        if is_live(folder.log) or (end_record(folder.log) and folder.policy.exists()):
+            self._runs.add(start.run)
+        elif not self._is_first and time.monotonic() - self._changed[folder] < SETTLE_SECONDS:
+            return None
+        del self._changed[folder]
+        return start.time
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        info = path.stat()
+    except OSError:
+        return None
+    return info.st_ino, info.st_mtime_ns

@@ -122,3 +122,36 @@ def test_a_secret_in_a_modules_name_is_a_leak_in_gos_own_spelling(start, origin,
         go(gateway, project, "list", "-m", "-versions", "github.com/a/HarmlessName")
     assert "harmless" in origin.requests[0].path
     assert escaped(disguised)[-30:] not in gateway.log.replace("%21", "!")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"min_age": "7d"}, {"packages": ["example.com/tool@v0.0.0-20200101000000-aaaaaaaaaaaa"]}],
+)
+def test_a_commit_of_a_module_with_no_tags_is_installed(start, modules, project, setting):
+    tool, old = "example.com/tool", "v0.0.0-20200101000000-aaaaaaaaaaaa"
+    for version, days in ((old, 500), ("v0.0.0-20261231000000-bbbbbbbbbbbb", 1)):
+        content = {"go.mod": f"module {tool}\n", "main.go": "package main\nfunc main() {}\n"}
+        packed = zipped({f"{tool}@{version}/{name}": text for name, text in content.items()})
+        modules.put(modules.add(tool, version, days=days), packed)
+    modules.put(f"{modules.url}{tool}/@v/list", b"")
+    with start({"registries": {"go": {"url": modules.url, "sumdb": "off"} | setting}}) as gateway:
+        installed = go(gateway, project, "install", "-n", f"{tool}@{old}")
+    assert installed.status == 0, installed.stderr
+    assert packages(gateway) == {(tool, old)}
+
+
+@pytest.mark.parametrize(("release", "is_workspace"), [("1.16", False), ("1.21", True)])
+def test_a_tidy_go_sum_is_enough_to_download(start, modules, project, release, is_workspace):
+    modules.add(GEAR, "v1.3.0", needs=["example.com/Cog v0.9.0"])
+    (project / "go.mod").write_text(f"module shop\ngo {release}\n")
+    entry = {"url": modules.url, "sumdb": "off"}
+    with start({"registries": {"go": entry}}) as gateway:
+        assert go(gateway, project, "mod", "tidy").status == 0
+    assert "Cog v0.9.0 h1" not in (project / "go.sum").read_text()
+    if is_workspace:
+        (project / "go.work").write_text("go 1.21\nuse .\n")
+    with start({"registries": {"go": entry | {"lockfile": str(project / "go.sum")}}}) as gateway:
+        downloaded = go(gateway, project, "mod", "download")
+    assert downloaded.status == 0, downloaded.stderr
+    assert packages(gateway) == {(GEAR, "v1.3.0"), ("example.com/Cog", "v0.9.0")}

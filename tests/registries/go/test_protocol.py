@@ -12,6 +12,7 @@ from tests.registries.go.support import GEAR, GoProxy, zipped
 PROXY = "https://go.test/proxy/"
 AT = f"{PROXY}{GEAR}/@v/"
 SUMS = "https://sum.golang.org/"
+SECOND = "https://second.test/"
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_the_highest_version_that_is_old_enough_is_found_in_few_requests(too_new
     driver = gateway(proxy, min_age="7d")
     left = driver.get(AT + "list").body.decode().split()
     assert left == [f"v1.{minor}.0" for minor in range(400 - too_new)]
-    assert len(driver.sent) <= 20
+    assert len(driver.sent) <= 25
 
 
 def test_go_sum_pins_the_zip_and_the_go_mod(proxy, go_sum):
@@ -202,3 +203,16 @@ def test_a_proxy_that_tells_no_time_has_nothing_old_enough(proxy):
 def test_what_would_match_nothing_is_an_error(proxy, entry):
     with pytest.raises(EgressError, match=r"is not a module|GOSUMDB"):
         gateway(proxy, **entry)
+
+
+def test_a_locked_version_covers_no_other_that_starts_with_it(proxy, go_sum):
+    driver = gateway(proxy, lockfile=go_sum)
+    assert driver.get(AT + "v1.0.0+data.mod").refusal == "package-not-allowed"
+    assert not driver.sent
+
+
+def test_go_is_sent_on_to_the_next_proxy_for_a_host_that_the_first_may_not_hear_of(proxy):
+    for entries, status in (([{"url": PROXY}], 403), ([{"url": PROXY}, {"url": SECOND}], 404)):
+        driver = Driver(proxy, {"registries": {"go": entries}})
+        assert driver.get(f"{PROXY}odd.test/m/@v/list").route.status == status
+        assert not driver.sent

@@ -8,6 +8,8 @@ from egress.registries.maven import Maven
 from tests.registries.driver import Driver
 from tests.registries.maven.support import GEAR, MavenRepository
 from tests.registries.servers import days_ago, sha256
+from tests.support.cli import egress
+from tests.support.routes import Reply
 
 AT = "https://maven.test/repository/all/"
 LIST = f"{AT}com/acme/gear/maven-metadata.xml"
@@ -160,3 +162,72 @@ def test_mavens_recorded_checksums_hold_for_their_own_files(repository, tmp_path
 def test_what_would_match_nothing_is_an_error(repository, text):
     with pytest.raises(EgressError, match="is not a group and an artifact"):
         gateway(repository, deny=[text])
+
+
+def verification_file(path, repository, components):
+    def artifact(url):
+        digest = sha256(repository.paths["/" + url.split("/", 3)[3]].body)
+        return f'<artifact name="{url.rpartition("/")[2]}"><sha256 value="{digest}"/></artifact>'
+
+    listed = (
+        f'<component group="com.acme" name="gear" version="{version}">'
+        f"{''.join(map(artifact, urls))}</component>"
+        for version, urls in components.items()
+    )
+    text = f"<components>{''.join(listed)}</components>"
+    path.write_text(f"<verification-metadata>{text}</verification-metadata>")
+    return str(path)
+
+
+def test_a_lock_approves_the_code_of_no_other_version(repository, tmp_path):
+    longer = repository.add(GEAR, "1.0+other")
+    repository.put(bare := repository.add(GEAR, "2.0", only_pom=True), Reply("", 404))
+    listed = {"1.0": [repository.old], "1.1": [pom_of(repository.new)], "2.0": [pom_of(bare)]}
+    driver = gateway(repository, lockfile=verification_file(tmp_path / "v.xml", repository, listed))
+    assert driver.get(repository.old).packages
+    for jar in (longer, repository.new):
+        got = driver.get(jar)
+        assert (got.refusal, got.body) == ("package-not-allowed", b"")
+    assert (driver.get(bare).status, driver.get(bare).refusal) == (404, None)
+
+
+def test_a_jar_that_gradle_lists_under_another_version_is_pinned(repository, tmp_path):
+    android, jre = repository.add(GEAR, "3-android"), repository.add(GEAR, "3-jre")
+    lock = verification_file(tmp_path / "v.xml", repository, {"3-android": [pom_of(android), jre]})
+    driver = gateway(repository, lockfile=lock)
+    assert driver.get(jre).packages
+    repository.file(jre, b"another jar")
+    assert driver.get(jre).refusal == "hash-mismatch"
+
+    guava = "com.google.guava:guava"
+    (tmp_path / "gradle.lockfile").write_text(f"{guava}:33.0-android=runtimeClasspath\n")
+    driver = gateway(repository, lockfile=str(tmp_path / "gradle.lockfile"))
+    assert driver.get(repository.add(guava, "33.0-jre")).packages
+    assert driver.get(repository.add(guava, "33.1-jre")).refusal == "package-not-allowed"
+
+
+def test_a_time_is_read_from_the_host_that_keeps_the_files(repository):
+    for jar in (repository.old, repository.new):
+        path = "/" + pom_of(jar).split("/", 3)[3]
+        repository.paths[f"/store{path}"] = repository.paths[path]
+        repository.paths[path] = Reply("", 303, {"location": f"https://store.test/store{path}"})
+    driver = gateway(repository, min_age="7d")
+    assert driver.get(repository.old).packages
+    assert "is newer than min_age" in driver.get(repository.new).message
+    assert driver.get(f"https://store.test/store{path}").refusal == "host-not-allowed"
+
+
+def test_a_time_that_cannot_be_had_now_hides_no_version(repository):
+    repository.put(pom_of(repository.new), Reply("", 429))
+    got = gateway(repository, min_age="1h").get(LIST)
+    assert (got.refusal, got.body) == ("uninspectable", b"")
+    assert "gear-1.1.pom" in got.message
+
+
+def test_init_does_not_take_a_lock_that_lacks_the_builds_plugins(tmp_path):
+    (tmp_path / "gradle.lockfile").write_text(f"{GEAR}:1.0=runtimeClasspath\n")
+    for script, is_taken in (("", True), ("buildscript { classpath 'a.b:plugin:1' }", False)):
+        (tmp_path / "build.gradle").write_text(script)
+        assert egress("init", cwd=tmp_path).status == 0
+        assert ("lockfile:" in (tmp_path / "egress.yaml").read_text()) == is_taken
+        (tmp_path / "egress.yaml").unlink()
