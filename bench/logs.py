@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -104,13 +103,15 @@ def _record(folder: RunFolder, records: int) -> None:
     log.seal(EndRecord(outcome="exited", status=0, totals=Totals()))
 
 
+_TIMER = """import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+"""A small process of its own starts the command, since a child inherits its parent's peak."""
+
+
 def timed(arguments: list[str]) -> tuple[float, float]:
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, arguments)
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+    """A Python command's seconds, and its peak memory in MB."""
+    command = [sys.executable, "-c", _TIMER, sys.executable, *arguments]
+    seconds, kibibytes = map(float, subprocess.check_output(command).split())
+    return seconds, kibibytes * 1024 / 1e6

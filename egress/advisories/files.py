@@ -109,6 +109,8 @@ def _parsed(place: str, name: str, data: bytes) -> Iterator[tuple[str, object]]:
             documents = yaml_documents(decode_text(data, place), nulls=True)
     except (ValueError, RecursionError) as error:
         raise unusable(place, f"it cannot be read: {error}") from None
+    if not documents:
+        raise unusable(place, "it is empty")
     for document in documents:
         # OSV's API answers a query with several.
         found = document.get("vulns", document) if isinstance(document, dict) else document

@@ -1,6 +1,7 @@
 """One OSV record, as far as Egress needs it."""
 
 import re
+import unicodedata
 from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, cast
@@ -8,6 +9,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 
+from egress.registries import all_ecosystems
 from egress.registries.advisories import RATINGS, Advisory, Event, worst
 
 _LONGEST_SUMMARY = 100
@@ -76,6 +78,7 @@ def advisories_in(record: Record, served: Container[str]) -> Iterator[tuple[str,
             if not (is_of_commits or affected.database_specific):
                 raise ValueError("an entry of `affected` names no package")
         elif (ecosystem := package.ecosystem.partition(":")[0]).lower() not in served:
+            _refuse_misspelt(ecosystem)
             yield ecosystem, package.name, Advisory(record.id, None, "", (), (), ())
         else:
             if affected.versions is None and affected.ranges is None:
@@ -91,6 +94,16 @@ def advisories_in(record: Record, served: Container[str]) -> Iterator[tuple[str,
                 tuple(tuple(_events(each)) for each in ranges),
             )
             yield ecosystem, package.name, advisory
+
+
+@lru_cache(maxsize=256)
+def _refuse_misspelt(ecosystem: str) -> None:
+    """It would pass for one that Egress does not serve, and refuse nothing."""
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", ecosystem).lower())
+    for each in all_ecosystems():
+        names = (each.name, re.sub(r"\W", "", each.osv_name or "").lower(), *each.mistaken_for)
+        if each.osv_name and letters in names:
+            raise ValueError(f"OSV calls the ecosystem {each.osv_name}, not {ecosystem!a}")
 
 
 def _events(span: _Range) -> Iterator[Event]:

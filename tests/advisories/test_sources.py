@@ -59,8 +59,12 @@ def test_what_no_registry_serves_may_have_any_form(osv):
     odd = [{"package": {"ecosystem": "Debian:12", "name": "x"}}, {"database_specific": {"a": 1}}]
     (osv.path / "A-1.json").write_text(json.dumps(RECORD | {"affected": odd + RECORD["affected"]}))
     assert (content(osv.path)[0], read_source(osv.path).others) == (1, {"Debian": 1})
-    (osv.path / "key.yaml").write_text("? [a]\n: b\n")
-    with pytest.raises(EgressError, match=r"key\.yaml: .*not text"):
+
+
+@pytest.mark.parametrize(("text", "cause"), [("? [a]\n: b\n", "not text"), ("", "empty")])
+def test_broken_yaml_is_an_error_too(osv, text, cause):
+    (osv.path / "bad.yaml").write_text(text)
+    with pytest.raises(EgressError, match=rf"bad\.yaml: .*{cause}"):
         read_source(osv.path)
 
 
@@ -109,8 +113,10 @@ def test_a_damaged_index_is_made_again(osv, tmp_path):
             "lists no version",
         ),
         (json.dumps(RECORD | {"aliases": ["\ud800"]}), "surrogates"),
+        (TEXT.replace("PyPI", "pip"), "OSV calls the ecosystem PyPI"),
+        (TEXT.replace("PyPI", "PyPI."), "OSV calls the ecosystem PyPI"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_broken_record_is_an_error_that_names_its_file(osv, tmp_path, text, cause):
     (osv.path / "bad.json").write_text(text)
