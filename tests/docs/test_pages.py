@@ -17,7 +17,14 @@ PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("examples/*/*.md")])
 NO_EXAMPLES = {"limits.md", "performance.md", "architecture.md"}
 LOCK = 'version = 1\nrequires-python = ">=3.12"\n[[package]]\nname = "a"\nsource = {editable = "."}'
 # The files that the pages' policies name.
-BESIDE = {"team.yaml": "", "hosts.txt": "", "uv.lock": LOCK}
+BESIDE = {
+    "team.yaml": "",
+    "hosts.txt": "",
+    "uv.lock": LOCK,
+    "go.sum": f"a.test/m v1.0.0 h1:{'A' * 43}=",
+    "pnpm-lock.yaml": "lockfileVersion: '9.0'",
+    "yarn.lock": "# yarn lockfile v1",
+}
 
 
 def each(pages):
