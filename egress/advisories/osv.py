@@ -77,7 +77,7 @@ def advisories_in(record: Record, served: Container[str]) -> Iterator[tuple[str,
             is_of_commits = any(each.type == "GIT" for each in affected.ranges or ())
             if not (is_of_commits or affected.database_specific):
                 raise ValueError("an entry of `affected` names no package")
-        elif (ecosystem := package.ecosystem.partition(":")[0]).lower() not in served:
+        elif (ecosystem := re.split("[.:]", package.ecosystem)[0]).lower() not in served:
             _refuse_misspelt(ecosystem)
             yield ecosystem, package.name, Advisory(record.id, None, "", (), (), ())
         else:
@@ -101,9 +101,9 @@ def _refuse_misspelt(ecosystem: str) -> None:
     """It would pass for one that Egress does not serve, and refuse nothing."""
     letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", ecosystem).lower())
     for each in all_ecosystems():
-        names = (each.name, re.sub(r"\W", "", each.osv_name or "").lower(), *each.mistaken_for)
+        names = (each.name, (each.osv_name or "").lower(), *each.mistaken_for)
         if each.osv_name and letters in names:
-            raise ValueError(f"OSV calls the ecosystem {each.osv_name}, not {ecosystem!a}")
+            raise ValueError(f"its ecosystem is {ecosystem!a}; write {each.osv_name}")
 
 
 def _events(span: _Range) -> Iterator[Event]:

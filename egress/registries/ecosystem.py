@@ -68,7 +68,7 @@ class Ecosystem:
     has_publication_times: ClassVar[bool] = False
     """Whether its entries take `min_age` and `as_of`."""
     osv_name: ClassVar[str | None] = None
-    """Its name in OSV's records. With one, its entries take `advisories`."""
+    """Its name in OSV records, up to any dot or colon. None: it takes no advisories."""
     public_url: ClassVar[str | None] = None
     """The default registry, if its clients are often absent until a build fetches them."""
 

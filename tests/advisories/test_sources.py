@@ -55,6 +55,12 @@ def test_a_record_reads_alike_in_a_folder_and_in_a_zip(osv, tmp_path, name, data
     assert clean[0] == 1
 
 
+def test_an_ecosystem_is_known_by_the_first_word_of_its_name(osv):
+    osv.add("A-1", "crates.test", "gear", ["1.0.0"])
+    osv.add("A-2", "Maven:https://maven.test/", "com.acme:gear", ["1.0"])
+    assert [read_source(osv.path).indexes[each].records for each in ("cargo", "maven")] == [1, 1]
+
+
 def test_what_no_registry_serves_may_have_any_form(osv):
     odd = [{"package": {"ecosystem": "Debian:12", "name": "x"}}, {"database_specific": {"a": 1}}]
     (osv.path / "A-1.json").write_text(json.dumps(RECORD | {"affected": odd + RECORD["affected"]}))
@@ -113,8 +119,8 @@ def test_a_damaged_index_is_made_again(osv, tmp_path):
             "lists no version",
         ),
         (json.dumps(RECORD | {"aliases": ["\ud800"]}), "surrogates"),
-        (TEXT.replace("PyPI", "pip"), "OSV calls the ecosystem PyPI"),
-        (TEXT.replace("PyPI", "PyPI."), "OSV calls the ecosystem PyPI"),
+        (TEXT.replace("PyPI", "pip"), "write PyPI"),
+        (TEXT.replace("PyPI", "Py PI"), "write PyPI"),
     ],
     ids=range(12),
 )
