@@ -99,10 +99,10 @@ def advisories_in(record: Record, served: Container[str]) -> Iterator[tuple[str,
 @lru_cache(maxsize=256)
 def _refuse_misspelt(ecosystem: str) -> None:
     """It would pass for one that Egress does not serve, and refuse nothing."""
-    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", ecosystem).lower())
+    words = re.split(r"\W", unicodedata.normalize("NFKC", ecosystem).lower())
     for each in all_ecosystems():
         names = (each.name, (each.osv_name or "").lower(), *each.mistaken_for)
-        if each.osv_name and letters in names:
+        if each.osv_name and (words[0] in names or "".join(words) in names):
             raise ValueError(f"its ecosystem is {ecosystem!a}; write {each.osv_name}")
 
 

@@ -48,12 +48,16 @@ _LITERAL = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++)\\?["']?\s*+[:=]\s*+(?:\[\s*+)?(?P<quote>\\?["'])"""
     r"""(?P<value>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)(?P=quote)"""
 )
+_STARTS_JSON = re.compile(r'\s*+(?:\{|\[\s*+["{\[])')
 _JSON_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _ELEMENT = re.compile(r"<(?P<name>[\w:-]++)(?: [^<>]*+)?>(?P<value>[^<]++)(?=</)")
 _FORM_PART = re.compile(
     r'form-data; name="(?P<name>[^"\r]++)"(?:\r\n[^\r]++){0,8}+\r\n\r\n(?P<value>[^\r]++)'
 )
-_SETTING = re.compile(r"""(?<![\w.%-])(?P<name>[\w.-]++)=(?P<value>[^=&\s"'<>\\][^&\s"'<>\\]*+)""")
+_SETTING = re.compile(
+    r"""(?<![\w.%-])(?P<name>[\w.-]++)=(?![\w.]*+[,()\[])"""  # Not code, as in f(key=key).
+    r"""(?P<value>[^=&\s"'<>\\][^&\s"'<>\\]*+)"""
+)
 _WRITTEN_HEADER = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++): ?(?:Bearer|Basic|[Tt]oken) (?P<value>[^\s"'<>\\]++)"""
 )
@@ -107,7 +111,7 @@ def mask_body(body: bytes, content_type: str) -> bytes:
     text = body.decode(errors="surrogateescape")
     # `curl -d` calls JSON a form too.
     is_form = content_type.lower().startswith("application/x-www-form-urlencoded")
-    text = mask_query(text) if is_form and text[:1] not in "{[" else text
+    text = mask_query(text) if is_form and not _STARTS_JSON.match(text) else text
     return _mask_text(text, 0).encode(errors="surrogateescape")
 
 
@@ -237,7 +241,8 @@ def _mask_literals(text: str, layer: int = _MOST_LAYERS) -> str:
     def masked(match: re.Match[str]) -> str:
         if names_a_secret(match["name"], value := match["value"]):
             value = MASK
-        elif layer < _MOST_LAYERS and ("'" in value or '"' in value):
+        # What is still escaped has been read as a JSON string, where its lines can be told apart.
+        elif layer < _MOST_LAYERS and "\\" not in value and ("'" in value or '"' in value):
             value = _mask_literals(value, layer + 1)
         return text[match.start() : match.start("value")] + value + match["quote"]
 

@@ -15,12 +15,16 @@ _SEARCHED = 3
 """So many majors, and minors of each, have their highest old version found."""
 _NUMBERS = re.compile(r"\D*(\d*)\D?(\d*)")
 _PATCHES = 2
+_NEIGHBOURS = 3
 
 
 class AgeSearch:
-    """Each line's versions are highest first. `passes` goes by the times that are known by then."""
+    """Each line's versions are highest first. `passes` goes by the times that are known by then.
 
-    def __init__(self, lines: Iterable[list[str]], passes: Callable[[str], bool]) -> None:
+    It gives None for a version of which the registry tells no time, and a neighbour is asked.
+    """
+
+    def __init__(self, lines: Iterable[list[str]], passes: Callable[[str], bool | None]) -> None:
         self._lines, self._passes = lines, passes
         self.too_new: set[str] = set()
         """As far as the questions have been taken."""
@@ -36,18 +40,25 @@ class AgeSearch:
         low, high, middle = 0, len(groups), 0
         while low < high:
             began = yield from self._had_begun(groups[middle])
+            for lower in groups[middle + 1 : high][:_NEIGHBOURS] if began is None else ():
+                if (began := (yield from self._had_begun(lower))) is not None:
+                    break
+            began = high < len(groups) if began is None else began
             low, high = (low, middle) if began else (middle + 1, high)
             middle = (low + high) // 2
         self.too_new.update(chain(*groups[:low]))
         for group in groups[low : low + _SEARCHED] if level < _PATCHES else ():
             yield from self._within(group, level + 1)
 
-    def _had_begun(self, group: list[str]) -> Generator[str, None, bool]:
-        for version in (group[0], group[-1]):
+    def _had_begun(self, group: list[str]) -> Generator[str, None, bool | None]:
+        yield group[0]
+        if highest := self._passes(group[0]):
+            return True
+        for version in group[: -_NEIGHBOURS - 1 : -1]:
             yield version
-            if self._passes(version):
-                return True
-        return False
+            if (lowest := self._passes(version)) is not None:
+                return lowest
+        return highest
 
 
 def _part(version: str, level: int) -> str:

@@ -102,10 +102,12 @@ class DatedRegistry(RegistryWithLookups):
         for version in reversed(self._lists[name] if self.rules.needs_times else []):
             if not self.rules.against_release(name, version):
                 lines[self.line_of(version)].append(version)
-        return AgeSearch(
-            lines.values(),
-            lambda version: not self.rules.against_file(self._release(name, version)),
-        )
+
+        def passes(version: str) -> bool | None:
+            file = self._release(name, version)
+            return not self.rules.against_file(file) or (False if file.published else None)
+
+        return AgeSearch(lines.values(), passes)
 
     def _time_lookup(self, path: str) -> Route | None:
         if path in self._times:

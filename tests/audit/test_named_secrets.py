@@ -187,6 +187,12 @@ BODIES = [
 ]
 
 
+def test_code_that_only_speaks_of_secrets_is_kept_whole():
+    code = 'pw = getpass("Password: ")\nos.system(cmd)\nClient(api_key=api_key, n=1)\nprint("done")'
+    for body in (code, json.dumps({"content": code})):
+        assert mask_body(body.encode(), "application/json") == body.encode()
+
+
 @pytest.mark.parametrize("kind", ["text/plain", "application/x-www-form-urlencoded"])
 @pytest.mark.parametrize("body", BODIES)
 def test_a_named_secret_in_a_body_is_masked_and_nothing_else(body, kind):

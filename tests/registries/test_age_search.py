@@ -35,3 +35,16 @@ def test_what_is_left_ends_as_it_did_on_the_day_in_all_and_in_the_last_majors(se
         ours, true = ([e for e in found if e.startswith(f"{major}.")] for found in (left, then))
         assert ours[0] == true[0]
     assert len(asked) < 100
+
+
+@pytest.mark.parametrize("undated", range(100))
+def test_a_version_with_no_time_hides_no_other(undated):
+    versions = [*(f"1.5.{patch}" for patch in reversed(range(100))), "1.4.0"]
+    passes = {each: int(each.rpartition(".")[2]) < 80 for each in versions}
+    passes[f"1.5.{undated}"] = None
+    search = AgeSearch([versions], passes.get)
+    asked = set(search.questions())
+    left = [
+        each for each in versions if (passes[each] if each in asked else each not in search.too_new)
+    ]
+    assert left[0] == next(filter(passes.get, versions))

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from egress.review.export.follow import NewRuns
 from tests.audit.runs import Recording
 from tests.audit.team import Team
 from tests.support.cli import EGRESS, egress
@@ -93,6 +94,16 @@ def test_a_run_that_is_copied_in_slowly_arrives_whole(follow, tmp_path):
     follow.wait(slow, 2)
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 0
+
+
+def test_a_killed_run_is_not_given_again_when_its_changes_are_collected(monkeypatch):
+    monkeypatch.setattr("egress.review.export.follow.SETTLE_SECONDS", 0)
+    (run := Recording()).file.close()
+    new = NewRuns(lambda: [run.folder])
+    assert new() == [run.folder]
+    run.folder.changes.parent.mkdir()
+    run.folder.changes.touch()
+    assert new() == []
 
 
 def test_a_spreadsheet_that_is_added_to_has_one_heading(tmp_path):

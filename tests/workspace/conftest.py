@@ -6,7 +6,6 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from egress.audit.folder import create_run_folder
 from egress.cli import main
 from egress.credentials.secret import Secret
 from egress.policy.model import Binding, Origin, Policy
@@ -15,6 +14,7 @@ from egress.sandbox.named_copy import provide_copy
 from egress.workspace.changes import Store
 from egress.workspace.collect import collect
 from egress.workspace.snapshot import snapshot
+from tests.audit.runs import Recording
 from tests.support.git_server import GIT_ENV
 
 
@@ -34,9 +34,12 @@ class Workspace:
     def workload(self, script, **env):
         return self._shell(self.copy, script, env)
 
-    def start(self, policy=None, at=None, **secrets):
-        self.folder = create_run_folder("abc123", at or self.top / "run")
-        self.folder.log.touch()
+    def start(self, policy=None, at=None, is_live=False, **secrets):
+        """Its log is that of a run that was killed, so `apply` goes by the changes' signature."""
+        recording = Recording(at=at or self.top / "run", start={"user": "ann"})
+        if not is_live:
+            recording.file.close()
+        self.folder = recording.folder
         self.copy_in(self.folder, policy, **secrets)
 
     def copy_in(self, folder, policy=None, **secrets):

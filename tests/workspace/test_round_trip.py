@@ -9,6 +9,7 @@ import re
 
 import pytest
 
+from egress.audit.keys import user_key
 from egress.policy.model import Policy
 from egress.terminal.hunks import hunks
 from egress.workspace import apply
@@ -144,6 +145,7 @@ def test_changes_are_applied_on_a_file_system_without_hard_links(space, monkeypa
         raise OSError(errno.EPERM, "Operation not permitted")
 
     space.user(BEFORE)
+    user_key()  # It is kept on another disk.
     monkeypatch.setattr(os, "link", refuse)
     space.run(AFTER)
     assert space.egress("apply", "--yes").exit_code == 0
@@ -267,7 +269,7 @@ def test_damaged_content_is_not_applied(space):
 
 
 def test_a_run_that_has_not_ended_has_no_diff_yet(space):
-    space.start()
+    space.start(is_live=True)
     assert "have not been collected" in space.egress("diff").stderr
 
 

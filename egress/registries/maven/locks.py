@@ -85,4 +85,5 @@ _DIGITS = {name: length for length, name in _BY_LENGTH.items()}
 
 def _locked(name: str, version: str, files: dict[str, list[str]]) -> Locked:
     pin = pin_of(name, version, [each for hashes in files.values() for each in hashes])
-    return Locked(replace(pin, files=tuple(file for file, hashes in files.items() if hashes)))
+    hashed = tuple(file for file, hashes in files.items() if hashes)
+    return Locked(replace(pin, files=hashed, unhashed=tuple(f for f in files if f not in hashed)))

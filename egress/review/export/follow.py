@@ -1,5 +1,6 @@
 """The entries of live runs as they come, and of runs that start later."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -72,7 +73,7 @@ class NewRuns:
     """Gives each run that `listed` names, as soon as its log has begun.
 
     A run that is being copied in waits until it is whole, or has stopped changing. One that was not
-    whole is given again if it changes after all.
+    whole is given again if its log grows.
     """
 
     def __init__(self, listed: Callable[[], Iterable[RunFolder]]) -> None:
@@ -80,7 +81,8 @@ class NewRuns:
         self._seen: dict[RunFolder, list[tuple[int, int] | None]] = {}
         self._changed: dict[RunFolder, float] = {}
         """When, of those that have not been given since."""
-        self._runs: set[str] = set()
+        self._given: dict[str, float] = {}
+        """How much of each run's log."""
         self._is_first = True
 
     def __call__(self) -> list[RunFolder]:
@@ -99,16 +101,19 @@ class NewRuns:
     def again(self, folder: RunFolder) -> None:
         """It did not verify, perhaps because a part has yet to come."""
         with suppress(OSError):
-            self._runs.discard(start_record(folder.log).run)
+            self._given.pop(start_record(folder.log).run, None)
 
     def _take(self, folder: RunFolder) -> str | None:
         """The time of its start, if it is to be given now."""
-        if not (start := start_record(folder.log)).run or start.run in self._runs:
+        start, size = start_record(folder.log), folder.log.stat().st_size
+        if not start.run or size <= self._given.get(start.run, 0):
             del self._changed[folder]
             return None
         if is_live(folder.log) or (end_record(folder.log) and folder.policy.exists()):
-            self._runs.add(start.run)
-        elif not self._is_first and time.monotonic() - self._changed[folder] < SETTLE_SECONDS:
+            self._given[start.run] = math.inf
+        elif self._is_first or time.monotonic() - self._changed[folder] >= SETTLE_SECONDS:
+            self._given[start.run] = size
+        else:
             return None
         del self._changed[folder]
         return start.time

@@ -33,6 +33,7 @@ def test_a_clients_own_lock_file_pins_its_next_install(client, ca, origin, tmp_p
         env = {"HOME": gateway.folder.parent, "XDG_DATA_HOME": None, "XDG_CACHE_HOME": None}
         env |= {"PATH": f"{program.parent}:{os.environ['PATH']}", "CI": None}
         env |= {"YARN_HTTPS_PROXY": gateway.url, "YARN_ENABLE_TELEMETRY": "0"}
+        env |= {"YARN_CACHE_FOLDER": gateway.folder.parent / "cache"}  # Root's is not in HOME.
         done = gateway.run(program, "install", *flags, env=env, cwd=project)
         assert done.status == 0, done.stdout + done.stderr
 
