@@ -57,12 +57,8 @@ class Trial:
     def text(self):
         return self.rng.randbytes(self.rng.randrange(1, 6000)).hex()
 
-    def start(self):
-        self.space.start()
-        self.space.folder.log.write_text("{}\n")
-
     def work(self):
-        self.start()
+        self.space.start()
         self.space.workload(WORK, NEW=self.text())
         self.after = outside_git(self.space.tree(self.space.copy))
 
@@ -134,7 +130,7 @@ class Trial:
 
 def copying(trial, fault):
     space = trial.space
-    trial.start()
+    space.start()
     remove(space.copy.parent)
     folder = space.folder
 
@@ -271,7 +267,7 @@ def named_syncing(trial, fault):
 def output_larger_than_the_room(trial, _):
     """Committed too, so that neither the contents nor a bundle could be written."""
     space = trial.space
-    trial.start()
+    space.start()
     (space.copy / "large").write_bytes(content := trial.rng.randbytes(1_500_000))
     space.workload("git switch -qc work; git add large; git commit -qm second")
     assert shutil.disk_usage(space.top).free < len(content)
