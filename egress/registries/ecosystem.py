@@ -69,6 +69,8 @@ class Ecosystem:
     """Whether its entries take `min_age` and `as_of`."""
     osv_name: ClassVar[str | None] = None
     """Its name in OSV records, up to any dot or colon. None: it takes no advisories."""
+    unmatched_osv_names: ClassVar[tuple[str, ...]] = ()
+    """Those whose records are about its packages, and cannot be matched to its downloads."""
     public_url: ClassVar[str | None] = None
     """The default registry, if its clients are often absent until a build fetches them."""
 

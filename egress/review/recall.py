@@ -14,12 +14,11 @@ from egress.audit.reader import start_record
 from egress.audit.verify import Verification
 from egress.policy.model import Severity
 from egress.records import MASK, MAX_HOSTS, OTHER_HOSTS, PackageRecord, PushRecord, StartRecord
-from egress.registries import ecosystem_of
+from egress.registries import all_ecosystems, ecosystem_of
 from egress.registries.advisories import Advisories
 from egress.review import text
 from egress.review.entries import Decided, Entry, join
 
-_OF_APT = ("Debian", "Ubuntu")
 _HOSTS_NAMED = 5
 _MOST_PUSHES = 1000
 
@@ -111,7 +110,12 @@ class Recaller:
             for name in sources[0].indexes
             if any(each.indexes[name].records for each in sources)
         }
-        self._has_apt = any(name in each.others for each in sources for name in _OF_APT)
+        others = {name for each in sources for name in each.others}
+        self._unmatched = {
+            e.name: e.unmatched_osv_names[0]
+            for e in all_ecosystems()
+            if others & set(e.unmatched_osv_names)
+        }
         self._read: dict[RunFolder, RecalledRun] = {}
         self._unchecked: dict[RunFolder, set[str]] = {}
         self._given: dict[str, RunFolder] = {}
@@ -170,8 +174,8 @@ class Recaller:
                 unseen[text.destination(entry.record)] = None
             if not isinstance(record, PackageRecord):
                 continue
-            if record.ecosystem == "apt" and self._has_apt:
-                doubts["it installed Debian packages, whose advisories Egress cannot match"] = None
+            if kind := self._unmatched.get(record.ecosystem):
+                doubts[f"it installed {kind} packages, whose advisories Egress cannot match"] = None
             elif record.ecosystem not in self._advisories:
                 unchecked.add(record.ecosystem)
             elif MASK in record.name + record.version:

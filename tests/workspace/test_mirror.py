@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from egress.errors import EgressError
 from egress.in_container import mirror_wire as wire
@@ -76,7 +77,11 @@ def test_collect_finds_what_it_would_have_found_through_a_bind_mount(space):
     found = collect(space.folder).changes
 
     assert len(found.changes) > 130
-    assert (found.changes, found.bundles) == (expected.changes, expected.bundles)
+    assert found.changes == expected.changes
+    # Their commits were made at different times, so their hashes may differ.
+    assert [replace(b, sha256="") for b in found.bundles] == [
+        replace(b, sha256="") for b in expected.bundles
+    ]
     assert [b.commits for b in found.bundles] == [1]
     assert len(found.skipped) == 2
     assert [(p, why.removesuffix(NOT_PULLED)) for p, why in found.skipped] == [*expected.skipped]

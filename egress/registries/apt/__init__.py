@@ -10,6 +10,7 @@ class Apt(Ecosystem):
     finder_at = ".sources:AptFinder"
 
     help = "For apt."
+    unmatched_osv_names = ("Debian", "Ubuntu")
     keys = (
         Key(
             "suites",

@@ -77,11 +77,17 @@ def box(ca, portal, questions, tmp_path_factory):
         host = host or {}
         if host.get("NetworkMode", "").endswith("internal"):
             host = {"Dns": [portal.address]} | host
+        # A recent engine passes no question on from internal networks, and this uplink is one.
+        if name.endswith("-gateway"):
+            own = {"Type": "bind", "Source": str(resolver), "Target": "/etc/resolv.conf"}
+            host["Mounts"] = [*host["Mounts"], own]
         return real_create(engine, name, host=host, **config)
 
     real_create = DockerEngine.create
     folder = tmp_path_factory.mktemp("contained")
     (folder / "secret").write_text(SECRET)
+    (resolver := folder / "resolv.conf").write_text(f"nameserver {portal.address}\n")
+    resolver.chmod(0o644)
     policy = {
         "allow": ["api.test", "*.listed.test"],
         "credentials": {"API_KEY": {"from": "file:secret", "hosts": ["api.test"]}},
@@ -153,17 +159,26 @@ def test_a_container_on_the_uplink_cannot_use_the_gateway(box, gateway, portal):
 
 
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
-@pytest.mark.parametrize("resolver", ["gateway", "docker"])
-def test_a_lookup_is_answered_by_the_gateway_and_recorded(box, gateway, resolver, transport):
-    server = gateway if resolver == "gateway" else "127.0.0.11"
-    name = f"secret.{resolver}.{transport}.attacker.test"
+def test_a_lookup_is_answered_by_the_gateway_and_recorded(box, gateway, transport):
+    name = f"secret.gateway.{transport}.attacker.test"
     for kind, number, answer in (
         ("A", 1, gateway),
         ("AAAA", 28, "nothing"),
         ("TXT", 16, "nothing"),
     ):
-        assert python(box, ASK, server, transport, number, name) == answer
+        assert python(box, ASK, gateway, transport, number, name) == answer
         recorded(box, "dns", host=name, type=kind, listed=False)
+
+
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_dockers_resolver_asks_the_gateway_or_nobody(box, gateway, questions, transport):
+    """Nobody, on an engine with the fix for CVE-2024-29018."""
+    name = f"secret.docker.{transport}.attacker.test"
+    answer = python(box, ASK, "127.0.0.11", transport, 1, name)
+    assert answer in (gateway, "nothing")
+    if answer == gateway:
+        recorded(box, "dns", host=name, type="A", listed=False)
+    assert b"secret" not in questions()
 
 
 def test_no_lookup_of_the_workloads_reaches_a_resolver_outside(box, gateway, portal, questions):
