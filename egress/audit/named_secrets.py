@@ -58,12 +58,15 @@ _SETTING = re.compile(
     r"""(?<![\w.%-])(?P<name>[\w.-]++)=(?![\w.]*+[,()\[])"""  # Not code, as in f(key=key).
     r"""(?P<value>[^=&\s"'<>\\][^&\s"'<>\\]*+)"""
 )
+_VARIABLE = re.compile(r"""^(?:export )?(?P<name>[A-Z][A-Z0-9_]*+)=(?P<value>[^\s"']\S*+)""", re.M)
+_LIST = re.compile(r'("([\w-]++)"\s*+:\s*+)(\[(?:\s*+"(?:[^"\\\n]++|\\.)*+"\s*+,?)++\s*+\])')
 _WRITTEN_HEADER = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]++): ?(?:Bearer|Basic|[Tt]oken) (?P<value>[^\s"'<>\\]++)"""
 )
 _NAMED_VALUES = (
     ("</", _ELEMENT),
     ("form-data", _FORM_PART),
+    ("=", _VARIABLE),
     ("=", _SETTING),
     (":", _WRITTEN_HEADER),
 )
@@ -121,10 +124,17 @@ def _mask_text(text: str, layer: int) -> str:
         return text[match.start() : match.start("value")] + MASK if is_secret else match[0]
 
     text = _JSON_STRING.sub(partial(_mask_escaped, layer), text) if "\\" in text else text
-    text = _mask_literals(mask_urls(text), layer)
+    text = _mask_literals(mask_urls(_LIST.sub(_masked_list, text)), layer)
     for sign, pattern in _NAMED_VALUES:
         text = pattern.sub(masked, text) if sign in text else text
     return text
+
+
+def _masked_list(member: re.Match[str]) -> str:
+    def masked(item: re.Match[str]) -> str:
+        return f'"{MASK}"' if names_a_secret(member[2], item[0][1:-1]) else item[0]
+
+    return member[1] + _JSON_STRING.sub(masked, member[3])
 
 
 def _mask_escaped(layer: int, string: re.Match[str]) -> str:

@@ -182,6 +182,9 @@ BODIES = [
     r'{"next": "https://a.test/?a=1\u0026token=VALUE"}',
     r'{"db": "postgres:\/\/ann:VALUE@db"}',
     "access_token=VALUE&scope=x",
+    "HOST=db\nDB_PASSWORD=VALUE,VALUE&VALUE\n",
+    json.dumps({"file": "HOST=db\nexport DB_PASSWORD=VALUE(9\n"}),
+    '{"Authorization": ["Bearer VALUE", "", "Basic VALUE"], "n": 1}',
     '<wsse:Password Type="text">VALUE</wsse:Password>',
     'form-data; name="password"\r\nContent-Length: 5\r\n\r\nVALUE\r\n--',
 ]
